@@ -1,0 +1,28 @@
+cmake_minimum_required(VERSION 3.21)
+
+file(STRINGS include/pindown/pindown.h version REGEX "define PINDOWN_VERSION ")
+string(REGEX MATCH "[0-9.]+" version "${version}")
+project(pindown VERSION ${version} LANGUAGES C
+        DESCRIPTION "A registration cache that is never stale")
+
+option(PINDOWN_BUILD_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(PINDOWN_WERROR "Treat warnings as errors" OFF)
+
+include(cmake/parts.cmake)
+
+foreach(folder src backends/uring backends/verbs backends/libfabric fabric tools)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+    add_subdirectory(${folder})
+  endif()
+endforeach()
+
+if(PINDOWN_BUILD_TESTS)
+  enable_testing()
+  foreach(folder examples bench tests)
+    if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+      add_subdirectory(${folder})
+    endif()
+  endforeach()
+endif()
+
+pindown_report_left_out()

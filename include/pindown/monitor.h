@@ -1,0 +1,142 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The memory monitor on its own, for programs that already have a cache: watch a range, and be
+ * told when its pages go. Part of libpindown, with the conventions of pindown.h.
+ *
+ * Add the watch first and register afterwards. Before each reuse of the registration, ask
+ * pindown_watch_stale(), or call pindown_watcher_sync() and look at what the callback has noted.
+ */
+#ifndef PINDOWN_MONITOR_H
+#define PINDOWN_MONITOR_H
+
+#include <pindown/pindown.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum pindown_cause {
+    PINDOWN_CAUSE_UNKNOWN, /* the monitor is in doubt: events were lost, or the hooks overwritten */
+    PINDOWN_CAUSE_MUNMAP,  /* as an event, any call that unmaps */
+    PINDOWN_CAUSE_MMAP,    /* something was mapped over the range, or it was handed out anew */
+    PINDOWN_CAUSE_MREMAP,
+    PINDOWN_CAUSE_MADVISE,
+    PINDOWN_CAUSE_BRK,
+    PINDOWN_CAUSE_SHMAT,
+    PINDOWN_CAUSE_SHMDT,
+};
+
+/* Flags of a release. A hooked call is told before and after, and may come as an event too. */
+enum {
+    PINDOWN_RELEASE_HOOK = 1,    /* told on the thread that releases; else on the event thread */
+    PINDOWN_RELEASE_BEFORE = 2,  /* the system call has not been made yet */
+    PINDOWN_RELEASE_CERTAIN = 4, /* exactly these addresses lost their pages; else they may have */
+};
+
+/* Made by the library; may grow. The range is in whole pages, and may reach past the watch. */
+struct pindown_release {
+    void *addr;
+    size_t len;
+    uint32_t cause, flags;
+    int advice; /* for PINDOWN_CAUSE_MADVISE from a hook; else -1 */
+};
+
+struct pindown_watcher_options {
+    size_t size;
+    uint32_t monitor, flags; /* enum pindown_monitor; no flags yet */
+    /*
+     * Optional. Called for every release that overlaps a watch, until that watch is removed; tag
+     * is the watch's. It runs underneath malloc, the dynamic loader and signal handlers, on several
+     * threads at once. It must not allocate, unmap, take a lock, use stdio or call pindown.
+     */
+    void (*released)(void *ctx, void *tag, const struct pindown_release *release);
+    void *ctx;
+};
+
+/* Flags of a watch. */
+enum {
+    PINDOWN_WATCH_SHARED = 1, /* shared or file memory too; the caller rules out truncation */
+    PINDOWN_WATCH_BEST_EFFORT =
+        2, /* any memory, with whatever can see it: releases may be missed */
+};
+
+struct pindown_watcher;
+struct pindown_watch;
+
+/**
+ * Start the monitor, for a program's own use.
+ *
+ * options may be NULL. PINDOWN_MONITOR applies as it does to a cache. In a forked child an
+ * inherited watcher has no watches, the inherited ones are stale, and new ones can be added.
+ *
+ * Errors:
+ *   -EINVAL  a bad argument or variable
+ *   -E2BIG   a field or flag that this version does not know
+ *   -ENOSYS  the monitor does not work here, or is "manual" or "disabled"
+ *   -EMFILE  too many caches and watchers
+ *   -ENOMEM  no memory or address space
+ */
+PINDOWN_API int pindown_watcher_open(const struct pindown_watcher_options *options,
+                                     struct pindown_watcher **watcher);
+
+/**
+ * Remove a watcher's watches and free it.
+ *
+ * No callback runs once this has returned. NULL is ignored.
+ */
+PINDOWN_API void pindown_watcher_close(struct pindown_watcher *watcher);
+
+/**
+ * Wait until the callback has been told of every release that has returned.
+ *
+ * It costs a few loads, and one system call under the monitors that probe.
+ */
+PINDOWN_API void pindown_watcher_sync(struct pindown_watcher *watcher);
+
+/**
+ * Tell which monitor a watcher uses, and why.
+ *
+ * Set info->size first.
+ *
+ * Errors:
+ *   -EINVAL  NULL, or the size is not set
+ */
+PINDOWN_API int pindown_watcher_describe(struct pindown_watcher *watcher,
+                                         struct pindown_monitor_info *info);
+
+/**
+ * Watch a range.
+ *
+ * Watches may overlap. One is never told of a release that ended before it was added. Its callback
+ * can run before this call returns, even if the call then fails.
+ *
+ * Errors:
+ *   -EINVAL      NULL, length 0, a range that wraps, or unknown flags
+ *   -EFAULT      part of the range is not mapped
+ *   -EOPNOTSUPP  a release of this memory could go unseen: do not cache it
+ *   -EAGAIN      another thread is releasing part of the range, or has only just done so
+ *   -ENOMEM      no memory
+ */
+PINDOWN_API int pindown_watch_add(struct pindown_watcher *watcher, const void *addr, size_t len,
+                                  unsigned flags, void *tag, struct pindown_watch **watch);
+
+/**
+ * Ask whether a watched range has lost pages.
+ *
+ * Returns 1 if any of them were, or may have been, released since the watch was added, and 0 if
+ * not. It includes pindown_watcher_sync().
+ */
+PINDOWN_API int pindown_watch_stale(const struct pindown_watch *watch);
+
+/**
+ * End a watch.
+ *
+ * It waits for callbacks with this watch's tag to return. NULL is ignored.
+ */
+PINDOWN_API void pindown_watch_remove(struct pindown_watch *watch);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

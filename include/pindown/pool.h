@@ -1,0 +1,75 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Buffers made for registering. They come from mmap and share no page with anything outside their
+ * pool, so registering them never costs a forked child its heap. Part of libpindown, with the
+ * conventions of pindown.h.
+ *
+ * Small buffers lie together in slabs. A plain pindown_get() on one registers its whole slab, if
+ * the request is local or has exactly the pool's remote rights, so that its neighbours are hits.
+ */
+#ifndef PINDOWN_POOL_H
+#define PINDOWN_POOL_H
+
+#include <pindown/pindown.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Flags of a pool. */
+enum { PINDOWN_POOL_HUGE_PAGES = 1 };
+
+struct pindown_pool_options {
+    size_t size;
+    uint32_t access; /* the remote rights that any byte of the pool may be given */
+    uint32_t flags;
+};
+
+struct pindown_pool;
+
+/**
+ * Open a pool of registrable buffers.
+ *
+ * options may be NULL.
+ *
+ * Errors:
+ *   -EINVAL  NULL, or unknown access bits
+ *   -E2BIG   a field or flag that this version does not know
+ *   -ENOMEM  no memory
+ */
+PINDOWN_API int pindown_pool_open(const struct pindown_pool_options *options,
+                                  struct pindown_pool **pool);
+
+/**
+ * Allocate a buffer from a pool.
+ *
+ * It is aligned to 64 bytes, and to a page if it is at least that large.
+ *
+ * Errors:
+ *   -EINVAL  NULL, or length 0
+ *   -ENOMEM  no memory
+ */
+PINDOWN_API int pindown_pool_alloc(struct pindown_pool *pool, size_t len, void **buffer);
+
+/**
+ * Give a buffer back to its pool.
+ *
+ * NULL is ignored. Empty slabs go back to the kernel.
+ *
+ * Errors:
+ *   -EINVAL  not a buffer that is allocated from this pool
+ */
+PINDOWN_API int pindown_pool_free(struct pindown_pool *pool, void *buffer);
+
+/**
+ * Free a pool and all of its buffers.
+ *
+ * NULL is ignored.
+ */
+PINDOWN_API void pindown_pool_close(struct pindown_pool *pool);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,26 @@
+add_library(test-harness STATIC support/harness.c)
+target_include_directories(test-harness PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}
+                           ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(test-harness PUBLIC Threads::Threads)
+
+# pindown_test(NAME SOURCES c... [LIBS target...] [LABELS label...] [TIMEOUT seconds])
+# "make test" leaves out the label "all"; "make test-all" runs everything.
+function(pindown_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "TIMEOUT" "SOURCES;LIBS;LABELS")
+  if(NOT arg_TIMEOUT)
+    set(arg_TIMEOUT 300)
+  endif()
+  add_executable(test-${name} ${arg_SOURCES})
+  target_link_libraries(test-${name} PRIVATE test-harness ${arg_LIBS})
+  add_test(NAME ${name} COMMAND test-${name})
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT ${arg_TIMEOUT}
+                       LABELS "${arg_LABELS}")
+endfunction()
+
+# "support" comes first, since the other folders link its targets.
+file(GLOB lists CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */CMakeLists.txt)
+list(TRANSFORM lists REPLACE "/CMakeLists.txt" "")
+list(REMOVE_ITEM lists support)
+foreach(folder support ${lists})
+  add_subdirectory(${folder})
+endforeach()
