@@ -1,1 +1,2 @@
 # Parts that several test folders link.
+include(fuzz.cmake)
