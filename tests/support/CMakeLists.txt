@@ -1,2 +1,26 @@
 # Parts that several test folders link.
 include(fuzz.cmake)
+
+# pindown_rdma_test(NAME COMMAND word... [GUEST] [KERNEL 6.12|6.1] [OPTIONS vm-option...]
+#                   [TIMEOUT seconds])
+# Runs on the machine's RDMA device, else in the Soft-RoCE guest, else skips; see guest/with-rdma.
+# GUEST, and a KERNEL, always take the guest. Name a program as $<TARGET_FILE:target>.
+function(pindown_rdma_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "GUEST" "KERNEL;TIMEOUT" "COMMAND;OPTIONS")
+  if(NOT arg_TIMEOUT)
+    set(arg_TIMEOUT 600)
+  endif()
+  set(runner with-rdma)
+  if(arg_GUEST OR arg_KERNEL)
+    set(runner softroce-vm)
+  endif()
+  if(arg_KERNEL)
+    list(APPEND arg_OPTIONS --kernel ${arg_KERNEL})
+  endif()
+  add_test(NAME ${name} COMMAND ${PROJECT_SOURCE_DIR}/tests/guest/${runner} ${arg_OPTIONS}
+           --timeout ${arg_TIMEOUT} -- ${arg_COMMAND})
+  # The first run of a kernel also downloads and unpacks it.
+  math(EXPR limit "${arg_TIMEOUT} + 300")
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT ${limit} LABELS all
+                       PROCESSORS 2 RESOURCE_LOCK guest)
+endfunction()
