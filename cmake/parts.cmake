@@ -13,6 +13,8 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 # The build tree has the shape of an installed one, so the command finds its helpers in both.
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_LIBDIR})
 set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+set(PINDOWN_HELPER_DIR ${CMAKE_INSTALL_LIBEXECDIR}/pindown)
 
 add_compile_definitions(_GNU_SOURCE)
 add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
@@ -44,6 +46,25 @@ function(pindown_report_left_out)
   foreach(part ${parts})
     message(STATUS "pindown: left out: ${part}")
   endforeach()
+endfunction()
+
+# The path from one install folder to another, so that an installation can be moved.
+function(pindown_relative_path out from to)
+  cmake_path(ABSOLUTE_PATH from BASE_DIRECTORY ${CMAKE_INSTALL_PREFIX})
+  cmake_path(ABSOLUTE_PATH to BASE_DIRECTORY ${CMAKE_INSTALL_PREFIX})
+  cmake_path(RELATIVE_PATH to BASE_DIRECTORY ${from})
+  set(${out} ${to} PARENT_SCOPE)
+endfunction()
+
+# pindown_program(NAME FOLDER SOURCES c... [LIBS target...]): built and installed in FOLDER.
+function(pindown_program name folder)
+  cmake_parse_arguments(PARSE_ARGV 2 arg "" "" "SOURCES;LIBS")
+  pindown_relative_path(to_lib ${folder} ${CMAKE_INSTALL_LIBDIR})
+  add_executable(${name} ${arg_SOURCES})
+  target_link_libraries(${name} PRIVATE ${arg_LIBS})
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${folder}
+                        INSTALL_RPATH $ORIGIN/${to_lib})
+  install(TARGETS ${name} DESTINATION ${folder})
 endfunction()
 
 # pindown_library(NAME DESCRIPTION text HEADERS h... SOURCES c... [USES library...] [MODULES m...])

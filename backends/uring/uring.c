@@ -1,0 +1,235 @@
+/* SPDX-License-Identifier: MIT */
+#include <pindown/uring.h>
+
+#include <errno.h>
+#include <inttypes.h>
+#include <liburing.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/utsname.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { MAX_BUFFER = 1 << 30 };
+
+/* Before Linux 6.4 an emptied slot's pages count against the lock limit for another second. */
+enum { LATE_RELEASE_MS = 1500, LATE_RELEASE_STEP_MS = 10 };
+
+struct table {
+    struct io_uring *ring;
+    pid_t opener;
+    bool registered; /* by the cache, which therefore removes it */
+    bool releases_late;
+    pthread_mutex_t lock; /* guards the rest; nothing is called under it */
+    uint32_t free_count;
+    uint16_t free_slots[];
+};
+
+/* For all rings, since they share the lock limit. */
+static _Atomic int64_t released_by_ms;
+
+static int64_t now_ms(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+static bool kernel_releases_late(void)
+{
+    struct utsname system;
+    if (uname(&system) != 0)
+        return false;
+    char *rest;
+    const unsigned long major = strtoul(system.release, &rest, 10);
+    return major < 6 || (major == 6 && *rest == '.' && strtoul(rest + 1, NULL, 10) < 4);
+}
+
+static int set_slot(const struct table *table, uint32_t slot, void *addr, size_t len)
+{
+    const struct iovec buffer = {addr, len};
+    const struct io_uring_rsrc_update2 update = {
+        .offset = slot, .data = (uintptr_t)&buffer, .nr = 1};
+    /* liburing prefers a registered ring descriptor, which only one thread can use. */
+    const int result =
+        table->ring->ring_fd < 0
+            ? io_uring_register_buffers_update_tag(table->ring, slot, &buffer, NULL, 1)
+            : io_uring_register((unsigned)table->ring->ring_fd, IORING_REGISTER_BUFFERS_UPDATE,
+                                &update, sizeof update);
+    return result < 0 ? result : 0;
+}
+
+static int fill_slot(const struct table *table, uint32_t slot, const struct pindown_request *req)
+{
+    const int64_t deadline = atomic_load_explicit(&released_by_ms, memory_order_relaxed);
+    int error;
+    while ((error = set_slot(table, slot, req->addr, req->len)) == -ENOMEM && now_ms() < deadline)
+        usleep(LATE_RELEASE_STEP_MS * 1000);
+    return error;
+}
+
+static int explain(int error, const char *action)
+{
+    const char *cause = strerror(-error);
+    if (error == -EEXIST)
+        cause = "only the submitting thread of a single-issuer ring may change its buffers";
+    else if (error == -EFAULT)
+        cause = "the memory is read-only, not mapped, or belongs to a file on disk";
+    else if (error == -ENOMEM)
+        cause = "no memory, or this user's processes are at the lock limit (ulimit -l)";
+    return pindown_fail(error, "io_uring cannot %s: %s", action, cause);
+}
+
+static int take_slot(struct table *table)
+{
+    pthread_mutex_lock(&table->lock);
+    const int slot = table->free_count ? table->free_slots[--table->free_count] : -1;
+    pthread_mutex_unlock(&table->lock);
+    return slot;
+}
+
+static void return_slot(struct table *table, uint32_t slot)
+{
+    pthread_mutex_lock(&table->lock);
+    table->free_slots[table->free_count++] = (uint16_t)slot;
+    pthread_mutex_unlock(&table->lock);
+}
+
+static int pin(void *ctx, const struct pindown_request *req, void **handle)
+{
+    struct table *const table = ctx;
+    const int slot = take_slot(table);
+    if (slot < 0)
+        return pindown_fail(-ENOSPC, "every slot of the io_uring buffer table is in use");
+    const int error = fill_slot(table, (uint32_t)slot, req);
+    if (error) {
+        return_slot(table, (uint32_t)slot);
+        /* Older kernels give a file on disk an error of its own. */
+        return explain(error == -EOPNOTSUPP ? -EFAULT : error, "pin a buffer");
+    }
+    *handle = (void *)(uintptr_t)slot;
+    return 0;
+}
+
+static int unpin(void *ctx, void *handle)
+{
+    struct table *const table = ctx;
+    const uint32_t slot = (uint32_t)(uintptr_t)handle;
+    const int error = set_slot(table, slot, NULL, 0);
+    if (error)
+        return explain(error, "unpin a buffer");
+    if (table->releases_late)
+        atomic_store_explicit(&released_by_ms, now_ms() + LATE_RELEASE_MS, memory_order_relaxed);
+    return_slot(table, slot);
+    return 0;
+}
+
+static void release(void *ctx)
+{
+    struct table *const table = ctx;
+    /* A forked child shares the ring with its parent, and may have inherited the lock held. */
+    if (table->opener == getpid()) {
+        if (table->registered)
+            io_uring_unregister_buffers(table->ring);
+        pthread_mutex_destroy(&table->lock);
+    }
+    free(table);
+}
+
+static int register_table(struct table *table, uint32_t end)
+{
+    const int error = io_uring_register_buffers_sparse(table->ring, end);
+    if (error == -EBUSY)
+        return pindown_fail(error, "the ring has a buffer table already; lend the cache some of "
+                                   "its slots with PINDOWN_URING_EXISTING_TABLE");
+    if (error == -EINVAL)
+        return pindown_fail(-EOPNOTSUPP, "an empty io_uring buffer table needs Linux 5.19");
+    if (error)
+        return explain(error, "register a buffer table");
+    table->registered = true;
+    return 0;
+}
+
+/* Emptying the last slot shows that the table reaches it. */
+static int borrow_table(const struct table *table, uint32_t end)
+{
+    const int error = set_slot(table, end - 1, NULL, 0);
+    if (error == -ENXIO)
+        return pindown_fail(error,
+                            "PINDOWN_URING_EXISTING_TABLE, but the ring has no buffer table");
+    if (error == -EINVAL)
+        return pindown_fail(error, "the ring's buffer table has no slot %" PRIu32, end - 1);
+    return error ? explain(error, "use the buffer table") : 0;
+}
+
+static int read_part(const struct pindown_uring_options *given, struct pindown_uring_options *part)
+{
+    const int error = pindown_read_struct("pindown_uring_options", given, sizeof *part, part);
+    if (error)
+        return error;
+    if (part->flags & ~(uint64_t)PINDOWN_URING_EXISTING_TABLE)
+        return pindown_fail(-E2BIG, "unknown pindown_uring_options flags %#" PRIx64, part->flags);
+    if (part->first_slot >= PINDOWN_URING_MAX_SLOTS ||
+        part->slots > PINDOWN_URING_MAX_SLOTS - part->first_slot)
+        return pindown_fail(-EINVAL, "an io_uring buffer table has at most %d slots",
+                            PINDOWN_URING_MAX_SLOTS);
+    if (part->slots == 0)
+        part->slots = PINDOWN_URING_MAX_SLOTS - part->first_slot;
+    return 0;
+}
+
+static struct table *new_table(struct io_uring *ring, const struct pindown_uring_options *part)
+{
+    struct table *const table = calloc(1, sizeof *table + part->slots * sizeof *table->free_slots);
+    if (!table)
+        return NULL;
+    table->ring = ring;
+    table->opener = getpid();
+    table->releases_late = kernel_releases_late();
+    pthread_mutex_init(&table->lock, NULL);
+    for (uint32_t i = part->slots; i > 0; i--)
+        table->free_slots[table->free_count++] = (uint16_t)(part->first_slot + i - 1);
+    return table;
+}
+
+int pindown_uring_open(struct io_uring *ring, const struct pindown_uring_options *table,
+                       const struct pindown_options *options, struct pindown_cache **cache)
+{
+    if (!ring || !cache)
+        return pindown_fail(-EINVAL, "pindown_uring_open: %s is NULL", ring ? "cache" : "ring");
+    struct pindown_uring_options part;
+    int error = read_part(table, &part);
+    if (error)
+        return error;
+    struct table *const ctx = new_table(ring, &part);
+    if (!ctx)
+        return pindown_fail(-ENOMEM, "no memory for the list of free io_uring slots");
+
+    const bool one_thread = (ring->flags & IORING_SETUP_SINGLE_ISSUER) || ring->ring_fd < 0;
+    const struct pindown_backend backend = {
+        .size = sizeof backend,
+        .pin = pin,
+        .unpin = unpin,
+        .max_len = MAX_BUFFER,
+        .max_regions = part.slots,
+        .flags = one_thread ? 0 : PINDOWN_BACKEND_ANY_THREAD,
+        .release = release,
+        .implied_always = PINDOWN_LOCAL_WRITE,
+    };
+    const uint32_t end = part.first_slot + part.slots;
+    error = part.flags & PINDOWN_URING_EXISTING_TABLE ? borrow_table(ctx, end)
+                                                      : register_table(ctx, end);
+    if (!error)
+        error = pindown_open(&backend, ctx, options, cache);
+    if (error)
+        release(ctx);
+    return error;
+}
+
+int pindown_uring_buf_index(const struct pindown_ref *ref)
+{
+    return (int)(uintptr_t)ref->handle;
+}

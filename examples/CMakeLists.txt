@@ -1,0 +1,12 @@
+# pindown_example(NAME LIBRARY...): builds NAME.c as examples/NAME, if all its libraries are built.
+function(pindown_example name)
+  foreach(library ${ARGN})
+    if(NOT TARGET ${library})
+      return()
+    endif()
+  endforeach()
+  add_executable(example-${name} ${name}.c)
+  target_link_libraries(example-${name} PRIVATE ${ARGN})
+  set_target_properties(example-${name} PROPERTIES OUTPUT_NAME ${name})
+endfunction()
+

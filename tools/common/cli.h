@@ -1,0 +1,61 @@
+/* SPDX-License-Identifier: MIT */
+/* What every subcommand shares: messages, terminal manners, numbers, and the way to its files. */
+#ifndef TOOLS_CLI_H
+#define TOOLS_CLI_H
+
+#include <limits.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+
+enum { CLI_OK, CLI_FAILED, CLI_USAGE };
+
+/* Sets the name that messages start with, such as "pindown check". */
+void cli_set_name(const char *name);
+
+/* One line on stderr, escaped as by cli_print_text(). They return CLI_FAILED and CLI_USAGE. */
+int cli_error(const char *format, ...) __attribute__((format(printf, 1, 2)));
+int cli_usage_error(const char *format, ...) __attribute__((format(printf, 1, 2)));
+void cli_note(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* The usage error for a '?' or ':' from getopt_long(), whose short options start with ':'. */
+int cli_option_error(int result, char *const *argv);
+
+/* Flushes stdout. Returns status, or CLI_FAILED with a message if output was lost. */
+int cli_finish(int status);
+
+/* Prints untrusted text. Control characters and bytes that are not UTF-8 become \xNN. */
+void cli_print_text(FILE *out, const char *text);
+
+/* Whether out is a terminal that can redraw a line. */
+bool cli_is_terminal(FILE *out);
+
+enum cli_style { CLI_PLAIN, CLI_BOLD, CLI_DIM, CLI_RED, CLI_GREEN, CLI_YELLOW };
+
+/* The escape sequence for a style; "" off a terminal or under NO_COLOR. */
+const char *cli_style(FILE *out, enum cli_style style);
+
+/*
+ * The value of an option, from min to max. A size may end in K, M, G or T (powers of 1024), with
+ * "B" or "iB" or neither. They return CLI_OK, or print a usage error that names the option.
+ */
+int cli_parse_count(const char *option, const char *text, uint64_t min, uint64_t max,
+                    uint64_t *value);
+int cli_parse_size(const char *option, const char *text, uint64_t min, uint64_t max,
+                   uint64_t *value);
+
+struct cli_size_text {
+    char text[24];
+};
+
+/* "512 B", "8 MiB", "1.5 GiB". */
+struct cli_size_text cli_format_size(uint64_t bytes);
+
+/*
+ * Finds a file of this installation or build tree from the running program's own path, whether
+ * that is the command or a helper. Returns 0 or a negative errno, and prints nothing.
+ */
+enum cli_place { CLI_BIN, CLI_LIB, CLI_LIBEXEC /* libexec/pindown */ };
+int cli_find_file(enum cli_place place, const char *name, char path[PATH_MAX]);
+
+#endif

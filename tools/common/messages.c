@@ -1,0 +1,119 @@
+/* SPDX-License-Identifier: MIT */
+#include "cli.h"
+
+#include <errno.h>
+#include <getopt.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static const char *command_name = "pindown";
+
+void cli_set_name(const char *name)
+{
+    command_name = name;
+}
+
+/* The length of the printable UTF-8 character at text, or 0. */
+static size_t printable_length(const unsigned char *text)
+{
+    static const uint32_t smallest[] = {[2] = 0xa0, [3] = 0x800, [4] = 0x10000};
+    if (text[0] < 0x80)
+        return text[0] >= ' ' && text[0] != 0x7f;
+    if (text[0] < 0xc0 || text[0] >= 0xf8)
+        return 0;
+    const size_t length = text[0] < 0xe0 ? 2 : text[0] < 0xf0 ? 3 : 4;
+    uint32_t code = text[0] & (0x7fU >> length);
+    for (size_t i = 1; i < length; i++) {
+        if ((text[i] & 0xc0) != 0x80)
+            return 0;
+        code = code << 6 | (text[i] & 0x3fU);
+    }
+    const bool surrogate = code >= 0xd800 && code <= 0xdfff;
+    const bool reorders = (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
+    return code < smallest[length] || code > 0x10ffff || surrogate || reorders ? 0 : length;
+}
+
+void cli_print_text(FILE *out, const char *text)
+{
+    for (const unsigned char *at = (const unsigned char *)text; *at;) {
+        const size_t length = printable_length(at);
+        if (length)
+            fwrite(at, 1, length, out);
+        else
+            fprintf(out, "\\x%02x", *at);
+        at += length ? length : 1;
+    }
+}
+
+__attribute__((format(printf, 1, 0))) static void print_line(const char *format, va_list args)
+{
+    char line[PATH_MAX + 1024];
+    vsnprintf(line, sizeof line, format, args);
+    flockfile(stderr);
+    fprintf(stderr, "%s: ", command_name);
+    cli_print_text(stderr, line);
+    fputc('\n', stderr);
+    funlockfile(stderr);
+}
+
+void cli_note(const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    print_line(format, args);
+    va_end(args);
+}
+
+int cli_error(const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    print_line(format, args);
+    va_end(args);
+    return CLI_FAILED;
+}
+
+int cli_usage_error(const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    print_line(format, args);
+    va_end(args);
+    fprintf(stderr, "Try '%s --help'.\n", command_name);
+    return CLI_USAGE;
+}
+
+int cli_option_error(int result, char *const *argv)
+{
+    const char *const word = argv[optind - 1];
+    if (result == ':')
+        return cli_usage_error("%s needs a value", word);
+    if (optopt && strncmp(word, "--", 2) != 0)
+        return cli_usage_error("unknown option -%c", optopt);
+    return cli_usage_error("unknown option %s", word);
+}
+
+int cli_finish(int status)
+{
+    if (fflush(stdout) != 0)
+        return cli_error("cannot write to standard output: %s", strerror(errno));
+    return ferror(stdout) ? cli_error("cannot write to standard output") : status;
+}
+
+bool cli_is_terminal(FILE *out)
+{
+    const char *const term = getenv("TERM");
+    return isatty(fileno(out)) && !(term && strcmp(term, "dumb") == 0);
+}
+
+const char *cli_style(FILE *out, enum cli_style style)
+{
+    static const char *const sequences[] = {
+        [CLI_PLAIN] = "\033[0m", [CLI_BOLD] = "\033[1m",   [CLI_DIM] = "\033[2m",
+        [CLI_RED] = "\033[31m",  [CLI_GREEN] = "\033[32m", [CLI_YELLOW] = "\033[33m",
+    };
+    const char *const no_colour = getenv("NO_COLOR");
+    return (no_colour && *no_colour) || !cli_is_terminal(out) ? "" : sequences[style];
+}
