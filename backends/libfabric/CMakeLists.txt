@@ -1,0 +1,11 @@
+pindown_need(pindown-libfabric have_libfabric libfabric)
+if(NOT have_libfabric OR NOT TARGET pindown)
+  return()
+endif()
+
+pindown_library(pindown-libfabric
+  DESCRIPTION "pindown for libfabric: a cache over a domain, and a monitor for its own"
+  HEADERS libfabric.h
+  SOURCES cache.c import.c region.c report.c
+  USES pindown
+  MODULES libfabric)

@@ -1,0 +1,202 @@
+/* SPDX-License-Identifier: MIT */
+/* The cache over a domain: what the provider needs and does, as a pindown backend. */
+#include "import.h"
+#include "region.h"
+#include "report.h"
+
+#include <errno.h>
+#include <rdma/fi_domain.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+/* FI_MR_BASIC, FI_MR_SCALABLE and FI_LOCAL_MR, whose names draw warnings from newer headers. */
+enum { OLD_BASIC = 1, OLD_SCALABLE = 2, OLD_LOCAL_BIT = 55 };
+enum { WRITE_RIGHTS = PINDOWN_REMOTE_WRITE | PINDOWN_REMOTE_ATOMIC };
+
+static int pin(void *ctx, const struct pindown_request *req, void **handle)
+{
+    const struct pd_ofi_domain *const domain = ctx;
+    if ((req->access & WRITE_RIGHTS) == PINDOWN_REMOTE_ATOMIC)
+        return pindown_fail(-EINVAL, "libfabric has one right for remote atomics and writes: "
+                                     "ask for PINDOWN_REMOTE_WRITE");
+    if (domain->provider_cache && (req->flags & PINDOWN_REQUEST_EXACT))
+        return pindown_fail(-EPERM, "the provider's own cache would keep the key alive, with full "
+                                    "rights: set FI_MR_CACHE_MAX_COUNT=0");
+    struct pd_ofi_region *region;
+    const int error = pd_ofi_register(domain, req, &region);
+    if (!error)
+        *handle = region;
+    return error;
+}
+
+static int unpin(void *ctx, void *handle)
+{
+    return pd_ofi_deregister(ctx, handle);
+}
+
+static int modern_mr_mode(const struct fi_info *info)
+{
+    const int mode = info->domain_attr->mr_mode;
+    if (mode != OLD_BASIC && mode != OLD_SCALABLE)
+        return mode;
+    return (mode == OLD_BASIC ? FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY : 0) |
+           (info->mode >> OLD_LOCAL_BIT & 1 ? FI_MR_LOCAL : 0);
+}
+
+static bool variable_is_true(const char *name)
+{
+    const char *const value = getenv(name);
+    return value && (!strcmp(value, "1") || !strcasecmp(value, "true") ||
+                     !strcasecmp(value, "yes") || !strcasecmp(value, "on"));
+}
+
+static bool has(const char *text, const char *word)
+{
+    return text && strcasestr(text, word);
+}
+
+static void read_info(const struct fi_info *info, struct pd_ofi_domain *domain)
+{
+    domain->mr_mode = modern_mr_mode(info);
+    domain->key_size = info->domain_attr->mr_key_size;
+    /* An iWARP read is answered by a write into the reader's buffer. */
+    if (has(info->fabric_attr->name, "iWARP") ||
+        (info->ep_attr && info->ep_attr->protocol == FI_PROTO_IWARP))
+        domain->by_read = WRITE_RIGHTS;
+    if (!has(info->fabric_attr->prov_name, "ofi_rxm"))
+        return;
+    domain->close_frees = true;
+    /* rxm moves a large message by RMA: the receiver reads it, or the sender writes it. */
+    if (variable_is_true("FI_OFI_RXM_USE_RNDV_WRITE")) {
+        domain->by_recv = WRITE_RIGHTS;
+    } else {
+        domain->by_send = PINDOWN_REMOTE_READ;
+        domain->by_recv = domain->by_read;
+    }
+}
+
+static bool same_region(const struct pd_ofi_region *a, const struct pd_ofi_region *b)
+{
+    if (a->raw_size)
+        return !memcmp(a->raw_key, b->raw_key, a->raw_size);
+    return fi_mr_key(a->mr) == fi_mr_key(b->mr);
+}
+
+/* Three registrations, since pindown's own monitor keeps the first out of the provider's cache. */
+static int try_registering(struct pd_ofi_domain *domain, void *page, size_t len)
+{
+    const struct pindown_request req = {sizeof req, page, len, PINDOWN_REMOTE_READ, 0};
+    struct pd_ofi_region *regions[3];
+    size_t made = 0;
+    int error = 0;
+    while (made < 3 && (error = pd_ofi_register(domain, &req, &regions[made])) == 0)
+        made++;
+    if (!error)
+        domain->provider_cache = same_region(regions[1], regions[2]);
+    while (made--) {
+        const int failed = pd_ofi_deregister(domain, regions[made]);
+        if (failed)
+            free(regions[made]);
+        error = error ? error : failed;
+    }
+    return error;
+}
+
+static int probe(struct pd_ofi_domain *domain)
+{
+    const size_t len = (size_t)getpagesize();
+    void *const page =
+        mmap(NULL, len, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+    if (page == MAP_FAILED)
+        return pindown_fail(-ENOMEM, "no memory for a trial registration");
+    const int error = try_registering(domain, page, len);
+    munmap(page, len);
+    return error ? pindown_fail(error, "a trial registration failed: %s", pindown_last_error()) : 0;
+}
+
+static int examine(const struct fi_info *info, const struct pindown_libfabric_options *options,
+                   struct pd_ofi_domain *domain)
+{
+    int error = pindown_read_struct("pindown_libfabric_options", options, sizeof domain->options,
+                                    &domain->options);
+    if (error)
+        return error;
+    if (domain->options.flags & ~(uint32_t)PINDOWN_LIBFABRIC_ALLOW_PROVIDER_CACHE)
+        return pindown_fail(-E2BIG, "pindown_libfabric_options has unknown flags");
+    read_info(info, domain);
+    if ((domain->mr_mode & FI_MR_ENDPOINT) && !domain->options.endpoint)
+        return pindown_fail(-EINVAL, "this domain binds regions to an endpoint (FI_MR_ENDPOINT): "
+                                     "name one in pindown_libfabric_options");
+    error = probe(domain);
+    if (error || !domain->provider_cache)
+        return error;
+    if (!pd_ofi_monitoring() && !(domain->options.flags & PINDOWN_LIBFABRIC_ALLOW_PROVIDER_CACHE))
+        return pindown_fail(-EBUSY, "the provider's own cache is on, and can be stale: call "
+                                    "pindown_libfabric_disable_cache() before opening a domain, "
+                                    "or set FI_MR_CACHE_MAX_COUNT=0");
+    domain->by_send = PINDOWN_REMOTE_READ | WRITE_RIGHTS;
+    return 0;
+}
+
+static int open_cache(struct pd_ofi_domain *domain, bool thread_safe,
+                      const struct pindown_options *given, struct pindown_cache **cache)
+{
+    struct pindown_options options;
+    const int error = pindown_read_struct("pindown_options", given, sizeof options, &options);
+    if (error)
+        return error;
+    options.size = sizeof options;
+    /* Keeping what another monitor has handed out would make one stale region last. */
+    if (domain->provider_cache && !pd_ofi_monitoring())
+        options.monitor = PINDOWN_MONITOR_DISABLED;
+
+    const struct pindown_backend backend = {
+        .size = sizeof backend,
+        .pin = pin,
+        .unpin = unpin,
+        .release = free,
+        .flags = thread_safe ? PINDOWN_BACKEND_ANY_THREAD : 0,
+        .implied_always = domain->by_send,
+        .implied_by_local_write = domain->by_recv | domain->by_read,
+        .implied_by_remote_write = PINDOWN_REMOTE_ATOMIC,
+    };
+    return pindown_open(&backend, domain, &options, cache);
+}
+
+int pindown_libfabric_open(struct fid_domain *domain, const struct fi_info *info,
+                           const struct pindown_libfabric_options *fabric_options,
+                           const struct pindown_options *options, struct pindown_cache **cache)
+{
+    if (!domain || !info || !cache)
+        return pindown_fail(-EINVAL, "the domain, the info or the output is NULL");
+    if (!info->domain_attr || !info->fabric_attr)
+        return pindown_fail(-EINVAL, "the info lacks its domain or fabric attributes");
+    struct pd_ofi_domain *const state = calloc(1, sizeof *state);
+    if (!state)
+        return pindown_fail(-ENOMEM, "no memory for a cache");
+    state->domain = domain;
+    int error = examine(info, fabric_options, state);
+    if (!error)
+        error = open_cache(state, info->domain_attr->threading == FI_THREAD_SAFE, options, cache);
+    if (error)
+        free(state);
+    return error;
+}
+
+int pindown_libfabric_describe(const struct pindown_cache *cache,
+                               struct pindown_libfabric_info *info)
+{
+    const struct pd_ofi_domain *const domain = cache ? pindown_backend_ctx(cache, pin) : NULL;
+    if (!domain)
+        return pindown_fail(-EINVAL, "the cache is not from pindown_libfabric_open()");
+    const struct pindown_libfabric_info known = {
+        .flags = (domain->mr_mode & FI_MR_LOCAL ? PINDOWN_LIBFABRIC_NEEDS_DESC : 0) |
+                 (domain->mr_mode & FI_MR_RAW ? PINDOWN_LIBFABRIC_RAW_KEYS : 0) |
+                 (domain->provider_cache ? PINDOWN_LIBFABRIC_PROVIDER_CACHE : 0),
+        .implied = domain->by_send | domain->by_recv | domain->by_read,
+    };
+    return pd_ofi_write_struct("pindown_libfabric_info", &known, sizeof known, info);
+}

@@ -1,0 +1,193 @@
+/* SPDX-License-Identifier: MIT */
+#include "region.h"
+#include "report.h"
+
+#include <errno.h>
+#include <rdma/fi_domain.h>
+#include <rdma/fi_endpoint.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+#ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_READ 22
+#define MADV_POPULATE_WRITE 23
+#endif
+
+enum {
+    REMOTE = PINDOWN_REMOTE_READ | PINDOWN_REMOTE_WRITE | PINDOWN_REMOTE_ATOMIC,
+    KEY_TRIES = 64,
+};
+
+static uint64_t fabric_access(const struct pd_ofi_domain *domain, const struct pindown_request *req)
+{
+    /* An exact export gives up the local uses that would open it further. */
+    const bool export = (req->flags & PINDOWN_REQUEST_EXACT) && (req->access & REMOTE);
+    const uint32_t barred = export ? REMOTE & ~req->access : 0;
+    uint64_t access = FI_WRITE;
+    if (!(domain->by_send & barred))
+        access |= FI_SEND;
+    if (req->access & (PINDOWN_LOCAL_WRITE | PINDOWN_REMOTE_WRITE)) {
+        access |= domain->by_recv & barred ? 0 : FI_RECV;
+        access |= domain->by_read & barred ? 0 : FI_READ;
+    }
+    if (req->access & PINDOWN_REMOTE_READ)
+        access |= FI_REMOTE_READ;
+    if (req->access & PINDOWN_REMOTE_WRITE)
+        access |= FI_REMOTE_WRITE;
+    if (domain->mr_mode & FI_MR_COLLECTIVE)
+        access |= FI_COLLECTIVE;
+    return access;
+}
+
+/* The key is all that guards a region, so a peer must not be able to guess it from another. */
+static int random_key(size_t size, uint64_t *key)
+{
+    const uint64_t mask = size && size < sizeof *key ? (UINT64_C(1) << 8 * size) - 1 : UINT64_MAX;
+    for (;;) {
+        const ssize_t got = getrandom(key, sizeof *key, 0);
+        if (got < 0 && errno != EINTR)
+            return pindown_fail(-EIO, "no random key: getrandom: %s", strerror(errno));
+        if (got == sizeof *key && (*key &= mask) != FI_KEY_NOTAVAIL)
+            return 0;
+    }
+}
+
+static int call_provider(const struct pd_ofi_domain *domain, const struct pindown_request *req,
+                         uint64_t key, struct fid_mr **mr)
+{
+    const uint64_t access = fabric_access(domain, req);
+    const uint64_t flags = domain->options.mr_flags;
+    if (!(req->flags & PINDOWN_REQUEST_DEVICE))
+        return fi_mr_reg(domain->domain, req->addr, req->len, access, 0, key, flags, mr, NULL);
+
+    const struct iovec iov = {req->addr, req->len};
+    /* A newer libfabric than these headers copies its own, longer, struct. */
+    union {
+        char zeros[2 * sizeof(struct fi_mr_attr)];
+        struct fi_mr_attr attr;
+    } padded = {{0}};
+    padded.attr.mr_iov = &iov;
+    padded.attr.iov_count = 1;
+    padded.attr.access = access;
+    padded.attr.requested_key = key;
+    padded.attr.iface = (enum fi_hmem_iface)domain->options.iface;
+    padded.attr.device.reserved = domain->options.device;
+    return fi_mr_regattr(domain->domain, &padded.attr, flags, mr);
+}
+
+static int make_mr(const struct pd_ofi_domain *domain, const struct pindown_request *req,
+                   struct fid_mr **mr)
+{
+    const bool our_key = !(domain->mr_mode & FI_MR_PROV_KEY);
+    for (int tries = 1;; tries++) {
+        uint64_t key = 0;
+        int result = our_key ? random_key(domain->key_size, &key) : 0;
+        if (result)
+            return result;
+        result = call_provider(domain, req, key, mr);
+        if (result != -FI_ENOKEY || !our_key || tries == KEY_TRIES)
+            return result ? pd_ofi_fail(result, "fi_mr_reg") : 0;
+    }
+}
+
+/* Under FI_MR_MMU_NOTIFY a page that arrives after the registration would need fi_mr_refresh(). */
+static void populate(const struct pindown_request *req)
+{
+    const size_t lead = (uintptr_t)req->addr % (size_t)getpagesize();
+    char *const start = (char *)req->addr - lead;
+    if (madvise(start, lead + req->len, MADV_POPULATE_WRITE) != 0)
+        madvise(start, lead + req->len, MADV_POPULATE_READ);
+}
+
+static int activate(const struct pd_ofi_domain *domain, struct pd_ofi_region *region)
+{
+    if (domain->mr_mode & FI_MR_ENDPOINT) {
+        int result = fi_mr_bind(region->mr, &domain->options.endpoint->fid, 0);
+        if (result)
+            return pd_ofi_fail(result, "fi_mr_bind");
+        result = fi_mr_enable(region->mr);
+        if (result)
+            return pd_ofi_fail(result, "fi_mr_enable");
+    }
+    if (domain->mr_mode & FI_MR_RAW) {
+        const int result =
+            fi_mr_raw_attr(region->mr, &region->base, region->raw_key, &region->raw_size, 0);
+        if (result)
+            return pd_ofi_fail(result, "fi_mr_raw_attr");
+    }
+    return 0;
+}
+
+int pd_ofi_register(const struct pd_ofi_domain *domain, const struct pindown_request *req,
+                    struct pd_ofi_region **region)
+{
+    const size_t raw_size = domain->mr_mode & FI_MR_RAW ? domain->key_size : 0;
+    struct pd_ofi_region *const made = calloc(1, sizeof *made + raw_size);
+    if (!made)
+        return pindown_fail(-ENOMEM, "no memory for a region");
+    made->start = (uintptr_t)req->addr;
+    made->base = domain->mr_mode & FI_MR_VIRT_ADDR ? made->start : 0;
+    made->raw_size = raw_size;
+    if ((domain->mr_mode & FI_MR_MMU_NOTIFY) && !(req->flags & PINDOWN_REQUEST_DEVICE))
+        populate(req);
+
+    int error = make_mr(domain, req, &made->mr);
+    if (!error && (error = activate(domain, made)) != 0)
+        fi_close(&made->mr->fid);
+    if (error) {
+        free(made);
+        return error;
+    }
+    *region = made;
+    return 0;
+}
+
+int pd_ofi_deregister(const struct pd_ofi_domain *domain, struct pd_ofi_region *region)
+{
+    const int result = region->mr ? fi_close(&region->mr->fid) : 0;
+    if (result) {
+        if (domain->close_frees)
+            region->mr = NULL;
+        return pd_ofi_fail(result, "fi_close of a region");
+    }
+    free(region);
+    return 0;
+}
+
+struct fid_mr *pindown_libfabric_mr(const struct pindown_ref *ref)
+{
+    const struct pd_ofi_region *const region = ref->handle;
+    return region->mr;
+}
+
+void *pindown_libfabric_desc(const struct pindown_ref *ref)
+{
+    const struct pd_ofi_region *const region = ref->handle;
+    return fi_mr_desc(region->mr);
+}
+
+uint64_t pindown_libfabric_key(const struct pindown_ref *ref)
+{
+    const struct pd_ofi_region *const region = ref->handle;
+    return region->raw_size ? FI_KEY_NOTAVAIL : fi_mr_key(region->mr);
+}
+
+uint64_t pindown_libfabric_addr(const struct pindown_ref *ref, const void *addr)
+{
+    const struct pd_ofi_region *const region = ref->handle;
+    return region->base + ((uintptr_t)addr - region->start);
+}
+
+size_t pindown_libfabric_raw_key(const struct pindown_ref *ref, uint64_t *base_addr,
+                                 const uint8_t **key)
+{
+    const struct pd_ofi_region *const region = ref->handle;
+    if (base_addr)
+        *base_addr = region->base;
+    if (key)
+        *key = region->raw_key;
+    return region->raw_size;
+}

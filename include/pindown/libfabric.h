@@ -1,0 +1,192 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * pindown for libfabric, with the conventions of pindown.h. A program takes one of two ways:
+ *
+ *   - a cache over a domain, in place of fi_mr_reg(): pindown_libfabric_disable_cache() before
+ *     the first domain opens, then pindown_libfabric_open() and pindown_get();
+ *   - its own fi_mr_reg() calls, unchanged, with pindown as the monitor under the provider's
+ *     cache: pindown_libfabric_install_monitor() before the first domain opens.
+ */
+#ifndef PINDOWN_LIBFABRIC_H
+#define PINDOWN_LIBFABRIC_H
+
+#include <pindown/pindown.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+struct fi_info;
+struct fid_domain;
+struct fid_ep;
+struct fid_mr;
+
+/* Flags of pindown_libfabric_options. */
+enum {
+    /* Open even over a provider's cache under another monitor: only that one guards the memory. */
+    PINDOWN_LIBFABRIC_ALLOW_PROVIDER_CACHE = 1,
+};
+
+struct pindown_libfabric_options {
+    size_t size;
+    struct fid_ep *endpoint; /* what regions are bound to; needed under FI_MR_ENDPOINT only */
+    uint64_t mr_flags;       /* for every registration, such as FI_RMA_PMEM */
+    uint64_t device;         /* fi_mr_attr's device, for memory that identify() claims */
+    uint32_t iface;          /* its enum fi_hmem_iface */
+    uint32_t flags;
+};
+
+/* Flags of pindown_libfabric_info. */
+enum {
+    PINDOWN_LIBFABRIC_NEEDS_DESC = 1,     /* local buffers must be registered too */
+    PINDOWN_LIBFABRIC_RAW_KEYS = 2,       /* peers need pindown_libfabric_raw_key() */
+    PINDOWN_LIBFABRIC_PROVIDER_CACHE = 4, /* keys outlive fi_close(): exact requests are refused */
+};
+
+struct pindown_libfabric_info {
+    size_t size;
+    uint32_t flags;
+    uint32_t
+        implied; /* the remote rights that a buffer gets for being sent from or received into */
+};
+
+struct pindown_libfabric_monitor_options {
+    size_t size;
+    uint32_t monitor, flags; /* enum pindown_monitor; no flags yet */
+};
+
+struct pindown_libfabric_monitor_stats {
+    size_t size;
+    uint64_t hits;      /* cached registrations that libfabric was allowed to use again */
+    uint64_t stale;     /* those that it asked about and had to drop */
+    uint64_t kept;      /* new registrations that it was allowed to cache */
+    uint64_t deferred;  /* new ones not cached, since their memory was not yet watched */
+    uint64_t unwatched; /* new ones not cached, since their memory cannot be watched */
+    uint64_t notified;  /* released ranges that it was told to drop */
+    uint64_t watches;   /* ranges watched now */
+};
+
+/**
+ * Switch off the providers' own registration cache, for the whole process.
+ *
+ * That cache gives every region full remote rights, keeps a key alive after fi_close(), and can be
+ * stale. Call this before the first domain opens; calling it again does nothing. It starts
+ * libfabric, which reads its FI_ variables then. FI_MR_CACHE_MAX_COUNT=0 has the same effect.
+ *
+ * Errors:
+ *   -EBUSY   a domain with a cache is open, or another library has given libfabric a monitor
+ *   -ENOSYS  this libfabric takes no monitor
+ *   -ENOMEM  no memory
+ */
+PINDOWN_API int pindown_libfabric_disable_cache(void);
+
+/**
+ * Open a cache over a domain.
+ *
+ * info is what the domain was opened with, and is not kept. Either set of options may be NULL.
+ * End the cache with pindown_close() before closing the domain or the endpoint. The domain must
+ * register synchronously (no FI_REG_MR event queue). Under FI_PROGRESS_CONTROL_UNIFIED, serialize
+ * calls on the cache, pindown_put() included, as you do calls on the domain.
+ *
+ * Access 0 allows sends and RMA writes from the memory; PINDOWN_LOCAL_WRITE adds receives and RMA
+ * reads into it. libfabric has one right for remote writes and atomics, so PINDOWN_REMOTE_WRITE
+ * includes PINDOWN_REMOTE_ATOMIC, and the latter alone is -EINVAL. An exact registration with
+ * remote rights has no others, and so is not for local use where that would add one. A get that is
+ * exact fails with -EPERM over a provider's cache.
+ *
+ * Errors:
+ *   -EINVAL  NULL, an incomplete info, or FI_MR_ENDPOINT without an endpoint
+ *   -E2BIG   a field or flag that this version does not know
+ *   -EBUSY   the provider's own cache is on, under a monitor that is not pindown's
+ *   other    as pindown_open(), or what a trial registration returned
+ */
+PINDOWN_API int pindown_libfabric_open(struct fid_domain *domain, const struct fi_info *info,
+                                       const struct pindown_libfabric_options *fabric_options,
+                                       const struct pindown_options *options,
+                                       struct pindown_cache **cache);
+
+/**
+ * Tell what the domain under a cache needs and does.
+ *
+ * Set info->size first.
+ *
+ * Errors:
+ *   -EINVAL  NULL, the size is not set, or the cache is not from pindown_libfabric_open()
+ */
+PINDOWN_API int pindown_libfabric_describe(const struct pindown_cache *cache,
+                                           struct pindown_libfabric_info *info);
+
+/**
+ * Give the descriptor for local operations on a reference's memory.
+ *
+ * It is right to pass under every mr_mode. Like all that a reference gives, it lasts until
+ * pindown_put(), and the reference must be from a cache of pindown_libfabric_open().
+ */
+PINDOWN_API void *pindown_libfabric_desc(const struct pindown_ref *ref);
+
+/**
+ * Give the key that a peer needs.
+ *
+ * Where the provider does not choose keys, it is random. Under FI_MR_RAW it is FI_KEY_NOTAVAIL.
+ */
+PINDOWN_API uint64_t pindown_libfabric_key(const struct pindown_ref *ref);
+
+/**
+ * Give the address by which a peer reaches a byte of a reference's memory.
+ *
+ * That is a virtual address or an offset, as mr_mode says. An offset counts from the start of the
+ * registration, which may lie before the range that was asked for: never assume 0.
+ */
+PINDOWN_API uint64_t pindown_libfabric_addr(const struct pindown_ref *ref, const void *addr);
+
+/**
+ * Give the raw key, for the peer's fi_mr_map_raw().
+ *
+ * Returns its length, which is 0 unless mr_mode has FI_MR_RAW. Either output may be NULL.
+ */
+PINDOWN_API size_t pindown_libfabric_raw_key(const struct pindown_ref *ref, uint64_t *base_addr,
+                                             const uint8_t **key);
+
+/**
+ * Give the region behind a reference.
+ *
+ * It belongs to the cache: do not close it.
+ */
+PINDOWN_API struct fid_mr *pindown_libfabric_mr(const struct pindown_ref *ref);
+
+/**
+ * Make pindown the memory monitor under the providers' own registration cache.
+ *
+ * From then on fi_mr_reg() keeps the promise of pindown_get(). Call this before the first domain
+ * opens; it lasts until the process ends, and calling it again does nothing. options may be NULL.
+ * It starts libfabric, which reads its FI_ variables then, and takes the place of a monitor named
+ * in FI_MR_CACHE_MONITOR, unless that is "disabled". Where no pindown monitor works, or
+ * PINDOWN_MONITOR is "disabled", the providers' cache is switched off instead. One thread, with
+ * signals blocked, runs while a domain with a cache is open.
+ *
+ * Errors:
+ *   -EINVAL  a bad argument or variable, or the "manual" monitor
+ *   -E2BIG   a field or flag that this version does not know
+ *   -EBUSY   a domain with a cache is open, or another library has given libfabric a monitor
+ *   -ENOSYS  this libfabric takes no monitor, or the one asked for by name does not work here
+ *   -ENOMEM  no memory
+ */
+PINDOWN_API int
+pindown_libfabric_install_monitor(const struct pindown_libfabric_monitor_options *options);
+
+/**
+ * Read the counters of the installed monitor.
+ *
+ * Set stats->size first. They stay 0 with providers that have no cache, such as tcp.
+ *
+ * Errors:
+ *   -EINVAL  NULL, or the size is not set
+ *   -ENOENT  pindown_libfabric_install_monitor() has not succeeded
+ */
+PINDOWN_API int pindown_libfabric_monitor_stats(struct pindown_libfabric_monitor_stats *stats);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
