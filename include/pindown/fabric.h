@@ -1,0 +1,498 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Messages, remote memory and durable remote writes, from and to any buffer. Link with
+ * pindown-fabric. The conventions are those of pindown.h.
+ *
+ * Progress. An endpoint has no thread: it moves data, and answers its peers, only while some thread
+ * is inside pindown_fabric_poll() or a blocking call on it.
+ *
+ * Operations. A call that takes a context starts an operation. If it returns 0, exactly one
+ * completion with that context follows, and the buffer is the library's until then. If it fails,
+ * none follows. -EAGAIN means that there is no room now: poll, then try again. With the context
+ * PINDOWN_BLOCK the call waits for room and for the result, returns that, and queues no completion.
+ * An operation moves at most PINDOWN_MAX_TRANSFER bytes.
+ *
+ * Time limits are in milliseconds, and a negative one is none. A receive that no message has
+ * matched just ends with -ETIMEDOUT. Any other operation that runs out of time disconnects its
+ * peer, and completes once the provider can no longer touch its buffer.
+ *
+ * Threads. Any calls may overlap, except that none may overlap the call that ends its object. An
+ * endpoint does not survive fork(): calls in the child return -ECHILD.
+ */
+#ifndef PINDOWN_FABRIC_H
+#define PINDOWN_FABRIC_H
+
+#include <pindown/pindown.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define PINDOWN_BLOCK ((void *)-1)
+#define PINDOWN_ANY_PEER UINT64_C(0)
+
+enum {
+    PINDOWN_MAX_INJECT = 16000, /* payloads up to this size are copied; larger ones never are */
+    PINDOWN_MAX_TRANSFER = 1 << 30,
+    PINDOWN_DESCRIPTOR_SIZE = 48,
+    PINDOWN_ADDRESS_SIZE = 64, /* holds any numeric address, with its NUL */
+};
+
+/* Flags of an endpoint. */
+enum { PINDOWN_FABRIC_PEER_EVENTS = 1 /* report PINDOWN_PEER_JOINED and PINDOWN_PEER_LEFT */ };
+
+struct pindown_fabric_options {
+    size_t size;
+    const char *listen;   /* our address; port 0 is any free one */
+    const char *toward;   /* without listen: take the local address that reaches this peer */
+    const char *provider; /* "tcp" or "verbs"; NULL: verbs if the address has an RDMA NIC */
+    const struct pindown_options *cache; /* for the registration cache, or NULL */
+    uint32_t max_peers;                  /* default 1,024; at most 65,536 */
+    uint32_t peer_timeout_ms; /* a peer that does not poll for this long is lost; default 60,000 */
+    uint32_t reconnect_ms;    /* so is one whose connection stays broken; default 3,000 */
+    uint32_t flags;
+};
+
+enum pindown_completion_kind {
+    PINDOWN_SENT = 1,
+    PINDOWN_RECEIVED,
+    PINDOWN_READ,
+    PINDOWN_WRITTEN,
+    PINDOWN_FLUSHED,
+    PINDOWN_COMMITTED,
+    PINDOWN_PEER_JOINED, /* it connected to us; comes before its first message */
+    PINDOWN_PEER_LEFT,   /* comes after all operations with it; error is 0 if it said goodbye */
+};
+
+/*
+ * The errors of a completion:
+ *   -EMSGSIZE    the message is longer than the buffer, which holds its start; len is its full size
+ *   -ETIMEDOUT   the time limit passed
+ *   -ECONNRESET  the peer left, was lost or was disconnected
+ *   -ECANCELED   pindown_fabric_cancel(); or a commit after a failed write or flush
+ *   -EACCES      the region was withdrawn, or the target refused the access
+ *   -EIO         a flush after a write or flush that failed; or an error of the provider
+ *   other        what the target's read, write or sync gave, such as -ENOSPC
+ */
+struct pindown_completion {
+    void *context; /* NULL for a peer event */
+    uint64_t peer; /* for a receive, the sender. Never 0, and never used for another peer */
+    uint64_t tag;
+    size_t len;
+    const char *why; /* the error in words, or ""; static */
+    int32_t error;
+    uint32_t kind; /* enum pindown_completion_kind */
+};
+
+struct pindown_address {
+    char text[PINDOWN_ADDRESS_SIZE]; /* numeric: a.b.c.d:port or [v6]:port */
+    uint32_t port, loopback;
+};
+
+struct pindown_fabric_info {
+    size_t size;
+    struct pindown_address address; /* with the port that was really bound */
+    char provider[32];              /* as libfabric names it */
+    uint64_t peers, operations;     /* now */
+    uint64_t bytes_waiting;         /* held for messages that no receive has matched */
+    uint64_t bytes_copied;          /* payload that pindown has copied so far */
+    uint64_t rejected;              /* malformed or unexpected packets so far */
+    uint64_t restarts;              /* times that all connections were cut to stop a transfer */
+};
+
+/* Flags of a file region. */
+enum {
+    PINDOWN_REGION_PERSISTENT = 1,   /* fail unless the region can be flushed for persistence */
+    PINDOWN_REGION_NIC_PERSISTS = 2, /* the NIC writes straight to this DAX device, past caches */
+};
+
+enum pindown_flush { PINDOWN_FLUSH_VISIBLE = 1, PINDOWN_FLUSH_PERSISTENT };
+
+enum pindown_flush_method {
+    PINDOWN_METHOD_NONE, /* the region cannot be flushed that way */
+    PINDOWN_METHOD_READ_AFTER_WRITE,
+    PINDOWN_METHOD_TARGET_SIDE,
+};
+
+struct pindown_remote_info {
+    size_t size;
+    uint64_t len;
+    uint32_t access;              /* PINDOWN_REMOTE_READ, PINDOWN_REMOTE_WRITE */
+    uint32_t one_sided;           /* the NIC reads and writes it while the target does not poll */
+    uint32_t visible, persistent; /* enum pindown_flush_method, for each kind of flush */
+};
+
+struct pindown_fabric;
+struct pindown_region; /* a range of ours that peers may use */
+struct pindown_remote; /* a peer's region */
+
+/**
+ * Parse and resolve an address.
+ *
+ * The forms are host:port, [v6]:port and fi_sockaddr_in://a.b.c.d:port. A name is looked up, which
+ * may block.
+ *
+ * Errors:
+ *   -EINVAL  anything else; the message names the fault
+ *   -ENXIO   the name does not resolve
+ */
+PINDOWN_API int pindown_address_parse(const char *text, struct pindown_address *address);
+
+/**
+ * Open an endpoint.
+ *
+ * Every endpoint accepts peers. With neither listen nor toward, or with no options, it takes a free
+ * port on 127.0.0.1. Both sides must use the same provider; loopback and wildcard addresses get
+ * tcp unless verbs is named. Unless FI_MR_CACHE_MAX_COUNT is set, the first open sets it to 0,
+ * which turns the provider's own cache off if libfabric has not started yet.
+ *
+ * Errors:
+ *   -EINVAL         a bad option or address
+ *   -ENXIO          a name does not resolve
+ *   -E2BIG          a field or flag that this version does not know
+ *   -EADDRINUSE     the port is taken
+ *   -EADDRNOTAVAIL  the address is not one of this machine's
+ *   -ENODEV         the provider does not serve this address
+ *   other           what libfabric or pindown_open() returned
+ */
+PINDOWN_API int pindown_fabric_open(const struct pindown_fabric_options *options,
+                                    struct pindown_fabric **fabric);
+
+/**
+ * Close an endpoint, with its regions and remotes.
+ *
+ * It waits up to reconnect_ms for peers to take the messages already sent. Other operations end
+ * with no completion, and no buffer is touched afterwards. NULL is ignored. The endpoint is gone
+ * whatever the result.
+ *
+ * Errors:
+ *   -ETIMEDOUT  a peer that is still connected did not confirm all messages
+ */
+PINDOWN_API int pindown_fabric_close(struct pindown_fabric *fabric);
+
+/**
+ * Tell an endpoint's address, provider and counters.
+ *
+ * Set info->size first.
+ *
+ * Errors:
+ *   -EINVAL  NULL, or the size is not set
+ */
+PINDOWN_API int pindown_fabric_describe(struct pindown_fabric *fabric,
+                                        struct pindown_fabric_info *info);
+
+/**
+ * Give an endpoint's registration cache.
+ *
+ * For pindown_stats(), pindown_trim() and pindown_invalidate(). The endpoint owns it.
+ */
+PINDOWN_API struct pindown_cache *pindown_fabric_cache(struct pindown_fabric *fabric);
+
+/**
+ * Connect to another endpoint, and wait until it has answered.
+ *
+ * It keeps trying until the time limit, so the other side may start later.
+ *
+ * Errors:
+ *   -EINVAL, -ENXIO  as for pindown_address_parse()
+ *   -ENETUNREACH     our own address cannot reach it: open with toward
+ *   -ETIMEDOUT       nothing answered
+ *   -ECONNREFUSED    it has no room for another peer
+ *   -EMFILE          we have max_peers already
+ */
+PINDOWN_API int pindown_fabric_connect(struct pindown_fabric *fabric, const char *address,
+                                       int timeout_ms, uint64_t *peer);
+
+/**
+ * Drop a peer.
+ *
+ * Its operations complete with -ECONNRESET, and its messages that no receive has matched are
+ * discarded. Those outlive a peer that left by itself, until this call or until 4 MiB of such
+ * messages push them out. Nothing else of a peer needs freeing.
+ *
+ * Errors:
+ *   -EINVAL  NULL, or PINDOWN_ANY_PEER
+ */
+PINDOWN_API int pindown_fabric_disconnect(struct pindown_fabric *fabric, uint64_t peer);
+
+/**
+ * Tell the address that a peer gave as its own.
+ *
+ * Errors:
+ *   -ENOTCONN  no such peer now
+ */
+PINDOWN_API int pindown_fabric_peer_address(struct pindown_fabric *fabric, uint64_t peer,
+                                            struct pindown_address *address);
+
+/**
+ * Make progress, and collect completions.
+ *
+ * Returns how many of the max slots it filled. With a time limit other than 0 it sleeps until there
+ * is a completion, and returns 0 if the time passes or pindown_fabric_wake() is called. It also
+ * returns 0, once, when a call that gave -EAGAIN may now succeed. With max 0 it only serves peers.
+ *
+ * Errors:
+ *   -EINVAL    NULL
+ *   -ENETDOWN  the provider's endpoint is lost for good, and all completions have been collected
+ */
+PINDOWN_API int pindown_fabric_poll(struct pindown_fabric *fabric, size_t max, int timeout_ms,
+                                    struct pindown_completion *completions);
+
+/**
+ * Make a pindown_fabric_poll() return.
+ *
+ * All that are waiting return, or else the next one. It may be called from a signal handler.
+ */
+PINDOWN_API void pindown_fabric_wake(struct pindown_fabric *fabric);
+
+/**
+ * Give a descriptor for the program's own poll loop.
+ *
+ * Call pindown_fabric_poll() with a time limit of 0 until it returns 0, then wait until the
+ * descriptor is readable, and repeat. Time limits make it readable too. It lasts as long as the
+ * endpoint, which owns it. Asking for it makes each empty poll a few system calls dearer.
+ *
+ * Errors:
+ *   -EINVAL  NULL
+ */
+PINDOWN_API int pindown_fabric_fd(struct pindown_fabric *fabric);
+
+/**
+ * Send a message.
+ *
+ * Messages to one peer are matched in the order sent. One of up to PINDOWN_MAX_INJECT bytes
+ * completes when it is on its way, and a larger one when a receive has taken it.
+ *
+ * Errors:
+ *   -EAGAIN    the peer has 1 MiB of our messages waiting, counting 256 bytes more for each and
+ *              only that for a large one; or 65,536 operations are outstanding
+ *   -ENOTCONN  no such peer now
+ *   -EMSGSIZE  more than PINDOWN_MAX_TRANSFER
+ *   other      what pindown_get() returned
+ */
+PINDOWN_API int pindown_fabric_send(struct pindown_fabric *fabric, uint64_t peer, const void *buf,
+                                    size_t len, int timeout_ms, void *context);
+
+/**
+ * Send a tagged message.
+ *
+ * Only a tagged receive matches it. Otherwise the same as pindown_fabric_send().
+ */
+PINDOWN_API int pindown_fabric_send_tagged(struct pindown_fabric *fabric, uint64_t peer,
+                                           uint64_t tag, const void *buf, size_t len,
+                                           int timeout_ms, void *context);
+
+/**
+ * Send a small message, with no completion.
+ *
+ * The buffer is free on return. The errors are those of pindown_fabric_send().
+ *
+ * Errors:
+ *   -EMSGSIZE  more than PINDOWN_MAX_INJECT
+ */
+PINDOWN_API int pindown_fabric_inject(struct pindown_fabric *fabric, uint64_t peer, const void *buf,
+                                      size_t len);
+
+/**
+ * Send a small tagged message, with no completion.
+ *
+ * Otherwise the same as pindown_fabric_inject().
+ */
+PINDOWN_API int pindown_fabric_inject_tagged(struct pindown_fabric *fabric, uint64_t peer,
+                                             uint64_t tag, const void *buf, size_t len);
+
+/**
+ * Receive a message from one peer, or from PINDOWN_ANY_PEER.
+ *
+ * Receives are matched in the order posted. The completion names the sender and the length. To
+ * block, use pindown_fabric_recv_wait().
+ *
+ * Errors:
+ *   -EAGAIN    65,536 operations are outstanding
+ *   -ENOTCONN  no such peer now, and no message of its is waiting
+ *   -EINVAL    the context is PINDOWN_BLOCK
+ */
+PINDOWN_API int pindown_fabric_recv(struct pindown_fabric *fabric, uint64_t peer, void *buf,
+                                    size_t len, int timeout_ms, void *context);
+
+/**
+ * Receive a tagged message.
+ *
+ * It matches one whose tag equals tag in all bits that are clear in ignore. Otherwise the same as
+ * pindown_fabric_recv().
+ */
+PINDOWN_API int pindown_fabric_recv_tagged(struct pindown_fabric *fabric, uint64_t peer,
+                                           uint64_t tag, uint64_t ignore, void *buf, size_t len,
+                                           int timeout_ms, void *context);
+
+/**
+ * Wait for a message.
+ *
+ * The blocking form of pindown_fabric_recv(). Returns the completion's error. completion may be
+ * NULL, and is also written for -EMSGSIZE.
+ */
+PINDOWN_API int pindown_fabric_recv_wait(struct pindown_fabric *fabric, uint64_t peer, void *buf,
+                                         size_t len, int timeout_ms,
+                                         struct pindown_completion *completion);
+
+/**
+ * Wait for a tagged message.
+ *
+ * The blocking form of pindown_fabric_recv_tagged(); see pindown_fabric_recv_wait().
+ */
+PINDOWN_API int pindown_fabric_recv_tagged_wait(struct pindown_fabric *fabric, uint64_t peer,
+                                                uint64_t tag, uint64_t ignore, void *buf,
+                                                size_t len, int timeout_ms,
+                                                struct pindown_completion *completion);
+
+/**
+ * Cancel the oldest receive with this context that no message has matched.
+ *
+ * It completes with -ECANCELED.
+ *
+ * Errors:
+ *   -ENOENT  there is none
+ */
+PINDOWN_API int pindown_fabric_cancel(struct pindown_fabric *fabric, void *context);
+
+/**
+ * Let peers read or write a range of memory.
+ *
+ * access is PINDOWN_REMOTE_READ, PINDOWN_REMOTE_WRITE or both. Any peer that has the descriptor
+ * gets exactly those rights on exactly those bytes. The range must stay mapped until it is
+ * withdrawn. It counts as volatile: for persistence use pindown_region_expose_file().
+ *
+ * Errors:
+ *   -EINVAL   NULL, length 0, a range that wraps, or other access bits
+ *   -EFAULT   part of the range is not mapped
+ *   -ENOTSUP  the provider's own cache is on: set FI_MR_CACHE_MAX_COUNT=0
+ *   other     what pindown_get() returned
+ */
+PINDOWN_API int pindown_region_expose(struct pindown_fabric *fabric, void *addr, size_t len,
+                                      unsigned access, struct pindown_region **region);
+
+/**
+ * Let peers read or write part of a regular file or DAX device.
+ *
+ * len 0 means up to the end. fd is duplicated. A regular file is neither mapped nor registered, so
+ * a full disk or a file that shrinks is an error for the peer. The region can be flushed for
+ * persistence unless the file lives in memory (tmpfs, ramfs, hugetlbfs).
+ *
+ * Errors:
+ *   -EINVAL   another kind of file, an empty range, or bad access bits or flags
+ *   -ERANGE   the range passes the end
+ *   -EBADF    fd is not open for that access, or is open for appending or O_DIRECT
+ *   -ENOTSUP  PINDOWN_REGION_PERSISTENT on volatile memory; PINDOWN_REGION_NIC_PERSISTS on anything
+ *             but a DAX device; or as for pindown_region_expose()
+ */
+PINDOWN_API int pindown_region_expose_file(struct pindown_fabric *fabric, int fd, uint64_t offset,
+                                           uint64_t len, unsigned access, unsigned flags,
+                                           struct pindown_region **region);
+
+/**
+ * Write a region's descriptor, to be sent to peers.
+ *
+ * It has a fixed byte order, a version and a checksum. Treat it as a secret.
+ */
+PINDOWN_API void pindown_region_descriptor(const struct pindown_region *region,
+                                           unsigned char descriptor[PINDOWN_DESCRIPTOR_SIZE]);
+
+/**
+ * Withdraw a region, and free it.
+ *
+ * Once this returns 0, no byte of the range moves. A peer in mid-transfer gets reconnect_ms to
+ * finish, and is then disconnected. NULL is ignored.
+ *
+ * Errors:
+ *   other  the provider did not end the registration; the region remains, and may be tried again
+ */
+PINDOWN_API int pindown_region_withdraw(struct pindown_region *region);
+
+/**
+ * Open a peer's region from its descriptor.
+ *
+ * No packet is sent. Operations on one remote take effect in the order started, except that a read
+ * may see a write started after it. Once a write, flush or commit on it has failed, every later
+ * flush and commit fails: open a new remote, and write again all since the last good flush.
+ *
+ * Errors:
+ *   -EBADMSG          not a descriptor, or a damaged one
+ *   -EPROTONOSUPPORT  a version that this library does not know
+ *   -ENOTCONN         no such peer now
+ */
+PINDOWN_API int pindown_remote_open(struct pindown_fabric *fabric, uint64_t peer,
+                                    const void *descriptor, size_t len,
+                                    struct pindown_remote **remote);
+
+/**
+ * Free a remote.
+ *
+ * Operations already started go on, and complete as usual. NULL is ignored.
+ */
+PINDOWN_API void pindown_remote_close(struct pindown_remote *remote);
+
+/**
+ * Tell a remote's length and rights, and how it would be flushed.
+ *
+ * Set info->size first.
+ *
+ * Errors:
+ *   -EINVAL  NULL, or the size is not set
+ */
+PINDOWN_API int pindown_remote_describe(const struct pindown_remote *remote,
+                                        struct pindown_remote_info *info);
+
+/**
+ * Read from a peer's region.
+ *
+ * Errors:
+ *   -ERANGE    the range passes the region's end
+ *   -EACCES    the region lacks the right
+ *   -EAGAIN    1,024 operations on this peer's regions are outstanding, or 65,536 in all
+ *   -ENOTCONN  the peer is gone
+ *   -EMSGSIZE  more than PINDOWN_MAX_TRANSFER
+ *   other      what pindown_get() returned
+ */
+PINDOWN_API int pindown_remote_read(struct pindown_remote *remote, uint64_t offset, void *buf,
+                                    size_t len, int timeout_ms, void *context);
+
+/**
+ * Write to a peer's region.
+ *
+ * The completion frees the buffer. Only a flush tells that the bytes have arrived. The errors are
+ * those of pindown_remote_read().
+ */
+PINDOWN_API int pindown_remote_write(struct pindown_remote *remote, uint64_t offset,
+                                     const void *buf, size_t len, int timeout_ms, void *context);
+
+/**
+ * Make the earlier writes to a range visible at the target, or persistent.
+ *
+ * It may be started right behind them. It fails if any earlier write on this remote, to any range,
+ * failed or may have been lost. The errors are those of pindown_remote_write(), with no limit on
+ * len.
+ *
+ * Errors:
+ *   -ENOTSUP  persistence, and the region is volatile
+ */
+PINDOWN_API int pindown_remote_flush(struct pindown_remote *remote, uint64_t offset, uint64_t len,
+                                     enum pindown_flush kind, int timeout_ms, void *context);
+
+/**
+ * Store 8 bytes in one piece, once all earlier operations on the remote have succeeded.
+ *
+ * It may be started right behind a flush, and is not sent unless that succeeds. The target's CPU
+ * stores value, little-endian. Flush it in turn to make it persistent. The errors are those of
+ * pindown_remote_write().
+ *
+ * Errors:
+ *   -EINVAL  the place is not aligned to 8 bytes at the target
+ */
+PINDOWN_API int pindown_remote_commit(struct pindown_remote *remote, uint64_t offset,
+                                      uint64_t value, int timeout_ms, void *context);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
