@@ -4,8 +4,15 @@
  * pool, so registering them never costs a forked child its heap. Part of libpindown, with the
  * conventions of pindown.h.
  *
- * Small buffers lie together in slabs. A plain pindown_get() on one registers its whole slab, if
- * the request is local or has exactly the pool's remote rights, so that its neighbours are hits.
+ * Small buffers lie together in slabs of 256 KiB (2 MiB with huge pages); one above half of that
+ * has a slab to itself. A plain pindown_get() on a buffer registers its whole slab, if the request
+ * is local or has exactly the pool's remote rights, so that its neighbours are hits. A peer that
+ * has the key of one buffer can therefore reach the others: give each trust domain a pool of its
+ * own.
+ *
+ * Any calls on a pool may overlap, from any threads, except pindown_pool_close(). A forked child
+ * can allocate from an inherited pool, and gets new slabs. It may free the parent's buffers, whose
+ * addresses then stay mapped, but may not touch them if the device leaves holes in a child.
  */
 #ifndef PINDOWN_POOL_H
 #define PINDOWN_POOL_H
@@ -17,12 +24,15 @@ extern "C" {
 #endif
 
 /* Flags of a pool. */
-enum { PINDOWN_POOL_HUGE_PAGES = 1 };
+enum {
+    PINDOWN_POOL_HUGE_PAGES = 1, /* of 2 MiB: reserved ones while they last, then transparent */
+};
 
 struct pindown_pool_options {
     size_t size;
     uint32_t access; /* the remote rights that any byte of the pool may be given */
     uint32_t flags;
+    size_t keep_bytes; /* empty slabs to keep; 0: one while any buffer is allocated, else none */
 };
 
 struct pindown_pool;
@@ -30,7 +40,7 @@ struct pindown_pool;
 /**
  * Open a pool of registrable buffers.
  *
- * options may be NULL.
+ * options may be NULL. Nothing is mapped until the first allocation.
  *
  * Errors:
  *   -EINVAL  NULL, or unknown access bits
@@ -43,7 +53,8 @@ PINDOWN_API int pindown_pool_open(const struct pindown_pool_options *options,
 /**
  * Allocate a buffer from a pool.
  *
- * It is aligned to 64 bytes, and to a page if it is at least that large.
+ * It is aligned to 64 bytes, and to a page if it is at least that large. It is not cleared,
+ * and may hold what an earlier buffer of this pool held.
  *
  * Errors:
  *   -EINVAL  NULL, or length 0
@@ -54,7 +65,8 @@ PINDOWN_API int pindown_pool_alloc(struct pindown_pool *pool, size_t len, void *
 /**
  * Give a buffer back to its pool.
  *
- * NULL is ignored. Empty slabs go back to the kernel.
+ * NULL is ignored. Empty slabs go back to the kernel, except for those that keep_bytes covers. The
+ * slab of a large buffer always does.
  *
  * Errors:
  *   -EINVAL  not a buffer that is allocated from this pool

@@ -1,0 +1,306 @@
+/* SPDX-License-Identifier: MIT */
+/* Which slab a buffer comes from, and when a slab goes back to the kernel. */
+#include <pindown/pool.h>
+
+#include "../os/seam.h"
+#include "slab.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum {
+    ALL_ACCESS =
+        PINDOWN_LOCAL_WRITE | PINDOWN_REMOTE_READ | PINDOWN_REMOTE_WRITE | PINDOWN_REMOTE_ATOMIC,
+    SLABS_SEARCHED = 8, /* for adjacent free runs, before a new slab is mapped instead */
+};
+
+/* Sizes that share a run. Whole pages round up to whole pages, for pages of 4 and 16 KiB. */
+static const uint16_t class_sizes[] = {64,   128,  192,  256,  384,   512,   768,   1024, 1536,
+                                       2048, 3072, 4096, 8192, 12288, 16384, 20480, 32768};
+enum { CLASSES = sizeof class_sizes / sizeof *class_sizes };
+
+struct pindown_pool {
+    pthread_mutex_t *lock;
+    uint32_t access;
+    bool huge;
+    size_t page_size, slab_size, keep_slabs;
+    /* The lock guards the rest. */
+    struct pd_range_node *slabs;
+    size_t buffer_count;
+    struct {
+        unsigned generation; /* of every slab in these lists */
+        struct pd_link *spans[CLASSES], *slabs, *empty;
+        size_t empty_count;
+    } room;
+};
+
+static void join(struct pd_link **list, struct pd_link *link)
+{
+    *link = (struct pd_link){*list, list};
+    if (link->next)
+        link->next->to_this = &link->next;
+    *list = link;
+}
+
+static void leave(struct pd_link *link)
+{
+    if (!link->to_this)
+        return;
+    *link->to_this = link->next;
+    if (link->next)
+        link->next->to_this = link->to_this;
+    link->to_this = NULL;
+}
+
+static size_t round_up(size_t len, size_t unit)
+{
+    return (len + unit - 1) / unit * unit;
+}
+
+/* CLASSES for a size that shares no run. */
+static size_t class_of(size_t len)
+{
+    size_t index = 0;
+    while (index < CLASSES && class_sizes[index] < len)
+        index++;
+    return index;
+}
+
+static bool is_large(const struct pindown_pool *pool, size_t len)
+{
+    return len > pool->slab_size / 2;
+}
+
+static size_t buffer_size_for(const struct pindown_pool *pool, size_t len)
+{
+    if (is_large(pool, len))
+        return round_up(len, pool->huge ? PD_HUGE_SLAB_SIZE : pool->page_size);
+    if (len >= pool->page_size)
+        len = round_up(len, pool->page_size);
+    const size_t index = class_of(len);
+    return index < CLASSES ? class_sizes[index] : round_up(len, PD_RUN_SIZE);
+}
+
+static struct pd_slab *slab_of(struct pd_range_node *range)
+{
+    return range ? (struct pd_slab *)((char *)range - offsetof(struct pd_slab, range)) : NULL;
+}
+
+static void lock(struct pindown_pool *pool)
+{
+    pthread_mutex_lock(pool->lock);
+    if (pool->room.generation != pd_registry_generation()) {
+        memset(&pool->room, 0, sizeof pool->room);
+        pool->room.generation = pd_registry_generation();
+    }
+}
+
+/* Puts a slab in the list that fits it, after a span came or went. */
+static void file_slab(struct pindown_pool *pool, struct pd_slab *slab)
+{
+    leave(&slab->link);
+    if (slab->used_runs == 0) {
+        join(&pool->room.empty, &slab->link);
+        pool->room.empty_count++;
+    } else if ((unsigned)__builtin_popcount(slab->used_runs) < slab->run_count) {
+        join(&pool->room.slabs, &slab->link);
+    }
+}
+
+static void file_span(struct pindown_pool *pool, struct pd_span *span)
+{
+    if (span->used == 0 || span->used == span->capacity)
+        leave(&span->link);
+    else if (!span->link.to_this)
+        join(&pool->room.spans[class_of(span->buffer_size)], &span->link);
+}
+
+static struct pd_slab *take_empty_slab(struct pindown_pool *pool)
+{
+    struct pd_slab *const slab = (struct pd_slab *)pool->room.empty;
+    leave(&slab->link);
+    pool->room.empty_count--;
+    return slab;
+}
+
+static struct pd_span *add_span(struct pindown_pool *pool, struct pd_slab *slab, size_t size)
+{
+    struct pd_span *const span = pd_slab_add_span(slab, size);
+    if (span)
+        file_slab(pool, slab);
+    return span;
+}
+
+static struct pd_span *find_room(struct pindown_pool *pool, size_t size)
+{
+    if (is_large(pool, size))
+        return NULL;
+    const size_t index = class_of(size);
+    if (index < CLASSES && pool->room.spans[index])
+        return (struct pd_span *)pool->room.spans[index];
+    struct pd_link *link = pool->room.slabs;
+    for (unsigned tries = 0; link && tries < SLABS_SEARCHED; link = link->next, tries++) {
+        struct pd_span *const span = add_span(pool, (struct pd_slab *)link, size);
+        if (span)
+            return span;
+    }
+    return pool->room.empty ? add_span(pool, take_empty_slab(pool), size) : NULL;
+}
+
+static void *take(struct pindown_pool *pool, struct pd_span *span)
+{
+    void *const buffer = pd_span_take(span);
+    file_span(pool, span);
+    pool->buffer_count++;
+    return buffer;
+}
+
+/*
+ * A new slab can lie where an inherited one is missing. The child may still free the parent's
+ * buffers there, which must not be taken for its own, so it goes on until it is past them.
+ */
+static int create_slab(struct pindown_pool *pool, size_t size, struct pd_slab **slab)
+{
+    const bool large = is_large(pool, size);
+    const size_t len = large ? size : pool->slab_size;
+    for (;;) {
+        const int error = pd_slab_create(len, large ? 1 : len / PD_RUN_SIZE, pool->huge, slab);
+        if (error)
+            return error;
+        lock(pool);
+        const bool clash = pd_ranges_find(pool->slabs, (*slab)->range.start, (*slab)->range.end);
+        pthread_mutex_unlock(pool->lock);
+        if (!clash)
+            return 0;
+        pd_slab_abandon(*slab);
+    }
+}
+
+static int take_from_new_slab(struct pindown_pool *pool, size_t size, void **buffer)
+{
+    struct pd_slab *slab;
+    const int error = create_slab(pool, size, &slab);
+    if (error)
+        return error;
+    pd_slab_publish(slab, pool->access);
+    lock(pool);
+    pd_ranges_insert(&pool->slabs, &slab->range);
+    *buffer = take(pool, add_span(pool, slab, size));
+    pthread_mutex_unlock(pool->lock);
+    return 0;
+}
+
+int pindown_pool_alloc(struct pindown_pool *pool, size_t len, void **buffer)
+{
+    if (!pool || !buffer)
+        return pindown_fail(-EINVAL, "the %s is NULL", pool ? "output" : "pool");
+    if (len == 0)
+        return pindown_fail(-EINVAL, "a buffer cannot have length 0");
+    if (len > SIZE_MAX / 2)
+        return pindown_fail(-ENOMEM, "no address space holds a buffer of %zu bytes", len);
+    const size_t size = buffer_size_for(pool, len);
+    lock(pool);
+    struct pd_span *const span = find_room(pool, size);
+    if (span)
+        *buffer = take(pool, span);
+    pthread_mutex_unlock(pool->lock);
+    return span ? 0 : take_from_new_slab(pool, size, buffer);
+}
+
+static void retire(struct pindown_pool *pool, struct pd_slab *slab, struct pd_link **retired)
+{
+    pd_ranges_remove(&pool->slabs, &slab->range);
+    join(retired, &slab->link);
+}
+
+/* After a buffer has left the span. Gives the slabs to destroy once the lock is dropped. */
+static void tidy(struct pindown_pool *pool, struct pd_span *span, struct pd_link **retired)
+{
+    struct pd_slab *const slab = span->slab;
+    pool->buffer_count--;
+    if (slab->run_count > 1 && !pd_slab_inherited(slab)) {
+        file_span(pool, span);
+        if (span->used == 0)
+            file_slab(pool, slab);
+    } else if (slab->used_runs == 0) {
+        retire(pool, slab, retired);
+    }
+    /* A pool in use keeps a spare, or a buffer that comes and goes would cost a registration. */
+    const size_t keep = pool->keep_slabs ? pool->keep_slabs : pool->buffer_count > 0;
+    while (pool->room.empty_count > keep)
+        retire(pool, take_empty_slab(pool), retired);
+}
+
+static void destroy_all(struct pd_link *slabs)
+{
+    while (slabs) {
+        struct pd_link *const next = slabs->next;
+        pd_slab_destroy((struct pd_slab *)slabs);
+        slabs = next;
+    }
+}
+
+int pindown_pool_free(struct pindown_pool *pool, void *buffer)
+{
+    if (!buffer)
+        return 0;
+    if (!pool)
+        return pindown_fail(-EINVAL, "the pool is NULL");
+    const uintptr_t at = (uintptr_t)buffer;
+    struct pd_link *retired = NULL;
+    lock(pool);
+    struct pd_slab *const slab = slab_of(pd_ranges_find(pool->slabs, at, at + 1));
+    struct pd_span *const span = slab ? pd_slab_give_back(slab, at) : NULL;
+    if (span)
+        tidy(pool, span, &retired);
+    pthread_mutex_unlock(pool->lock);
+    destroy_all(retired);
+    if (span)
+        return 0;
+    return pindown_fail(-EINVAL, "%p is %s", buffer,
+                        slab ? "already free, or not the start of a buffer"
+                             : "not from this pool, or already free");
+}
+
+int pindown_pool_open(const struct pindown_pool_options *options, struct pindown_pool **pool)
+{
+    struct pindown_pool_options known;
+    const int error = pindown_read_struct("pindown_pool_options", options, sizeof known, &known);
+    if (error)
+        return error;
+    if (!pool)
+        return pindown_fail(-EINVAL, "the output is NULL");
+    if (known.access & ~(uint32_t)ALL_ACCESS)
+        return pindown_fail(-EINVAL, "unknown access bits %#x", known.access & ~ALL_ACCESS);
+    if (known.flags & ~(uint32_t)PINDOWN_POOL_HUGE_PAGES)
+        return pindown_fail(-E2BIG, "unknown pool flags %#x",
+                            known.flags & ~PINDOWN_POOL_HUGE_PAGES);
+
+    struct pindown_pool *const made =
+        pd_fault(PD_FAULT_ALLOC, sizeof *made, 0) ? NULL : calloc(1, sizeof *made);
+    if (!made || !(made->lock = pd_registry_pool_lock())) {
+        free(made);
+        return pindown_fail(-ENOMEM, "no memory for a pool");
+    }
+    made->access = known.access;
+    made->huge = known.flags & PINDOWN_POOL_HUGE_PAGES;
+    made->page_size = (size_t)sysconf(_SC_PAGESIZE);
+    made->slab_size = made->huge ? PD_HUGE_SLAB_SIZE : PD_SLAB_SIZE;
+    made->keep_slabs =
+        known.keep_bytes / made->slab_size + (known.keep_bytes % made->slab_size != 0);
+    *pool = made;
+    return 0;
+}
+
+void pindown_pool_close(struct pindown_pool *pool)
+{
+    if (!pool)
+        return;
+    struct pd_link *retired = NULL;
+    while (pool->slabs)
+        retire(pool, slab_of(pool->slabs), &retired);
+    destroy_all(retired);
+    free(pool);
+}
