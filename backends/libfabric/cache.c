@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* The cache over a domain: what the provider needs and does, as a pindown backend. */
-#include "import.h"
+#include "ranges.h"
 #include "region.h"
 #include "report.h"
 
@@ -90,12 +90,14 @@ static int try_registering(struct pd_ofi_domain *domain, void *page, size_t len)
 {
     const struct pindown_request req = {sizeof req, page, len, PINDOWN_REMOTE_READ, 0};
     struct pd_ofi_region *regions[3];
+    const uint64_t admitted = pd_ofi_ranges_admitted();
     size_t made = 0;
     int error = 0;
     while (made < 3 && (error = pd_ofi_register(domain, &req, &regions[made])) == 0)
         made++;
     if (!error)
         domain->provider_cache = same_region(regions[1], regions[2]);
+    domain->guarded = pd_ofi_ranges_admitted() != admitted;
     while (made--) {
         const int failed = pd_ofi_deregister(domain, regions[made]);
         if (failed)
@@ -133,7 +135,7 @@ static int examine(const struct fi_info *info, const struct pindown_libfabric_op
     error = probe(domain);
     if (error || !domain->provider_cache)
         return error;
-    if (!pd_ofi_monitoring() && !(domain->options.flags & PINDOWN_LIBFABRIC_ALLOW_PROVIDER_CACHE))
+    if (!domain->guarded && !(domain->options.flags & PINDOWN_LIBFABRIC_ALLOW_PROVIDER_CACHE))
         return pindown_fail(-EBUSY, "the provider's own cache is on, and can be stale: call "
                                     "pindown_libfabric_disable_cache() before opening a domain, "
                                     "or set FI_MR_CACHE_MAX_COUNT=0");
@@ -150,7 +152,7 @@ static int open_cache(struct pd_ofi_domain *domain, bool thread_safe,
         return error;
     options.size = sizeof options;
     /* Keeping what another monitor has handed out would make one stale region last. */
-    if (domain->provider_cache && !pd_ofi_monitoring())
+    if (domain->provider_cache && !domain->guarded)
         options.monitor = PINDOWN_MONITOR_DISABLED;
 
     const struct pindown_backend backend = {

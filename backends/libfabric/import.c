@@ -1,26 +1,86 @@
 /* SPDX-License-Identifier: MIT */
-#include "import.h"
+/*
+ * libfabric's one slot for an imported monitor. It is never given back: libfabric crashes if its
+ * monitor is closed before the last domain, and programs exit with domains open.
+ */
+#include "ranges.h"
 #include "report.h"
 
 #include <errno.h>
-#include <pindown/libfabric.h>
 #include <pthread.h>
 #include <rdma/fabric.h>
 #include <rdma/fi_ext.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <strings.h>
 
+enum mode {
+    OFF,     /* start fails, and a provider whose monitor does not start runs without its cache */
+    READY,   /* watching, once a cache opens */
+    RUNNING, /* a cache is open */
+};
+
+/* libfabric calls start and stop with its own locks held, so the mode is outside ours. */
+static _Atomic enum mode mode;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static bool imported; /* under lock */
+static bool imported, installed; /* under lock */
 
-/* A provider whose monitor does not start runs without its cache. */
 static int start(struct fid_mem_monitor *monitor)
 {
     (void)monitor;
-    return -FI_ENOSYS;
+    enum mode was = READY;
+    atomic_compare_exchange_strong(&mode, &was, RUNNING);
+    return was == OFF ? -FI_ENOSYS : 0;
 }
 
-static struct fi_ops_mem_monitor operations = {.size = sizeof operations, .start = start};
+static void stop(struct fid_mem_monitor *monitor)
+{
+    (void)monitor;
+    enum mode was = RUNNING;
+    if (atomic_compare_exchange_strong(&mode, &was, READY))
+        pd_ofi_ranges_forget_all();
+}
+
+/* A domain that opens beside another one's failing start can get a cache all the same. */
+static int subscribe(struct fid_mem_monitor *monitor, const void *addr, size_t len)
+{
+    (void)monitor;
+    return atomic_load(&mode) != OFF && pd_ofi_ranges_admit(addr, len) ? 0 : -FI_EAGAIN;
+}
+
+/* Older versions never call this, and no version says which domain has let go. */
+static void unsubscribe(struct fid_mem_monitor *monitor, const void *addr, size_t len)
+{
+    (void)monitor, (void)addr, (void)len;
+}
+
+static bool valid(struct fid_mem_monitor *monitor, const void *addr, size_t len)
+{
+    (void)monitor;
+    return pd_ofi_ranges_valid(addr, len);
+}
+
+static struct fi_ops_mem_monitor operations = {
+    .size = sizeof operations,
+    .start = start,
+    .stop = stop,
+    .subscribe = subscribe,
+    .unsubscribe = unsubscribe,
+    .valid = valid,
+};
 static struct fid_mem_monitor slot = {.fid.fclass = FI_CLASS_MEM_MONITOR,
                                       .export_ops = &operations};
+
+static void drop(const void *addr, size_t len)
+{
+    slot.import_ops->notify(&slot, addr, len);
+}
+
+static int too_late(void)
+{
+    return pindown_fail(-EBUSY, "libfabric has a domain open already, or another library's "
+                                "monitor: call earlier, or set FI_MR_CACHE_MAX_COUNT=0");
+}
 
 static int import(void)
 {
@@ -38,22 +98,74 @@ static int import(void)
         return pd_ofi_fail(result, "fi_open of mr_cache");
     result = fi_import_fid(cache, &slot.fid, 0);
     fi_close(cache);
-    if (result == -FI_EBUSY)
-        return pindown_fail(-EBUSY, "libfabric has a domain open already, or another library's "
-                                    "monitor: call earlier, or set FI_MR_CACHE_MAX_COUNT=0");
-    return result ? pd_ofi_fail(result, "fi_import_fid") : 0;
+    if (result)
+        return result == -FI_EBUSY ? too_late() : pd_ofi_fail(result, "fi_import_fid");
+    imported = true;
+    return 0;
 }
 
 int pindown_libfabric_disable_cache(void)
 {
     pthread_mutex_lock(&lock);
-    const int error = imported ? 0 : import();
-    imported = !error;
+    enum mode was = READY;
+    atomic_compare_exchange_strong(&mode, &was, OFF);
+    const int error = was == RUNNING ? too_late() : imported ? 0 : import();
     pthread_mutex_unlock(&lock);
     return error;
 }
 
-bool pd_ofi_monitoring(void)
+static bool variable_is(const char *name, const char *word)
 {
-    return false;
+    const char *const value = getenv(name);
+    return strcasecmp(value ? value : "", word) == 0;
+}
+
+static int install(uint32_t monitor)
+{
+    const bool automatic = monitor == PINDOWN_MONITOR_AUTO;
+    if (monitor == PINDOWN_MONITOR_DISABLED || variable_is("FI_MR_CACHE_MONITOR", "disabled") ||
+        (automatic && variable_is("PINDOWN_MONITOR", "disabled")))
+        return import();
+    int error = pd_ofi_ranges_open(monitor, drop);
+    if (error == -ENOSYS && automatic &&
+        (variable_is("PINDOWN_MONITOR", "") || variable_is("PINDOWN_MONITOR", "auto")))
+        return import();
+    if (error)
+        return error;
+    atomic_store(&mode, READY);
+    error = import();
+    if (error) {
+        atomic_store(&mode, OFF);
+        pd_ofi_ranges_close();
+    }
+    return error;
+}
+
+int pindown_libfabric_install_monitor(const struct pindown_libfabric_monitor_options *options)
+{
+    struct pindown_libfabric_monitor_options own;
+    int error = pindown_read_struct("pindown_libfabric_monitor_options", options, sizeof own, &own);
+    if (error)
+        return error;
+    if (own.flags)
+        return pindown_fail(-E2BIG, "pindown_libfabric_monitor_options has unknown flags");
+    if (own.monitor == PINDOWN_MONITOR_MANUAL || own.monitor > PINDOWN_MONITOR_DISABLED)
+        return pindown_fail(-EINVAL, "monitor %u cannot guard libfabric's cache", own.monitor);
+    pthread_mutex_lock(&lock);
+    error = imported ? 0 : install(own.monitor);
+    installed = !error;
+    pthread_mutex_unlock(&lock);
+    return error;
+}
+
+int pindown_libfabric_monitor_stats(struct pindown_libfabric_monitor_stats *stats)
+{
+    pthread_mutex_lock(&lock);
+    const bool known = installed;
+    pthread_mutex_unlock(&lock);
+    if (!known)
+        return pindown_fail(-ENOENT, "pindown is not installed as libfabric's monitor");
+    struct pindown_libfabric_monitor_stats counts;
+    pd_ofi_ranges_count(&counts);
+    return pd_ofi_write_struct("pindown_libfabric_monitor_stats", &counts, sizeof counts, stats);
 }

@@ -16,6 +16,7 @@ struct pd_ofi_domain {
     uint32_t by_send, by_recv, by_read;
     bool close_frees;    /* a failed fi_close() has freed the region all the same */
     bool provider_cache; /* two registrations of one range are the same region */
+    bool guarded;        /* pindown is the monitor of that cache */
 };
 
 struct pd_ofi_region {

@@ -161,8 +161,9 @@ PINDOWN_API struct fid_mr *pindown_libfabric_mr(const struct pindown_ref *ref);
  * opens; it lasts until the process ends, and calling it again does nothing. options may be NULL.
  * It starts libfabric, which reads its FI_ variables then, and takes the place of a monitor named
  * in FI_MR_CACHE_MONITOR, unless that is "disabled". Where no pindown monitor works, or
- * PINDOWN_MONITOR is "disabled", the providers' cache is switched off instead. One thread, with
- * signals blocked, runs while a domain with a cache is open.
+ * PINDOWN_MONITOR is "disabled", the providers' cache is switched off instead; after
+ * pindown_libfabric_disable_cache() it stays off. The first cached registration starts one thread,
+ * with signals blocked.
  *
  * Errors:
  *   -EINVAL  a bad argument or variable, or the "manual" monitor

@@ -1,0 +1,358 @@
+/* SPDX-License-Identifier: MIT */
+#include "ranges.h"
+
+#include <errno.h>
+#include <pindown/monitor.h>
+#include <pthread.h>
+#include <semaphore.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <sys/queue.h>
+#include <unistd.h>
+
+enum {
+    BUCKET_BITS = 14,
+    CAPACITY = 1 << BUCKET_BITS,
+    MAX_LIVE = CAPACITY - CAPACITY / 8, /* the rest is for ranges that wait to be dropped */
+    WORDS = CAPACITY / 64,
+};
+
+enum state { FREE, LIVE, DOOMED };
+
+struct range {
+    LIST_ENTRY(range) link; /* in the free list, a bucket or the doomed list, by state */
+    uintptr_t start, end;   /* whole pages */
+    struct pindown_watch *watch;
+    uint64_t serial;
+    enum state state;
+    bool recent;
+    atomic_bool cached; /* libfabric may have an entry under it; a hint when read without lock */
+};
+LIST_HEAD(range_list, range);
+
+/* Order: drop_lock, libfabric's lock, lock. */
+static pthread_mutex_t drop_lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+/* Fixed by pd_ofi_ranges_open(). */
+static struct pindown_watcher *watcher;
+static pd_ofi_drop_fn *drop;
+static uintptr_t page_mask;
+
+/* Under lock. */
+static struct range ranges[CAPACITY];
+static struct range_list buckets[CAPACITY], spare, doomed;
+static size_t used, live, hand;
+static uint64_t last_serial;
+static bool has_thread;
+static struct pindown_libfabric_monitor_stats counts;
+
+/* Written by released(), which can take no lock. */
+static _Atomic uint64_t released_bits[WORDS];
+static atomic_bool any_released;
+static sem_t wake;
+
+/* The newest watch that existed when this thread last left here, so before it next registers. */
+static _Thread_local uint64_t seen_serial;
+static _Thread_local uint64_t admitted;
+
+static uint64_t bit_of(const struct range *range)
+{
+    return UINT64_C(1) << (size_t)(range - ranges) % 64;
+}
+
+/*
+ * Every call raises the flag, even for a bit that is set: its first setter may not have got that
+ * far when this release returns. The release stores pair with the exchanges in collect().
+ */
+static void released(void *ctx, void *tag, const struct pindown_release *release)
+{
+    (void)ctx, (void)release;
+    const struct range *const range = tag;
+    const uint64_t before = atomic_fetch_or_explicit(&released_bits[(range - ranges) / 64],
+                                                     bit_of(range), memory_order_release);
+    atomic_exchange_explicit(&any_released, true, memory_order_release);
+    if (!(before & bit_of(range)) && atomic_load_explicit(&range->cached, memory_order_relaxed))
+        sem_post(&wake);
+}
+
+static struct range_list *bucket(uintptr_t start, uintptr_t end)
+{
+    return &buckets[(start + (uint64_t)(end - start) * 31) * 0x9e3779b97f4a7c15U >>
+                    (64 - BUCKET_BITS)];
+}
+
+static struct range *find(uintptr_t start, uintptr_t end)
+{
+    struct range *range = LIST_FIRST(bucket(start, end));
+    while (range && (range->start != start || range->end != end))
+        range = LIST_NEXT(range, link);
+    return range;
+}
+
+/* The range is in no list. */
+static void recycle(struct range *range)
+{
+    pindown_watch_remove(range->watch);
+    atomic_fetch_and_explicit(&released_bits[(range - ranges) / 64], ~bit_of(range),
+                              memory_order_relaxed);
+    atomic_store_explicit(&range->cached, false, memory_order_relaxed);
+    range->watch = NULL;
+    range->state = FREE;
+    LIST_INSERT_HEAD(&spare, range, link);
+}
+
+static void retire(struct range *range)
+{
+    if (range->state != LIVE)
+        return;
+    LIST_REMOVE(range, link);
+    live--;
+    if (!atomic_load_explicit(&range->cached, memory_order_relaxed)) {
+        recycle(range);
+        return;
+    }
+    range->state = DOOMED;
+    LIST_INSERT_HEAD(&doomed, range, link);
+    sem_post(&wake);
+}
+
+static void collect(void)
+{
+    if (!atomic_load_explicit(&any_released, memory_order_relaxed))
+        return;
+    atomic_exchange_explicit(&any_released, false, memory_order_acquire);
+    for (size_t word = 0; word * 64 < used; word++) {
+        if (!atomic_load_explicit(&released_bits[word], memory_order_relaxed))
+            continue;
+        uint64_t bits = atomic_exchange_explicit(&released_bits[word], 0, memory_order_acquire);
+        for (; bits; bits &= bits - 1)
+            retire(&ranges[word * 64 + (size_t)__builtin_ctzll(bits)]);
+    }
+}
+
+/*
+ * The range stays doomed until libfabric has dropped it, whatever is watched there meanwhile:
+ *
+ *   domain A                     domain B
+ *   caches R; R is released
+ *                                registers R anew, which is watched anew
+ *   asks about its old entry: only the doomed range can tell that it is not B's
+ */
+static bool drop_one(void)
+{
+    pthread_mutex_lock(&drop_lock);
+    pthread_mutex_lock(&lock);
+    collect();
+    struct range *const range = LIST_FIRST(&doomed);
+    if (range) {
+        pthread_mutex_unlock(&lock);
+        drop((const void *)range->start, range->end - range->start);
+        pthread_mutex_lock(&lock);
+        LIST_REMOVE(range, link);
+        recycle(range);
+        counts.notified++;
+    }
+    pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&drop_lock);
+    return range != NULL;
+}
+
+/* A release can come from under libfabric's lock, so only a thread of our own can take that. */
+static void *dropper(void *unused)
+{
+    (void)unused;
+    pthread_setname_np(pthread_self(), "pindown-ofi");
+    for (;;) {
+        while (drop_one())
+            continue;
+        sem_wait(&wake);
+    }
+    return NULL;
+}
+
+static bool ensure_thread(void)
+{
+    if (has_thread)
+        return true;
+    sigset_t all, before;
+    pthread_t thread;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    has_thread = pthread_create(&thread, NULL, dropper, NULL) == 0;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (has_thread)
+        pthread_detach(thread);
+    return has_thread;
+}
+
+/* Nothing says when libfabric evicts an entry, so ranges have to age out here too (CLOCK). */
+static void make_room(void)
+{
+    while (live >= MAX_LIVE) {
+        struct range *const range = &ranges[hand++ % used];
+        if (!range->recent)
+            retire(range);
+        range->recent = false;
+    }
+}
+
+static int watch(uintptr_t start, uintptr_t end)
+{
+    make_room();
+    struct range *range = LIST_FIRST(&spare);
+    if (range)
+        LIST_REMOVE(range, link);
+    else if (used < CAPACITY)
+        range = &ranges[used++];
+    else
+        return -EAGAIN;
+
+    const int error =
+        pindown_watch_add(watcher, (const void *)start, end - start, 0, range, &range->watch);
+    if (error) {
+        recycle(range);
+        return error;
+    }
+    range->start = start;
+    range->end = end;
+    range->serial = ++last_serial;
+    range->state = LIVE;
+    range->recent = false;
+    LIST_INSERT_HEAD(bucket(start, end), range, link);
+    live++;
+    return 0;
+}
+
+static void enter(void)
+{
+    pindown_watcher_sync(watcher);
+    pthread_mutex_lock(&lock);
+    collect();
+}
+
+static void leave(void)
+{
+    seen_serial = last_serial;
+    pthread_mutex_unlock(&lock);
+}
+
+/*
+ * libfabric registers first and asks afterwards. A watch that is merely there by now is not enough:
+ *
+ *   this thread                  another
+ *   registers R
+ *                                discards R's pages; registers R, which starts the watch
+ *   asks: the watch has seen nothing, and the registration is stale
+ */
+bool pd_ofi_ranges_admit(const void *addr, size_t len)
+{
+    const uintptr_t start = (uintptr_t)addr & ~page_mask;
+    const uintptr_t end = ((uintptr_t)addr + len + page_mask) & ~page_mask;
+    enter();
+    struct range *const range = find(start, end);
+    const bool admit = range && range->serial <= seen_serial && ensure_thread();
+    const int error = range ? 0 : len && end > start ? watch(start, end) : -EINVAL;
+    if (admit) {
+        atomic_store_explicit(&range->cached, true, memory_order_relaxed);
+        range->recent = true;
+        admitted++;
+        counts.kept++;
+    } else if (error == 0 || error == -EAGAIN) {
+        counts.deferred++;
+    } else {
+        counts.unwatched++;
+    }
+    leave();
+    return admit;
+}
+
+bool pd_ofi_ranges_valid(const void *addr, size_t len)
+{
+    const uintptr_t start = (uintptr_t)addr & ~page_mask;
+    const uintptr_t end = ((uintptr_t)addr + len + page_mask) & ~page_mask;
+    enter();
+    const struct range *other = LIST_FIRST(&doomed);
+    while (other && (other->end <= start || other->start >= end))
+        other = LIST_NEXT(other, link);
+    if (other) {
+        ensure_thread(); /* a forked child has none yet */
+        counts.stale++;
+    } else {
+        struct range *const range = find(start, end);
+        if (range)
+            range->recent = true;
+        counts.hits++;
+    }
+    leave();
+    return other == NULL;
+}
+
+void pd_ofi_ranges_forget_all(void)
+{
+    pthread_mutex_lock(&lock);
+    for (size_t i = 0; i < used; i++)
+        retire(&ranges[i]);
+    pthread_mutex_unlock(&lock);
+}
+
+void pd_ofi_ranges_count(struct pindown_libfabric_monitor_stats *stats)
+{
+    pthread_mutex_lock(&lock);
+    *stats = counts;
+    stats->watches = live;
+    pthread_mutex_unlock(&lock);
+}
+
+uint64_t pd_ofi_ranges_admitted(void)
+{
+    return admitted;
+}
+
+/* Otherwise a child could inherit libfabric's lock from our thread, and never get it. */
+static void before_fork(void)
+{
+    pthread_mutex_lock(&drop_lock);
+    pthread_mutex_lock(&lock);
+}
+
+static void after_fork(void)
+{
+    pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&drop_lock);
+}
+
+/* No callback tells a child that its inherited watches are dead. */
+static void after_fork_in_child(void)
+{
+    has_thread = false;
+    sem_init(&wake, 0, 0);
+    for (size_t word = 0; word * 64 < used; word++)
+        atomic_store_explicit(&released_bits[word], UINT64_MAX, memory_order_relaxed);
+    atomic_store_explicit(&any_released, true, memory_order_relaxed);
+    after_fork();
+}
+
+int pd_ofi_ranges_open(uint32_t monitor, pd_ofi_drop_fn *drop_range)
+{
+    static bool prepared;
+    const struct pindown_watcher_options options = {
+        .size = sizeof options, .monitor = monitor, .released = released};
+    const int error = pindown_watcher_open(&options, &watcher);
+    if (error)
+        return error;
+    drop = drop_range;
+    page_mask = (uintptr_t)getpagesize() - 1;
+    sem_init(&wake, 0, 0);
+    prepared = prepared || pthread_atfork(before_fork, after_fork, after_fork_in_child) == 0;
+    if (prepared)
+        return 0;
+    pd_ofi_ranges_close();
+    return pindown_fail(-ENOMEM, "no memory for fork handlers");
+}
+
+void pd_ofi_ranges_close(void)
+{
+    pindown_watcher_close(watcher);
+    watcher = NULL;
+}
