@@ -1,0 +1,2 @@
+add_test(NAME model COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/verify ${CMAKE_CURRENT_BINARY_DIR}/spin)
+set_tests_properties(model PROPERTIES SKIP_RETURN_CODE 77 LABELS all)
