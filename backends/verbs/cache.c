@@ -1,0 +1,176 @@
+/* SPDX-License-Identifier: MIT */
+#include <pindown/verbs.h>
+
+#include "fork.h"
+#include "region.h"
+
+#include <errno.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { KNOWN_FLAGS = PINDOWN_VERBS_RELAXED_ORDERING | PINDOWN_VERBS_ON_DEMAND };
+
+struct domain {
+    struct ibv_pd *pd;
+    struct pindown_verbs_info info;
+    bool on_demand, must_mark;
+    atomic_bool relaxed; /* cleared once the device has refused it; orders nothing */
+};
+
+static unsigned verbs_access(unsigned access)
+{
+    unsigned bits = 0;
+    if (access & PINDOWN_LOCAL_WRITE)
+        bits |= IBV_ACCESS_LOCAL_WRITE;
+    if (access & PINDOWN_REMOTE_READ)
+        bits |= IBV_ACCESS_REMOTE_READ;
+    if (access & PINDOWN_REMOTE_WRITE)
+        bits |= IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_LOCAL_WRITE;
+    if (access & PINDOWN_REMOTE_ATOMIC)
+        bits |= IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_LOCAL_WRITE;
+    return bits;
+}
+
+/* The kernel is meant to ignore a hint that it does not know, but a driver may still refuse it. */
+static int register_hinted(struct domain *domain, const struct pindown_request *req,
+                           unsigned access, struct ibv_mr **mr)
+{
+    if (!atomic_load_explicit(&domain->relaxed, memory_order_relaxed))
+        return pd_verbs_register(domain->pd, req->addr, req->len, access, mr);
+    int error = pd_verbs_register(domain->pd, req->addr, req->len,
+                                  access | IBV_ACCESS_RELAXED_ORDERING, mr);
+    if (error != -EINVAL && error != -EOPNOTSUPP)
+        return error;
+    error = pd_verbs_register(domain->pd, req->addr, req->len, access, mr);
+    if (!error)
+        atomic_store_explicit(&domain->relaxed, false, memory_order_relaxed);
+    return error;
+}
+
+static int pin(void *ctx, const struct pindown_request *req, void **handle)
+{
+    struct domain *const domain = ctx;
+    const bool host = !(req->flags & PINDOWN_REQUEST_DEVICE);
+    const unsigned paging = host && domain->on_demand ? IBV_ACCESS_ON_DEMAND : 0;
+    struct ibv_mr *mr;
+    int error = register_hinted(domain, req, verbs_access(req->access) | paging, &mr);
+    if (error)
+        return error;
+    error = host && domain->must_mark ? pd_verbs_mark(req->addr, req->len) : 0;
+    if (error) {
+        pd_verbs_deregister(mr);
+        return error;
+    }
+    *handle = mr;
+    return 0;
+}
+
+static int unpin(void *ctx, void *handle)
+{
+    (void)ctx;
+    return pd_verbs_deregister(handle);
+}
+
+static int study_device(struct domain *domain)
+{
+    struct ibv_context *const context = domain->pd->context;
+    const char *const name = pd_verbs_device_name(domain->pd);
+    struct ibv_device_attr_ex attr = {0};
+    const int error = pd_verbs_error(ibv_query_device_ex(context, NULL, &attr));
+    if (error)
+        return pindown_fail(error, "%s: ibv_query_device_ex: %s", name, strerror(-error));
+    if (domain->on_demand && !(attr.odp_caps.general_caps & IBV_ODP_SUPPORT))
+        return pindown_fail(-EOPNOTSUPP, "%s has no on-demand paging", name);
+
+    const bool iwarp = context->device->transport_type == IBV_TRANSPORT_IWARP;
+    domain->info = (struct pindown_verbs_info){
+        .max_len = attr.orig_attr.max_mr_size < SIZE_MAX ? (size_t)attr.orig_attr.max_mr_size : 0,
+        .max_regions = attr.orig_attr.max_mr > 0 ? (size_t)attr.orig_attr.max_mr : 0,
+        .read_target_access = PINDOWN_LOCAL_WRITE | (iwarp ? PINDOWN_REMOTE_WRITE : 0),
+    };
+    return 0;
+}
+
+static int study_fork(struct domain *domain)
+{
+    /* On-demand regions pin nothing, and libibverbs never marks them. */
+    if (domain->on_demand)
+        return 0;
+    struct pd_verbs_fork found;
+    const int error = pd_verbs_find_fork(domain->pd, &found);
+    if (error)
+        return error;
+    if (found.marked)
+        domain->info.fork = PINDOWN_BACKEND_FORK_HOLES;
+    else if (found.needs_marks)
+        domain->info.fork = PINDOWN_BACKEND_FORK_MOVES;
+    domain->must_mark = found.marked && found.needs_marks;
+    return 0;
+}
+
+static int open_cache(struct domain *domain, const struct pindown_options *options,
+                      struct pindown_cache **cache)
+{
+    int error = study_device(domain);
+    if (!error)
+        error = study_fork(domain);
+    if (error)
+        return error;
+    const struct pindown_backend backend = {
+        .size = sizeof backend,
+        .pin = pin,
+        .unpin = unpin,
+        .release = free,
+        .max_len = domain->info.max_len,
+        .max_regions = domain->info.max_regions,
+        .flags = PINDOWN_BACKEND_ANY_THREAD | domain->info.fork,
+    };
+    return pindown_open(&backend, domain, options, cache);
+}
+
+int pindown_verbs_open(struct ibv_pd *pd, const struct pindown_verbs_options *verbs,
+                       const struct pindown_options *options, struct pindown_cache **cache)
+{
+    if (!pd || !cache)
+        return pindown_fail(-EINVAL, "the %s is NULL", pd ? "output" : "protection domain");
+    struct pindown_verbs_options known;
+    int error = pindown_read_struct("pindown_verbs_options", verbs, sizeof known, &known);
+    if (error)
+        return error;
+    const uintmax_t unknown = known.flags & ~(uint64_t)KNOWN_FLAGS;
+    if (unknown)
+        return pindown_fail(-E2BIG, "unknown verbs flags %#jx", unknown);
+
+    struct domain *const domain = calloc(1, sizeof *domain);
+    if (!domain)
+        return pindown_fail(-ENOMEM, "no memory for a verbs cache");
+    domain->pd = pd;
+    domain->on_demand = known.flags & PINDOWN_VERBS_ON_DEMAND;
+    atomic_init(&domain->relaxed, known.flags & PINDOWN_VERBS_RELAXED_ORDERING);
+    error = open_cache(domain, options, cache);
+    if (error)
+        free(domain);
+    return error;
+}
+
+struct ibv_mr *pindown_verbs_mr(const struct pindown_ref *ref)
+{
+    return ref->handle;
+}
+
+int pindown_verbs_describe(const struct pindown_cache *cache, struct pindown_verbs_info *info)
+{
+    if (!cache || !info)
+        return pindown_fail(-EINVAL, "the %s is NULL", cache ? "output" : "cache");
+    const struct domain *const domain = pindown_backend_ctx(cache, pin);
+    if (!domain)
+        return pindown_fail(-EINVAL, "the cache is not from pindown_verbs_open()");
+    const size_t size = info->size;
+    if (size < sizeof size || size > 4096)
+        return pindown_fail(-EINVAL, "pindown_verbs_info: the size is not set");
+    memset(info, 0, size);
+    memcpy(info, &domain->info, size < sizeof *info ? size : sizeof *info);
+    info->size = size;
+    return 0;
+}

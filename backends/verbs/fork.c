@@ -1,0 +1,60 @@
+/* SPDX-License-Identifier: MIT */
+#include "fork.h"
+#include "region.h"
+
+#include <errno.h>
+#include <pindown/pindown.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+/*
+ * A mark on the middle page splits the mapping. Growing the first two pages in place always fails,
+ * as the third is in the way: with ENOMEM within one mapping, and with EFAULT across two. Unlike
+ * smaps, this needs no /proc and does not walk the page tables of the whole process.
+ */
+static bool is_split(char *three_pages, size_t page)
+{
+    return mremap(three_pages, 2 * page, 3 * page, 0) != MAP_FAILED || errno != ENOMEM;
+}
+
+static int probe_marks(struct ibv_pd *pd, char *three_pages, size_t page, bool *marked)
+{
+    struct ibv_mr *mr;
+    const int error = pd_verbs_register(pd, three_pages + page, page, 0, &mr);
+    if (error)
+        return error;
+    *marked = is_split(three_pages, page);
+    return pd_verbs_deregister(mr);
+}
+
+/*
+ * Where the kernel needs no marks, ibv_is_fork_initialized() says so whether or not they are on.
+ * The answer holds for good, as ibv_fork_init() refuses to work after a registration.
+ */
+int pd_verbs_find_fork(struct ibv_pd *pd, struct pd_verbs_fork *found)
+{
+    const enum ibv_fork_status status = ibv_is_fork_initialized();
+    const size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    char *const scratch =
+        mmap(NULL, 3 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (scratch == MAP_FAILED)
+        return pindown_fail(-ENOMEM, "cannot map a scratch page: %s", strerror(errno));
+    bool marked = false;
+    const int error = probe_marks(pd, scratch, page, &marked);
+    munmap(scratch, 3 * page);
+    if (error)
+        return error;
+    found->marked = marked || status == IBV_FORK_ENABLED;
+    found->needs_marks = status != IBV_FORK_UNNEEDED;
+    return 0;
+}
+
+int pd_verbs_mark(const void *addr, size_t len)
+{
+    const size_t offset = (uintptr_t)addr % (size_t)sysconf(_SC_PAGESIZE);
+    if (madvise((char *)addr - offset, len + offset, MADV_DONTFORK) == 0)
+        return 0;
+    const int error = errno;
+    return pindown_fail(-error, "cannot keep registered pages from a child: %s", strerror(error));
+}

@@ -1,0 +1,19 @@
+/* SPDX-License-Identifier: MIT */
+/* Memory regions, with libibverbs' ways of failing turned into pindown's. */
+#ifndef PD_VERBS_REGION_H
+#define PD_VERBS_REGION_H
+
+#include <infiniband/verbs.h>
+
+/* A negative errno from a result that is documented as a positive one, but is -1 in some drivers.
+ */
+int pd_verbs_error(int result);
+
+const char *pd_verbs_device_name(const struct ibv_pd *pd);
+
+/* access holds IBV_ACCESS bits. */
+int pd_verbs_register(struct ibv_pd *pd, void *addr, size_t len, unsigned access,
+                      struct ibv_mr **mr);
+int pd_verbs_deregister(struct ibv_mr *mr);
+
+#endif

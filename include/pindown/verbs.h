@@ -1,0 +1,87 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A cache over a libibverbs protection domain. Part of libpindown-verbs, with the conventions of
+ * pindown.h.
+ *
+ * Get a reference, take the lkey or rkey from pindown_verbs_mr(), and put the reference once the
+ * work request has completed. Regions are addressed by virtual address.
+ */
+#ifndef PINDOWN_VERBS_H
+#define PINDOWN_VERBS_H
+
+#include <pindown/pindown.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Flags of a verbs cache. They apply to all of its regions. */
+enum {
+    PINDOWN_VERBS_RELAXED_ORDERING = 1, /* a hint, dropped where the device refuses it */
+    PINDOWN_VERBS_ON_DEMAND = 2,        /* on-demand paging, for host memory */
+};
+
+struct pindown_verbs_options {
+    size_t size;
+    uint64_t flags;
+};
+
+struct pindown_verbs_info {
+    size_t size;
+    size_t max_len, max_regions; /* the device's own limits; 0: none */
+    /* What to ask for on the buffer that an RDMA read fills: iWARP needs remote write there. */
+    uint32_t read_target_access;
+    uint32_t fork; /* PINDOWN_BACKEND_FORK_HOLES, PINDOWN_BACKEND_FORK_MOVES, or 0 for neither */
+};
+
+struct ibv_mr;
+struct ibv_pd;
+
+/**
+ * Open a cache over a protection domain.
+ *
+ * verbs and options may be NULL. Close the cache before the domain. Each access bit gives the
+ * IBV_ACCESS bit of the same name; remote write and remote atomic add local write, as verbs
+ * demands, and nothing else is added.
+ *
+ * The call registers one scratch page to learn whether libibverbs keeps registered pages from
+ * forked children, so a call of ibv_fork_init() must come before it. If so, only pool memory is
+ * cached. In a forked child a get is -ECHILD, and pindown_close() leaves the parent's regions
+ * alone.
+ *
+ * Errors:
+ *   -EINVAL      NULL
+ *   -E2BIG       a field or flag that this version does not know
+ *   -EOPNOTSUPP  PINDOWN_VERBS_ON_DEMAND, and the device has no on-demand paging
+ *   -ENOMEM      no memory, or RLIMIT_MEMLOCK leaves no room for one page
+ *   -EPERM       RLIMIT_MEMLOCK is 0
+ *   other        what the device said, or as for pindown_open()
+ */
+PINDOWN_API int pindown_verbs_open(struct ibv_pd *pd, const struct pindown_verbs_options *verbs,
+                                   const struct pindown_options *options,
+                                   struct pindown_cache **cache);
+
+/**
+ * Give the memory region of a reference from a verbs cache.
+ *
+ * The region belongs to the cache, holds until the reference is put, and may cover more than was
+ * asked for. Do not deregister or change it. The handle of a listed entry is the same pointer.
+ */
+PINDOWN_API struct ibv_mr *pindown_verbs_mr(const struct pindown_ref *ref);
+
+/**
+ * Tell what a verbs cache found out about its device.
+ *
+ * Set info->size first.
+ *
+ * Errors:
+ *   -EINVAL  NULL, the size is not set, or the cache is not from pindown_verbs_open()
+ */
+PINDOWN_API int pindown_verbs_describe(const struct pindown_cache *cache,
+                                       struct pindown_verbs_info *info);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
