@@ -10,3 +10,6 @@ function(pindown_example name)
   set_target_properties(example-${name} PROPERTIES OUTPUT_NAME ${name})
 endfunction()
 
+pindown_example(rdma-write pindown-verbs loopback)
+pindown_example(forking-server pindown-verbs loopback)
+pindown_example(two-domains pindown-verbs loopback)
