@@ -1,0 +1,156 @@
+/* SPDX-License-Identifier: MIT */
+/* Threads that map, get, put and unmap, so that each is handed the others' addresses. */
+#include "trial.h"
+
+#include <errno.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { THREADS = 4 };
+
+struct cycle {
+    void *(*take)(size_t len); /* NULL on failure */
+    int (*give_back)(void *addr, size_t len);
+    bool yields;
+};
+
+struct race {
+    const struct trial *trial;
+    const struct cycle *cycle;
+    _Atomic uint64_t started, ended, stale;
+    _Atomic int error; /* whoever sets it writes why */
+    char why[sizeof((struct outcome *)0)->detail];
+};
+
+static void give_way(const struct race *race)
+{
+    if (race->cycle->yields)
+        sched_yield();
+}
+
+/* The second use is the hit that shows the buffer to have been cached. */
+static int run_round(const struct race *race)
+{
+    const size_t len = race->trial->page;
+    void *const buffer = race->cycle->take(len);
+    if (!buffer)
+        return pindown_fail(-ENOMEM, "no memory for a buffer");
+    int result = trial_use(race->trial, buffer, len);
+    if (result > 0)
+        result = trial_use(race->trial, buffer, len);
+    give_way(race);
+    race->cycle->give_back(buffer, len);
+    give_way(race);
+    return result;
+}
+
+static void *run_rounds(void *arg)
+{
+    struct race *const race = arg;
+    while (!race->error && race->started++ < race->trial->setup->rounds) {
+        const int result = run_round(race);
+        if (result < 0 && atomic_exchange(&race->error, result) == 0)
+            snprintf(race->why, sizeof race->why, "%s", pindown_last_error());
+        race->stale += result == 0;
+        race->ended += result >= 0;
+    }
+    return NULL;
+}
+
+static void run_race(struct trial *trial, const struct cycle *cycle)
+{
+    struct race race = {.trial = trial, .cycle = cycle};
+    pthread_t threads[THREADS];
+    size_t count = 0;
+    while (count < THREADS &&
+           (errno = pthread_create(&threads[count], NULL, run_rounds, &race)) == 0)
+        count++;
+    for (size_t i = 0; i < count; i++)
+        pthread_join(threads[i], NULL);
+    trial->outcome.rounds = race.ended;
+    trial->outcome.stale_rounds = race.stale;
+    if (race.stale)
+        return;
+    if (race.error)
+        trial_end(trial, race.error == -ENOMEM ? VERDICT_UNAVAILABLE : VERDICT_ERROR, "%s",
+                  race.why);
+    trial_need(trial, count == THREADS, "pthread_create");
+}
+
+static void *map(size_t len)
+{
+    void *const addr = mmap(NULL, len, READ_WRITE, ANONYMOUS, -1, 0);
+    return addr == MAP_FAILED ? NULL : addr;
+}
+
+static void *map_raw(size_t len)
+{
+    void *const addr = raw_mmap(NULL, len, ANONYMOUS);
+    return addr == MAP_FAILED ? NULL : addr;
+}
+
+static void *allocate(size_t len)
+{
+    (void)len;
+    return malloc(CHUNK_BYTES);
+}
+
+static int release(void *addr, size_t len)
+{
+    (void)len;
+    free(addr);
+    return 0;
+}
+
+static void with_libc(struct trial *trial)
+{
+    run_race(trial, &(struct cycle){.take = map, .give_back = munmap});
+}
+
+static void with_malloc(struct trial *trial)
+{
+    trial_tune_malloc(trial, CHUNK_BYTES / 2, CHUNK_BYTES / 2);
+    run_race(trial, &(struct cycle){.take = allocate, .give_back = release});
+}
+
+/* Before the monitor starts, so that its thread shares the CPU too. */
+static void keep_to_one_cpu(struct trial *trial)
+{
+    const int cpu = sched_getcpu();
+    trial_need(trial, cpu >= 0, "sched_getcpu");
+    cpu_set_t one;
+    CPU_ZERO(&one);
+    CPU_SET(cpu, &one);
+    trial_need(trial, sched_setaffinity(0, sizeof one, &one) == 0, "sched_setaffinity");
+}
+
+static void with_yields(struct trial *trial)
+{
+    run_race(trial, &(struct cycle){.take = map, .give_back = munmap, .yields = true});
+}
+
+static void with_raw_unmap(struct trial *trial)
+{
+    run_race(trial, &(struct cycle){.take = map, .give_back = raw_munmap});
+}
+
+static void with_no_libc(struct trial *trial)
+{
+    run_race(trial, &(struct cycle){.take = map_raw, .give_back = raw_munmap});
+}
+
+const struct way threaded_ways[] = {
+    {"threads-munmap", "threads", "four threads map, use and unmap", .replace = with_libc,
+     .threaded = true},
+    {"threads-free", "threads", "four threads malloc, use and free", .replace = with_malloc,
+     .threaded = true},
+    {"threads-one-cpu", "threads", "they map and unmap on one CPU, with yields",
+     .prepare = keep_to_one_cpu, .replace = with_yields, .threaded = true},
+    {"threads-asm", "threads", "they unmap in inline assembly", .replace = with_raw_unmap,
+     .threaded = true},
+    {"threads-no-libc", "threads", "they map and unmap in inline assembly", .replace = with_no_libc,
+     .threaded = true, .beyond_auto = true},
+    {0},
+};
