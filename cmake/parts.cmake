@@ -69,6 +69,7 @@ endfunction()
 
 # pindown_library(NAME DESCRIPTION text HEADERS h... SOURCES c... [USES library...] [MODULES m...])
 # Makes the shared NAME and NAME-static from one set of objects. NAME.map is the version script.
+# Both are installed, with the headers (from include/pindown) and NAME.pc.
 function(pindown_library name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "DESCRIPTION" "HEADERS;SOURCES;USES;MODULES")
   list(TRANSFORM arg_MODULES PREPEND PkgConfig:: OUTPUT_VARIABLE modules)
@@ -98,4 +99,17 @@ function(pindown_library name)
                                $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
     add_library(pindown::${target} ALIAS ${target})
   endforeach()
+
+  set_target_properties(${name} PROPERTIES INSTALL_RPATH $ORIGIN)
+  install(TARGETS ${name} ${name}-static)
+  list(TRANSFORM arg_HEADERS REPLACE "^.*/" "")
+  list(TRANSFORM arg_HEADERS PREPEND ${PROJECT_SOURCE_DIR}/include/pindown/)
+  install(FILES ${arg_HEADERS} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/pindown)
+
+  set(folder ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+  pindown_relative_path(to_prefix ${folder} ${CMAKE_INSTALL_PREFIX})
+  pindown_relative_path(to_include ${folder} ${CMAKE_INSTALL_INCLUDEDIR})
+  string(JOIN " " requires ${arg_USES} ${arg_MODULES})
+  configure_file(${CMAKE_CURRENT_FUNCTION_LIST_DIR}/library.pc.in ${name}.pc @ONLY)
+  install(FILES ${CMAKE_CURRENT_BINARY_DIR}/${name}.pc DESTINATION ${folder})
 endfunction()

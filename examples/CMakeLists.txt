@@ -10,6 +10,8 @@ function(pindown_example name)
   set_target_properties(example-${name} PROPERTIES OUTPUT_NAME ${name})
 endfunction()
 
+pindown_example(copy pindown-uring)
+
 pindown_example(rdma-write pindown-verbs loopback)
 pindown_example(forking-server pindown-verbs loopback)
 pindown_example(two-domains pindown-verbs loopback)

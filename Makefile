@@ -1,0 +1,60 @@
+# A front for CMake. Each target first installs the Debian packages that it lacks.
+BUILD ?= build
+JOBS ?= $(shell nproc)
+CMAKE_FLAGS ?=
+CTEST_FLAGS ?=
+
+DEMO_PACKAGES := gcc libc6-dev cmake ninja-build pkg-config liburing-dev libjansson-dev \
+                 libjemalloc2 libmimalloc2.0 libtcmalloc-minimal4
+TEST_PACKAGES = $(shell cat .ci/packages)
+ALL_PACKAGES = $(shell cat .ci/packages .ci/packages-all)
+
+# $(call configure,PACKAGES). It always runs CMake, which then finds what has just been installed.
+define configure
+@scripts/install-packages $(1)
+@test -e "$(BUILD)/CMakeCache.txt" || ! command -v ninja >/dev/null || generator=-GNinja; \
+ cmake -S . -B "$(BUILD)" $$generator $(CMAKE_FLAGS)
+endef
+BUILD_ALL = cmake --build "$(BUILD)" --parallel $(JOBS)
+CTEST = ctest --test-dir "$(BUILD)" --parallel $(JOBS) --output-on-failure --no-tests=error
+
+.PHONY: all demo test test-all bench lint clean help
+.NOTPARALLEL:
+MAKEFLAGS += --no-print-directory
+
+all:
+	$(call configure,$(TEST_PACKAGES))
+	@$(BUILD_ALL)
+
+demo:
+	$(call configure,$(DEMO_PACKAGES))
+	@$(BUILD_ALL) --target example-copy pindown-command
+	@scripts/demo "$(BUILD)"
+
+test: all
+	@$(CTEST) --label-exclude '^all$$' $(CTEST_FLAGS)
+
+test-all:
+	$(call configure,$(ALL_PACKAGES))
+	@$(BUILD_ALL)
+	@$(CTEST) $(CTEST_FLAGS)
+
+bench:
+	$(call configure,$(DEMO_PACKAGES) libucx-dev)
+	@$(BUILD_ALL) --target bench
+
+lint:
+	$(call configure,$(ALL_PACKAGES))
+	@JOBS=$(JOBS) scripts/lint "$(BUILD)"
+
+clean:
+	@test ! -e "$(BUILD)/CMakeCache.txt" || cmake --build "$(BUILD)" --target clean
+
+help:
+	@echo 'make           build everything in $(BUILD)/'
+	@echo 'make demo      copy a file through io_uring, then run "pindown check"'
+	@echo 'make test      run the tests that need neither root nor a virtual machine'
+	@echo 'make test-all  run every test'
+	@echo 'make bench     run the benchmarks'
+	@echo 'make lint      run clang-format, shellcheck and clang-tidy'
+	@echo 'Variables: BUILD, JOBS, CMAKE_FLAGS, CTEST_FLAGS. To install: cmake --install $(BUILD)'
