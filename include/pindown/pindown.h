@@ -210,8 +210,8 @@ PINDOWN_API int pindown_open(const struct pindown_backend *backend, void *ctx,
  * exact registration.
  *
  * Errors:
- *   -EINVAL    NULL, length 0, a range that wraps, unknown access bits, or remote rights that
- *              the device's alignment would widen
+ *   -EINVAL    NULL, length 0, a range that wraps, unknown access bits, or a range that the
+ *              device's alignment would widen: at all for remote rights, else past its pages
  *   -EFAULT    part of the range is not mapped
  *   -EMSGSIZE  the range is larger than the device or the byte limit can ever take
  *   -ENOSPC    a limit is reached and nothing is left to evict
@@ -334,6 +334,7 @@ PINDOWN_API int pindown_list(struct pindown_cache *cache,
  *
  * Errors:
  *   -EINVAL  NULL, or the size is not set
+ *   -ECHILD  the cache came through fork(), and its backend is not fork-safe
  */
 PINDOWN_API int pindown_describe(struct pindown_cache *cache, struct pindown_monitor_info *info);
 

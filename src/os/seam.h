@@ -80,7 +80,7 @@ static inline bool pd_defends(enum pd_defence defence)
 }
 #else
 #define pd_step(step) ((void)0)
-#define pd_fault(nr, arg0, arg1) 0
+#define pd_fault(nr, arg0, arg1) (0)
 #define pd_defends(defence) true
 #endif
 

@@ -1,0 +1,30 @@
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
+  set(cpu x86_64)
+elseif(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/monitor/hooks/${CMAKE_SYSTEM_PROCESSOR}.c)
+  set(cpu ${CMAKE_SYSTEM_PROCESSOR})
+else()
+  set(cpu other)
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS os/*.c pool/*.c monitor/*.c cache/*.c)
+foreach(name audit calls patch trial ${cpu})
+  list(APPEND sources ${CMAKE_CURRENT_SOURCE_DIR}/monitor/hooks/${name}.c)
+endforeach()
+set_property(GLOBAL PROPERTY PINDOWN_CORE_SOURCES ${sources})
+
+pindown_library(pindown DESCRIPTION "A registration cache that is never stale"
+                HEADERS pindown.h monitor.h pool.h SOURCES ${sources})
+# Sections let a test find exactly what a hook can reach. Without the PLT no hook needs the loader
+# to bind a symbol, even in a static link, whose flags are the host's.
+target_compile_options(pindown-objects PRIVATE -ffunction-sections -fdata-sections -fno-plt
+                       -fno-semantic-interposition)
+target_link_libraries(pindown PRIVATE ${CMAKE_DL_LIBS})
+target_link_libraries(pindown-static PUBLIC ${CMAKE_DL_LIBS})
+
+if(PINDOWN_BUILD_TESTS)
+  add_library(pindown-seams STATIC EXCLUDE_FROM_ALL ${sources})
+  target_compile_definitions(pindown-seams PUBLIC PINDOWN_SEAMS)
+  target_include_directories(pindown-seams PUBLIC ${PROJECT_SOURCE_DIR}/include
+                             ${CMAKE_CURRENT_SOURCE_DIR})
+  target_link_libraries(pindown-seams PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+endif()

@@ -1,0 +1,251 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A cache is one mapping in three parts: its settings, which survive a fork; its state, which does
+ * not; and the hints. Their fixed distances spare a hit two loads.
+ *
+ * An entry is PINNING while its miss runs, and then in the CLOCK if it was published. Once dead it
+ * waits in LIMBO while a slot names it, or PARKED while it has a count; then it is UNPINNING, and
+ * FAILED if that did not work. It stays in the index, and counts against the limits, to the end.
+ */
+#ifndef PD_CACHE_CACHE_H
+#define PD_CACHE_CACHE_H
+
+#include "cache/refs.h"
+#include "monitor/client.h"
+#include "monitor/index.h"
+
+enum {
+    PD_REMOTE = PINDOWN_REMOTE_READ | PINDOWN_REMOTE_WRITE | PINDOWN_REMOTE_ATOMIC,
+    PD_ACCESSES = 16,
+};
+
+enum pd_place { PD_PINNING, PD_CLOCK, PD_LIMBO, PD_PARKED, PD_UNPINNING, PD_FAILED, PD_PLACES };
+enum pd_ending { PD_INVALIDATED, PD_EVICTED, PD_MERGED, PD_ENDINGS };
+
+struct pd_entry {
+    struct pd_node node;
+    struct pd_ref ref;
+    /* The cache's lock guards the rest, but for recent. */
+    uint32_t prev, next;
+    uint32_t seen; /* the last scan that found it in a slot */
+    _Atomic bool recent;
+    uint8_t place, ending;
+    bool budgeted; /* charged to the share of RLIMIT_MEMLOCK */
+};
+_Static_assert(sizeof(struct pd_entry) == PD_NODE_SIZE, "a hit reads one line");
+
+/* What few entries need, in nodes of its own: an annex, a waiter, or the tie between the two. */
+struct pd_note {
+    struct pd_node node;
+    uint64_t identity;           /* annex: of the mapping or the device allocation */
+    void (*unpinned)(void *ctx); /* waiter */
+    void *ctx;                   /* waiter */
+    uint32_t next;  /* annex, tie: the entry's next tie; waiter: the next that is due */
+    uint32_t value; /* tie: its waiter; waiter: the ties that are left */
+};
+_Static_assert(sizeof(struct pd_note) <= PD_NODE_SIZE, "a note is one node");
+
+struct pindown_cache {
+    struct pindown_backend backend;
+    void *ctx;
+    struct pindown_options options; /* with the environment and the device's limits applied */
+    size_t budget;                  /* for the cached pins of all such caches; SIZE_MAX: none */
+    uint8_t granted[PD_ACCESSES];   /* the access that a request really gets */
+};
+
+/* An entry serves a request if its state & mask is wanted. */
+struct pd_match {
+    uint32_t mask, wanted;
+};
+
+struct pd_live {
+    struct pd_match fast[PD_ACCESSES]; /* matches nothing if a hit needs more than loads */
+    struct pd_client client;
+
+    _Alignas(PD_LINE) struct pd_lock lock; /* guards all below that is not atomic */
+    uint32_t lists[PD_PLACES];             /* rings of entries; the clock's starts at its hand */
+    uint32_t sweep;                        /* the next entry to check against identify() */
+    uint32_t scans;
+    size_t population[PD_PLACES];
+    _Atomic size_t merge_credit; /* bytes beyond what was asked; written under the lock */
+    struct pd_node_list free_entries, free_notes;
+    struct pindown_stats stats;
+    uint64_t endings[PD_ENDINGS];
+    uint64_t hits_before; /* by earlier caches with this owner id */
+    _Atomic uint64_t hits_without_record;
+    _Atomic size_t budget_used;
+};
+_Static_assert(sizeof(struct pd_live) <= PD_MAX_PAGE, "the state fits its part");
+
+/*
+ * A hint is the entry that a page last hit. The table has a plane for each page of a 64 KiB block,
+ * so the hints of large buffers, which are mostly looked up at their start, lie close together. The
+ * odd plane size keeps the planes out of each other's cache sets.
+ */
+enum { PD_PLANES = 16, PD_HINT_COLUMNS = 1 << 18, PD_PLANE_SIZE = PD_HINT_COLUMNS + 48 };
+#define PD_CACHE_SIZE (3 * PD_MAX_PAGE + sizeof(uint32_t) * PD_PLANES * PD_HINT_COLUMNS)
+
+static inline struct pd_live *pd_live(const struct pindown_cache *cache)
+{
+    return (struct pd_live *)((uintptr_t)cache + PD_MAX_PAGE);
+}
+
+static inline _Atomic uint32_t *pd_hint(const struct pindown_cache *cache, uintptr_t addr,
+                                        unsigned access)
+{
+    _Atomic uint32_t *const hints = (_Atomic uint32_t *)((uintptr_t)cache + 2 * PD_MAX_PAGE);
+    /* One buffer often has a local and a remote entry; they must not take turns in one hint. */
+    const uint32_t column =
+        ((uint32_t)(addr >> 16) + ((access & PD_REMOTE) << 14)) % PD_HINT_COLUMNS;
+    return &hints[(uint32_t)(addr >> 12) % PD_PLANES * PD_PLANE_SIZE + column];
+}
+
+static inline struct pd_entry *pd_entry_at(uint32_t id)
+{
+    return (struct pd_entry *)pd_node_at(id);
+}
+
+static inline struct pd_note *pd_annex(const struct pd_entry *entry)
+{
+    const uint32_t id = atomic_load_explicit(&entry->ref.id, memory_order_relaxed) & PD_REF_NODE;
+    return id ? (struct pd_note *)pd_node_at(id) : NULL;
+}
+
+static inline struct pd_entry *pd_ref_entry(const struct pd_ref *ref, uint32_t id)
+{
+    if (id & PD_REF_COUNTED)
+        return (struct pd_entry *)((uintptr_t)ref - offsetof(struct pd_entry, ref));
+    return pd_entry_at(id & PD_REF_NODE);
+}
+
+static inline void pd_mark_recent(struct pd_entry *entry)
+{
+    if (__builtin_expect(!atomic_load_explicit(&entry->recent, memory_order_relaxed), 0))
+        atomic_store_explicit(&entry->recent, true, memory_order_relaxed);
+}
+
+static inline void pd_count_hit(struct pd_thread *self, struct pd_entry *entry, uint64_t state)
+{
+    _Atomic uint64_t *const hits = &self->hits[pd_state_owner(state)];
+    atomic_store_explicit(hits, atomic_load_explicit(hits, memory_order_relaxed) + 1,
+                          memory_order_relaxed);
+    pd_mark_recent(entry);
+}
+
+/* Devices demand it of memory that a peer can change. */
+static inline unsigned pd_with_local_write(unsigned access)
+{
+    return access & (PINDOWN_REMOTE_WRITE | PINDOWN_REMOTE_ATOMIC) ? access | PINDOWN_LOCAL_WRITE
+                                                                   : access;
+}
+
+/* As of the last pd_entries_scan(). */
+static inline bool pd_looks_held(const struct pd_live *live, const struct pd_entry *entry)
+{
+    return entry->seen == live->scans || atomic_load(&entry->ref.count);
+}
+
+/* What the limits count. */
+static inline size_t pd_charge(struct pd_span span)
+{
+    return pd_span_len(pd_pages(span.start, pd_span_len(span)));
+}
+
+static inline bool pd_owns(const struct pd_live *live, uint64_t state)
+{
+    return pd_state_owner(state) == live->client.owner.id;
+}
+
+/* Remote rights must be the same; local write must be there if it is asked for. */
+static inline struct pd_match pd_match_for(const struct pd_live *live, unsigned granted)
+{
+    return (struct pd_match){(uint32_t)PD_NODE_OWNER | PD_NODE_LIVE | PD_NODE_DEVICE |
+                                 PD_NODE_OPT_IN | PD_REMOTE | (granted & PINDOWN_LOCAL_WRITE),
+                             (uint32_t)pd_owner_bits(&live->client.owner) | PD_NODE_LIVE | granted};
+}
+
+/* A get, once it has been checked. */
+struct pd_query {
+    struct pd_span bytes;
+    unsigned access, granted, flags;
+    struct pindown_allocation allocation; /* with PINDOWN_REQUEST_DEVICE */
+    enum pd_sync sync;
+};
+
+/* open.c */
+/* In a forked child, attaches the cache anew. */
+int pd_revive(struct pindown_cache *cache);
+
+/* caches.c: the open caches, by owner id. */
+int pd_caches_add(struct pindown_cache *cache);
+void pd_caches_remove(struct pindown_cache *cache);
+/* Keeps the cache from being freed until pd_caches_leave(). NULL if there is none. */
+struct pindown_cache *pd_caches_enter(uint32_t owner);
+void pd_caches_leave(uint32_t owner);
+uint32_t pd_caches_end(void); /* above every id that is in use */
+/* Refills the cache's empty lists of free nodes from what closed caches left. Under its lock. */
+void pd_caches_take_spares(struct pd_live *live);
+_Atomic size_t *pd_budget_used(void);
+
+/* entries.c: under the cache's lock. */
+struct pd_entry *pd_entry_new(struct pd_live *live);
+/* Returns the waiters that are now due, in front of those in due. */
+uint32_t pd_entry_free(struct pd_live *live, struct pd_entry *entry, uint32_t due);
+void pd_entry_move(struct pd_live *live, struct pd_entry *entry, enum pd_place place);
+/* Kills a live entry that has not lost its pages. */
+bool pd_entry_retire(struct pd_entry *entry, uint64_t state, enum pd_ending ending);
+/* Stamps the cache's entries that are in a slot with a new live->scans. */
+void pd_entries_scan(struct pd_live *live);
+struct pd_note *pd_note_new(struct pd_live *live);
+struct pd_note *pd_annex_make(struct pd_live *live, struct pd_entry *entry);
+
+/* invalidate.c */
+uint32_t pd_annex_free(struct pd_live *live, struct pd_note *annex, uint32_t due); /* locked */
+void pd_notify(struct pd_live *live, uint32_t due);                                /* unlocked */
+
+/* reap.c: with no lock held. */
+enum pd_retry { PD_RETRY_ONE, PD_RETRY_ALL, PD_RETRY_NONE };
+/* Unpins what is dead and idle. Returns the first error of the backend. */
+int pd_reap(struct pindown_cache *cache, enum pd_retry retry);
+/* The last reference to an entry that is not live may have gone. */
+void pd_settle(struct pd_entry *entry);
+bool pd_inside_unpin(void);
+
+/* evict.c: with no lock held. */
+struct pd_shortage {
+    size_t bytes;
+    uint64_t unpins; /* the count when the shortage was found */
+    unsigned round;
+};
+/* False if nothing has gone since the shortage was found, and nothing can. */
+bool pd_make_room(struct pindown_cache *cache, struct pd_shortage *shortage);
+/* The same for what the caches of a process share: it also evicts from the others. */
+bool pd_make_shared_room(struct pindown_cache *cache, struct pd_shortage *shortage, bool fairly);
+
+/* hit.c */
+void pd_put_counted(struct pd_entry *entry);
+
+/* lookup.c */
+/* The slow half of a get. */
+int pd_get(struct pindown_cache *cache, const void *addr, size_t len, unsigned access,
+           unsigned flags, struct pindown_ref **ref);
+
+/* miss.c */
+int pd_miss(struct pindown_cache *cache, const struct pd_query *query, struct pindown_ref **ref);
+
+/* device.c: with no lock held. */
+int pd_identify(const struct pindown_cache *cache, struct pd_query *query);
+bool pd_same_allocation(const struct pindown_cache *cache, uintptr_t addr, uint64_t id);
+/* Checks a few entries, so that those of freed allocations do not pile up. */
+void pd_sweep_allocations(struct pindown_cache *cache);
+
+/* fork.c */
+int pd_invalidate_at_fork(void);
+
+/* log.c: with no lock held. */
+void pd_log_message(const struct pindown_options *options, enum pindown_log_level level,
+                    const char *format, ...) __attribute__((format(printf, 3, 4)));
+#define pd_log(options, level, ...)                                                                \
+    ((options)->log_level >= (level) ? pd_log_message(options, level, __VA_ARGS__) : (void)0)
+
+#endif

@@ -1,0 +1,231 @@
+/* SPDX-License-Identifier: MIT */
+/* A cache's beginning and end. */
+#include <errno.h>
+
+#include "cache/cache.h"
+#include "os/error.h"
+#include "os/process.h"
+#include "os/settings.h"
+
+enum {
+    KNOWN_BACKEND_FLAGS = PINDOWN_BACKEND_FORK_SAFE | PINDOWN_BACKEND_FORK_HOLES |
+                          PINDOWN_BACKEND_FORK_MOVES | PINDOWN_BACKEND_ANY_THREAD,
+};
+
+static int read_log_level(struct pindown_options *options)
+{
+    static const char *const words[] = {"off", "error", "warn", "info", "debug", NULL};
+    uint32_t index = (options->log ? PINDOWN_LOG_WARN : PINDOWN_LOG_OFF) - PINDOWN_LOG_OFF;
+    const uint32_t given = options->log_level;
+    if (given != PINDOWN_LOG_DEFAULT && given <= PINDOWN_LOG_DEBUG)
+        return 0;
+    const int error = given ? pindown_fail(-EINVAL, "%u is not an enum pindown_log_level", given)
+                            : pd_setting_word("PINDOWN_LOG", words, &index);
+    options->log_level = index + PINDOWN_LOG_OFF;
+    return error;
+}
+
+static int read_options(const struct pindown_options *given, struct pindown_cache *cache)
+{
+    struct pindown_options *const options = &cache->options;
+    int error = pindown_read_struct("struct pindown_options", given, sizeof *options, options);
+    if (!error)
+        error = read_log_level(options);
+    if (!error && (options->flags || options->reserved))
+        error = pindown_fail(-E2BIG, "struct pindown_options: flags and reserved must be 0");
+    if (!error)
+        error = pd_monitor_setting(&options->monitor);
+    if (!error && !options->max_bytes)
+        error = pd_setting_amount("PINDOWN_MAX_BYTES", true, &options->max_bytes);
+    if (!error && !options->max_regions)
+        error = pd_setting_amount("PINDOWN_MAX_REGIONS", false, &options->max_regions);
+    if (error)
+        return error;
+
+    const size_t lock_limit = options->max_bytes ? SIZE_MAX : pd_lock_limit();
+    cache->budget = lock_limit == SIZE_MAX ? SIZE_MAX : lock_limit / 2;
+    options->max_bytes = options->max_bytes ? options->max_bytes : SIZE_MAX;
+    options->max_regions = options->max_regions ? options->max_regions : SIZE_MAX;
+    return 0;
+}
+
+static unsigned with_implied(const struct pindown_backend *backend, unsigned access)
+{
+    for (unsigned before = ~0U; access != before;) {
+        before = access;
+        access = pd_with_local_write(access | backend->implied_always);
+        access |= access & PINDOWN_LOCAL_WRITE ? backend->implied_by_local_write : 0;
+        access |= access & PINDOWN_REMOTE_READ ? backend->implied_by_remote_read : 0;
+        access |= access & PINDOWN_REMOTE_WRITE ? backend->implied_by_remote_write : 0;
+    }
+    return access;
+}
+
+static int read_backend(const struct pindown_backend *given, struct pindown_cache *cache)
+{
+    struct pindown_backend *const backend = &cache->backend;
+    const int error =
+        pindown_read_struct("struct pindown_backend", given, sizeof *backend, backend);
+    if (error)
+        return error;
+    if (!backend->pin || !backend->unpin)
+        return pindown_fail(-EINVAL, "the backend needs both pin and unpin");
+    if (backend->flags & ~(uint64_t)KNOWN_BACKEND_FLAGS)
+        return pindown_fail(-E2BIG, "unknown backend flags %#jx",
+                            (uintmax_t)(backend->flags & ~(uint64_t)KNOWN_BACKEND_FLAGS));
+    if (backend->alignment & (backend->alignment - 1))
+        return pindown_fail(-EINVAL, "the backend's alignment, %zu, is not a power of two",
+                            backend->alignment);
+    if (with_implied(backend, PD_ACCESSES - 1) >= PD_ACCESSES)
+        return pindown_fail(-EINVAL, "the backend implies unknown access bits");
+
+    backend->alignment = backend->alignment ? backend->alignment : 1;
+    backend->max_len = backend->max_len ? backend->max_len : SIZE_MAX;
+    if (backend->max_regions && backend->max_regions < cache->options.max_regions)
+        cache->options.max_regions = backend->max_regions;
+    for (unsigned access = 0; access < PD_ACCESSES; access++)
+        cache->granted[access] = (uint8_t)with_implied(backend, access);
+    return 0;
+}
+
+/* Under the monitor's setup lock. */
+static int make_ready(void *ctx)
+{
+    struct pindown_cache *const cache = ctx;
+    struct pd_live *const live = pd_live(cache);
+    const int error = pd_threads_init();
+    if (error)
+        return error;
+    live->hits_before = pd_threads_hits(live->client.owner.id);
+    const bool slow = live->client.uses & PINDOWN_USES_PROBE || cache->options.identify;
+    for (unsigned access = 0; access < PD_ACCESSES; access++) {
+        live->fast[access] = pd_match_for(live, cache->granted[access]);
+        live->fast[access].mask = slow ? 0 : live->fast[access].mask | PD_NODE_VERIFY;
+    }
+    return pd_caches_add(cache);
+}
+
+static int attach(struct pindown_cache *cache)
+{
+    pd_threads_choose_barrier();
+    return pd_client_attach(&pd_live(cache)->client, cache->options.monitor, make_ready, cache);
+}
+
+int pd_revive(struct pindown_cache *cache)
+{
+    if (cache->backend.flags & PINDOWN_BACKEND_FORK_SAFE)
+        return attach(cache);
+    return pindown_fail(-ECHILD, "this cache came through fork(), and its device did not; "
+                                 "open a new one in the child");
+}
+
+static int create(const struct pindown_cache *settings, struct pindown_cache **cache)
+{
+    void *memory = NULL;
+    int error = pd_wiped_map(PD_CACHE_SIZE, PD_MAX_PAGE, &memory);
+    if (error)
+        return error;
+    struct pindown_cache *const created = memory;
+    *created = *settings;
+    error = attach(created);
+    if (error) {
+        pd_unmap(memory, PD_CACHE_SIZE);
+        return error;
+    }
+    if (created->backend.flags & PINDOWN_BACKEND_FORK_MOVES && (error = pd_invalidate_at_fork())) {
+        created->backend.release = NULL;
+        pindown_close(created);
+        return error;
+    }
+    *cache = created;
+    return 0;
+}
+
+static void log_monitor(const struct pindown_cache *cache)
+{
+    struct pindown_monitor_info info = {.size = sizeof info};
+    if (cache->options.log_level < PINDOWN_LOG_WARN ||
+        pd_client_describe(&pd_live(cache)->client, &info) != 0)
+        return;
+    const bool fell_back = info.monitor != cache->options.monitor;
+    pd_log(&cache->options, fell_back ? PINDOWN_LOG_WARN : PINDOWN_LOG_INFO, "monitor %s: %s",
+           pindown_monitor_name(info.monitor), info.why);
+}
+
+int pindown_open(const struct pindown_backend *backend, void *ctx,
+                 const struct pindown_options *options, struct pindown_cache **cache)
+{
+    if (!backend || !cache)
+        return pindown_fail(-EINVAL, "the backend, or the place for the cache, is NULL");
+    struct pindown_cache settings = {.ctx = ctx};
+    int error = read_options(options, &settings);
+    if (!error)
+        error = read_backend(backend, &settings);
+    if (!error)
+        error = create(&settings, cache);
+    if (error)
+        pd_log(&settings.options, PINDOWN_LOG_ERROR, "%s", pindown_last_error());
+    else
+        log_monitor(*cache);
+    return error;
+}
+
+static size_t count_held(struct pd_live *live)
+{
+    pd_lock(&live->lock);
+    pd_entries_scan(live);
+    size_t held = live->population[PD_PINNING];
+    static const enum pd_place rings[] = {PD_CLOCK, PD_LIMBO};
+    for (size_t i = 0; i < sizeof rings / sizeof *rings; i++) {
+        uint32_t id = live->lists[rings[i]];
+        for (size_t left = live->population[rings[i]]; left; left--) {
+            held += pd_looks_held(live, pd_entry_at(id));
+            id = pd_entry_at(id)->next;
+        }
+    }
+    held += live->population[PD_PARKED];
+    pd_unlock(&live->lock);
+    return held;
+}
+
+static int empty(struct pindown_cache *cache)
+{
+    struct pd_live *const live = pd_live(cache);
+    for (unsigned round = 0;; round++) {
+        const size_t held = count_held(live);
+        if (held)
+            return pindown_fail(-EBUSY, "%zu registration%s still held", held,
+                                held == 1 ? " is" : "s are");
+        const int error = pindown_trim(cache);
+        pd_lock(&live->lock);
+        const bool is_empty = live->stats.regions == 0;
+        pd_unlock(&live->lock);
+        if (error || is_empty)
+            return error;
+        pd_back_off(round);
+    }
+}
+
+int pindown_close(struct pindown_cache *cache)
+{
+    if (!cache)
+        return 0;
+    struct pd_live *const live = pd_live(cache);
+    if (atomic_load(&live->client.attached)) {
+        const int error = empty(cache);
+        if (error)
+            return error;
+        pd_caches_remove(cache);
+        pd_client_detach(&live->client);
+    }
+    if (cache->backend.release)
+        cache->backend.release(cache->ctx);
+    pd_unmap(cache, PD_CACHE_SIZE);
+    return 0;
+}
+
+void *pindown_backend_ctx(const struct pindown_cache *cache,
+                          int (*pin)(void *ctx, const struct pindown_request *req, void **handle))
+{
+    return cache && cache->backend.pin == pin ? cache->ctx : NULL;
+}

@@ -1,0 +1,159 @@
+/* SPDX-License-Identifier: MIT */
+#include "cache/plan.h"
+
+#include <errno.h>
+
+#include "monitor/userfaultfd.h"
+#include "pool/slabs.h"
+
+/* A merged entry takes at most this part of a byte limit, so it never flushes the cache. */
+enum { MERGE_SHARE = 4 };
+
+static struct pd_span allocation_span(const struct pd_query *query)
+{
+    const uintptr_t base = (uintptr_t)query->allocation.base;
+    return (struct pd_span){base, base + query->allocation.len};
+}
+
+static struct pd_span aligned(const struct pindown_cache *cache, struct pd_span span)
+{
+    return pd_round_out(span.start, pd_span_len(span), cache->backend.alignment - 1);
+}
+
+static bool fits(const struct pindown_cache *cache, struct pd_span span, size_t share)
+{
+    return pd_span_len(span) <= cache->backend.max_len &&
+           pd_charge(span) <= cache->options.max_bytes / share &&
+           pd_charge(span) <= cache->budget / share && pd_span_covers(span, aligned(cache, span));
+}
+
+int pd_plan_narrow(const struct pindown_cache *cache, const struct pd_query *query,
+                   struct pd_plan *plan)
+{
+    const struct pd_span bytes = query->bytes, least = aligned(cache, bytes);
+    const bool device = query->flags & PINDOWN_REQUEST_DEVICE;
+    const bool as_asked = query->granted & PD_REMOTE || query->flags & PINDOWN_REQUEST_EXACT;
+    const struct pd_span most = as_asked ? bytes
+                                : device ? allocation_span(query)
+                                         : pd_pages(bytes.start, pd_span_len(bytes));
+    if (!pd_span_covers(most, least))
+        return pindown_fail(-EINVAL,
+                            "the device's alignment of %zu would widen %zu bytes at %p past %s",
+                            cache->backend.alignment, pd_span_len(bytes), (void *)bytes.start,
+                            as_asked ? "what was asked for" : "the caller's own memory");
+    if (pd_span_len(least) > cache->backend.max_len)
+        return pindown_fail(-EMSGSIZE, "%zu bytes are more than the device's largest region, %zu",
+                            pd_span_len(least), cache->backend.max_len);
+    if (pd_charge(least) > cache->options.max_bytes)
+        return pindown_fail(-EMSGSIZE, "%zu bytes of pages are more than the cache's limit, %zu",
+                            pd_charge(least), cache->options.max_bytes);
+
+    plan->span = !device && pd_span_len(most) <= cache->backend.max_len ? most : least;
+    plan->access = query->granted;
+    plan->widened = plan->in_pool = false;
+    plan->credit = 0;
+    plan->replaced_count = 0;
+    return 0;
+}
+
+struct overlaps {
+    struct pd_match match;
+    struct pd_plan *plan;
+    struct pd_span hull;
+    unsigned access;
+    bool only_inside;
+};
+
+static bool collect(void *ctx, struct pd_node *node, uint64_t state, struct pd_span span)
+{
+    struct overlaps *const overlaps = ctx;
+    struct pd_plan *const plan = overlaps->plan;
+    const unsigned access = state & PD_NODE_ACCESS;
+    if (((uint32_t)state & overlaps->match.mask) != overlaps->match.wanted ||
+        (overlaps->only_inside && (!pd_span_covers(plan->span, span) || access & ~plan->access)))
+        return true;
+    overlaps->hull = pd_span_hull(overlaps->hull, span);
+    overlaps->access |= access;
+    plan->replaced[plan->replaced_count].entry = (struct pd_entry *)node;
+    plan->replaced[plan->replaced_count].state = state;
+    return ++plan->replaced_count < PD_MAX_MERGED;
+}
+
+static struct overlaps find_overlaps(const struct pindown_cache *cache, struct pd_plan *plan,
+                                     bool only_inside)
+{
+    struct overlaps overlaps = {pd_match_for(pd_live(cache), plan->access & PD_REMOTE), plan,
+                                plan->span, plan->access, only_inside};
+    overlaps.match.mask |= PD_NODE_VERIFY | PD_NODE_ALIASED;
+    plan->replaced_count = 0;
+    pd_index_overlaps(plan->span, collect, &overlaps);
+    return overlaps;
+}
+
+/*
+ * Merging keeps the number of regions down, but a sliding window would register the same bytes over
+ * and over. So it is paid from a credit that each miss earns in proportion to its own size.
+ */
+static void merge(const struct pindown_cache *cache, struct pd_plan *plan)
+{
+    const struct overlaps overlaps = find_overlaps(cache, plan, false);
+    if (plan->replaced_count == 0)
+        return;
+    struct pd_live *const live = pd_live(cache);
+    const size_t cost = pd_span_len(overlaps.hull) - pd_span_len(plan->span);
+    if (cost > atomic_load_explicit(&live->merge_credit, memory_order_relaxed) +
+                   PD_CREDIT_PER_BYTE * pd_span_len(plan->span) ||
+        (cost && !fits(cache, overlaps.hull, MERGE_SHARE))) {
+        find_overlaps(cache, plan, true);
+        return;
+    }
+    plan->widened = cost || overlaps.access != plan->access;
+    plan->span = overlaps.hull;
+    plan->access = overlaps.access;
+    plan->credit = cost;
+}
+
+static bool widen_to(const struct pindown_cache *cache, struct pd_span span, struct pd_plan *plan)
+{
+    if (!fits(cache, span, 1))
+        return false;
+    plan->widened = !pd_span_covers(plan->span, span);
+    plan->span = span;
+    return true;
+}
+
+void pd_plan_widen(const struct pindown_cache *cache, const struct pd_query *query,
+                   struct pd_plan *plan)
+{
+    const bool local = !(plan->access & PD_REMOTE);
+    if (query->flags & PINDOWN_REQUEST_DEVICE) {
+        if (local)
+            widen_to(cache, allocation_span(query), plan);
+        return;
+    }
+    struct pd_slab_extent slab;
+    plan->in_pool = pd_slab_find(plan->span.start, plan->span.end, &slab);
+    if (plan->in_pool) {
+        const unsigned pools = cache->granted[slab.access % PD_ACCESSES] & PD_REMOTE;
+        const bool allowed =
+            local || (slab.access & PD_REMOTE && (plan->access & PD_REMOTE) == pools);
+        if (allowed)
+            widen_to(cache, (struct pd_span){slab.start, slab.end}, plan);
+    }
+    if (local && !plan->in_pool)
+        merge(cache, plan);
+    else
+        find_overlaps(cache, plan, true);
+}
+
+bool pd_plan_holds(const struct pd_plan *plan)
+{
+    if (!plan->widened || plan->in_pool)
+        return true;
+    /* The plan's node is in the index, so an event that is read after this wait will find it. */
+    pd_events_wait_applied();
+    for (unsigned i = 0; i < plan->replaced_count; i++)
+        if (atomic_load(&plan->replaced[i].entry->node.state) != plan->replaced[i].state)
+            return false;
+    return true;
+}

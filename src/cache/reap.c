@@ -1,0 +1,161 @@
+/* SPDX-License-Identifier: MIT */
+/* Unpins dead entries once nobody holds them: chosen under the lock, unpinned after it. */
+#include "cache/cache.h"
+#include "os/error.h"
+
+/* Entries in UNPINNING, linked through "next". */
+struct batch {
+    uint32_t first;
+};
+
+static _Thread_local unsigned unpin_depth;
+
+bool pd_inside_unpin(void)
+{
+    return unpin_depth > 0;
+}
+
+static void take_dead(struct pd_live *live)
+{
+    if (!atomic_load(&live->client.owner.dead))
+        return;
+    for (uint32_t id = atomic_exchange(&live->client.owner.dead, 0); id;) {
+        struct pd_entry *const entry = pd_entry_at(id);
+        id = entry->node.link;
+        live->endings[entry->ending]++;
+        pd_entry_move(live, entry, PD_LIMBO);
+    }
+    pd_step(PD_STEP_REAP_DEAD);
+    /* Once is enough: from here on, no get can come to hold them. */
+    pd_threads_barrier();
+}
+
+static void push(struct batch *batch, struct pd_entry *entry)
+{
+    entry->next = batch->first;
+    batch->first = pd_node_id(&entry->node);
+}
+
+static struct pd_entry *pop(struct batch *batch)
+{
+    if (!batch->first)
+        return NULL;
+    struct pd_entry *const entry = pd_entry_at(batch->first);
+    batch->first = entry->next;
+    return entry;
+}
+
+static void claim(struct pd_live *live, struct pd_entry *entry, struct batch *batch)
+{
+    pd_entry_move(live, entry, PD_UNPINNING);
+    push(batch, entry);
+}
+
+static void claim_idle(struct pd_live *live, struct batch *batch)
+{
+    if (!live->population[PD_LIMBO])
+        return;
+    pd_entries_scan(live);
+    uint32_t id = live->lists[PD_LIMBO];
+    for (size_t left = live->population[PD_LIMBO]; left; left--) {
+        struct pd_entry *const entry = pd_entry_at(id);
+        id = entry->next;
+        if (entry->seen == live->scans)
+            continue;
+        /* Counts can be many, so those entries wait where no scan has to walk past them. */
+        if (atomic_load(&entry->ref.count))
+            pd_entry_move(live, entry, PD_PARKED);
+        else
+            claim(live, entry, batch);
+    }
+}
+
+static void claim_failed(struct pd_live *live, enum pd_retry retry, struct batch *batch)
+{
+    size_t count = retry == PD_RETRY_ALL ? SIZE_MAX : retry == PD_RETRY_ONE;
+    for (; count && live->lists[PD_FAILED]; count--)
+        claim(live, pd_entry_at(live->lists[PD_FAILED]), batch);
+}
+
+static int unpin(const struct pindown_cache *cache, const struct pd_entry *entry, bool report)
+{
+    const unsigned messages = pd_error_serial();
+    unpin_depth++;
+    int error = cache->backend.unpin(cache->ctx, entry->ref.visible.handle);
+    if (error) {
+        error = error < 0 ? error : -error;
+        char cause[PD_MESSAGE_SIZE];
+        pd_callback_error(error, messages, cause);
+        const struct pd_span span = pd_node_span(&entry->node);
+        pd_log(&cache->options, PINDOWN_LOG_WARN, "cannot unpin %zu bytes at %p, for now: %s",
+               pd_span_len(span), (void *)span.start, cause);
+        if (report)
+            pindown_fail(error, "cannot unpin %zu bytes at %p: %s", pd_span_len(span),
+                         (void *)span.start, cause);
+    }
+    unpin_depth--;
+    return error;
+}
+
+static int unpin_batch(struct pindown_cache *cache, struct batch batch)
+{
+    if (!batch.first)
+        return 0;
+    pd_step(PD_STEP_REAP_IDLE);
+    struct batch done = {0}, failed = {0};
+    int first_error = 0;
+    for (struct pd_entry *entry; (entry = pop(&batch));) {
+        const int error = unpin(cache, entry, !first_error);
+        push(error ? &failed : &done, entry);
+        first_error = first_error ? first_error : error;
+    }
+
+    struct pd_live *const live = pd_live(cache);
+    uint32_t due = 0;
+    pd_lock(&live->lock);
+    for (struct pd_entry *entry; (entry = pop(&failed));) {
+        live->stats.failed_unpins++;
+        pd_entry_move(live, entry, PD_FAILED);
+    }
+    for (struct pd_entry *entry; (entry = pop(&done));) {
+        live->stats.unpins++;
+        live->stats.regions--;
+        live->stats.bytes_pinned -= pd_charge(pd_node_span(&entry->node));
+        due = pd_entry_free(live, entry, due);
+    }
+    pd_unlock(&live->lock);
+    pd_notify(live, due);
+    return first_error;
+}
+
+static int reap(struct pindown_cache *cache, struct pd_entry *put, enum pd_retry retry)
+{
+    struct pd_live *const live = pd_live(cache);
+    struct batch batch = {0};
+    pd_lock(&live->lock);
+    /* Since the put, the entry may have ended and become another's, or be held again. */
+    if (put && pd_owns(live, atomic_load(&put->node.state)) && put->place == PD_PARKED &&
+        !atomic_load(&put->ref.count))
+        claim(live, put, &batch);
+    take_dead(live);
+    claim_idle(live, &batch);
+    claim_failed(live, retry, &batch);
+    pd_unlock(&live->lock);
+    return unpin_batch(cache, batch);
+}
+
+int pd_reap(struct pindown_cache *cache, enum pd_retry retry)
+{
+    return reap(cache, NULL, retry);
+}
+
+void pd_settle(struct pd_entry *entry)
+{
+    /* The reference is gone, so another thread may be closing the cache. */
+    const uint32_t owner = pd_state_owner(atomic_load(&entry->node.state));
+    struct pindown_cache *const cache = pd_caches_enter(owner);
+    if (!cache)
+        return;
+    reap(cache, entry, PD_RETRY_ONE);
+    pd_caches_leave(owner);
+}

@@ -1,0 +1,139 @@
+/* SPDX-License-Identifier: MIT */
+/* The threads' records. */
+#include <errno.h>
+#include <pthread.h>
+
+#include "cache/refs.h"
+#include "monitor/state.h"
+#include "os/process.h"
+
+#define MAX_THREADS ((size_t)1 << 14)
+enum { STORES_DRAIN_US = 10000 };
+
+struct records {
+    struct pd_lock lock; /* innermost */
+    struct pd_thread *idle;
+    struct pd_thread *_Atomic all;
+    _Atomic uint32_t in_use;
+};
+
+static struct pd_thread nobody;
+_Thread_local struct pd_thread *pd_self PD_FAST_TLS = &nobody;
+
+static void *_Atomic the_records;
+static struct pd_zone zone;
+static pthread_key_t exit_key;
+static bool have_key;
+static atomic_bool all_fence; /* no reference is being taken without a fence */
+
+static struct records *records(void)
+{
+    return atomic_load_explicit(&the_records, memory_order_relaxed);
+}
+
+static bool is_real(const struct pd_thread *thread)
+{
+    return atomic_load_explicit(&thread->slots[0].id, memory_order_relaxed) != 0;
+}
+
+static void retire(void *record)
+{
+    struct pd_thread *const thread = record;
+    pd_self = &nobody;
+    if (!is_real(thread))
+        return;
+    pd_lock(&records()->lock);
+    thread->next_idle = records()->idle;
+    records()->idle = thread;
+    pd_unlock(&records()->lock);
+    atomic_fetch_sub(&records()->in_use, 1);
+}
+
+int pd_threads_init(void)
+{
+    int error = pd_wiped_once(&the_records, sizeof(struct records));
+    if (!error)
+        error = pd_zone_reserve(&zone, pd_round_out(0, MAX_THREADS * sizeof nobody, 0xfffff).end);
+    if (!error && !have_key && pthread_key_create(&exit_key, retire) != 0)
+        error = pindown_fail(-ENOMEM, "the process has no thread-specific key left");
+    have_key |= !error;
+    return error;
+}
+
+static struct pd_thread *take_record(struct records *all)
+{
+    struct pd_thread *thread = all->idle;
+    if (thread) {
+        all->idle = thread->next_idle;
+    } else if ((thread = pd_zone_take(&zone, sizeof *thread))) {
+        for (size_t i = 0; i < PD_SLOTS; i++)
+            atomic_store_explicit(&thread->slots[i].id, PD_REF_FREE, memory_order_relaxed);
+        thread->next = atomic_load(&all->all);
+        atomic_store(&all->all, thread);
+    }
+    return thread;
+}
+
+struct pd_thread *pd_thread_self(void)
+{
+    if (is_real(pd_self))
+        return pd_self;
+    pd_lock(&records()->lock);
+    struct pd_thread *const thread = take_record(records());
+    pd_unlock(&records()->lock);
+    if (!thread)
+        return NULL;
+    /* Paired with pd_threads_barrier(): a reaper that skips its barrier has cleared LIVE by now. */
+    atomic_fetch_add(&records()->in_use, 1);
+    pd_self = thread;
+    if (pthread_setspecific(exit_key, thread) == 0)
+        return thread;
+    retire(thread);
+    return NULL;
+}
+
+uint64_t pd_threads_hits(uint32_t owner)
+{
+    uint64_t sum = 0;
+    for (const struct pd_thread *thread = atomic_load(&records()->all); thread;
+         thread = thread->next)
+        sum += atomic_load_explicit(&thread->hits[owner], memory_order_relaxed);
+    return sum;
+}
+
+void pd_threads_scan(void (*mark)(void *ctx, uint32_t node), void *ctx)
+{
+    if (!pd_defends(PD_DEFENCE_HOLDER_SCAN))
+        return;
+    for (const struct pd_thread *thread = atomic_load(&records()->all); thread;
+         thread = thread->next) {
+        for (size_t i = 0; i < PD_SLOTS; i++) {
+            const uint32_t id = atomic_load(&thread->slots[i].id);
+            if (id != PD_REF_FREE)
+                mark(ctx, id & PD_REF_NODE);
+        }
+    }
+}
+
+void pd_threads_choose_barrier(void)
+{
+    if (pd_barrier_everywhere())
+        return;
+    atomic_fetch_or(&pd_alert.bits, PD_ALERT_FENCE);
+    if (!records())
+        atomic_store(&all_fence, true);
+}
+
+void pd_threads_barrier(void)
+{
+    if (atomic_load(&records()->in_use) == is_real(pd_self) || atomic_load(&all_fence) ||
+        pd_barrier_everywhere())
+        return;
+    /*
+     * It was allowed at the open. From now on every get fences. One that began before cannot be
+     * made to, so give its store far longer than any CPU keeps one buffered.
+     */
+    atomic_fetch_or(&pd_alert.bits, PD_ALERT_FENCE);
+    pd_sleep_us(STORES_DRAIN_US);
+    atomic_store(&all_fence, true);
+}

@@ -1,0 +1,202 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A node's class is the smallest granule (4 KiB, 16 KiB, 64 KiB, ...) that is at least its length.
+ * It is hashed by its class and the granule in which it starts, so a node that overlaps a range
+ * starts in one of the range's granules, or in the one before.
+ *
+ * A reader can be standing on a node when it is removed and reused in another chain. So each chain
+ * ends in a mark that names its bucket, and a reader that arrives at another bucket's starts again.
+ */
+#include "monitor/index.h"
+
+#include "os/lock.h"
+
+enum { BUCKET_BITS = 22, BUCKETS = 1 << BUCKET_BITS, STRIPES = 64, CLASSES = 26, SMALLEST = 12 };
+#define END_MARK 0x80000000U
+
+struct index {
+    _Atomic uint32_t classes;   /* bit c: class c has ever had a node */
+    _Atomic uint32_t inherited; /* nodes below this id were the parent's, and are blank */
+    _Alignas(PD_LINE) _Atomic uint32_t population[CLASSES];
+    struct {
+        _Alignas(PD_LINE) struct pd_lock lock; /* innermost: nothing is taken under it */
+    } stripes[STRIPES];
+    _Atomic uint32_t buckets[BUCKETS]; /* 0: empty */
+};
+
+struct walk {
+    struct pd_span span;
+    bool must_cover;
+    pd_node_visitor *visit;
+    void *ctx;
+};
+
+static void *_Atomic the_index;
+
+static struct index *get_index(void)
+{
+    return atomic_load_explicit(&the_index, memory_order_relaxed);
+}
+
+int pd_index_init(void)
+{
+    int error = pd_nodes_init();
+    if (!error)
+        error = pd_wiped_once(&the_index, sizeof(struct index));
+    if (!error && !atomic_load(&get_index()->inherited))
+        atomic_store(&get_index()->inherited, pd_node_count());
+    return error;
+}
+
+static unsigned class_of(size_t len)
+{
+    const unsigned bits = len <= 1 << SMALLEST ? SMALLEST : 64 - (unsigned)__builtin_clzl(len - 1);
+    const unsigned size_class = (bits - SMALLEST + 1) / 2;
+    return size_class < CLASSES ? size_class : CLASSES - 1;
+}
+
+static unsigned shift_of(unsigned size_class)
+{
+    return SMALLEST + 2 * size_class;
+}
+
+/* Neighbouring granules get neighbouring buckets, which keeps the table's resident part small. */
+static uint32_t bucket_of(unsigned size_class, uintptr_t granule)
+{
+    const uintptr_t window = (granule >> BUCKET_BITS) * CLASSES + size_class;
+    return (uint32_t)(granule + window * 0x278dde6dU) % BUCKETS;
+}
+
+void pd_index_insert(struct pd_node *node, struct pd_span span, uint64_t bits)
+{
+    struct index *const index = get_index();
+    const unsigned size_class = class_of(pd_span_len(span));
+    const uint32_t bucket = bucket_of(size_class, span.start >> shift_of(size_class));
+    if (!(atomic_load(&index->classes) >> size_class & 1))
+        atomic_fetch_or(&index->classes, 1U << size_class);
+    atomic_fetch_add(&index->population[size_class], 1);
+
+    const uint64_t generation = atomic_load_explicit(&node->state, memory_order_relaxed);
+    atomic_store_explicit(&node->start, span.start, memory_order_release);
+    atomic_store_explicit(&node->end, span.end, memory_order_release);
+    atomic_store_explicit(&node->state, generation | bits | PD_NODE_INDEXED, memory_order_release);
+
+    struct pd_lock *const lock = &index->stripes[bucket % STRIPES].lock;
+    pd_lock(lock);
+    const uint32_t head = atomic_load_explicit(&index->buckets[bucket], memory_order_relaxed);
+    atomic_store_explicit(&node->chain, head ? head : END_MARK | bucket, memory_order_release);
+    atomic_store(&index->buckets[bucket], pd_node_id(node));
+    pd_unlock(lock);
+}
+
+void pd_index_remove(struct pd_node *node)
+{
+    struct index *const index = get_index();
+    const struct pd_span span = pd_node_span(node);
+    const unsigned size_class = class_of(pd_span_len(span));
+    const uint32_t bucket = bucket_of(size_class, span.start >> shift_of(size_class));
+    const uint64_t state = atomic_load_explicit(&node->state, memory_order_relaxed);
+    atomic_store(&node->state, (state | (PD_NODE_GENERATION - 1)) + 1);
+
+    struct pd_lock *const lock = &index->stripes[bucket % STRIPES].lock;
+    pd_lock(lock);
+    _Atomic uint32_t *link = &index->buckets[bucket];
+    for (uint32_t id; (id = atomic_load(link)) != pd_node_id(node);)
+        link = &pd_node_at(id)->chain;
+    /* The node keeps its own link, for a reader that stands on it. */
+    atomic_store_explicit(link, atomic_load(&node->chain), memory_order_release);
+    pd_unlock(lock);
+    atomic_fetch_sub(&index->population[size_class], 1);
+}
+
+static inline bool offer(const struct walk *walk, struct pd_node *node)
+{
+    const uint64_t state = atomic_load(&node->state);
+    if (!(state & PD_NODE_INDEXED))
+        return true;
+    const struct pd_span span = pd_node_span(node);
+    const bool wanted =
+        walk->must_cover ? pd_span_covers(span, walk->span) : pd_span_overlaps(span, walk->span);
+    return !wanted || walk->visit(walk->ctx, node, state, span);
+}
+
+static inline bool walk_bucket(const struct walk *walk, struct index *index, uint32_t bucket)
+{
+    uint32_t id;
+    do {
+        id = atomic_load(&index->buckets[bucket]);
+        if (!id)
+            return true;
+        for (; !(id & END_MARK); id = atomic_load(&pd_node_at(id)->chain)) {
+            pd_step(PD_STEP_INDEX_NODE);
+            if (!offer(walk, pd_node_at(id)))
+                return false;
+        }
+    } while (id != (END_MARK | bucket));
+    return true;
+}
+
+static void walk_every_node(const struct walk *walk, struct index *index)
+{
+    const uint32_t count = pd_node_count();
+    for (uint32_t id = atomic_load(&index->inherited); id < count; id++)
+        if (!offer(walk, pd_node_at(id)))
+            return;
+}
+
+/* The lowest class that has nodes among the bits of *classes, which it uses up; or CLASSES. */
+static inline unsigned next_class(struct index *index, uint32_t *classes)
+{
+    while (*classes) {
+        const unsigned size_class = (unsigned)__builtin_ctz(*classes);
+        *classes &= *classes - 1;
+        if (atomic_load(&index->population[size_class]))
+            return size_class;
+    }
+    return CLASSES;
+}
+
+static inline bool walk_class(const struct walk *walk, struct index *index, unsigned size_class,
+                              uintptr_t last_byte)
+{
+    const uintptr_t first = walk->span.start >> shift_of(size_class);
+    const uintptr_t last = last_byte >> shift_of(size_class);
+    for (uintptr_t granule = first ? first - 1 : 0; granule <= last; granule++)
+        if (!walk_bucket(walk, index, bucket_of(size_class, granule)))
+            return false;
+    return true;
+}
+
+void pd_index_overlaps(struct pd_span span, pd_node_visitor *visit, void *ctx)
+{
+    struct index *const index = get_index();
+    const struct walk walk = {span, false, visit, ctx};
+    if (span.start >= span.end)
+        return;
+    uint32_t classes = atomic_load(&index->classes);
+    unsigned size_class = next_class(index, &classes);
+    if (size_class < CLASSES && pd_span_len(span) >> shift_of(size_class) > pd_node_count()) {
+        walk_every_node(&walk, index);
+        return;
+    }
+    while (size_class < CLASSES && walk_class(&walk, index, size_class, span.end - 1))
+        size_class = next_class(index, &classes);
+}
+
+void pd_index_covers(struct pd_span span, pd_node_visitor *visit, void *ctx)
+{
+    struct index *const index = get_index();
+    const struct walk walk = {span, true, visit, ctx};
+    uint32_t classes = atomic_load(&index->classes) & ~0U << class_of(pd_span_len(span));
+    for (unsigned size_class; (size_class = next_class(index, &classes)) < CLASSES;)
+        if (!walk_class(&walk, index, size_class, span.start))
+            return;
+}
+
+void pd_index_all(pd_node_visitor *visit, void *ctx)
+{
+    const struct walk walk = {{0, UINTPTR_MAX}, false, visit, ctx};
+    /* In a child that has opened nothing yet there are no nodes, only blank ones. */
+    if (atomic_load(&get_index()->inherited))
+        walk_every_node(&walk, get_index());
+}

@@ -1,0 +1,265 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A watch always takes whole mappings: a partial one splits them, which breaks the program's mremap
+ * and uses up vm.max_map_count. Private anonymous mappings are then remembered, as nodes that die
+ * when any part is unmapped, so that a later miss in one makes no system call.
+ */
+#include "monitor/mappings.h"
+
+#include <errno.h>
+
+#include "monitor/flight.h"
+#include "monitor/index.h"
+#include "monitor/userfaultfd.h"
+#include "os/maps.h"
+#include "os/process.h"
+
+enum { ATTEMPTS = 3, UNCOUNTED_WATCHES = 256, REFUSALS_PER_COUNT = 1 << 14 };
+
+struct survey {
+    struct pd_span asked, whole; /* whole: the mappings that hold what was asked */
+    unsigned kinds;              /* enum pd_vma_kind, of all of them */
+    unsigned count;
+    uint64_t identity, last_piece;
+};
+
+static bool add_to_survey(void *ctx, const struct pd_vma *vma)
+{
+    struct survey *const survey = ctx;
+    if (vma->span.start > (survey->kinds ? survey->whole.end : survey->asked.start))
+        return false;
+    survey->whole = survey->kinds ? pd_span_hull(survey->whole, vma->span) : vma->span;
+    survey->kinds |= vma->kind;
+    survey->count++;
+
+    /* The same file at the same offset, however mprotect has cut it up. */
+    const uint64_t odd = 0x9e3779b97f4a7c15U, device = (uint64_t)vma->major << 32 | vma->minor;
+    const uint64_t piece =
+        ((device * odd + vma->inode) * odd + vma->span.start - vma->offset) * odd + vma->kind;
+    if (piece != survey->last_piece)
+        survey->identity = survey->identity * odd + piece;
+    survey->last_piece = piece;
+    return survey->whole.end < survey->asked.end;
+}
+
+/* False for a hole, or if the kernel would not say. */
+static bool take_survey(struct pd_span pages, struct survey *survey)
+{
+    *survey = (struct survey){.asked = pages};
+    return pd_maps_walk(pd_maps_fd(), pages.start, add_to_survey, survey) == 0 && survey->kinds &&
+           pd_span_covers(survey->whole, pages);
+}
+
+bool pd_same_identity(struct pd_span pages, uint64_t identity)
+{
+    struct survey survey;
+    return take_survey(pages, &survey) && survey.identity == identity;
+}
+
+int pd_check_mapped(struct pd_span pages)
+{
+    if (!pd_maps_has_hole(pages))
+        return 0;
+    return pindown_fail(-EFAULT, "part of %p-%p is not mapped", (void *)pages.start,
+                        (void *)pages.end);
+}
+
+static bool count_mapping(void *count, const struct pd_vma *vma)
+{
+    (void)vma;
+    ++*(size_t *)count;
+    return true;
+}
+
+/* A watched mapping no longer merges with its neighbours, so each watch can add two. */
+static bool may_watch(struct pd_state *state)
+{
+    pd_lock(&state->mappings);
+    if (state->watches_made < UNCOUNTED_WATCHES) {
+        state->watches_made++;
+        state->watch_allowance = 1;
+    } else if (state->watch_refusals) {
+        state->watch_refusals--;
+    } else if (!state->watch_allowance) {
+        size_t count = 0;
+        const size_t most = pd_max_map_count() / 2;
+        if (pd_maps_walk(pd_maps_fd(), 0, count_mapping, &count) == 0) {
+            state->watch_allowance = count + UNCOUNTED_WATCHES < most ? (most - count) / 2 : 0;
+            state->watch_refusals = state->watch_allowance ? 0 : REFUSALS_PER_COUNT;
+        }
+    }
+    const bool allowed = state->watch_allowance > 0;
+    state->watch_allowance -= allowed;
+    pd_unlock(&state->mappings);
+    return allowed;
+}
+
+static void forget(struct pd_state *state, struct pd_node *node)
+{
+    pd_index_remove(node);
+    pd_node_give(&state->free_mappings, node);
+}
+
+/* NULL only means that the mapping will not be remembered. */
+static struct pd_node *note_mapping(struct pd_state *state, struct pd_span whole)
+{
+    pd_lock(&state->mappings);
+    for (uint32_t id = atomic_exchange(&state->mapping_owner.dead, 0); id;) {
+        struct pd_node *const dead = pd_node_at(id);
+        id = dead->link;
+        forget(state, dead);
+    }
+    struct pd_node *const node = pd_node_take(&state->free_mappings);
+    pd_unlock(&state->mappings);
+    if (node)
+        pd_index_insert(node, whole,
+                        pd_owner_bits(&state->mapping_owner) | PD_NODE_MAPPING | PD_NODE_HEARS);
+    return node;
+}
+
+/* A mapping that has grown replaces what was known of its first part. */
+static bool supersede(void *ctx, struct pd_node *node, uint64_t state, struct pd_span span)
+{
+    (void)ctx, (void)span;
+    if (state & PD_NODE_MAPPING && state & PD_NODE_LIVE)
+        pd_node_kill(node, state, 0);
+    return true;
+}
+
+/*
+ * Until the watch was on, another thread could change the mapping unseen. But a mapping is watched
+ * as a whole or not at all, so if one mapping still reaches as far, all of it is watched.
+ */
+static bool is_unchanged(const struct survey *first)
+{
+    struct survey second;
+    return take_survey(first->asked, &second) && second.count == 1 &&
+           second.kinds == PD_VMA_ANONYMOUS && pd_span_covers(second.whole, first->whole);
+}
+
+static bool remember(struct pd_node *node, struct pd_span whole, uint64_t bits)
+{
+    if (pd_flight_overlaps(whole))
+        return false;
+    /* Heaps grow up and stacks down. */
+    pd_index_covers((struct pd_span){whole.start, whole.start + 1}, supersede, NULL);
+    pd_index_covers((struct pd_span){whole.end - 1, whole.end}, supersede, NULL);
+    return pd_node_publish(node, bits | PD_NODE_LIVE);
+}
+
+static int watch(struct pd_span whole)
+{
+    return pd_defends(PD_DEFENCE_WATCH) ? pd_userfaultfd_watch(whole) : 0;
+}
+
+static int cover_anonymous(uint32_t uses, const struct survey *survey, bool seen_before,
+                           struct pd_cover *cover)
+{
+    struct pd_state *const state = pd_state();
+    const uint64_t events = uses & PINDOWN_USES_EVENTS ? PD_NODE_EVENTS : 0;
+    struct pd_node *const node = uses ? note_mapping(state, survey->whole) : NULL;
+    const int error = events ? watch(survey->whole) : 0;
+    if (!error)
+        cover->bits = PD_NODE_COVERED | events;
+    if (!node)
+        return error;
+    /*
+     * A mapping that is one buffer seldom has a second miss, so it is not surveyed again until
+     * then. Without COVERED its node only tells a hook that there is a watch to take off.
+     */
+    const bool worth_it = seen_before || !pd_span_covers(survey->asked, survey->whole);
+    if (error ||
+        !remember(node, survey->whole, worth_it && is_unchanged(survey) ? cover->bits : events)) {
+        pd_lock(&state->mappings);
+        forget(state, node);
+        pd_unlock(&state->mappings);
+    }
+    return error;
+}
+
+static void cover_special(const struct pd_client *client, uint32_t uses,
+                          const struct survey *survey, bool opt_in, struct pd_cover *cover)
+{
+    const bool hooks = uses & PINDOWN_USES_HOOKS;
+    const bool by_default = hooks && survey->kinds == PD_VMA_SYSV;
+    if (survey->kinds & (PD_VMA_SYSV | PD_VMA_SHARED)) {
+        atomic_store(&pd_state()->aliased, true);
+        cover->bits = PD_NODE_ALIASED;
+    }
+    if (!by_default && !opt_in) {
+        cover->why = PINDOWN_UNCACHED_SHARED;
+        return;
+    }
+    cover->bits |= by_default ? 0 : PD_NODE_OPT_IN;
+    if (!(client->uses & PINDOWN_USES_EVENTS)) {
+        cover->bits |= PD_NODE_COVERED;
+    } else if (!(survey->kinds & PD_VMA_SYSV) && watch(survey->whole) == 0) {
+        cover->bits |= PD_NODE_COVERED | PD_NODE_EVENTS;
+    } else if (!(survey->kinds & PD_VMA_ANONYMOUS) &&
+               (hooks || !(survey->kinds & PD_VMA_PRIVATE_FILE))) {
+        /* Only a hook sees advice that drops a private copy of a file's page. */
+        cover->bits |= PD_NODE_COVERED | PD_NODE_VERIFY;
+        cover->identity = survey->identity;
+    }
+}
+
+static bool add_known(void *bits, struct pd_node *node, uint64_t state, struct pd_span span)
+{
+    (void)span;
+    if (!(state & PD_NODE_MAPPING && state & PD_NODE_LIVE) || atomic_load(&node->state) != state)
+        return true;
+    *(uint64_t *)bits = state;
+    return false;
+}
+
+/* The state of the remembered mapping that holds the pages, or 0. */
+static uint64_t known(struct pd_span pages)
+{
+    /* Our node is in the index, so an event that is read after this wait will find it. */
+    pd_events_wait_applied();
+    uint64_t bits = 0;
+    pd_index_covers(pages, add_known, &bits);
+    return bits;
+}
+
+int pd_cover(const struct pd_client *client, struct pd_span pages, bool opt_in,
+             struct pd_cover *cover)
+{
+    const uint32_t uses = pd_client_uses(client);
+    const bool events = uses & PINDOWN_USES_EVENTS;
+    *cover = (struct pd_cover){PD_NODE_COVERED | (events ? PD_NODE_EVENTS : 0), 0,
+                               PINDOWN_UNCACHED_UNWATCHABLE};
+    const uint64_t mapping = uses ? known(pages) : 0;
+    if ((mapping & cover->bits) == cover->bits)
+        return 0;
+
+    cover->bits = 0;
+    if (!uses && client->monitor != PINDOWN_MONITOR_MANUAL) {
+        cover->why = PINDOWN_UNCACHED_DISABLED;
+        return pd_check_mapped(pages);
+    }
+    for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
+        struct survey survey;
+        if (!take_survey(pages, &survey)) {
+            /* The text form can skip a mapping that changes while it is read. */
+            const int error = pd_check_mapped(pages);
+            if (error)
+                return error;
+            continue;
+        }
+        pd_step(PD_STEP_MISS_QUERIED);
+        const bool anonymous = survey.kinds == PD_VMA_ANONYMOUS;
+        if (events && (anonymous || opt_in) && !may_watch(pd_state())) {
+            cover->why = PINDOWN_UNCACHED_MAP_COUNT;
+            break;
+        }
+        if (!anonymous) {
+            cover_special(client, uses, &survey, opt_in, cover);
+            break;
+        }
+        /* -EINVAL: something else was mapped into the rest of it after the survey. */
+        if (cover_anonymous(uses, &survey, mapping != 0, cover) != -EINVAL)
+            break;
+    }
+    return 0;
+}

@@ -1,0 +1,73 @@
+/* SPDX-License-Identifier: MIT */
+#include "monitor/release.h"
+
+#include <errno.h>
+#include <sys/mman.h>
+
+#include "monitor/userfaultfd.h"
+
+/* Taking a watch off walks the page tables; above this, the event is cheaper. */
+#define LARGEST_UNWATCH ((size_t)4 << 20)
+
+struct walk {
+    const struct pd_release *release;
+    uint64_t mask, wanted;
+};
+
+static void call_back(struct pindown_watch *watch, uint64_t state, const struct pd_release *release)
+{
+    struct pindown_release told = {(void *)release->pages.start, pd_span_len(release->pages),
+                                   release->cause, release->flags, release->advice};
+    /* Shared pages outlive all advice but one. */
+    if (state & PD_NODE_ALIASED && told.cause == PINDOWN_CAUSE_MADVISE &&
+        told.advice != MADV_REMOVE)
+        told.flags &= ~(uint32_t)PINDOWN_RELEASE_CERTAIN;
+
+    /* Paired with pindown_watch_remove(), which changes the generation and then reads the count. */
+    atomic_fetch_add(&watch->callbacks, 1);
+    if (pd_same_generation(atomic_load(&watch->node.state), state)) {
+        const struct pindown_watcher_options *const options = (const void *)watch->watcher;
+        const int saved = errno;
+        if (options->released)
+            options->released(options->ctx, watch->tag, &told);
+        errno = saved;
+    }
+    atomic_fetch_sub(&watch->callbacks, 1);
+}
+
+static void unwatch_overlap(struct pd_span a, struct pd_span b)
+{
+    const struct pd_span both = {a.start > b.start ? a.start : b.start,
+                                 a.end < b.end ? a.end : b.end};
+    if (pd_span_len(both) <= LARGEST_UNWATCH)
+        pd_userfaultfd_unwatch(both);
+}
+
+static bool tell(void *ctx, struct pd_node *node, uint64_t state, struct pd_span span)
+{
+    const struct walk *const walk = ctx;
+    const struct pd_release *const release = walk->release;
+    if ((state & walk->mask) != walk->wanted)
+        return true;
+    const bool was_live = pd_node_kill(node, state, PD_NODE_LOST);
+    if (state & PD_NODE_WATCH)
+        call_back((struct pindown_watch *)node, state, release);
+    else if (was_live && release->unwatch && state & PD_NODE_MAPPING && state & PD_NODE_EVENTS)
+        unwatch_overlap(span, release->pages);
+    return true;
+}
+
+void pd_release(const struct pd_release *release)
+{
+    /* Advice replaces pages, but leaves the mapping and its watch. */
+    const uint64_t spared = release->cause == PINDOWN_CAUSE_MADVISE ? PD_NODE_MAPPING : 0;
+    struct walk walk = {release, PD_NODE_HEARS | spared, PD_NODE_HEARS};
+    pd_index_overlaps(release->pages, tell, &walk);
+}
+
+void pd_release_matching(uint64_t mask, uint64_t wanted)
+{
+    const struct pd_release release = {.pages = pd_pages(0, SIZE_MAX), .advice = -1};
+    struct walk walk = {&release, mask, wanted};
+    pd_index_all(tell, &walk);
+}

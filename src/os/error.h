@@ -1,0 +1,21 @@
+/* SPDX-License-Identifier: MIT */
+/* The text behind an error, and structs that start with their size. */
+#ifndef PD_OS_ERROR_H
+#define PD_OS_ERROR_H
+
+#include <pindown/pindown.h>
+
+enum { PD_MESSAGE_SIZE = 512 };
+
+/* For a negative errno. */
+const char *pd_strerror(long error);
+/* Counts this thread's pindown_fail() calls, to tell whether a callback made one. */
+unsigned pd_error_serial(void);
+/* Why a callback failed: in its own words, if it has left some since serial was read. */
+void pd_callback_error(int error, unsigned since, char cause[PD_MESSAGE_SIZE]);
+/* Fills as much of a caller's struct as its size has room for, and zeroes what we do not know. */
+int pd_write_struct(const char *what, const void *from, size_t from_size, void *to);
+/* -EINVAL for NULL, length 0, or a range whose last page wraps. */
+int pd_check_range(const void *addr, size_t len);
+
+#endif

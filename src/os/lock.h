@@ -1,0 +1,42 @@
+/* SPDX-License-Identifier: MIT */
+/* A mutex for which zero bytes mean unlocked, so that a forked child finds it free. */
+#ifndef PD_OS_LOCK_H
+#define PD_OS_LOCK_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+enum { PD_UNLOCKED, PD_LOCKED, PD_CONTENDED };
+
+struct pd_lock {
+    _Atomic uint32_t word;
+};
+
+void pd_lock_contended(struct pd_lock *lock);
+/* Sleeps while *word is value. It may return early. */
+void pd_futex_wait(_Atomic uint32_t *word, uint32_t value);
+void pd_futex_wake(_Atomic uint32_t *word, int count);
+/* One turn of a loop that waits for another thread. Later rounds sleep, whatever the priorities. */
+void pd_back_off(unsigned round);
+void pd_sleep_us(long us);
+
+static inline bool pd_try_lock(struct pd_lock *lock)
+{
+    uint32_t expected = PD_UNLOCKED;
+    return atomic_compare_exchange_strong(&lock->word, &expected, PD_LOCKED);
+}
+
+static inline void pd_lock(struct pd_lock *lock)
+{
+    if (!pd_try_lock(lock))
+        pd_lock_contended(lock);
+}
+
+static inline void pd_unlock(struct pd_lock *lock)
+{
+    if (atomic_exchange(&lock->word, PD_UNLOCKED) == PD_CONTENDED)
+        pd_futex_wake(&lock->word, 1);
+}
+
+#endif

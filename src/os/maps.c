@@ -1,0 +1,99 @@
+/* SPDX-License-Identifier: MIT */
+#include "os/maps.h"
+
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+
+#include "os/file.h"
+#include "os/syscall.h"
+
+/* The argument of PROCMAP_QUERY (Linux 6.11), which older headers lack. */
+struct query {
+    uint64_t size, flags, addr;
+    uint64_t start, end, permissions, page_size, offset, inode;
+    uint32_t major, minor, name_size, build_id_size;
+    uint64_t name, build_id;
+};
+#define QUERY_IOCTL _IOWR('f', 17, struct query)
+enum { QUERY_SHARED = 0x08, QUERY_COVERING_OR_NEXT = 0x10 };
+
+static int query(int fd, uintptr_t addr, struct pd_vma *vma)
+{
+    char name[PD_VMA_NAME_SIZE] = "";
+    struct query q = {.size = sizeof q,
+                      .flags = QUERY_COVERING_OR_NEXT,
+                      .addr = addr,
+                      .name = (uintptr_t)name,
+                      .name_size = sizeof name};
+    long result = pd_syscall(SYS_ioctl, fd, QUERY_IOCTL, &q);
+    if (result == -ENAMETOOLONG) {
+        q.name = q.name_size = 0;
+        name[0] = '\0';
+        result = pd_syscall(SYS_ioctl, fd, QUERY_IOCTL, &q);
+    }
+    if (result < 0)
+        return (int)result;
+    if (q.end <= addr)
+        return -EPROTO;
+    *vma = (struct pd_vma){.span = {q.start, q.end},
+                           .offset = q.offset,
+                           .inode = q.inode,
+                           .major = q.major,
+                           .minor = q.minor};
+    vma->kind = pd_vma_classify(vma, q.permissions & QUERY_SHARED, name);
+    return 0;
+}
+
+/* Moves *from along, so that another way can take over after a failure. */
+static int walk_by_query(int fd, uintptr_t *from, pd_vma_visitor *visit, void *ctx)
+{
+    for (;;) {
+        struct pd_vma vma = {0};
+        const int error = query(fd, *from, &vma);
+        if (error)
+            return error == -ENOENT ? 0 : error;
+        if (!visit(ctx, &vma))
+            return 0;
+        *from = vma.span.end;
+    }
+}
+
+static int walk_by_text(int fd, uintptr_t from, pd_vma_visitor *visit, void *ctx)
+{
+    struct pd_maps_parser parser = {0};
+    char text[1024] = ""; /* small, for a hook on a signal stack */
+    for (;;) {
+        const long got = pd_syscall(SYS_read, fd, text, sizeof text);
+        if (got <= 0 && got != -EINTR)
+            return (int)got;
+        for (long i = 0; i < got; i++) {
+            struct pd_vma vma;
+            const int result = pd_maps_parse(&parser, text[i], &vma);
+            if (result < 0)
+                return result;
+            if (result && vma.span.end > from && !visit(ctx, &vma))
+                return 0;
+        }
+    }
+}
+
+int pd_maps_walk(int fd, uintptr_t from, pd_vma_visitor *visit, void *ctx)
+{
+    if (fd >= 0 && walk_by_query(fd, &from, visit, ctx) == 0)
+        return 0;
+    /* Text needs a file position of its own. */
+    const int own = pd_open(PD_MAPS_PATH);
+    if (own < 0)
+        return own;
+    int error = walk_by_query(own, &from, visit, ctx);
+    if (error)
+        error = walk_by_text(own, from, visit, ctx);
+    pd_close(own);
+    return error;
+}
+
+bool pd_maps_has_hole(struct pd_span pages)
+{
+    /* MS_ASYNC does nothing but check the range. */
+    return pd_syscall_sure(SYS_msync, pages.start, pd_span_len(pages), MS_ASYNC) == -ENOMEM;
+}

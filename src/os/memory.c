@@ -1,0 +1,97 @@
+/* SPDX-License-Identifier: MIT */
+#include "os/memory.h"
+
+#include <sys/mman.h>
+
+#include "os/error.h"
+#include "os/syscall.h"
+
+#define ZONE_STEP ((size_t)1 << 20)
+
+_Atomic uintptr_t pd_page_mask_;
+
+void pd_unmap(void *memory, size_t size)
+{
+    pd_syscall_sure(SYS_munmap, memory, size);
+}
+
+static int reserve(size_t size, size_t kept, char **memory)
+{
+    atomic_store(&pd_page_mask_, (uintptr_t)sysconf(_SC_PAGESIZE) - 1);
+    const long base =
+        pd_syscall(SYS_mmap, 0, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1);
+    if (pd_failed(base))
+        return pindown_fail(-ENOMEM, "cannot reserve %zu bytes of address space: %s", size,
+                            pd_strerror(base));
+    /* Under mlockall(), or with huge pages, sparse tables would become resident as a whole. */
+    pd_syscall(SYS_munlock, base, size);
+    pd_syscall(SYS_madvise, base, size, MADV_NOHUGEPAGE);
+    const long result = pd_syscall(SYS_madvise, base + (long)kept, size - kept, MADV_WIPEONFORK);
+    if (result < 0) {
+        pd_unmap((void *)base, size);
+        return pindown_fail(result == -EINVAL ? -ENOSYS : -ENOMEM,
+                            "MADV_WIPEONFORK (Linux 4.14 and later) failed: %s",
+                            pd_strerror(result));
+    }
+    *memory = (char *)base;
+    return 0;
+}
+
+int pd_wiped_map(size_t size, size_t kept, void **memory)
+{
+    char *base = NULL;
+    const int error = reserve(size, kept, &base);
+    if (error)
+        return error;
+    const long result = pd_syscall(SYS_mprotect, base, size, PROT_READ | PROT_WRITE);
+    if (result < 0) {
+        pd_unmap(base, size);
+        return pindown_fail(-ENOMEM, "cannot map %zu bytes: %s", size, pd_strerror(result));
+    }
+    *memory = base;
+    return 0;
+}
+
+int pd_wiped_once(void *_Atomic *slot, size_t size)
+{
+    if (atomic_load(slot))
+        return 0;
+    void *memory = NULL, *none = NULL;
+    const int error = pd_wiped_map(size, 0, &memory);
+    if (!error && !atomic_compare_exchange_strong(slot, &none, memory))
+        pd_unmap(memory, size);
+    return error;
+}
+
+int pd_zone_reserve(struct pd_zone *zone, size_t size)
+{
+    if (atomic_load(&zone->base))
+        return 0;
+    char *base = NULL;
+    int error;
+    while ((error = reserve(size, 0, &base)) == -ENOMEM && size >= 16 * ZONE_STEP)
+        size /= 8;
+    if (error)
+        return error;
+    zone->size = size;
+    atomic_store(&zone->base, base);
+    return 0;
+}
+
+void *pd_zone_take(struct pd_zone *zone, size_t size)
+{
+    char *const base = atomic_load(&zone->base);
+    size_t used = atomic_load(&zone->used);
+    do {
+        if (size > zone->size - used)
+            return NULL;
+        if (used + size > atomic_load(&zone->usable)) {
+            const size_t usable = pd_round_out(0, used + size, ZONE_STEP - 1).end;
+            if (pd_syscall(SYS_mprotect, base, usable, PROT_READ | PROT_WRITE) < 0)
+                return NULL;
+            /* A racing store of a lower value only repeats the call. */
+            atomic_store(&zone->usable, usable);
+        }
+    } while (!atomic_compare_exchange_weak(&zone->used, &used, used + size));
+    return base + used;
+}

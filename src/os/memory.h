@@ -1,0 +1,92 @@
+/* SPDX-License-Identifier: MIT */
+/* The library's own memory. All but pd_alloc() is wiped to zero in a forked child. */
+#ifndef PD_OS_MEMORY_H
+#define PD_OS_MEMORY_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdlib.h>
+
+#include "os/seam.h"
+
+/* A multiple of every page size. */
+#define PD_MAX_PAGE ((size_t)64 << 10)
+#define PD_LINE 64
+
+struct pd_span {
+    uintptr_t start, end;
+};
+
+/* Set by the first pd_wiped_map(), which comes before any use. */
+extern _Atomic uintptr_t pd_page_mask_;
+
+static inline uintptr_t pd_page_mask(void)
+{
+    return atomic_load_explicit(&pd_page_mask_, memory_order_relaxed);
+}
+
+/* Rounds outwards to mask + 1, and stops at the top of the address space. */
+static inline struct pd_span pd_round_out(uintptr_t start, size_t len, uintptr_t mask)
+{
+    uintptr_t end;
+    if (__builtin_add_overflow(start, len, &end) || __builtin_add_overflow(end, mask, &end))
+        end = UINTPTR_MAX;
+    return (struct pd_span){start & ~mask, end & ~mask};
+}
+
+static inline struct pd_span pd_pages(uintptr_t start, size_t len)
+{
+    return pd_round_out(start, len, pd_page_mask());
+}
+
+static inline size_t pd_span_len(struct pd_span span)
+{
+    return span.end - span.start;
+}
+
+static inline bool pd_span_covers(struct pd_span outer, struct pd_span inner)
+{
+    return outer.start <= inner.start && inner.end <= outer.end;
+}
+
+static inline bool pd_span_overlaps(struct pd_span a, struct pd_span b)
+{
+    return a.start < b.end && b.start < a.end;
+}
+
+static inline struct pd_span pd_span_hull(struct pd_span a, struct pd_span b)
+{
+    return (struct pd_span){a.start < b.start ? a.start : b.start, a.end > b.end ? a.end : b.end};
+}
+
+/* Zeroed heap memory. Never from a hook. */
+static inline void *pd_alloc(size_t count, size_t size)
+{
+    return pd_fault(PD_FAULT_ALLOC, (long)count, (long)size) ? NULL : calloc(count, size);
+}
+
+/* Zeroed, and resident only where touched. The first kept bytes survive a fork. */
+int pd_wiped_map(size_t size, size_t kept, void **memory);
+void pd_unmap(void *memory, size_t size);
+/* Fills *slot with such a mapping, unless another thread has. It is never unmapped. */
+int pd_wiped_once(void *_Atomic *slot, size_t size);
+
+/*
+ * Address space that is reserved once and handed out for good, so that no later allocation lands in
+ * a hole that the program is about to refill. The struct survives a fork: a child never reuses what
+ * an inherited pointer names.
+ */
+struct pd_zone {
+    char *_Atomic base;
+    size_t size;
+    _Atomic size_t used, usable;
+};
+
+/* Does nothing the second time. Takes less where address space is limited. Callers serialise. */
+int pd_zone_reserve(struct pd_zone *zone, size_t size);
+/* NULL when it is used up. Takes no lock. */
+void *pd_zone_take(struct pd_zone *zone, size_t size);
+
+#endif

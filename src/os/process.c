@@ -1,0 +1,103 @@
+/* SPDX-License-Identifier: MIT */
+#include "os/process.h"
+
+#include <dlfcn.h>
+#include <linux/capability.h>
+#include <linux/membarrier.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <sys/utsname.h>
+
+#include "os/file.h"
+#include "os/syscall.h"
+
+/* Weak, so that a static link does not pull the dynamic loader in. */
+#pragma weak dladdr
+#pragma weak dlopen
+
+enum { DEFAULT_MAX_MAP_COUNT = 65530 };
+
+static size_t first_number(const char *path)
+{
+    char text[32];
+    return pd_read_text(path, text, sizeof text) ? strtoul(text, NULL, 10) : 0;
+}
+
+/* Only the first user namespace maps every id, and only there does a capability lift the limit. */
+static bool in_first_user_namespace(void)
+{
+    char text[128], *next = text;
+    if (!pd_read_text("/proc/self/uid_map", text, sizeof text))
+        return true;
+    unsigned long count = 0;
+    for (int column = 0; column < 3; column++)
+        count = strtoul(next, &next, 10);
+    return count == UINT32_MAX;
+}
+
+size_t pd_lock_limit(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY)
+        return SIZE_MAX;
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct caps[_LINUX_CAPABILITY_U32S_3] = {0};
+    if (pd_syscall(SYS_capget, &header, caps) == 0 && caps[0].effective & 1U << CAP_IPC_LOCK &&
+        in_first_user_namespace())
+        return SIZE_MAX;
+    return limit.rlim_cur;
+}
+
+size_t pd_max_map_count(void)
+{
+    const size_t count = first_number("/proc/sys/vm/max_map_count");
+    return count ? count : DEFAULT_MAX_MAP_COUNT;
+}
+
+size_t pd_virtual_pages(void)
+{
+    return first_number("/proc/thread-self/statm");
+}
+
+bool pd_kernel_at_least(unsigned long major, unsigned long minor)
+{
+    struct utsname name;
+    if (uname(&name) != 0)
+        return false;
+    char *rest;
+    const unsigned long found = strtoul(name.release, &rest, 10);
+    return found > major ||
+           (found == major && *rest == '.' && strtoul(rest + 1, NULL, 10) >= minor);
+}
+
+void pd_stay_loaded(void)
+{
+    static atomic_bool done;
+    Dl_info info;
+    if (atomic_load(&done) || !dladdr || !dlopen)
+        return;
+    /* This fails for the main program, which needs no help; the host must not see that error. */
+    if (dladdr(&done, &info) && !dlopen(info.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE))
+        dlerror();
+    atomic_store(&done, true);
+}
+
+static bool membarrier(int command, int registration)
+{
+    return pd_syscall(SYS_membarrier, command) == 0 ||
+           (pd_syscall(SYS_membarrier, registration) == 0 &&
+            pd_syscall(SYS_membarrier, command) == 0);
+}
+
+bool pd_barrier_everywhere(void)
+{
+    return membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED);
+}
+
+void pd_sync_cores(void)
+{
+    /* If refused, a thread may run the old instruction once more; the self-test is unaffected. */
+    membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED_SYNC_CORE,
+               MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED_SYNC_CORE);
+}

@@ -1,0 +1,24 @@
+/* SPDX-License-Identifier: MIT */
+/* Facts about the host process, and services that the kernel gives it as a whole. */
+#ifndef PD_OS_PROCESS_H
+#define PD_OS_PROCESS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+/* RLIMIT_MEMLOCK, or SIZE_MAX where the kernel does not hold this process to it. */
+size_t pd_lock_limit(void);
+size_t pd_max_map_count(void);
+/* The process's address space, in pages; 0 if unknown. */
+size_t pd_virtual_pages(void);
+bool pd_kernel_at_least(unsigned long major, unsigned long minor);
+
+/* Keeps the object that holds this code loaded through dlclose(). Takes the loader's lock. */
+void pd_stay_loaded(void);
+
+/* A memory barrier on every running thread. False if the kernel refuses. */
+bool pd_barrier_everywhere(void);
+/* The same, and each thread also drops the instructions that it has fetched. */
+void pd_sync_cores(void);
+
+#endif

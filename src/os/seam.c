@@ -1,0 +1,6 @@
+/* SPDX-License-Identifier: MIT */
+#include "os/seam.h"
+
+#ifdef PINDOWN_SEAMS
+struct pd_seams pd_seams;
+#endif
