@@ -1,5 +1,5 @@
 pindown_need("pindown-uring" found liburing)
-if(found AND TARGET pindown)
+if(found)
   pindown_library(pindown-uring DESCRIPTION "pindown for io_uring's fixed buffers"
                   HEADERS uring.h SOURCES uring.c USES pindown MODULES liburing)
 endif()

@@ -25,12 +25,18 @@ void trial_tune_malloc(struct trial *trial, int map_from, int trim_from)
               map_from, trim_from);
 }
 
+/* tcmalloc and mimalloc keep a smaller block for its thread, where no purge reaches it. */
+static size_t block_size(const struct trial *trial)
+{
+    return trial->way->preload ? 16 * CHUNK_BYTES : CHUNK_BYTES;
+}
+
 /* Leaves a gap below the block, so that a driver's own allocations do not land above it. */
 static void *allocate_on_top(void *arg)
 {
     struct trial *const trial = arg;
     void *volatile const gap = malloc(SPARE_BYTES);
-    trial->block = malloc(CHUNK_BYTES);
+    trial->block = malloc(block_size(trial));
     free(gap);
     return NULL;
 }
@@ -47,8 +53,8 @@ static void *allocate_again(void *arg)
 {
     struct trial *const trial = arg;
     for (unsigned i = 0; i < REUSE_TRIES; i++) {
-        trial->block = malloc(CHUNK_BYTES);
-        if (!trial->block || trial_narrow(trial, trial->block, CHUNK_BYTES))
+        trial->block = malloc(block_size(trial));
+        if (!trial->block || trial_narrow(trial, trial->block, block_size(trial)))
             return NULL;
     }
     trial->block = NULL;
@@ -177,8 +183,10 @@ static void move_by_sbrk(struct trial *trial)
 void way_set_environment(const struct way *way)
 {
     setenv("LD_PRELOAD", way->preload, 1);
-    /* jemalloc is told to purge here; the others by a call. */
+    /* jemalloc and mimalloc are told to purge here; tcmalloc by a call. */
     setenv("MALLOC_CONF", "dirty_decay_ms:0,muzzy_decay_ms:0", 1);
+    setenv("MIMALLOC_DECOMMIT_DELAY", "0", 1);
+    setenv("MIMALLOC_PURGE_DELAY", "0", 1);
 }
 
 static void preloaded_block(struct trial *trial)
@@ -190,14 +198,11 @@ static void preloaded_block(struct trial *trial)
 
 static void free_and_purge(struct trial *trial)
 {
-    void (*release_free_memory)(void), (*collect)(bool force);
+    void (*release_free_memory)(void);
     *(void **)&release_free_memory = dlsym(RTLD_DEFAULT, "MallocExtension_ReleaseFreeMemory");
-    *(void **)&collect = dlsym(RTLD_DEFAULT, "mi_collect");
     free(trial->block);
     if (release_free_memory)
         release_free_memory();
-    if (collect)
-        collect(true);
     take_block_again(trial);
 }
 

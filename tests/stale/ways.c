@@ -1,0 +1,123 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Every way of replacing pages under every monitor, with each blind spot asserted exactly. The
+ * cases are called ways/WAY/MONITOR. STALE_ROUNDS sets the rounds of the threaded ways.
+ */
+#include "ways.h"
+#include "support/harness.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { MONITORS = PINDOWN_MONITOR_DISABLED + 1, MAX_CASES = 64 * MONITORS };
+
+/*
+ * One letter for each monitor in the order of the enum: auto, strict, userfaultfd, memhooks, manual
+ * (the control), disabled. Caught, Not cached, Stale, or ? where it depends on a race.
+ */
+static const struct {
+    const char *way, *verdicts;
+} exceptions[] = {
+    {"madv-free", "CCCCCN"}, /* the kernel reclaims no pinned page */
+    {"madv-remove", "NNNNSN"},   {"guard-install", "CCSCSN"},   {"uring-madvise", "CCCSSN"},
+    {"asm-munmap", "CCCSSN"},    {"asm-madvise", "CCCSSN"},     {"asm-guard", "SSSSSN"},
+    {"asm-shm-remap", "SSSSSN"}, {"shmdt", "CCNCSN"},           {"shm-remap", "CCSCSN"},
+    {"ftruncate", "NNNNSN"},     {"punch-hole", "NNNNSN"},      {"remap-file-pages", "NNNNSN"},
+    {"private-file", "NNNNSN"},  {"threads-no-libc", "?CCSSN"},
+};
+
+/* These need a recent kernel or C library, or a package. Every other way must run. */
+static const char *const optional[] = {"guard-install", "asm-guard", "process-madvise",
+                                       "jemalloc",      "tcmalloc",  "mimalloc"};
+
+static const char *case_names[MAX_CASES + 1];
+
+__attribute__((constructor)) static void name_cases(void)
+{
+    static char names[MAX_CASES][48];
+    for (size_t i = 0; way_at(i / MONITORS); i++) {
+        CHECK_OP(i, <, MAX_CASES);
+        snprintf(names[i], sizeof names[i], "%s/%s", way_at(i / MONITORS)->name,
+                 pindown_monitor_name(i % MONITORS));
+        case_names[i] = names[i];
+    }
+}
+
+static char expected_letter(const struct way *way, enum pindown_monitor monitor)
+{
+    for (size_t i = 0; i < sizeof exceptions / sizeof *exceptions; i++)
+        if (strcmp(exceptions[i].way, way->name) == 0)
+            return exceptions[i].verdicts[monitor];
+    return "CCCCSN"[monitor];
+}
+
+static bool is_optional(const struct way *way)
+{
+    for (size_t i = 0; i < sizeof optional / sizeof *optional; i++)
+        if (strcmp(optional[i], way->name) == 0)
+            return true;
+    return false;
+}
+
+static void restart_with_preload(const struct way *way, const char *name)
+{
+    const char *const preloaded = getenv("LD_PRELOAD");
+    if (preloaded && strcmp(preloaded, way->preload) == 0)
+        return;
+    way_set_environment(way);
+    execl("/proc/self/exe", "test-stale", name, NULL);
+    FAIL("cannot run /proc/self/exe: %s", strerror(errno));
+}
+
+/* Where auto has fallen back, it must do as well as the monitor that it chose. */
+static enum pindown_monitor monitor_in_force(enum pindown_monitor monitor)
+{
+    const struct pindown_options options = {.size = sizeof options, .monitor = monitor};
+    struct device *device;
+    const int error = device_open_uring(NULL, &options, &device);
+    if (error == -ENODEV || error == -ENOSYS)
+        test_skip("%s", pindown_last_error());
+    CHECK_OK(error);
+    struct pindown_monitor_info info = {.size = sizeof info};
+    CHECK_OK(pindown_describe(device->cache, &info));
+    CHECK_OK(device->close(device));
+    return info.monitor;
+}
+
+TEST_EACH_FOR(ways, case_names, 300)
+{
+    const struct way *const way = way_at((size_t)variant / MONITORS);
+    if (way->preload)
+        restart_with_preload(way, case_names[variant]);
+    unsetenv("PINDOWN_MONITOR");
+    const char *const rounds = getenv("STALE_ROUNDS");
+    const struct setup setup = {
+        .open = device_open_uring,
+        .monitor = variant % MONITORS,
+        .rounds = rounds ? strtoull(rounds, NULL, 10) : 2000,
+        .plugin = PLUGIN,
+    };
+    const struct outcome outcome = way_run(way, &setup);
+    const enum pindown_monitor monitor = monitor_in_force(setup.monitor);
+    if (outcome.verdict == VERDICT_UNAVAILABLE && is_optional(way))
+        test_skip("%s", outcome.detail);
+
+    const char expected = expected_letter(way, monitor), found = "CNSUE"[outcome.verdict];
+    if (expected == '?' ? found != 'C' && found != 'S' : found != expected)
+        FAIL("%s, not %c: %" PRIu64 " stale in %" PRIu64 " rounds; %s",
+             verdict_name(outcome.verdict), expected, outcome.stale_rounds, outcome.rounds,
+             outcome.detail);
+    CHECK_EQ(outcome.bystander_hit, monitor != PINDOWN_MONITOR_DISABLED);
+    CHECK_EQ(way->beyond_auto, strchr("S?", expected_letter(way, PINDOWN_MONITOR_AUTO)) != NULL);
+    if (way->threaded && found == 'C') {
+        CHECK_EQ(outcome.rounds, setup.rounds);
+        CHECK_OP(outcome.hits, >=, setup.rounds / 2);
+    }
+    if (rounds && way->threaded)
+        printf("    %" PRIu64 " stale in %" PRIu64 " rounds, %" PRIu64 " hits\n",
+               outcome.stale_rounds, outcome.rounds, outcome.hits);
+}

@@ -1,0 +1,3 @@
+if(TARGET pindown-uring)
+  pindown_test(uring SOURCES uring.c LIBS pindown-uring)
+endif()
