@@ -71,7 +71,8 @@ enum pindown_completion_kind {
  *   -ECONNRESET  the peer left, was lost or was disconnected
  *   -ECANCELED   pindown_fabric_cancel(); or a commit after a failed write or flush
  *   -EACCES      the region was withdrawn, or the target refused the access
- *   -EIO         a flush after a write or flush that failed; or an error of the provider
+ *   -ERANGE      the target's file has shrunk
+ *   -EIO         a flush after a write or flush that failed; or a one-sided access that failed
  *   other        what the target's read, write or sync gave, such as -ENOSPC
  */
 struct pindown_completion {
@@ -143,8 +144,7 @@ PINDOWN_API int pindown_address_parse(const char *text, struct pindown_address *
  *
  * Every endpoint accepts peers. With neither listen nor toward, or with no options, it takes a free
  * port on 127.0.0.1. Both sides must use the same provider; loopback and wildcard addresses get
- * tcp unless verbs is named. Unless FI_MR_CACHE_MAX_COUNT is set, the first open sets it to 0,
- * which turns the provider's own cache off if libfabric has not started yet.
+ * tcp unless verbs is named. For verbs it calls pindown_libfabric_disable_cache().
  *
  * Errors:
  *   -EINVAL         a bad option or address
@@ -166,7 +166,7 @@ PINDOWN_API int pindown_fabric_open(const struct pindown_fabric_options *options
  * whatever the result.
  *
  * Errors:
- *   -ETIMEDOUT  a peer that is still connected did not confirm all messages
+ *   -ETIMEDOUT  some messages were never sent, since their peer did not poll
  */
 PINDOWN_API int pindown_fabric_close(struct pindown_fabric *fabric);
 
@@ -233,7 +233,7 @@ PINDOWN_API int pindown_fabric_peer_address(struct pindown_fabric *fabric, uint6
  *
  * Errors:
  *   -EINVAL    NULL
- *   -ENETDOWN  the provider's endpoint is lost for good, and all completions have been collected
+ *   -ENETDOWN  after a restart the endpoint cannot listen again; each call tries anew
  */
 PINDOWN_API int pindown_fabric_poll(struct pindown_fabric *fabric, size_t max, int timeout_ms,
                                     struct pindown_completion *completions);
@@ -261,7 +261,8 @@ PINDOWN_API int pindown_fabric_fd(struct pindown_fabric *fabric);
  * Send a message.
  *
  * Messages to one peer are matched in the order sent. One of up to PINDOWN_MAX_INJECT bytes
- * completes when it is on its way, and a larger one when a receive has taken it.
+ * completes when it is on its way, and a larger one when a receive has taken it, so a small one
+ * may complete, at both ends, before a large one that was sent earlier.
  *
  * Errors:
  *   -EAGAIN    the peer has 1 MiB of our messages waiting, counting 256 bytes more for each and
@@ -365,7 +366,8 @@ PINDOWN_API int pindown_fabric_cancel(struct pindown_fabric *fabric, void *conte
  * Errors:
  *   -EINVAL   NULL, length 0, a range that wraps, or other access bits
  *   -EFAULT   part of the range is not mapped
- *   -ENOTSUP  the provider's own cache is on: set FI_MR_CACHE_MAX_COUNT=0
+ *   -ENOTSUP  the provider's own cache is on: set FI_MR_CACHE_MAX_COUNT=0; or a NIC would write to
+ *             a mapped file
  *   other     what pindown_get() returned
  */
 PINDOWN_API int pindown_region_expose(struct pindown_fabric *fabric, void *addr, size_t len,
@@ -376,7 +378,8 @@ PINDOWN_API int pindown_region_expose(struct pindown_fabric *fabric, void *addr,
  *
  * len 0 means up to the end. fd is duplicated. A regular file is neither mapped nor registered, so
  * a full disk or a file that shrinks is an error for the peer. The region can be flushed for
- * persistence unless the file lives in memory (tmpfs, ramfs, hugetlbfs).
+ * persistence unless the file lives in volatile memory (tmpfs, ramfs, hugetlbfs, a DAX device that
+ * is not an NVDIMM). Once a sync has failed, every persistent flush of the region fails.
  *
  * Errors:
  *   -EINVAL   another kind of file, an empty range, or bad access bits or flags

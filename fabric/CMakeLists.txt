@@ -1,0 +1,12 @@
+pindown_need(pindown-fabric have_modules libfabric libpmem)
+if(NOT have_modules OR NOT TARGET pindown-libfabric)
+  return()
+endif()
+
+pindown_library(pindown-fabric
+  DESCRIPTION "Messages, remote memory and durable remote writes, from and to any buffer"
+  HEADERS fabric.h
+  SOURCES address.c fabric.c hold.c link.c message.c op.c peer.c progress.c provider.c region.c
+          remote.c storage.c target.c wire.c
+  USES pindown pindown-libfabric
+  MODULES libfabric libpmem)

@@ -1,0 +1,108 @@
+/* SPDX-License-Identifier: MIT */
+/* The memory that the provider is given: our own buffers, and registrations held for a peer. */
+#include "endpoint.h"
+
+#include <stdlib.h>
+
+/* What a NIC may pin comes from the pool, so that no forked child loses part of its heap. */
+void *pd_buffer_alloc(struct pindown_fabric *f, size_t len)
+{
+    void *buffer = NULL;
+    if (!f->verbs)
+        return malloc(len);
+    return pindown_pool_alloc(f->pool, len, &buffer) == 0 ? buffer : NULL;
+}
+
+void pd_buffer_free(struct pindown_fabric *f, void *buffer)
+{
+    if (f->verbs)
+        pindown_pool_free(f->pool, buffer);
+    else
+        free(buffer);
+}
+
+static int take(struct pd_peer *peer, const struct pindown_request *request, struct pd_hold *hold)
+{
+    const int error = pindown_get_ex(peer->fabric->cache, request, &hold->ref);
+    /* -EAGAIN would tell the caller that polling helps. */
+    if (error)
+        return error == -EAGAIN ? -ENOMEM : error;
+    hold->offered = request->access == PINDOWN_REMOTE_READ;
+    pd_list_append(&peer->holds, &hold->link);
+    return 0;
+}
+
+int pd_hold_local(struct pd_peer *peer, const void *buf, size_t len, unsigned access,
+                  struct pd_hold *hold)
+{
+    const struct pindown_request request = {sizeof request, (void *)buf, len, access, 0};
+    return peer->fabric->verbs ? take(peer, &request, hold) : 0;
+}
+
+/* Registering costs next to nothing over tcp, so there each offer has a key of its own. */
+int pd_hold_offer(struct pd_peer *peer, const void *buf, size_t len, struct pd_hold *hold,
+                  uint64_t words[3])
+{
+    const struct pindown_request request = {sizeof request, (void *)buf, len, PINDOWN_REMOTE_READ,
+                                            peer->fabric->verbs ? 0 : PINDOWN_REQUEST_EXACT};
+    const int error = take(peer, &request, hold);
+    if (error)
+        return error;
+    words[0] = len;
+    words[1] = pindown_libfabric_key(hold->ref);
+    words[2] = pindown_libfabric_addr(hold->ref, buf);
+    return 0;
+}
+
+void pd_hold_release(struct pd_hold *hold)
+{
+    if (!hold->ref)
+        return;
+    pd_list_remove(&hold->link);
+    pindown_put(hold->ref);
+    hold->ref = NULL;
+}
+
+/*
+ * A peer that we give up on may yet read what it was offered, and must then fail, not get other
+ * bytes. A NIC stops at the last put. tcp checks a key only as a read begins, so there the keys end
+ * now and the peer is fenced: a packet sent afterwards leaves behind all that was being read.
+ */
+void pd_holds_revoke(struct pd_peer *peer)
+{
+    peer->fenced = true;
+    PD_EACH (struct pd_hold, hold, &peer->holds) {
+        if (!hold->offered)
+            continue;
+        if (peer->fabric->verbs) {
+            void *addr;
+            size_t len;
+            pindown_ref_range(hold->ref, &addr, &len);
+            pindown_invalidate(peer->fabric->cache, addr, len);
+        } else {
+            pd_hold_release(hold);
+            peer->fenced = false;
+        }
+    }
+}
+
+static bool is_held_by(const struct pd_peer *peer, const void *handle)
+{
+    PD_EACH (const struct pd_hold, hold, &peer->holds)
+        if (hold->ref->handle == handle)
+            return true;
+    return false;
+}
+
+/* Whether a transfer with another peer keeps one of this peer's revoked keys alive. */
+bool pd_holds_shared(const struct pd_peer *peer)
+{
+    PD_EACH (const struct pd_hold, hold, &peer->holds) {
+        if (!hold->offered)
+            continue;
+        PD_EACH (const struct pd_peer, other, &peer->fabric->peers)
+            if ((other->state != PD_ENDING || other->posts) && is_held_by(other, hold->ref->handle))
+                return true;
+    }
+    return false;
+}

@@ -1,0 +1,367 @@
+/* SPDX-License-Identifier: MIT */
+/* Messages: matching, and the credit that bounds what a receiver holds for a sender. */
+#include "endpoint.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { CREDIT = 1 << 20, COST_EACH = 256, MAX_ORPHAN_BYTES = 4 << 20 };
+
+/* A message that no receive has matched. */
+struct arrival {
+    struct pd_list link; /* in fabric.arrivals */
+    uint64_t peer;
+    bool orphan; /* its sender is gone */
+    struct pd_packet packet;
+    unsigned char bytes[];
+};
+
+static uint32_t cost_of(size_t copied)
+{
+    return COST_EACH + (uint32_t)copied;
+}
+
+static bool matches(const struct pd_op *op, uint64_t peer, const struct pd_packet *packet)
+{
+    return (op->result.peer == PINDOWN_ANY_PEER || op->result.peer == peer) &&
+           ((op->result.tag ^ packet->word[0]) & ~op->ignore) == 0;
+}
+
+static void finish_receive(struct pindown_fabric *f, struct pd_op *op)
+{
+    if (op->result.len > op->len)
+        pd_op_fail(op, -EMSGSIZE, "the message is longer than the buffer");
+    pd_op_complete(f, op);
+}
+
+static void offer_read(struct pd_peer *peer, struct pd_transfer *transfer, int error)
+{
+    struct pd_op *const op = PD_OWNER(transfer, struct pd_op, transfer);
+    pd_link_reply(peer, &(struct pd_packet){.type = PD_TAKEN, .word = {op->id, (uint64_t)-error}});
+    if (error)
+        pd_op_fail(op, error, "the receive buffer could not be registered");
+    finish_receive(peer->fabric, op);
+}
+
+/* peer is NULL if the sender is gone, and then the packet is no offer. */
+static void deliver(struct pindown_fabric *f, struct pd_op *op, struct pd_peer *peer,
+                    const struct pd_packet *packet)
+{
+    op->result.tag = packet->word[0];
+    op->result.len = packet->type == PD_OFFER ? packet->word[2] : packet->len;
+    const size_t len = op->result.len < op->len ? op->result.len : op->len;
+    if (peer)
+        peer->cost_matched += cost_of(packet->len);
+    if (!peer || packet->type == PD_MESSAGE) {
+        if (len)
+            memcpy(op->buf, packet->payload, len);
+        f->counters.bytes_copied += len;
+        finish_receive(f, op);
+        return;
+    }
+    op->peer = peer;
+    op->id = packet->word[1];
+    op->transfer.done = offer_read;
+    pd_list_remove(&op->link);
+    pd_list_append(&peer->ops, &op->link);
+    const int error =
+        len ? pd_link_pull(peer, op->buf, len, packet->word[3], packet->word[4], &op->transfer) : 0;
+    if (error || !len)
+        offer_read(peer, &op->transfer, error);
+}
+
+static void keep(struct pd_peer *peer, struct pd_list *list, const struct pd_packet *packet)
+{
+    struct arrival *const arrival = malloc(sizeof *arrival + packet->len);
+    if (!arrival) {
+        pd_peer_end(peer, -ENOMEM, "there was no memory for a message of the peer's");
+        return;
+    }
+    *arrival = (struct arrival){.peer = peer->id, .packet = *packet};
+    arrival->packet.payload = memcpy(arrival->bytes, packet->payload, packet->len);
+    pd_list_append(list, &arrival->link);
+    peer->fabric->counters.bytes_waiting += cost_of(packet->len);
+    peer->fabric->counters.bytes_copied += packet->len;
+}
+
+static void discard(struct pindown_fabric *f, struct arrival *arrival)
+{
+    f->counters.bytes_waiting -= cost_of(arrival->packet.len);
+    if (arrival->orphan)
+        f->orphan_bytes -= cost_of(arrival->packet.len);
+    pd_list_remove(&arrival->link);
+    free(arrival);
+}
+
+void pd_message_arrived(struct pd_peer *peer, const struct pd_packet *packet)
+{
+    struct pindown_fabric *const f = peer->fabric;
+    const bool tagged = packet->flags & PD_FLAG_TAGGED;
+    peer->cost_arrived += cost_of(packet->len);
+    if (peer->cost_arrived - peer->cost_matched > CREDIT || (!tagged && packet->word[0])) {
+        pd_peer_reject(peer);
+        return;
+    }
+    PD_EACH (struct pd_op, op, &f->receives[tagged]) {
+        if (matches(op, peer->id, packet)) {
+            op->result.peer = peer->id;
+            deliver(f, op, peer, packet);
+            return;
+        }
+    }
+    keep(peer, &f->arrivals[tagged], packet);
+}
+
+void pd_message_taken(struct pd_peer *peer, uint64_t id, int error)
+{
+    PD_EACH (struct pd_op, op, &peer->ops) {
+        if (op->result.kind == PINDOWN_SENT && op->id == id) {
+            if (error)
+                pd_op_fail(op, error, "the receiver could not take the message");
+            pd_op_complete(peer->fabric, op);
+            return;
+        }
+    }
+    pd_peer_reject(peer);
+}
+
+static void fail_with(struct pd_peer *peer, struct pd_op *op)
+{
+    pd_op_fail(op, -ECONNRESET, peer->why);
+    pd_op_complete(peer->fabric, op);
+}
+
+void pd_messages_orphan(struct pd_peer *peer)
+{
+    struct pindown_fabric *const f = peer->fabric;
+    PD_EACH (struct pd_op, op, &peer->ops)
+        fail_with(peer, op);
+    for (int tagged = 0; tagged < 2; tagged++) {
+        PD_EACH (struct pd_op, op, &f->receives[tagged])
+            if (op->result.peer == peer->id)
+                fail_with(peer, op);
+        PD_EACH (struct arrival, arrival, &f->arrivals[tagged]) {
+            if (arrival->peer != peer->id)
+                continue;
+            arrival->orphan = true;
+            f->orphan_bytes += cost_of(arrival->packet.len);
+        }
+    }
+    for (int tagged = 0; tagged < 2; tagged++)
+        PD_EACH (struct arrival, arrival, &f->arrivals[tagged])
+            if (arrival->orphan && arrival->peer != peer->id && f->orphan_bytes > MAX_ORPHAN_BYTES)
+                discard(f, arrival);
+}
+
+void pd_messages_discard(struct pindown_fabric *f, uint64_t peer)
+{
+    for (int tagged = 0; tagged < 2; tagged++)
+        PD_EACH (struct arrival, arrival, &f->arrivals[tagged])
+            if (peer == PINDOWN_ANY_PEER || arrival->peer == peer)
+                discard(f, arrival);
+}
+
+/* A lost offer fails its receive: skipping it would hand out the sender's messages with a gap. */
+static void take_arrival(struct pindown_fabric *f, struct pd_op *op, struct arrival *arrival)
+{
+    struct pd_peer *const peer = pd_peer_find(f, arrival->peer);
+    op->result.peer = arrival->peer;
+    if (!peer && arrival->packet.type == PD_OFFER) {
+        op->result.tag = arrival->packet.word[0];
+        pd_op_fail(op, -ECONNRESET, "the sender left before its message was read");
+        pd_op_complete(f, op);
+    } else {
+        deliver(f, op, peer, &arrival->packet);
+    }
+    discard(f, arrival);
+    if (peer)
+        pd_link_pump(peer);
+}
+
+static int start_receive(struct pindown_fabric *f, struct pd_op *op)
+{
+    PD_EACH (struct arrival, arrival, &f->arrivals[op->tagged]) {
+        if (matches(op, arrival->peer, &arrival->packet)) {
+            take_arrival(f, op, arrival);
+            return 0;
+        }
+    }
+    if (op->result.peer != PINDOWN_ANY_PEER && !pd_peer_find(f, op->result.peer))
+        return pd_peer_missing(op->result.peer);
+    pd_list_append(&f->receives[op->tagged], &op->link);
+    return 0;
+}
+
+static int queue_message(struct pd_peer *peer, const struct pd_packet *packet, struct pd_op *sent)
+{
+    const int error = pd_link_queue(peer, packet, sent);
+    if (!error)
+        peer->cost_sent += cost_of(packet->len);
+    return error;
+}
+
+static int find_receiver(struct pindown_fabric *f, uint64_t id, size_t copied,
+                         struct pd_peer **peer)
+{
+    *peer = pd_peer_find(f, id);
+    if (!*peer)
+        return pd_peer_missing(id);
+    if ((*peer)->cost_sent - (*peer)->cost_credited + cost_of(copied) > CREDIT)
+        return pindown_fail(-EAGAIN, "the peer has not received our earlier messages");
+    return 0;
+}
+
+static int start_send(struct pindown_fabric *f, struct pd_op *op)
+{
+    const bool small = op->len <= PINDOWN_MAX_INJECT;
+    struct pd_packet packet = {.type = small ? PD_MESSAGE : PD_OFFER,
+                               .flags = op->tagged ? PD_FLAG_TAGGED : 0,
+                               .word = {op->result.tag},
+                               .payload = op->buf,
+                               .len = small ? op->len : 0};
+    int error = find_receiver(f, op->result.peer, packet.len, &op->peer);
+    if (!error && !small) {
+        packet.word[1] = op->id = ++op->peer->last_offer;
+        error = pd_hold_offer(op->peer, op->buf, op->len, &op->transfer.hold, &packet.word[2]);
+    }
+    if (!error)
+        error = queue_message(op->peer, &packet, small ? op : NULL);
+    if (error) {
+        pd_hold_release(&op->transfer.hold);
+        return error;
+    }
+    pd_list_append(&op->peer->ops, &op->link);
+    pd_link_pump(op->peer);
+    return 0;
+}
+
+static int send_message(struct pindown_fabric *f, uint64_t peer, const uint64_t *tag,
+                        const void *buf, size_t len, int timeout_ms, void *context)
+{
+    const struct pd_op op = {
+        .result = {context, peer, tag ? *tag : 0, len, .kind = PINDOWN_SENT},
+        .buf = (char *)buf,
+        .len = len,
+        .tagged = tag != NULL,
+    };
+    const int error = pd_op_check_buffer(buf, len, PINDOWN_MAX_TRANSFER);
+    return error ? error : pd_op_run(f, &op, timeout_ms, start_send, NULL);
+}
+
+int pindown_fabric_send(struct pindown_fabric *fabric, uint64_t peer, const void *buf, size_t len,
+                        int timeout_ms, void *context)
+{
+    return send_message(fabric, peer, NULL, buf, len, timeout_ms, context);
+}
+
+int pindown_fabric_send_tagged(struct pindown_fabric *fabric, uint64_t peer, uint64_t tag,
+                               const void *buf, size_t len, int timeout_ms, void *context)
+{
+    return send_message(fabric, peer, &tag, buf, len, timeout_ms, context);
+}
+
+static int inject(struct pindown_fabric *f, uint64_t id, const uint64_t *tag, const void *buf,
+                  size_t len)
+{
+    const struct pd_packet packet = {.type = PD_MESSAGE,
+                                     .flags = tag ? PD_FLAG_TAGGED : 0,
+                                     .word = {tag ? *tag : 0},
+                                     .payload = buf,
+                                     .len = len};
+    int error = pd_op_check_buffer(buf, len, PINDOWN_MAX_INJECT);
+    if (!error)
+        error = pd_enter(f);
+    if (error)
+        return error;
+    struct pd_peer *peer;
+    error = find_receiver(f, id, len, &peer);
+    if (!error)
+        error = queue_message(peer, &packet, NULL);
+    if (!error)
+        pd_link_pump(peer);
+    f->starved |= error == -EAGAIN;
+    return pd_leave(f, error);
+}
+
+int pindown_fabric_inject(struct pindown_fabric *fabric, uint64_t peer, const void *buf, size_t len)
+{
+    return inject(fabric, peer, NULL, buf, len);
+}
+
+int pindown_fabric_inject_tagged(struct pindown_fabric *fabric, uint64_t peer, uint64_t tag,
+                                 const void *buf, size_t len)
+{
+    return inject(fabric, peer, &tag, buf, len);
+}
+
+struct pattern {
+    uint64_t tag, ignore;
+};
+
+static int receive(struct pindown_fabric *f, uint64_t peer, const struct pattern *pattern,
+                   void *buf, size_t len, int timeout_ms, void *context,
+                   struct pindown_completion *out)
+{
+    const struct pd_op op = {
+        .result = {context, peer, pattern ? pattern->tag : 0, .kind = PINDOWN_RECEIVED},
+        .buf = buf,
+        .len = len,
+        .ignore = pattern ? pattern->ignore : 0,
+        .tagged = pattern != NULL,
+    };
+    const int error = pd_op_check_buffer(buf, len, SIZE_MAX);
+    return error ? error : pd_op_run(f, &op, timeout_ms, start_receive, out);
+}
+
+static int post_receive(struct pindown_fabric *f, uint64_t peer, const struct pattern *pattern,
+                        void *buf, size_t len, int timeout_ms, void *context)
+{
+    if (context == PINDOWN_BLOCK)
+        return pindown_fail(-EINVAL, "a blocking receive has a length to tell: use the _wait form");
+    return receive(f, peer, pattern, buf, len, timeout_ms, context, NULL);
+}
+
+int pindown_fabric_recv(struct pindown_fabric *fabric, uint64_t peer, void *buf, size_t len,
+                        int timeout_ms, void *context)
+{
+    return post_receive(fabric, peer, NULL, buf, len, timeout_ms, context);
+}
+
+int pindown_fabric_recv_tagged(struct pindown_fabric *fabric, uint64_t peer, uint64_t tag,
+                               uint64_t ignore, void *buf, size_t len, int timeout_ms,
+                               void *context)
+{
+    return post_receive(fabric, peer, &(struct pattern){tag, ignore}, buf, len, timeout_ms,
+                        context);
+}
+
+int pindown_fabric_recv_wait(struct pindown_fabric *fabric, uint64_t peer, void *buf, size_t len,
+                             int timeout_ms, struct pindown_completion *completion)
+{
+    return receive(fabric, peer, NULL, buf, len, timeout_ms, PINDOWN_BLOCK, completion);
+}
+
+int pindown_fabric_recv_tagged_wait(struct pindown_fabric *fabric, uint64_t peer, uint64_t tag,
+                                    uint64_t ignore, void *buf, size_t len, int timeout_ms,
+                                    struct pindown_completion *completion)
+{
+    return receive(fabric, peer, &(struct pattern){tag, ignore}, buf, len, timeout_ms,
+                   PINDOWN_BLOCK, completion);
+}
+
+int pindown_fabric_cancel(struct pindown_fabric *fabric, void *context)
+{
+    const int error = pd_enter(fabric);
+    if (error)
+        return error;
+    for (int tagged = 0; tagged < 2 && context != PINDOWN_BLOCK; tagged++) {
+        PD_EACH (struct pd_op, op, &fabric->receives[tagged]) {
+            if (op->result.context == context) {
+                pd_op_fail(op, -ECANCELED, "the receive was canceled");
+                pd_op_complete(fabric, op);
+                return pd_leave(fabric, 0);
+            }
+        }
+    }
+    return pd_leave(fabric, pindown_fail(-ENOENT, "no unmatched receive has this context"));
+}

@@ -1,0 +1,203 @@
+/* SPDX-License-Identifier: MIT */
+/* What all operations share: starting, blocking, time limits and completion. */
+#include "endpoint.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { MAX_SPARE = 256 };
+
+int pd_op_check_buffer(const void *buf, size_t len, size_t max)
+{
+    if (len > max)
+        return pindown_fail(-EMSGSIZE, "%zu bytes are more than the limit of %zu", len, max);
+    if (len && (!buf || !pd_in_bounds((uintptr_t)buf, len, UINTPTR_MAX)))
+        return pindown_fail(-EINVAL, "the buffer is NULL, or wraps around");
+    return 0;
+}
+
+static void init(struct pd_op *op)
+{
+    pd_list_init(&op->link);
+    pd_list_init(&op->timer);
+    op->result.why = "";
+}
+
+struct pd_op *pd_op_event(enum pindown_completion_kind kind, uint64_t peer)
+{
+    struct pd_op *const op = calloc(1, sizeof *op);
+    if (op) {
+        init(op);
+        op->result.kind = kind;
+        op->result.peer = peer;
+    }
+    return op;
+}
+
+static void recycle(struct pindown_fabric *f, struct pd_op *op)
+{
+    pd_list_remove(&op->link);
+    if (f->spare_count < MAX_SPARE) {
+        pd_list_append(&f->spare_ops, &op->link);
+        f->spare_count++;
+    } else {
+        free(op);
+    }
+}
+
+static void count_out(struct pindown_fabric *f)
+{
+    if (f->counters.operations-- >= PD_MAX_OPS)
+        pd_made_room(f);
+}
+
+static int launch(struct pindown_fabric *f, struct pd_op *op, pd_start_fn *start)
+{
+    if (f->counters.operations >= PD_MAX_OPS)
+        return pindown_fail(-EAGAIN, "%d operations are outstanding", PD_MAX_OPS);
+    /* It is timed first, since it may complete inside start(). */
+    if (op->deadline != PD_NEVER)
+        pd_list_append(&f->timed, &op->timer);
+    const int error = start(f, op);
+    if (error) {
+        pd_list_remove(&op->timer);
+        return error;
+    }
+    f->counters.operations++;
+    if (op->deadline < f->next_deadline && op->state != PD_OP_COMPLETED) {
+        f->next_deadline = op->deadline;
+        f->stirred = true;
+    }
+    return 0;
+}
+
+static int run_queued(struct pindown_fabric *f, const struct pd_op *model, int64_t deadline,
+                      pd_start_fn *start)
+{
+    struct pd_op *op = PD_FIRST(&f->spare_ops, struct pd_op);
+    if (op) {
+        pd_list_remove(&op->link);
+        f->spare_count--;
+    } else if (!(op = malloc(sizeof *op))) {
+        return pindown_fail(-ENOMEM, "no memory for an operation");
+    }
+    *op = *model;
+    init(op);
+    op->deadline = deadline;
+    const int error = launch(f, op, start);
+    if (error)
+        recycle(f, op);
+    f->starved |= error == -EAGAIN;
+    return error;
+}
+
+struct attempt {
+    struct pd_op *op;
+    pd_start_fn *start;
+    int error;
+};
+
+static bool try_launch(struct pindown_fabric *f, void *arg)
+{
+    struct attempt *const attempt = arg;
+    attempt->error = launch(f, attempt->op, attempt->start);
+    return attempt->error != -EAGAIN;
+}
+
+static int run_blocking(struct pindown_fabric *f, const struct pd_op *model, int64_t deadline,
+                        pd_start_fn *start, struct pindown_completion *out)
+{
+    struct pd_op op = *model;
+    init(&op);
+    op.deadline = deadline;
+    struct attempt attempt = {&op, start, 0};
+    if (!try_launch(f, &attempt)) {
+        f->blocked++;
+        pd_wait(f, deadline, try_launch, &attempt);
+        f->blocked--;
+    }
+    if (attempt.error == -EAGAIN)
+        return pindown_fail(-ETIMEDOUT, "the time limit passed: %s", pindown_last_error());
+    if (attempt.error)
+        return attempt.error;
+    pd_wait_for_op(f, &op);
+    count_out(f);
+    op.result.context = NULL;
+    if (out && (!op.result.error || op.result.error == -EMSGSIZE))
+        *out = op.result;
+    if (op.result.error)
+        return pindown_fail(op.result.error, "%s (%s)", op.result.why, strerror(-op.result.error));
+    return 0;
+}
+
+int pd_op_run(struct pindown_fabric *f, const struct pd_op *model, int timeout_ms,
+              pd_start_fn *start, struct pindown_completion *out)
+{
+    const int error = pd_enter(f);
+    if (error)
+        return error;
+    const int64_t deadline = pd_deadline(f, timeout_ms);
+    return pd_leave(f, model->result.context == PINDOWN_BLOCK
+                           ? run_blocking(f, model, deadline, start, out)
+                           : run_queued(f, model, deadline, start));
+}
+
+void pd_op_fail(struct pd_op *op, int error, const char *why)
+{
+    if (!op->result.error) {
+        op->result.error = error;
+        op->result.why = why;
+    }
+}
+
+void pd_op_complete(struct pindown_fabric *f, struct pd_op *op)
+{
+    pd_hold_release(&op->transfer.hold);
+    pd_list_remove(&op->timer);
+    pd_list_remove(&op->link);
+    op->state = PD_OP_COMPLETED;
+    if (op->result.context != PINDOWN_BLOCK)
+        pd_list_append(&f->completed, &op->link);
+    pd_wake_for_op(f, op);
+}
+
+size_t pd_ops_collect(struct pindown_fabric *f, size_t max, struct pindown_completion *out)
+{
+    size_t count = 0;
+    PD_EACH (struct pd_op, op, &f->completed) {
+        if (count == max)
+            break;
+        out[count++] = op->result;
+        recycle(f, op);
+        count_out(f);
+    }
+    return count;
+}
+
+void pd_ops_expire(struct pindown_fabric *f)
+{
+    f->next_deadline = PD_NEVER;
+    for (struct pd_list *at = f->timed.next, *next; at != &f->timed; at = next) {
+        struct pd_op *const op = PD_OWNER(at, struct pd_op, timer);
+        next = at->next;
+        if (op->deadline > f->now) {
+            f->next_deadline = op->deadline < f->next_deadline ? op->deadline : f->next_deadline;
+            continue;
+        }
+        pd_list_remove(&op->timer);
+        pd_op_fail(op, -ETIMEDOUT, "the time limit passed");
+        if (op->peer)
+            pd_peer_end(op->peer, -ECONNRESET, "an operation with the peer ran out of time");
+        else
+            pd_op_complete(f, op);
+    }
+}
+
+void pd_ops_close(struct pindown_fabric *f)
+{
+    struct pd_list *const lists[] = {&f->receives[0], &f->receives[1], &f->completed,
+                                     &f->spare_ops};
+    for (size_t i = 0; i < sizeof lists / sizeof(struct pd_list *); i++)
+        PD_EACH (struct pd_op, op, lists[i])
+            free(op);
+}

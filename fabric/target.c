@@ -1,0 +1,261 @@
+/* SPDX-License-Identifier: MIT */
+/* Serving a peer's requests on our regions, one at a time and in order. */
+#include "endpoint.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { STAGING_SIZE = 1 << 20, UNDER_WAY = 1 };
+
+struct request {
+    struct pd_list link; /* in peer.requests */
+    struct pd_list sync; /* in fabric.syncs */
+    struct pd_peer *peer;
+    struct pd_packet packet;
+    struct pindown_region *region; /* once it is under way */
+    uint64_t offset, len, done;
+    size_t chunk;
+    char *staging; /* between a file and the network */
+    struct pd_transfer transfer;
+    unsigned char bytes[];
+};
+
+static void serve(struct pd_peer *peer);
+
+static void release(struct pindown_fabric *f, struct pindown_region *region)
+{
+    if (--region->users == 0 && region->withdrawn)
+        pd_wake_all(f);
+}
+
+static void free_request(struct request *request)
+{
+    struct pindown_fabric *const f = request->peer->fabric;
+    pd_hold_release(&request->transfer.hold);
+    pd_buffer_free(f, request->staging);
+    if (request->region)
+        release(f, request->region);
+    request->peer->request_count--;
+    pd_list_remove(&request->sync);
+    pd_list_remove(&request->link);
+    free(request);
+}
+
+static void answer(struct request *request, int error)
+{
+    const bool with_bytes =
+        !error && request->packet.type == PD_READ && request->len <= PINDOWN_MAX_INJECT;
+    pd_link_reply(request->peer, &(struct pd_packet){.type = PD_ANSWER,
+                                                     .word = {(uint64_t)-error},
+                                                     .payload = request->bytes,
+                                                     .len = with_bytes ? request->len : 0});
+    free_request(request);
+}
+
+/* The functions down to begin() give a request's result, or UNDER_WAY. */
+static int find_chunk(struct request *request, char **buf)
+{
+    const struct pd_storage *const storage = &request->region->storage;
+    const uint64_t rest = request->len - request->done;
+    if (request->region->withdrawn)
+        return -EACCES;
+    request->chunk = storage->addr || rest < STAGING_SIZE ? rest : STAGING_SIZE;
+    if (!storage->addr && !request->staging)
+        request->staging = pd_buffer_alloc(request->peer->fabric, request->chunk);
+    *buf = storage->addr ? storage->addr + request->offset : request->staging;
+    return *buf ? 0 : -ENOMEM;
+}
+
+static int offer_chunk(struct request *request)
+{
+    struct pd_packet packet = {.type = PD_CHUNK};
+    char *buf = NULL;
+    int error = find_chunk(request, &buf);
+    if (!error && request->staging)
+        error = pd_storage_read(&request->region->storage, request->offset + request->done, buf,
+                                request->chunk);
+    if (!error)
+        error =
+            pd_hold_offer(request->peer, buf, request->chunk, &request->transfer.hold, packet.word);
+    if (error)
+        return error;
+    pd_link_reply(request->peer, &packet);
+    return UNDER_WAY;
+}
+
+static int pull_chunk(struct request *request)
+{
+    char *buf = NULL;
+    int error = find_chunk(request, &buf);
+    if (!error)
+        error = pd_link_pull(request->peer, buf, request->chunk, request->packet.word[3],
+                             request->packet.word[4] + request->done, &request->transfer);
+    return error ? error : UNDER_WAY;
+}
+
+static int next_chunk(struct request *request)
+{
+    request->done += request->chunk;
+    if (request->done == request->len)
+        return 0;
+    return request->packet.type == PD_READ ? offer_chunk(request) : pull_chunk(request);
+}
+
+static int flush(struct request *request)
+{
+    const struct pd_storage *const storage = &request->region->storage;
+    if (request->packet.word[3] == PINDOWN_FLUSH_VISIBLE)
+        return 0;
+    if (!storage->persistent)
+        return -ENOTSUP;
+    pd_list_append(&request->peer->fabric->syncs, &request->sync);
+    return UNDER_WAY;
+}
+
+static int check_access(const struct request *request, const struct pindown_region *region)
+{
+    const uint8_t type = request->packet.type;
+    const unsigned right = type == PD_READ ? PINDOWN_REMOTE_READ : PINDOWN_REMOTE_WRITE;
+    if (!region || !(region->descriptor.access & right))
+        return -EACCES;
+    /* A transfer of ours would leave a cached key to the region, which no withdrawal ends. */
+    if ((region->descriptor.traits & PD_ONE_SIDED) && type != PD_FLUSH && type != PD_COMMIT)
+        return -EACCES;
+    if (!pd_in_bounds(request->offset, request->len, region->descriptor.len))
+        return -ERANGE;
+    return type == PD_COMMIT && (region->descriptor.skew + request->offset) % 8 ? -EINVAL : 0;
+}
+
+static int begin(struct request *request)
+{
+    const struct pd_packet *const packet = &request->packet;
+    struct pindown_region *const region = pd_region_find(request->peer->fabric, packet->word[0]);
+    const int error = check_access(request, region);
+    if (error)
+        return error;
+    request->region = region;
+    region->users++;
+    switch (packet->type) {
+    case PD_WRITE:
+        return pd_storage_write(&region->storage, request->offset, request->bytes, packet->len);
+    case PD_COMMIT:
+        return pd_storage_commit(&region->storage, request->offset, packet->word[2]);
+    case PD_FLUSH:
+        return flush(request);
+    default:
+        if (packet->type == PD_READ && request->len <= PINDOWN_MAX_INJECT)
+            return pd_storage_read(&region->storage, request->offset, request->bytes, request->len);
+        return next_chunk(request);
+    }
+}
+
+static void resume(struct request *request, int result)
+{
+    struct pd_peer *const peer = request->peer;
+    if (result != UNDER_WAY)
+        answer(request, result);
+    serve(peer);
+}
+
+static void serve(struct pd_peer *peer)
+{
+    PD_EACH (struct request, request, &peer->requests) {
+        if (request->region || peer->state != PD_LIVE)
+            return;
+        const int result = begin(request);
+        if (result == UNDER_WAY)
+            return;
+        answer(request, result);
+    }
+}
+
+static void chunk_pulled(struct pd_peer *peer, struct pd_transfer *transfer, int error)
+{
+    struct request *const request = PD_OWNER(transfer, struct request, transfer);
+    if (peer->state != PD_LIVE)
+        return;
+    if (!error && request->staging)
+        error = pd_storage_write(&request->region->storage, request->offset + request->done,
+                                 request->staging, request->chunk);
+    resume(request, error ? error : next_chunk(request));
+}
+
+void pd_target_taken(struct pd_peer *peer, int error)
+{
+    struct request *const request = PD_FIRST(&peer->requests, struct request);
+    if (!request || !request->transfer.hold.ref || !request->transfer.hold.offered) {
+        pd_peer_reject(peer);
+        return;
+    }
+    pd_hold_release(&request->transfer.hold);
+    resume(request, error ? error : next_chunk(request));
+}
+
+void pd_target_request(struct pd_peer *peer, const struct pd_packet *packet)
+{
+    if (peer->request_count == PD_MAX_REQUESTS) {
+        pd_peer_reject(peer);
+        return;
+    }
+    const uint64_t len = packet->type == PD_WRITE    ? packet->len
+                         : packet->type == PD_COMMIT ? 8
+                                                     : packet->word[2];
+    const size_t room = packet->type == PD_READ && len <= PINDOWN_MAX_INJECT ? len : packet->len;
+    struct request *const request = malloc(sizeof *request + room);
+    if (!request) {
+        pd_peer_end(peer, -ENOMEM, "there was no memory for a request of the peer's");
+        return;
+    }
+    *request = (struct request){.peer = peer,
+                                .packet = *packet,
+                                .offset = packet->word[1],
+                                .len = len,
+                                .transfer.done = chunk_pulled};
+    request->packet.payload = memcpy(request->bytes, packet->payload, packet->len);
+    peer->fabric->counters.bytes_copied += room;
+    pd_list_init(&request->sync);
+    pd_list_append(&peer->requests, &request->link);
+    peer->request_count++;
+    serve(peer);
+}
+
+bool pd_target_uses(const struct pd_peer *peer, const struct pindown_region *region)
+{
+    const struct request *const request = PD_FIRST(&peer->requests, struct request);
+    return request && request->region == region && request->packet.type != PD_FLUSH;
+}
+
+/* One at a time: of two syncs of a file at once, only one would hear of a failed writeback. */
+void pd_target_sync(struct pindown_fabric *f)
+{
+    if (f->syncing)
+        return;
+    struct request *const request = PD_OWNER(f->syncs.next, struct request, sync);
+    struct pindown_region *const region = request->region;
+    const uint64_t id = request->peer->id, offset = request->offset, len = request->len;
+    pd_list_remove(&request->sync);
+    int error = region->sync_error;
+    region->users++;
+    if (!error) {
+        f->syncing = true;
+        pd_leave(f, 0);
+        error = pd_storage_persist(&region->storage, offset, len);
+        pthread_mutex_lock(&f->lock);
+        f->syncing = false;
+        f->stirred = true;
+    }
+    region->sync_error = error == -ERANGE ? 0 : error;
+    release(f, region);
+    /* If the peer has ended meanwhile, so has its request. */
+    struct pd_peer *const peer = pd_peer_find(f, id);
+    if (peer) {
+        resume(request, error);
+        pd_link_pump(peer);
+    }
+}
+
+void pd_target_drop(struct pd_peer *peer)
+{
+    PD_EACH (struct request, request, &peer->requests)
+        free_request(request);
+}

@@ -1,0 +1,81 @@
+/* SPDX-License-Identifier: MIT */
+/* The two formats that cross machines: packets and region descriptors. All is little-endian. */
+#ifndef FABRIC_WIRE_H
+#define FABRIC_WIRE_H
+
+#include <pindown/fabric.h>
+#include <stdbool.h>
+
+enum {
+    PD_WIRE_VERSION = 1,
+    PD_HEADER_SIZE = 24,
+    PD_MAX_WORDS = 5,
+    PD_MAX_PACKET = 16384, /* rxm's eager limit: its other protocols never end if a peer dies */
+};
+
+/* The words of each type. A status is 0 or a positive Linux errno. */
+enum pd_packet_type {
+    PD_HELLO = 1,   /* sender's token; payload: its address */
+    PD_ACK,         /* only the header */
+    PD_BYE,         /* status */
+    PD_WELCOME,     /* sender's token. This type and those below are numbered */
+    PD_MESSAGE,     /* tag; payload */
+    PD_OFFER,       /* tag, id, length, key, address: a message for the receiver to read */
+    PD_TAKEN,       /* id of an offer, or 0 for a chunk; status */
+    PD_READ,        /* region, offset, length */
+    PD_WRITE,       /* region, offset; payload */
+    PD_WRITE_OFFER, /* region, offset, length, key, address */
+    PD_FLUSH,       /* region, offset, length, enum pindown_flush */
+    PD_COMMIT,      /* region, offset, value */
+    PD_CHUNK,       /* length, key, address: the next part of the oldest open read */
+    PD_ANSWER,      /* status of the oldest open request; payload: the bytes of a small read */
+};
+
+enum {
+    PD_FLAG_PING = 1,   /* answer now */
+    PD_FLAG_REWIND = 2, /* send again from ack */
+    PD_FLAG_TAGGED = 4,
+};
+
+struct pd_packet {
+    uint8_t type, flags;
+    uint32_t seq;    /* its number; if it has none, that of the sender's next numbered packet */
+    uint32_t ack;    /* the number that the sender expects next */
+    uint32_t credit; /* the cost of all messages that the sender's receives have matched */
+    uint64_t token;  /* chosen by the receiver; it names the sender */
+    uint64_t word[PD_MAX_WORDS];
+    const void *payload;
+    size_t len;
+};
+
+static inline bool pd_packet_numbered(unsigned type)
+{
+    return type >= PD_WELCOME;
+}
+
+size_t pd_packet_size(const struct pd_packet *packet);
+/* The header is apart because it is written anew at each transmission. */
+void pd_packet_write_header(const struct pd_packet *packet, unsigned char *bytes);
+void pd_packet_write_body(const struct pd_packet *packet, unsigned char *bytes);
+/* The payload points into bytes. */
+bool pd_packet_read(const unsigned char *bytes, size_t size, struct pd_packet *packet);
+
+/* Traits of a region. */
+enum { PD_ONE_SIDED = 1, PD_PERSISTENT = 2, PD_NIC_PERSISTS = 4 };
+
+struct pd_descriptor {
+    uint64_t id, len;
+    uint64_t key, addr; /* if one-sided */
+    uint8_t access, traits;
+    uint8_t skew; /* the place of the first byte at the target, modulo 8 */
+};
+
+void pd_descriptor_write(const struct pd_descriptor *descriptor, unsigned char *bytes);
+int pd_descriptor_read(const unsigned char *bytes, size_t size, struct pd_descriptor *descriptor);
+
+static inline bool pd_in_bounds(uint64_t offset, uint64_t len, uint64_t size)
+{
+    return offset <= size && len <= size - offset;
+}
+
+#endif
