@@ -77,27 +77,25 @@ struct pd_live {
 };
 _Static_assert(sizeof(struct pd_live) <= PD_MAX_PAGE, "the state fits its part");
 
-/*
- * A hint is the entry that a page last hit. The table has a plane for each page of a 64 KiB block,
- * so the hints of large buffers, which are mostly looked up at their start, lie close together. The
- * odd plane size keeps the planes out of each other's cache sets.
- */
-enum { PD_PLANES = 16, PD_HINT_COLUMNS = 1 << 18, PD_PLANE_SIZE = PD_HINT_COLUMNS + 48 };
-#define PD_CACHE_SIZE (3 * PD_MAX_PAGE + sizeof(uint32_t) * PD_PLANES * PD_HINT_COLUMNS)
+enum { PD_HINTS = 1 << 22 };
+#define PD_CACHE_SIZE (2 * PD_MAX_PAGE + sizeof(uint32_t) * PD_HINTS)
 
 static inline struct pd_live *pd_live(const struct pindown_cache *cache)
 {
     return (struct pd_live *)((uintptr_t)cache + PD_MAX_PAGE);
 }
 
+/*
+ * The entry that served the last such request. Two buffers cannot both have 64 KiB that start in
+ * one 64 KiB block, so long requests need only a hint a block, and short ones get a hint a page.
+ * One buffer often has a local and a remote entry, which must not take turns in one hint.
+ */
 static inline _Atomic uint32_t *pd_hint(const struct pindown_cache *cache, uintptr_t addr,
-                                        unsigned access)
+                                        size_t len, unsigned access)
 {
     _Atomic uint32_t *const hints = (_Atomic uint32_t *)((uintptr_t)cache + 2 * PD_MAX_PAGE);
-    /* One buffer often has a local and a remote entry; they must not take turns in one hint. */
-    const uint32_t column =
-        ((uint32_t)(addr >> 16) + ((access & PD_REMOTE) << 14)) % PD_HINT_COLUMNS;
-    return &hints[(uint32_t)(addr >> 12) % PD_PLANES * PD_PLANE_SIZE + column];
+    const uint32_t granule = (uint32_t)(len >> 16 ? addr >> 16 : addr >> 12);
+    return &hints[(granule + ((access & PD_REMOTE) << 18)) % PD_HINTS];
 }
 
 static inline struct pd_entry *pd_entry_at(uint32_t id)
@@ -171,6 +169,12 @@ struct pd_query {
     struct pindown_allocation allocation; /* with PINDOWN_REQUEST_DEVICE */
     enum pd_sync sync;
 };
+
+static inline _Atomic uint32_t *pd_query_hint(const struct pindown_cache *cache,
+                                              const struct pd_query *query)
+{
+    return pd_hint(cache, query->bytes.start, pd_span_len(query->bytes), query->access);
+}
 
 /* open.c */
 /* In a forked child, attaches the cache anew. */

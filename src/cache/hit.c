@@ -35,7 +35,8 @@ __attribute__((aligned(PD_LINE))) int pindown_get(struct pindown_cache *cache, c
     pd_step(PD_STEP_HIT_SYNCED);
 
     const uintptr_t start = (uintptr_t)addr, end = start + len;
-    const uint32_t id = atomic_load_explicit(pd_hint(cache, start, access), memory_order_acquire);
+    const uint32_t id =
+        atomic_load_explicit(pd_hint(cache, start, len, access), memory_order_acquire);
     struct pd_entry *const entry = pd_entry_at(id);
     const uint64_t state = atomic_load_explicit(&entry->node.state, memory_order_acquire);
     if (UNLIKELY(start < atomic_load_explicit(&entry->node.start, memory_order_acquire) ||

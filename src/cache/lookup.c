@@ -33,7 +33,7 @@ static struct search find(const struct pindown_cache *cache, const struct pd_que
     if (query->flags & PINDOWN_REQUEST_DEVICE)
         search.match.wanted |= PD_NODE_DEVICE;
 
-    _Atomic uint32_t *const hint = pd_hint(cache, query->bytes.start, query->access);
+    _Atomic uint32_t *const hint = pd_query_hint(cache, query);
     struct pd_node *const hinted = pd_node_at(atomic_load_explicit(hint, memory_order_acquire));
     const uint64_t state = atomic_load(&hinted->state);
     if (!pd_span_covers(pd_node_span(hinted), query->bytes) ||

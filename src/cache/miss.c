@@ -232,8 +232,8 @@ static void publish(struct miss *miss)
     pd_unlock(&live->lock);
 
     if (cached)
-        atomic_store_explicit(pd_hint(miss->cache, miss->query->bytes.start, miss->query->access),
-                              pd_node_id(&entry->node), memory_order_release);
+        atomic_store_explicit(pd_query_hint(miss->cache, miss->query), pd_node_id(&entry->node),
+                              memory_order_release);
     if (cached && plan->replaced_count)
         pd_reap(miss->cache, PD_RETRY_NONE);
 }

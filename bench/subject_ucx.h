@@ -1,0 +1,82 @@
+/* SPDX-License-Identifier: MIT */
+/* UCX's ucs_rcache, unbounded unless a row needs evictions: that is its faster setting. */
+#include <limits.h>
+#include <stdint.h>
+
+#include <ucm/api/ucm.h>
+#include <ucs/memory/rcache.h>
+
+typedef ucs_rcache_t subject;
+
+enum { UCX_ALIGNMENT = 4096 };
+
+static inline ucs_status_t pin_nothing(void *ctx, subject *cache, void *arg,
+                                       ucs_rcache_region_t *region, uint16_t flags)
+{
+    (void)ctx, (void)cache, (void)arg, (void)region, (void)flags;
+    count_pin();
+    return UCS_OK;
+}
+
+static inline void unpin_nothing(void *ctx, subject *cache, ucs_rcache_region_t *region)
+{
+    (void)ctx, (void)cache, (void)region;
+}
+
+static inline void dump_nothing(void *ctx, subject *cache, ucs_rcache_region_t *region, char *text,
+                                size_t size)
+{
+    (void)ctx, (void)cache, (void)region, (void)size;
+    text[0] = '\0';
+}
+
+static inline void merge_nothing(void *ctx, subject *cache, void *arg, ucs_rcache_region_t *region)
+{
+    (void)ctx, (void)cache, (void)arg, (void)region;
+}
+
+static inline subject *subject_open(size_t max_regions)
+{
+    static ucs_rcache_ops_t ops = {
+        .mem_reg = pin_nothing, .mem_dereg = unpin_nothing, .dump_region = dump_nothing};
+    ucs_rcache_params_t params = {.region_struct_size = sizeof(ucs_rcache_region_t),
+                                  .ucm_events = UCM_EVENT_VM_UNMAPPED,
+                                  .ucm_event_priority = 1000,
+                                  .ops = &ops,
+                                  .max_regions = max_regions ? max_regions : ULONG_MAX,
+                                  .max_size = SIZE_MAX,
+                                  .max_unreleased = SIZE_MAX};
+#if UCX_HAS_MERGE
+    ops.merge = merge_nothing;
+#endif
+#if UCX_HAS_LRU_LOCK
+    params.flags = max_regions ? UCS_RCACHE_FLAG_NEED_LRU_LOCK : 0;
+#endif
+#ifndef UCS_RCACHE_MIN_ALIGNMENT
+    params.alignment = params.max_alignment = UCX_ALIGNMENT;
+#endif
+    subject *cache = NULL;
+    if (ucs_rcache_create(&params, "bench", NULL, &cache) != UCS_OK)
+        die("ucs_rcache_create failed");
+    return cache;
+}
+
+static inline void subject_close(subject *cache)
+{
+    ucs_rcache_destroy(cache);
+}
+
+static inline void subject_use(subject *cache, void *addr, size_t len)
+{
+    const int prot = PROT_READ | PROT_WRITE;
+    ucs_rcache_region_t *region;
+#ifdef UCS_RCACHE_MIN_ALIGNMENT
+    const ucs_status_t status =
+        ucs_rcache_get(cache, addr, len, UCX_ALIGNMENT, prot, NULL, &region);
+#else
+    const ucs_status_t status = ucs_rcache_get(cache, addr, len, prot, NULL, &region);
+#endif
+    if (__builtin_expect(status != UCS_OK, 0))
+        die("ucs_rcache_get failed");
+    ucs_rcache_region_put(cache, region);
+}
