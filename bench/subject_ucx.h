@@ -46,13 +46,13 @@ static inline subject *subject_open(size_t max_regions)
                                   .max_regions = max_regions ? max_regions : ULONG_MAX,
                                   .max_size = SIZE_MAX,
                                   .max_unreleased = SIZE_MAX};
-#if UCX_HAS_MERGE
+#ifdef UCX_HAS_MERGE
     ops.merge = merge_nothing;
 #endif
-#if UCX_HAS_LRU_LOCK
+#ifdef UCX_HAS_LRU_LOCK
     params.flags = max_regions ? UCS_RCACHE_FLAG_NEED_LRU_LOCK : 0;
 #endif
-#ifndef UCS_RCACHE_MIN_ALIGNMENT
+#ifdef UCX_HAS_FIXED_ALIGNMENT
     params.alignment = params.max_alignment = UCX_ALIGNMENT;
 #endif
     subject *cache = NULL;
@@ -70,7 +70,7 @@ static inline void subject_use(subject *cache, void *addr, size_t len)
 {
     const int prot = PROT_READ | PROT_WRITE;
     ucs_rcache_region_t *region;
-#ifdef UCS_RCACHE_MIN_ALIGNMENT
+#ifndef UCX_HAS_FIXED_ALIGNMENT
     const ucs_status_t status =
         ucs_rcache_get(cache, addr, len, UCX_ALIGNMENT, prot, NULL, &region);
 #else

@@ -9,8 +9,9 @@
 #include "monitor/flight.h"
 #include "monitor/mappings.h"
 #include "os/error.h"
+#include "os/process.h"
 
-enum { CACHEABLE = -1 };
+enum { CACHEABLE = -1, EVICTIONS_OF_NEWCOMERS = 1024 };
 
 struct miss {
     struct pindown_cache *cache;
@@ -172,6 +173,7 @@ static int pin(struct miss *miss)
         query->flags & PINDOWN_REQUEST_EXACT ? pd_with_local_write(query->access)
                                              : miss->plan->access,
         query->flags};
+    uint64_t give_up_at = 0;
     for (struct pd_shortage shortage = {miss->charge, miss->unpins, 0};;) {
         const unsigned messages = pd_error_serial();
         void *handle = NULL;
@@ -187,9 +189,18 @@ static int pin(struct miss *miss)
         struct pd_live *const live = pd_live(cache);
         pd_lock(&live->lock);
         live->stats.failed_pins++;
+        /* Other threads refill the cache, so "nothing left to evict" may never come. */
+        if (!give_up_at)
+            give_up_at = live->stats.unpins + 2 * live->stats.regions + EVICTIONS_OF_NEWCOMERS;
+        const bool hopeless = live->stats.unpins > give_up_at;
         pd_unlock(&live->lock);
+        if (error == -ENOMEM && !(query->flags & PINDOWN_REQUEST_DEVICE) &&
+            miss->charge > pd_lock_limit())
+            return pindown_fail(error,
+                                "cannot pin %zu bytes, more than RLIMIT_MEMLOCK (ulimit -l): %s",
+                                request.len, cause);
         const bool full = error == -ENOMEM || error == -ENOSPC || error == -EAGAIN;
-        if (!full || miss->plan->widened ||
+        if (!full || hopeless || miss->plan->widened ||
             !(error == -ENOMEM ? pd_make_shared_room(cache, &shortage, false)
                                : pd_make_room(cache, &shortage)))
             return pindown_fail(error, "cannot pin %zu bytes at %p%s: %s", request.len,
@@ -217,7 +228,9 @@ static void publish(struct miss *miss)
     struct pd_live *const live = pd_live(miss->cache);
     struct pd_entry *const entry = miss->entry;
     const struct pd_plan *const plan = miss->plan;
-    if (miss->uncached == CACHEABLE && live->client.uses && pd_flight_overlaps(plan->span))
+    if (miss->uncached == CACHEABLE &&
+        atomic_load(&entry->node.state) & (PD_NODE_HEARS | PD_NODE_FORK_MOVES) &&
+        pd_flight_overlaps(plan->span))
         refuse_caching(miss, PINDOWN_UNCACHED_RACE);
 
     pd_lock(&live->lock);

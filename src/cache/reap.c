@@ -15,10 +15,10 @@ bool pd_inside_unpin(void)
     return unpin_depth > 0;
 }
 
-static void take_dead(struct pd_live *live)
+static bool take_dead(struct pd_live *live)
 {
     if (!atomic_load(&live->client.owner.dead))
-        return;
+        return false;
     for (uint32_t id = atomic_exchange(&live->client.owner.dead, 0); id;) {
         struct pd_entry *const entry = pd_entry_at(id);
         id = entry->node.link;
@@ -26,8 +26,7 @@ static void take_dead(struct pd_live *live)
         pd_entry_move(live, entry, PD_LIMBO);
     }
     pd_step(PD_STEP_REAP_DEAD);
-    /* Once is enough: from here on, no get can come to hold them. */
-    pd_threads_barrier();
+    return true;
 }
 
 static void push(struct batch *batch, struct pd_entry *entry)
@@ -137,7 +136,13 @@ static int reap(struct pindown_cache *cache, struct pd_entry *put, enum pd_retry
     if (put && pd_owns(live, atomic_load(&put->node.state)) && put->place == PD_PARKED &&
         !atomic_load(&put->ref.count))
         claim(live, put, &batch);
-    take_dead(live);
+    /* One barrier for each death is enough: after it, no get can come to hold the entry. */
+    const bool fresh = take_dead(live), alone = pd_threads_alone();
+    if (alone)
+        claim_idle(live, &batch);
+    /* A thread that only puts has no record, and its put may have seen the entry live. */
+    if (fresh && live->population[PD_LIMBO])
+        pd_threads_barrier();
     claim_idle(live, &batch);
     claim_failed(live, retry, &batch);
     pd_unlock(&live->lock);

@@ -59,6 +59,8 @@ struct pd_thread *pd_thread_self(void);
 uint64_t pd_threads_hits(uint32_t owner);
 /* Calls mark for the node in every slot that is taken. */
 void pd_threads_scan(void (*mark)(void *ctx, uint32_t node), void *ctx);
+/* No other thread can be in a get that has missed a kill made before this. One may be in a put. */
+bool pd_threads_alone(void);
 /* The reaper's half of the protocol above. */
 void pd_threads_barrier(void);
 

@@ -83,7 +83,7 @@ struct pd_thread *pd_thread_self(void)
     pd_unlock(&records()->lock);
     if (!thread)
         return NULL;
-    /* Paired with pd_threads_barrier(): a reaper that skips its barrier has cleared LIVE by now. */
+    /* Paired with pd_threads_alone(): a reaper that skips its barrier has cleared LIVE by now. */
     atomic_fetch_add(&records()->in_use, 1);
     pd_self = thread;
     if (pthread_setspecific(exit_key, thread) == 0)
@@ -124,10 +124,14 @@ void pd_threads_choose_barrier(void)
         atomic_store(&all_fence, true);
 }
 
+bool pd_threads_alone(void)
+{
+    return atomic_load(&records()->in_use) == is_real(pd_self);
+}
+
 void pd_threads_barrier(void)
 {
-    if (atomic_load(&records()->in_use) == is_real(pd_self) || atomic_load(&all_fence) ||
-        pd_barrier_everywhere())
+    if (atomic_load(&all_fence) || pd_barrier_everywhere())
         return;
     /*
      * It was allowed at the open. From now on every get fences. One that began before cannot be

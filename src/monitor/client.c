@@ -25,6 +25,9 @@ static struct pd_file maps_file;
 static bool hooks_tried;
 static const char *_Atomic hooks_gap;
 
+/* This thread holds the setup lock for a fork, and may be in a fork handler of the host. */
+static _Thread_local bool forking;
+
 const char *pindown_monitor_name(enum pindown_monitor monitor)
 {
     return (unsigned)monitor <= PINDOWN_MONITOR_DISABLED ? names[monitor] : NULL;
@@ -41,17 +44,44 @@ int pd_monitor_setting(uint32_t *monitor)
 static void before_fork(void)
 {
     pd_lock(&pd_state()->setup);
+    forking = true;
 }
 
 static void after_fork_in_parent(void)
 {
+    forking = false;
     pd_unlock(&pd_state()->setup);
 }
 
-static void after_fork_in_child(void)
+static void drop_inherited(void)
 {
     pd_events_drop_inherited();
     pd_file_close(&maps_file);
+}
+
+/* The host's handlers run first, and may have opened a cache already. */
+static void after_fork_in_child(void)
+{
+    forking = false;
+    if (!pd_state()->ready)
+        drop_inherited();
+}
+
+/* Returns what end_setup() needs. Nothing here may be cancelled half done. */
+static int begin_setup(struct pd_state *state)
+{
+    int cancel;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel);
+    if (!forking)
+        pd_lock(&state->setup);
+    return cancel;
+}
+
+static void end_setup(struct pd_state *state, int cancel)
+{
+    if (!forking)
+        pd_unlock(&state->setup);
+    pthread_setcancelstate(cancel, NULL);
 }
 
 static void add_fork_handlers(void)
@@ -67,6 +97,7 @@ static int make_ready(struct pd_state *state)
     const int error = pd_index_init();
     if (error)
         return error;
+    drop_inherited();
     state->mapping_owner.id = PD_OWNER_MONITOR;
     pd_owner_add(&state->mapping_owner);
     /* In a child, these were about the parent's threads. */
@@ -81,7 +112,6 @@ static int open_maps(struct pd_state *state)
 {
     if (atomic_load(&state->maps_fd))
         return 0;
-    pd_file_close(&maps_file);
     const int error = pd_file_keep(pd_open(PD_MAPS_PATH), &maps_file);
     if (error)
         return pindown_fail(-ENOSYS, "cannot tell kinds of memory apart without %s: %s",
@@ -235,24 +265,18 @@ int pd_client_attach(struct pd_client *client, uint32_t monitor, int (*ready)(vo
     pthread_once(&once, add_fork_handlers);
 
     struct pd_state *const state = pd_state();
-    int cancel;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel);
-    pd_lock(&state->setup);
+    const int cancel = begin_setup(state);
     if (!atomic_load(&client->attached))
         error = enter(state, client, monitor, ready, ctx);
-    pd_unlock(&state->setup);
-    pthread_setcancelstate(cancel, NULL);
+    end_setup(state, cancel);
     return error;
 }
 
 void pd_client_detach(struct pd_client *client)
 {
     struct pd_state *const state = pd_state();
-    int cancel;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel);
-    pd_lock(&state->setup);
+    const int cancel = begin_setup(state);
     atomic_store(&client->attached, false);
     leave(state, client);
-    pd_unlock(&state->setup);
-    pthread_setcancelstate(cancel, NULL);
+    end_setup(state, cancel);
 }

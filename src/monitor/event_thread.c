@@ -46,7 +46,6 @@ static int open_descriptor(void)
 {
     if (!pd_kernel_at_least(5, 15))
         return pindown_fail(-ENOSYS, "userfaultfd miscounts its events before Linux 5.15");
-    pd_events_drop_inherited();
     long error = pd_file_keep(new_descriptor(), &descriptor);
     if (error)
         return pindown_fail(-ENOSYS, "userfaultfd is refused: %s", pd_strerror(error));
