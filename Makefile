@@ -40,7 +40,7 @@ test-all:
 	@$(CTEST) $(CTEST_FLAGS)
 
 bench:
-	$(call configure,$(DEMO_PACKAGES) libucx-dev)
+	$(call configure,$(DEMO_PACKAGES) libucx-dev python3)
 	@$(BUILD_ALL) --target bench
 
 lint:

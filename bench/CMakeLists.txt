@@ -44,3 +44,24 @@ file(GLOB more CONFIGURE_DEPENDS *.cmake)
 foreach(file ${more})
   include(${file})
 endforeach()
+
+if(NOT Python3_FOUND)
+  set_property(GLOBAL APPEND PROPERTY PINDOWN_LEFT_OUT "the benchmark's report (needs python3)")
+  return()
+endif()
+set(python ${Python3_EXECUTABLE} -B)
+set(commands COMMAND ${python} ${CMAKE_CURRENT_SOURCE_DIR}/compare.py ${arguments})
+if(TARGET bench-io)
+  list(APPEND commands COMMAND bench-io --json=io.json)
+endif()
+add_custom_target(bench ${commands} COMMAND bench-eviction --json=eviction.json
+                  DEPENDS ${programs} USES_TERMINAL)
+
+# A count belongs to one compiler and its flags; this is the one that CI uses.
+if(CMAKE_C_COMPILER_ID STREQUAL GNU AND CMAKE_C_COMPILER_VERSION MATCHES "^12\\."
+   AND CMAKE_BUILD_TYPE STREQUAL RelWithDebInfo AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64
+   AND NOT CMAKE_C_FLAGS)
+  add_test(NAME hit-instructions COMMAND ${python} ${CMAKE_CURRENT_SOURCE_DIR}/instructions.py
+           $<TARGET_FILE:bench-rows> --recorded 103)
+  set_tests_properties(hit-instructions PROPERTIES LABELS all SKIP_RETURN_CODE 77)
+endif()

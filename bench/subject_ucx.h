@@ -2,6 +2,7 @@
 /* UCX's ucs_rcache, unbounded unless a row needs evictions: that is its faster setting. */
 #include <limits.h>
 #include <stdint.h>
+#include <string.h>
 
 #include <ucm/api/ucm.h>
 #include <ucs/memory/rcache.h>
@@ -46,6 +47,10 @@ static inline subject *subject_open(size_t max_regions)
                                   .max_regions = max_regions ? max_regions : ULONG_MAX,
                                   .max_size = SIZE_MAX,
                                   .max_unreleased = SIZE_MAX};
+    /* For counting instructions: UCX's hooks do not start under valgrind. */
+    const char *const monitor = getenv("PINDOWN_MONITOR");
+    if (monitor && strcmp(monitor, "manual") == 0)
+        params.ucm_events = 0;
 #ifdef UCX_HAS_MERGE
     ops.merge = merge_nothing;
 #endif

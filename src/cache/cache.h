@@ -94,8 +94,8 @@ static inline _Atomic uint32_t *pd_hint(const struct pindown_cache *cache, uintp
                                         size_t len, unsigned access)
 {
     _Atomic uint32_t *const hints = (_Atomic uint32_t *)((uintptr_t)cache + 2 * PD_MAX_PAGE);
-    const uint32_t granule = (uint32_t)(len >> 16 ? addr >> 16 : addr >> 12);
-    return &hints[(granule + ((access & PD_REMOTE) << 18)) % PD_HINTS];
+    const uint32_t granule = (uint32_t)((len >> 16 ? addr >> 4 : addr) >> 12);
+    return &hints[(granule + (access / 2 << 19)) % PD_HINTS];
 }
 
 static inline struct pd_entry *pd_entry_at(uint32_t id)

@@ -21,36 +21,41 @@ static OUT_OF_LINE int back_out(struct pindown_cache *cache, const void *addr, s
     return pd_get(cache, addr, len, access, 0, ref);
 }
 
-__attribute__((aligned(PD_LINE))) int pindown_get(struct pindown_cache *cache, const void *addr,
-                                                  size_t len, unsigned access,
-                                                  struct pindown_ref **ref)
+/*
+ * Written for few instructions: one test to a branch, and a way out that needs only the arguments,
+ * so that no register has to be saved.
+ */
+static inline __attribute__((always_inline)) int get(struct pindown_cache *cache, const void *addr,
+                                                     size_t len, unsigned access,
+                                                     struct pindown_ref **ref,
+                                                     struct pd_thread *self, struct pd_ref *slot)
 {
-    if (UNLIKELY(!cache || !ref || access >= PD_ACCESSES))
-        return get_slowly(cache, addr, len, access, ref);
     const struct pd_live *const live = pd_live(cache);
     /* Acquire, paired with the event thread lowering its flag: what it killed is then seen dead. */
     if (UNLIKELY(atomic_load_explicit(&pd_alert.bits, memory_order_acquire) |
                  atomic_load_explicit(&live->client.owner.dead, memory_order_relaxed)))
         return get_slowly(cache, addr, len, access, ref);
+    if (UNLIKELY(!ref))
+        return get_slowly(cache, addr, len, access, ref);
     pd_step(PD_STEP_HIT_SYNCED);
 
-    const uintptr_t start = (uintptr_t)addr, end = start + len;
+    const uintptr_t start = (uintptr_t)addr;
     const uint32_t id =
         atomic_load_explicit(pd_hint(cache, start, len, access), memory_order_acquire);
     struct pd_entry *const entry = pd_entry_at(id);
     const uint64_t state = atomic_load_explicit(&entry->node.state, memory_order_acquire);
-    if (UNLIKELY(start < atomic_load_explicit(&entry->node.start, memory_order_acquire) ||
-                 end > atomic_load_explicit(&entry->node.end, memory_order_acquire) ||
-                 end <= start ||
-                 ((uint32_t)state & live->fast[access].mask) != live->fast[access].wanted))
+    if (UNLIKELY(((uint32_t)state & live->fast[access].mask) != live->fast[access].wanted))
+        return get_slowly(cache, addr, len, access, ref);
+    if (UNLIKELY(start < atomic_load_explicit(&entry->node.start, memory_order_acquire)))
+        return get_slowly(cache, addr, len, access, ref);
+    size_t room;
+    if (UNLIKELY(__builtin_sub_overflow(
+            atomic_load_explicit(&entry->node.end, memory_order_acquire), start, &room)))
+        return get_slowly(cache, addr, len, access, ref);
+    if (UNLIKELY(len - 1 >= room))
         return get_slowly(cache, addr, len, access, ref);
     pd_step(PD_STEP_HIT_FOUND);
 
-    /* Acquire, paired with a put on another thread, which has finished with the handle. */
-    struct pd_ref *slot = pd_self->slots;
-    while (UNLIKELY(atomic_load_explicit(&slot->id, memory_order_acquire) != PD_REF_FREE))
-        if (++slot == pd_self->slots + PD_SLOTS)
-            return get_slowly(cache, addr, len, access, ref);
     atomic_store_explicit(&slot->id, id, memory_order_relaxed);
     atomic_signal_fence(memory_order_seq_cst);
     pd_step(PD_STEP_HIT_HELD);
@@ -60,8 +65,31 @@ __attribute__((aligned(PD_LINE))) int pindown_get(struct pindown_cache *cache, c
 
     slot->visible.handle = entry->ref.visible.handle;
     *ref = &slot->visible;
-    pd_count_hit(pd_self, entry, state);
+    pd_count_hit(self, entry, state);
     return 0;
+}
+
+static __attribute__((noinline)) int get_with_later_slot(struct pindown_cache *cache,
+                                                         const void *addr, size_t len,
+                                                         unsigned access, struct pindown_ref **ref)
+{
+    struct pd_ref *const slot = pd_free_slot(pd_self);
+    return slot ? get(cache, addr, len, access, ref, pd_self, slot)
+                : get_slowly(cache, addr, len, access, ref);
+}
+
+__attribute__((aligned(PD_LINE))) int pindown_get(struct pindown_cache *cache, const void *addr,
+                                                  size_t len, unsigned access,
+                                                  struct pindown_ref **ref)
+{
+    if (UNLIKELY(!cache))
+        return get_slowly(cache, addr, len, access, ref);
+    if (UNLIKELY(access >= PD_ACCESSES))
+        return get_slowly(cache, addr, len, access, ref);
+    struct pd_thread *const self = pd_self;
+    if (UNLIKELY(!pd_slot_is_free(self->slots)))
+        return get_with_later_slot(cache, addr, len, access, ref);
+    return get(cache, addr, len, access, ref, self, self->slots);
 }
 
 int pindown_get_ex(struct pindown_cache *cache, const struct pindown_request *req,

@@ -45,18 +45,10 @@ static struct search find(const struct pindown_cache *cache, const struct pd_que
     return search;
 }
 
-static struct pd_ref *free_slot(struct pd_thread *self)
-{
-    for (size_t i = 0; self && i < PD_SLOTS; i++)
-        if (atomic_load_explicit(&self->slots[i].id, memory_order_acquire) == PD_REF_FREE)
-            return &self->slots[i];
-    return NULL;
-}
-
 /* NULL if the entry is no longer what state says. */
 static struct pindown_ref *hold(struct pd_thread *self, struct pd_entry *entry, uint64_t state)
 {
-    struct pd_ref *const slot = free_slot(self);
+    struct pd_ref *const slot = self ? pd_free_slot(self) : NULL;
     const bool fenced = atomic_load(&pd_alert.bits) & PD_ALERT_FENCE;
     if (slot)
         atomic_store(&slot->id, pd_node_id(&entry->node) | (fenced ? PD_REF_SLOW : 0));

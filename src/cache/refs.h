@@ -41,6 +41,20 @@ struct pd_thread {
     _Atomic uint64_t hits[PD_MAX_OWNERS];
 };
 
+/* Acquire, paired with a put on another thread, which has then finished with the handle. */
+static inline bool pd_slot_is_free(const struct pd_ref *slot)
+{
+    return atomic_load_explicit(&slot->id, memory_order_acquire) == PD_REF_FREE;
+}
+
+static inline struct pd_ref *pd_free_slot(struct pd_thread *self)
+{
+    for (size_t i = 0; i < PD_SLOTS; i++)
+        if (pd_slot_is_free(&self->slots[i]))
+            return &self->slots[i];
+    return NULL;
+}
+
 #ifdef __GLIBC__
 #define PD_FAST_TLS __attribute__((tls_model("initial-exec")))
 #else

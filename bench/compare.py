@@ -1,0 +1,162 @@
+# SPDX-License-Identifier: MIT
+"""Runs the rows for pindown and UCX in turns, prints the table, and writes JSON and a chart."""
+
+import argparse
+import ctypes.util
+import json
+import os
+import platform
+import subprocess
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Optional
+
+import chart
+
+
+@dataclass(frozen=True)
+class Run:
+    """One process: a row, for a cache, in an environment."""
+
+    row: str
+    cache: str = "auto"  # "ucx", or a pindown monitor
+    preload: str = ""
+
+
+@dataclass
+class Result:
+    title: str
+    unit: str
+    pindown: float
+    ucx: Optional[float]
+    target: Optional[float]  # the least ucx / pindown that we aim for
+
+    def ratio(self) -> Optional[float]:
+        return self.ucx / self.pindown if self.ucx and self.pindown > 0 else None
+
+
+# row, title, unit, target
+ROWS: list[tuple[str, str, str, Optional[float]]] = [
+    ("hit-one", "hit, one region", "ns", 4),
+    ("hit-thousand", "hit, among 1,000", "ns", 4),
+    ("hit-part", "hit on a part, among 1,000", "ns", 4),
+    ("hit-many", "hit, among 100,000", "ns", 3),
+    ("two-threads", "hit, two threads on one region", "ns", 15),
+    ("miss", "miss, in a mapping seen before", "ns", 3),
+    ("cycle", "mmap, miss, munmap", "ns", 1),
+    ("unrelated", "added to an unrelated mmap and munmap", "ns", 2),
+    ("memory", "memory per region", "B", 2),
+    ("memory-aligned", "the same, regions aligned to 64 KiB", "B", None),
+    ("tail", "99.9th percentile of a hit, under churn", "ns", None),
+]
+MONITORS = ["auto", "strict", "userfaultfd", "memhooks"]
+MONITOR_ROWS = ["hit-one", "miss", "cycle", "unrelated"]
+Best = dict[Run, float]
+
+
+def allocators() -> dict[str, str]:
+    jemalloc = ctypes.util.find_library("jemalloc")
+    return {"glibc": ""} | ({"jemalloc": jemalloc} if jemalloc else {})
+
+
+def plan(with_ucx: bool) -> list[Run]:
+    runs = [Run("one-thread"), Run("unrelated-alone")]
+    for row, *_ in ROWS:
+        runs += [Run(row)] + ([Run(row, "ucx")] if with_ucx else [])
+        runs += [Run(row, monitor) for monitor in MONITORS[1:] if row in MONITOR_ROWS]
+    for preload in allocators().values():
+        runs += [Run(row, preload=preload) for row in ("heap-alone", "heap")]
+    return runs
+
+
+def measure(runs: list[Run], options: argparse.Namespace) -> Best:
+    """The least of all turns: noise only ever adds. A monitor that does not work is left out."""
+    best: Best = {}
+    for _ in range(options.turns):
+        for run in runs:
+            program = options.ucx if run.cache == "ucx" else options.pindown
+            changes = {"PINDOWN_MONITOR": run.cache, "LD_PRELOAD": run.preload}
+            done = subprocess.run([program, run.row], env=os.environ | changes, text=True,
+                                  stdout=subprocess.PIPE, check=run.cache in ("auto", "ucx"))
+            if done.returncode == 0:
+                best[run] = min(best.get(run, float("inf")), float(done.stdout))
+    return best
+
+
+def figure(best: Best, row: str, cache: str) -> Optional[float]:
+    value = best.get(Run(row, cache))
+    if value is not None and row == "unrelated":
+        return value - best[Run("unrelated-alone")]
+    return value
+
+
+def number(value: Optional[float], unit: str = "") -> str:
+    if value is None:
+        return "-"
+    return (f"{value:,.0f}" if abs(value) >= 100 else f"{value:.1f}") + unit
+
+
+def print_table(head: list[str], lines: list[list[str]]) -> None:
+    widths = [max(len(line[i]) for line in [head] + lines) for i in range(len(head))]
+    for line in [head, ["-" * width for width in widths]] + lines:
+        print("| " + " | ".join(cell.ljust(width) for cell, width in zip(line, widths)) + " |")
+    print()
+
+
+def verdict(result: Result) -> str:
+    if result.target is None or result.ucx is None:
+        return ""
+    met = result.pindown * result.target <= result.ucx
+    return f"{result.target:g}: {'met' if met else 'not met'}"
+
+
+def machine() -> str:
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    cpu = next((line.split(":")[1].strip() for line in lines if "model name" in line), "")
+    return f"{cpu or platform.machine()}, {os.cpu_count()} CPUs, Linux {platform.release()}"
+
+
+def report(best: Best, options: argparse.Namespace) -> None:
+    peer = f"UCX {options.ucx_version}"
+    results = [Result(title, unit, figure(best, row, "auto") or 0, figure(best, row, "ucx"), target)
+               for row, title, unit, target in ROWS]
+    monitors = {monitor: {row: figure(best, row, monitor) for row in MONITOR_ROWS}
+                for monitor in MONITORS}
+    scaling = best[Run("one-thread")] / best[Run("two-threads")]
+    heap = {name: 100 * (best[Run("heap", preload=path)] / best[Run("heap-alone", preload=path)] - 1)
+            for name, path in allocators().items()}
+
+    print(machine(), end="\n\n")
+    print_table(["row", "pindown", peer, "ratio", "target"],
+                [[r.title, number(r.pindown, " " + r.unit), number(r.ucx, " " + r.unit),
+                  number(r.ratio()), verdict(r)] for r in results])
+    print_table(["monitor"] + MONITOR_ROWS,
+                [[monitor] + [number(value, " ns") for value in rows.values()]
+                 for monitor, rows in monitors.items()])
+    print(f"Two threads do {scaling:.2f} times the work of one.")
+    for name, percent in heap.items():
+        print(f"Watching costs a malloc-heavy program {percent:+.1f}% under {name}.")
+
+    document = {"machine": machine(), "peer": peer, "turns": options.turns,
+                "rows": [asdict(r) | {"ratio": r.ratio()} for r in results],
+                "monitors_ns": monitors, "two_threads_over_one": scaling, "heap_percent": heap}
+    (options.out / "bench.json").write_text(json.dumps(document, indent=2) + "\n")
+    bars = [chart.Pair(r.title, r.unit, r.pindown, r.ucx) for r in results if r.target and r.ucx]
+    if bars:
+        (options.out / "bench.svg").write_text(chart.draw(bars, "pindown", peer))
+    print(f"\nWritten to {options.out}: bench.json" + (", bench.svg" if bars else ""))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--pindown", required=True, help="the rows program built on pindown")
+    parser.add_argument("--ucx", help="the one built on UCX")
+    parser.add_argument("--ucx-version", default="")
+    parser.add_argument("--turns", type=int, choices=range(1, 101), metavar="1..100", default=5)
+    parser.add_argument("--out", type=Path, default=Path("."))
+    options = parser.parse_args()
+    report(measure(plan(options.ucx is not None), options), options)
+
+
+if __name__ == "__main__":
+    main()
