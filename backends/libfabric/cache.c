@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* The cache over a domain: what the provider needs and does, as a pindown backend. */
+#include "../common/marks.h"
 #include "ranges.h"
 #include "region.h"
 #include "report.h"
@@ -86,21 +87,25 @@ static bool same_region(const struct pd_ofi_region *a, const struct pd_ofi_regio
 }
 
 /* Three registrations, since pindown's own monitor keeps the first out of the provider's cache. */
-static int try_registering(struct pd_ofi_domain *domain, void *page, size_t len)
+static int try_registering(struct pd_ofi_domain *domain, char *three_pages, size_t page)
 {
-    const struct pindown_request req = {sizeof req, page, len, PINDOWN_REMOTE_READ, 0};
+    const struct pindown_request req = {sizeof req, three_pages + page, page, PINDOWN_REMOTE_READ,
+                                        0};
     struct pd_ofi_region *regions[3];
     const uint64_t admitted = pd_ofi_ranges_admitted();
     size_t made = 0;
     int error = 0;
     while (made < 3 && (error = pd_ofi_register(domain, &req, &regions[made])) == 0)
         made++;
-    if (!error)
+    if (!error) {
         domain->provider_cache = same_region(regions[1], regions[2]);
+        domain->fork_marks = pd_middle_is_marked(three_pages, page);
+    }
     domain->guarded = pd_ofi_ranges_admitted() != admitted;
     while (made--) {
         const int failed = pd_ofi_deregister(domain, regions[made]);
-        if (failed)
+        /* No cache will be there to try again later. */
+        if (failed && pd_ofi_deregister(domain, regions[made]))
             free(regions[made]);
         error = error ? error : failed;
     }
@@ -109,13 +114,13 @@ static int try_registering(struct pd_ofi_domain *domain, void *page, size_t len)
 
 static int probe(struct pd_ofi_domain *domain)
 {
-    const size_t len = (size_t)getpagesize();
-    void *const page =
+    const size_t page = (size_t)getpagesize(), len = 3 * page;
+    char *const scratch =
         mmap(NULL, len, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
-    if (page == MAP_FAILED)
+    if (scratch == MAP_FAILED)
         return pindown_fail(-ENOMEM, "no memory for a trial registration");
-    const int error = try_registering(domain, page, len);
-    munmap(page, len);
+    const int error = try_registering(domain, scratch, page);
+    munmap(scratch, len);
     return error ? pindown_fail(error, "a trial registration failed: %s", pindown_last_error()) : 0;
 }
 
@@ -160,7 +165,8 @@ static int open_cache(struct pd_ofi_domain *domain, bool thread_safe,
         .pin = pin,
         .unpin = unpin,
         .release = free,
-        .flags = thread_safe ? PINDOWN_BACKEND_ANY_THREAD : 0,
+        .flags = (thread_safe ? PINDOWN_BACKEND_ANY_THREAD : 0) |
+                 (domain->fork_marks ? PINDOWN_BACKEND_FORK_HOLES : 0),
         .implied_always = domain->by_send,
         .implied_by_local_write = domain->by_recv | domain->by_read,
         .implied_by_remote_write = PINDOWN_REMOTE_ATOMIC,

@@ -48,10 +48,10 @@ static int subscribe(struct fid_mem_monitor *monitor, const void *addr, size_t l
     return atomic_load(&mode) != OFF && pd_ofi_ranges_admit(addr, len) ? 0 : -FI_EAGAIN;
 }
 
-/* Older versions never call this, and no version says which domain has let go. */
 static void unsubscribe(struct fid_mem_monitor *monitor, const void *addr, size_t len)
 {
-    (void)monitor, (void)addr, (void)len;
+    (void)monitor;
+    pd_ofi_ranges_entry_gone(addr, len);
 }
 
 static bool valid(struct fid_mem_monitor *monitor, const void *addr, size_t len)
@@ -126,7 +126,13 @@ static int install(uint32_t monitor)
     if (monitor == PINDOWN_MONITOR_DISABLED || variable_is("FI_MR_CACHE_MONITOR", "disabled") ||
         (automatic && variable_is("PINDOWN_MONITOR", "disabled")))
         return import();
-    int error = pd_ofi_ranges_open(monitor, drop);
+    /*
+     * 2.6 takes tree nodes from a free list without its lock, so a drop from our thread could
+     * corrupt the cache of a program with one thread. It does report every entry that goes,
+     * unlike 1.17.
+     */
+    int error =
+        pd_ofi_ranges_open(monitor, FI_VERSION_LT(fi_version(), FI_VERSION(2, 6)) ? drop : NULL);
     if (error == -ENOSYS && automatic &&
         (variable_is("PINDOWN_MONITOR", "") || variable_is("PINDOWN_MONITOR", "auto")))
         return import();

@@ -8,25 +8,26 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <sys/queue.h>
-#include <unistd.h>
 
 enum {
     BUCKET_BITS = 14,
     CAPACITY = 1 << BUCKET_BITS,
-    MAX_LIVE = CAPACITY - CAPACITY / 8, /* the rest is for ranges that wait to be dropped */
+    MAX_INDEXED = CAPACITY - CAPACITY / 8, /* the rest is for ranges that wait to be dropped */
     WORDS = CAPACITY / 64,
 };
 
 enum state { FREE, LIVE, DOOMED };
 
 struct range {
-    LIST_ENTRY(range) link; /* in the free list, a bucket or the doomed list, by state */
-    uintptr_t start, end;   /* whole pages */
+    LIST_ENTRY(range) link; /* in the spare list, a bucket, or (only with drop) the doomed list */
+    uintptr_t start, end;
     struct pindown_watch *watch;
     uint64_t serial;
     enum state state;
     bool recent;
-    atomic_bool cached; /* libfabric may have an entry under it; a hint when read without lock */
+    /* libfabric's, under this range; with drop, at most this many. A hint when read without lock.
+     */
+    _Atomic uint64_t entries;
 };
 LIST_HEAD(range_list, range);
 
@@ -37,14 +38,13 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 /* Fixed by pd_ofi_ranges_open(). */
 static struct pindown_watcher *watcher;
 static pd_ofi_drop_fn *drop;
-static uintptr_t page_mask;
 
 /* Under lock. */
 static struct range ranges[CAPACITY];
 static struct range_list buckets[CAPACITY], spare, doomed;
-static size_t used, live, hand;
+static size_t used, live, indexed, hand;
 static uint64_t last_serial;
-static bool has_thread;
+static bool has_thread, just_refused;
 static struct pindown_libfabric_monitor_stats counts;
 
 /* Written by released(), which can take no lock. */
@@ -55,6 +55,11 @@ static sem_t wake;
 /* The newest watch that existed when this thread last left here, so before it next registers. */
 static _Thread_local uint64_t seen_serial;
 static _Thread_local uint64_t admitted;
+
+static bool has_entries(const struct range *range)
+{
+    return atomic_load_explicit(&range->entries, memory_order_relaxed) != 0;
+}
 
 static uint64_t bit_of(const struct range *range)
 {
@@ -72,7 +77,7 @@ static void released(void *ctx, void *tag, const struct pindown_release *release
     const uint64_t before = atomic_fetch_or_explicit(&released_bits[(range - ranges) / 64],
                                                      bit_of(range), memory_order_release);
     atomic_exchange_explicit(&any_released, true, memory_order_release);
-    if (!(before & bit_of(range)) && atomic_load_explicit(&range->cached, memory_order_relaxed))
+    if (drop && !(before & bit_of(range)) && has_entries(range))
         sem_post(&wake);
 }
 
@@ -90,13 +95,19 @@ static struct range *find(uintptr_t start, uintptr_t end)
     return range;
 }
 
+static void unindex(struct range *range)
+{
+    LIST_REMOVE(range, link);
+    indexed--;
+}
+
 /* The range is in no list. */
 static void recycle(struct range *range)
 {
     pindown_watch_remove(range->watch);
     atomic_fetch_and_explicit(&released_bits[(range - ranges) / 64], ~bit_of(range),
                               memory_order_relaxed);
-    atomic_store_explicit(&range->cached, false, memory_order_relaxed);
+    atomic_store_explicit(&range->entries, 0, memory_order_relaxed);
     range->watch = NULL;
     range->state = FREE;
     LIST_INSERT_HEAD(&spare, range, link);
@@ -106,15 +117,20 @@ static void retire(struct range *range)
 {
     if (range->state != LIVE)
         return;
-    LIST_REMOVE(range, link);
     live--;
-    if (!atomic_load_explicit(&range->cached, memory_order_relaxed)) {
+    if (!has_entries(range)) {
+        unindex(range);
         recycle(range);
         return;
     }
     range->state = DOOMED;
-    LIST_INSERT_HEAD(&doomed, range, link);
-    sem_post(&wake);
+    pindown_watch_remove(range->watch);
+    range->watch = NULL;
+    if (drop) {
+        unindex(range);
+        LIST_INSERT_HEAD(&doomed, range, link);
+        sem_post(&wake);
+    }
 }
 
 static void collect(void)
@@ -151,7 +167,7 @@ static bool drop_one(void)
         pthread_mutex_lock(&lock);
         LIST_REMOVE(range, link);
         recycle(range);
-        counts.notified++;
+        counts.dropped++;
     }
     pthread_mutex_unlock(&lock);
     pthread_mutex_unlock(&drop_lock);
@@ -173,7 +189,7 @@ static void *dropper(void *unused)
 
 static bool ensure_thread(void)
 {
-    if (has_thread)
+    if (has_thread || !drop)
         return true;
     sigset_t all, before;
     pthread_t thread;
@@ -186,12 +202,12 @@ static bool ensure_thread(void)
     return has_thread;
 }
 
-/* Nothing says when libfabric evicts an entry, so ranges have to age out here too (CLOCK). */
+/* Ranges age out (CLOCK). Where libfabric cannot be made to drop entries, those with any stay. */
 static void make_room(void)
 {
-    while (live >= MAX_LIVE) {
+    for (size_t tries = 2 * used; indexed >= MAX_INDEXED && tries; tries--) {
         struct range *const range = &ranges[hand++ % used];
-        if (!range->recent)
+        if (!range->recent && (drop || !has_entries(range)))
             retire(range);
         range->recent = false;
     }
@@ -221,6 +237,7 @@ static int watch(uintptr_t start, uintptr_t end)
     range->recent = false;
     LIST_INSERT_HEAD(bucket(start, end), range, link);
     live++;
+    indexed++;
     return 0;
 }
 
@@ -228,6 +245,7 @@ static void enter(void)
 {
     pindown_watcher_sync(watcher);
     pthread_mutex_lock(&lock);
+    just_refused = false;
     collect();
 }
 
@@ -247,14 +265,14 @@ static void leave(void)
  */
 bool pd_ofi_ranges_admit(const void *addr, size_t len)
 {
-    const uintptr_t start = (uintptr_t)addr & ~page_mask;
-    const uintptr_t end = ((uintptr_t)addr + len + page_mask) & ~page_mask;
+    const uintptr_t start = (uintptr_t)addr, end = start + len;
     enter();
     struct range *const range = find(start, end);
-    const bool admit = range && range->serial <= seen_serial && ensure_thread();
-    const int error = range ? 0 : len && end > start ? watch(start, end) : -EINVAL;
+    const bool admit =
+        range && range->state == LIVE && range->serial <= seen_serial && ensure_thread();
+    const int error = range ? 0 : watch(start, end);
     if (admit) {
-        atomic_store_explicit(&range->cached, true, memory_order_relaxed);
+        atomic_fetch_add_explicit(&range->entries, 1, memory_order_relaxed);
         range->recent = true;
         admitted++;
         counts.kept++;
@@ -263,29 +281,54 @@ bool pd_ofi_ranges_admit(const void *addr, size_t len)
     } else {
         counts.unwatched++;
     }
+    just_refused = !admit;
     leave();
     return admit;
 }
 
+void pd_ofi_ranges_entry_gone(const void *addr, size_t len)
+{
+    if (drop)
+        return;
+    pthread_mutex_lock(&lock);
+    /* A refused entry goes at once, under the same hold of libfabric's lock, and never counted. */
+    struct range *const range = just_refused ? NULL : find((uintptr_t)addr, (uintptr_t)addr + len);
+    just_refused = false;
+    if (range && has_entries(range) &&
+        atomic_fetch_sub_explicit(&range->entries, 1, memory_order_relaxed) == 1 &&
+        range->state == DOOMED) {
+        unindex(range);
+        recycle(range);
+        counts.dropped++;
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+/* By overlap, since some versions ask about the bytes requested and not about the whole entry. */
+static bool awaits_drop(uintptr_t start, uintptr_t end)
+{
+    const struct range *range = LIST_FIRST(&doomed);
+    while (range && (range->end <= start || range->start >= end))
+        range = LIST_NEXT(range, link);
+    return range != NULL;
+}
+
 bool pd_ofi_ranges_valid(const void *addr, size_t len)
 {
-    const uintptr_t start = (uintptr_t)addr & ~page_mask;
-    const uintptr_t end = ((uintptr_t)addr + len + page_mask) & ~page_mask;
+    const uintptr_t start = (uintptr_t)addr, end = start + len;
     enter();
-    const struct range *other = LIST_FIRST(&doomed);
-    while (other && (other->end <= start || other->start >= end))
-        other = LIST_NEXT(other, link);
-    if (other) {
-        ensure_thread(); /* a forked child has none yet */
-        counts.stale++;
-    } else {
-        struct range *const range = find(start, end);
-        if (range)
-            range->recent = true;
+    struct range *const range = find(start, end);
+    const bool valid = drop ? !awaits_drop(start, end) : range && range->state == LIVE;
+    if (range)
+        range->recent = true;
+    if (valid) {
         counts.hits++;
+    } else {
+        counts.stale++;
+        ensure_thread(); /* a forked child has none yet */
     }
     leave();
-    return other == NULL;
+    return valid;
 }
 
 void pd_ofi_ranges_forget_all(void)
@@ -342,7 +385,7 @@ int pd_ofi_ranges_open(uint32_t monitor, pd_ofi_drop_fn *drop_range)
     if (error)
         return error;
     drop = drop_range;
-    page_mask = (uintptr_t)getpagesize() - 1;
+
     sem_init(&wake, 0, 0);
     prepared = prepared || pthread_atfork(before_fork, after_fork, after_fork_in_child) == 0;
     if (prepared)

@@ -17,6 +17,7 @@ struct pd_ofi_domain {
     bool close_frees;    /* a failed fi_close() has freed the region all the same */
     bool provider_cache; /* two registrations of one range are the same region */
     bool guarded;        /* pindown is the monitor of that cache */
+    bool fork_marks;     /* a child lacks registered pages */
 };
 
 struct pd_ofi_region {

@@ -60,9 +60,9 @@ struct pindown_libfabric_monitor_stats {
     uint64_t hits;      /* cached registrations that libfabric was allowed to use again */
     uint64_t stale;     /* those that it asked about and had to drop */
     uint64_t kept;      /* new registrations that it was allowed to cache */
-    uint64_t deferred;  /* new ones not cached, since their memory was not yet watched */
+    uint64_t deferred;  /* new ones not cached, since no older watch vouched for them */
     uint64_t unwatched; /* new ones not cached, since their memory cannot be watched */
-    uint64_t notified;  /* released ranges that it was told to drop */
+    uint64_t dropped;   /* released ranges whose entries have all left its cache */
     uint64_t watches;   /* ranges watched now */
 };
 
@@ -162,8 +162,8 @@ PINDOWN_API struct fid_mr *pindown_libfabric_mr(const struct pindown_ref *ref);
  * It starts libfabric, which reads its FI_ variables then, and takes the place of a monitor named
  * in FI_MR_CACHE_MONITOR, unless that is "disabled". Where no pindown monitor works, or
  * PINDOWN_MONITOR is "disabled", the providers' cache is switched off instead; after
- * pindown_libfabric_disable_cache() it stays off. The first cached registration starts one thread,
- * with signals blocked.
+ * pindown_libfabric_disable_cache() it stays off. Before libfabric 2.6, the first cached
+ * registration starts one thread, with signals blocked.
  *
  * Errors:
  *   -EINVAL  a bad argument or variable, or the "manual" monitor

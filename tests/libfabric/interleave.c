@@ -1,0 +1,276 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The imported monitor, with the test in the place of libfabric's cache, so that it can choose the
+ * order of calls and hold libfabric's lock. The releases are real.
+ */
+#include "net.h"
+#include "support/harness.h"
+
+#include <errno.h>
+#include <rdma/fi_ext.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static struct fid_mem_monitor *monitor;
+static int import_error;
+static uint32_t version_claimed = FI_VERSION(1, 17);
+static pthread_mutex_t libfabric_lock = PTHREAD_MUTEX_INITIALIZER;
+static _Atomic(const void *) last_dropped;
+
+static void notify(struct fid_mem_monitor *from, const void *addr, size_t len)
+{
+    pthread_mutex_lock(&libfabric_lock);
+    from->export_ops->unsubscribe(from, addr, len);
+    last_dropped = addr;
+    pthread_mutex_unlock(&libfabric_lock);
+}
+
+static int import(struct fid *cache, struct fid *imported, uint64_t flags)
+{
+    static struct fi_ops_mem_notify ops = {sizeof ops, notify};
+    (void)cache, (void)flags;
+    if (import_error)
+        return import_error;
+    monitor = (struct fid_mem_monitor *)imported;
+    monitor->import_ops = &ops;
+    return 0;
+}
+
+static int close_cache(struct fid *cache)
+{
+    (void)cache;
+    return 0;
+}
+
+/* Takes the place of libfabric's, for pindown-libfabric too. */
+int fi_open(uint32_t version, const char *name, void *attr, size_t attr_len, uint64_t flags,
+            struct fid **fid, void *context)
+{
+    static struct fi_ops ops = {.size = sizeof ops, .close = close_cache, .bind = import};
+    static struct fid cache = {.ops = &ops};
+    (void)version, (void)attr, (void)attr_len, (void)flags, (void)context;
+    CHECK(strcmp(name, "mr_cache") == 0);
+    *fid = &cache;
+    return 0;
+}
+
+uint32_t fi_version(void)
+{
+    return version_claimed;
+}
+
+static int start(void)
+{
+    return monitor->export_ops->start(monitor);
+}
+
+static void set_up(void)
+{
+    CHECK_OK(pindown_libfabric_install_monitor(NULL));
+    if (start() != 0)
+        test_skip("no monitor works here");
+}
+
+static void entry_goes(const char *page)
+{
+    monitor->export_ops->unsubscribe(monitor, page + 8, 100);
+}
+
+static bool admitted(const char *page)
+{
+    const bool refused = monitor->export_ops->subscribe(monitor, page + 8, 100) != 0;
+    if (refused)
+        entry_goes(page);
+    return !refused;
+}
+
+static bool valid(const char *page)
+{
+    return monitor->export_ops->valid(monitor, page + 8, 100);
+}
+
+static struct pindown_libfabric_monitor_stats stats(void)
+{
+    struct pindown_libfabric_monitor_stats now = {.size = sizeof now};
+    CHECK_OK(pindown_libfabric_monitor_stats(&now));
+    return now;
+}
+
+static char *cached_page(void)
+{
+    char *const page = map_pages(PAGE);
+    CHECK(!admitted(page));
+    CHECK(admitted(page));
+    CHECK(valid(page));
+    return page;
+}
+
+static void discard(char *page)
+{
+    CHECK_EQ(madvise(page, PAGE, MADV_DONTNEED), 0);
+}
+
+static void await_drops(uint64_t count)
+{
+    while (stats().dropped < count)
+        usleep(1000);
+}
+
+TEST(a_second_domain_does_not_revive_a_stale_entry)
+{
+    set_up();
+    char *const page = cached_page(), *const untouched = cached_page();
+    pthread_mutex_lock(&libfabric_lock);
+    discard(page); /* as free() does under that lock */
+    CHECK(!admitted(page));
+    CHECK(admitted(page));
+    CHECK(!valid(page));
+    CHECK(valid(untouched));
+    pthread_mutex_unlock(&libfabric_lock);
+    await_drops(1);
+    CHECK(last_dropped == page + 8);
+    CHECK(admitted(page) && valid(page));
+}
+
+TEST(from_2_6_on_a_range_stays_stale_until_every_entry_has_gone)
+{
+    version_claimed = FI_VERSION(2, 6);
+    set_up();
+    char *const page = cached_page(), *const untouched = cached_page();
+    CHECK(admitted(page)); /* by a second domain */
+    discard(page);
+    for (int domain = 0; domain < 2; domain++) {
+        CHECK(!valid(page));
+        CHECK(!admitted(page) && !admitted(page));
+        CHECK(!valid(page) && valid(untouched));
+        entry_goes(page);
+    }
+    CHECK(!admitted(page));
+    CHECK(admitted(page) && valid(page));
+    CHECK(stats().dropped == 1 && !last_dropped);
+}
+
+static void *discard_and_register(void *page)
+{
+    discard(page);
+    CHECK(!admitted(page));
+    return NULL;
+}
+
+TEST(a_watch_younger_than_the_registration_is_not_trusted)
+{
+    set_up();
+    cached_page();
+    char *const page = map_pages(PAGE);
+    /* This thread has now registered the page, and has yet to subscribe. */
+    pthread_t other;
+    CHECK_EQ(pthread_create(&other, NULL, discard_and_register, page), 0);
+    CHECK_EQ(pthread_join(other, NULL), 0);
+    CHECK(!admitted(page));
+    CHECK(admitted(page));
+    /* And again, with a release between the registration and its subscribe. */
+    discard(page);
+    CHECK(!admitted(page));
+}
+
+TEST(a_release_is_passed_on_with_no_further_call)
+{
+    set_up();
+    char *const page = cached_page();
+    CHECK_EQ(munmap(page, PAGE), 0);
+    await_drops(1);
+    CHECK(last_dropped == page + 8 && stats().watches == 0);
+}
+
+TEST(memory_that_cannot_be_watched_is_never_cached)
+{
+    set_up();
+    char *const shared = mmap(NULL, PAGE, PROT_READ, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    CHECK(shared != MAP_FAILED && !admitted(shared) && !admitted(shared));
+    CHECK(monitor->export_ops->subscribe(monitor, shared + 8, 0) != 0);
+    CHECK(monitor->export_ops->subscribe(monitor, shared, SIZE_MAX) != 0);
+    CHECK(stats().unwatched == 4 && stats().watches == 0);
+}
+
+static const char *const versions[] = {"1.17", "2.6", NULL};
+
+TEST_EACH(watches_are_bounded_and_no_entry_outlives_its_watch, versions)
+{
+    enum { BOUND = 14336, PAGES = 1024 };
+    version_claimed = variant ? FI_VERSION(2, 6) : version_claimed;
+    set_up();
+    char *const idle = cached_page(), *const busy = cached_page();
+    char *const pages = map_pages(PAGES * PAGE);
+    for (size_t i = 0; i < 3 * BOUND; i++)
+        CHECK(!admitted(pages + i * 64) && valid(busy));
+    CHECK_EQ(stats().watches, BOUND);
+    if (variant == 0) {
+        await_drops(1);
+        CHECK(last_dropped == idle + 8);
+    } else {
+        CHECK(valid(idle));
+    }
+    CHECK(admitted(busy));
+    cached_page();
+}
+
+TEST(the_last_domain_takes_the_watches_with_it)
+{
+    set_up();
+    cached_page();
+    CHECK_EQ(pindown_libfabric_disable_cache(), -EBUSY);
+    monitor->export_ops->stop(monitor);
+    CHECK_EQ(stats().watches, 0);
+    CHECK_EQ(start(), 0);
+    cached_page();
+    monitor->export_ops->stop(monitor);
+    CHECK_OK(pindown_libfabric_disable_cache());
+    CHECK_OP(start(), <, 0);
+}
+
+TEST(a_child_trusts_nothing_that_it_inherits)
+{
+    set_up();
+    char *const page = cached_page();
+    const pid_t child = fork();
+    if (child == 0) {
+        CHECK(!valid(page));
+        await_drops(1);
+        char *const own = cached_page();
+        discard(own);
+        await_drops(2);
+        _exit(0);
+    }
+    int status;
+    CHECK(waitpid(child, &status, 0) == child && status == 0);
+    CHECK(valid(page) && stats().dropped == 0);
+}
+
+static const char *const switches[] = {"FI_MR_CACHE_MONITOR", "PINDOWN_MONITOR", NULL};
+
+TEST_EACH(disabled_turns_the_cache_off, switches)
+{
+    setenv(switches[variant], "disabled", 1);
+    CHECK_OK(pindown_libfabric_install_monitor(NULL));
+    CHECK_OP(start(), <, 0);
+}
+
+TEST(a_failed_install_can_be_repeated)
+{
+    struct pindown_libfabric_monitor_options options = {.size = sizeof options, .flags = 1};
+    CHECK_EQ(pindown_libfabric_install_monitor(&options), -E2BIG);
+    options = (struct pindown_libfabric_monitor_options){sizeof options, PINDOWN_MONITOR_MANUAL, 0};
+    CHECK_EQ(pindown_libfabric_install_monitor(&options), -EINVAL);
+    import_error = -FI_EBUSY;
+    CHECK_EQ(pindown_libfabric_install_monitor(NULL), -EBUSY);
+    struct pindown_libfabric_monitor_stats none = {.size = sizeof none};
+    CHECK_EQ(pindown_libfabric_monitor_stats(&none), -ENOENT);
+    import_error = 0;
+    set_up();
+    CHECK_OK(pindown_libfabric_install_monitor(NULL));
+    cached_page();
+}

@@ -1,0 +1,304 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * What no provider here does by itself: the other mr_mode bits, and failures. A layer over a real
+ * tcp domain records each call, and can fail it.
+ */
+#include "net.h"
+#include "support/harness.h"
+
+#include <errno.h>
+#include <rdma/fi_endpoint.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+enum { RAW_SIZE = 24, RAW_BASE = 0x5000 };
+
+struct region {
+    struct fid_mr mr;
+    struct fid_mr *real;
+    struct fid *bound;
+    struct fi_mr_attr attr;
+    uint64_t flags;
+    bool enabled;
+};
+
+static struct net *net;
+static struct fid_domain layer;
+static struct fid_ep endpoint;
+static struct pindown_cache *cache;
+static int open_regions;
+static struct {
+    int calls, first, last, error; /* calls number first to last fail */
+    bool close_frees;
+} fault;
+
+static bool fails(void)
+{
+    fault.calls++;
+    return fault.calls >= fault.first && fault.calls <= fault.last;
+}
+
+/* The library's own two sources of failure. Hidden from other libraries, which see libc's. */
+void *__real_calloc(size_t count, size_t size);
+void *__wrap_calloc(size_t count, size_t size);
+ssize_t __wrap_getrandom(void *buffer, size_t len, unsigned flags);
+
+void *__wrap_calloc(size_t count, size_t size)
+{
+    return fault.error == -FI_EIO && fails() ? NULL : __real_calloc(count, size);
+}
+
+ssize_t __wrap_getrandom(void *buffer, size_t len, unsigned flags)
+{
+    errno = ENOSYS;
+    return fault.error == -FI_EIO && fails() ? -1 : syscall(SYS_getrandom, buffer, len, flags);
+}
+
+static int close_region(struct fid *fid)
+{
+    struct region *const region = (struct region *)fid;
+    const bool failed = fault.error != -FI_ENOKEY && fails();
+    if (!failed || fault.close_frees) {
+        CHECK_EQ(fi_close(&region->real->fid), 0);
+        open_regions--;
+        CHECK_EQ(munmap(region, PAGE), 0); /* so that a second close crashes */
+    }
+    return failed ? fault.error : 0;
+}
+
+static int bind_region(struct fid *fid, struct fid *to, uint64_t flags)
+{
+    struct region *const region = (struct region *)fid;
+    CHECK(!region->enabled && flags == 0);
+    region->bound = to;
+    return fails() ? fault.error : 0;
+}
+
+static int control_region(struct fid *fid, int command, void *arg)
+{
+    struct region *const region = (struct region *)fid;
+    if (fails())
+        return fault.error;
+    if (command == FI_ENABLE) {
+        region->enabled = region->bound != NULL;
+        return 0;
+    }
+    const struct fi_mr_raw_attr *const raw = arg;
+    CHECK(command == FI_GET_RAW_MR && *raw->key_size >= RAW_SIZE);
+    memset(raw->raw_key, 0xab, RAW_SIZE);
+    memcpy(raw->raw_key + RAW_SIZE - sizeof(void *), &fid, sizeof(void *));
+    *raw->key_size = RAW_SIZE;
+    *raw->base_addr = RAW_BASE;
+    return 0;
+}
+
+static int register_attr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t flags,
+                         struct fid_mr **mr)
+{
+    static struct fi_ops ops = {
+        .size = sizeof ops, .close = close_region, .bind = bind_region, .control = control_region};
+    (void)fid;
+    if (fails())
+        return fault.error;
+    struct fid_mr *real;
+    const int result = fi_mr_reg(net->domain, attr->mr_iov->iov_base, attr->mr_iov->iov_len,
+                                 attr->access, 0, attr->requested_key, 0, &real, NULL);
+    if (result)
+        return result;
+    struct region *const region = (struct region *)map_pages(PAGE);
+    *region = (struct region){*real, real, NULL, *attr, flags, false};
+    region->mr.fid.ops = &ops;
+    open_regions++;
+    *mr = &region->mr;
+    return 0;
+}
+
+static int register_one(struct fid *fid, const void *addr, size_t len, uint64_t access,
+                        uint64_t offset, uint64_t key, uint64_t flags, struct fid_mr **mr,
+                        void *context)
+{
+    const struct iovec iov = {(void *)addr, len};
+    const struct fi_mr_attr attr = {.mr_iov = &iov,
+                                    .iov_count = 1,
+                                    .access = access,
+                                    .offset = offset,
+                                    .requested_key = key,
+                                    .context = context};
+    return register_attr(fid, &attr, flags, mr);
+}
+
+static void set_up(int mr_mode, size_t key_size, const char *provider)
+{
+    static struct fi_ops_mr ops = {
+        .size = sizeof ops, .reg = register_one, .regattr = register_attr};
+    net = net_open(0);
+    layer.mr = &ops;
+    net->info->domain_attr->mr_mode = mr_mode;
+    net->info->domain_attr->mr_key_size = key_size;
+    free(net->info->fabric_attr->prov_name);
+    net->info->fabric_attr->prov_name = strdup(provider);
+}
+
+static int open_cache(const struct pindown_options *options)
+{
+    const struct pindown_libfabric_options fabric_options = {.size = sizeof fabric_options,
+                                                             .endpoint = &endpoint,
+                                                             .mr_flags = FI_RMA_PMEM,
+                                                             .iface = FI_HMEM_CUDA,
+                                                             .device = 3};
+    return pindown_libfabric_open(&layer, net->info, &fabric_options, options, &cache);
+}
+
+static const struct region *hold(void *addr, size_t len, unsigned access, struct pindown_ref **ref)
+{
+    CHECK_OK(pindown_get(cache, addr, len, access, ref));
+    return (const struct region *)pindown_libfabric_mr(*ref);
+}
+
+TEST(regions_are_bound_and_enabled_and_raw_keys_given)
+{
+    set_up(FI_MR_ENDPOINT | FI_MR_RAW | FI_MR_COLLECTIVE, RAW_SIZE, "layer");
+    CHECK_EQ(pindown_libfabric_open(&layer, net->info, NULL, NULL, &cache), -EINVAL);
+    CHECK(strstr(pindown_last_error(), "FI_MR_ENDPOINT"));
+    CHECK_OK(open_cache(NULL));
+    struct pindown_ref *ref;
+    char *const page = map_pages(PAGE);
+    const struct region *const region = hold(page + 8, 64, PINDOWN_REMOTE_READ, &ref);
+    CHECK(region->bound == &endpoint.fid && region->enabled && region->flags == FI_RMA_PMEM);
+    CHECK_EQ(region->attr.access, FI_SEND | FI_WRITE | FI_REMOTE_READ | FI_COLLECTIVE);
+
+    const uint8_t *key;
+    uint64_t base;
+    CHECK_EQ(pindown_libfabric_raw_key(ref, &base, &key), RAW_SIZE);
+    CHECK(base == RAW_BASE && key[0] == 0xab);
+    CHECK(pindown_libfabric_key(ref) == FI_KEY_NOTAVAIL);
+    CHECK_EQ(pindown_libfabric_addr(ref, page + 10), RAW_BASE + 2);
+}
+
+static const char *const key_sizes[] = {"1_byte", "8_bytes", NULL};
+
+/* With one byte, 100 keys are all but certain to collide, and each bit must still vary. */
+TEST_EACH(our_keys_are_random_and_fit, key_sizes)
+{
+    set_up(0, variant ? 8 : 1, "layer");
+    CHECK_OK(open_cache(NULL));
+    char *const page = map_pages(PAGE);
+    uint64_t ones = 0, zeros = 0;
+    for (size_t i = 0; i < 100; i++) {
+        struct pindown_ref *ref;
+        hold(page + 8 * i, 8, PINDOWN_REMOTE_READ, &ref);
+        ones |= pindown_libfabric_key(ref);
+        zeros |= ~pindown_libfabric_key(ref);
+    }
+    CHECK(ones == (variant ? UINT64_MAX : 0xff) && zeros == UINT64_MAX);
+}
+
+TEST(pages_are_present_under_mmu_notify)
+{
+    set_up(FI_MR_MMU_NOTIFY, 8, "layer");
+    CHECK_OK(open_cache(NULL));
+    char *const page = map_pages(PAGE);
+    if (madvise(page, PAGE, 23 /* MADV_POPULATE_WRITE */) != 0)
+        test_skip("this kernel cannot populate a range");
+    unsigned char present;
+    CHECK_EQ(madvise(page, PAGE, MADV_DONTNEED), 0);
+    CHECK(mincore(page, PAGE, &present) == 0 && !(present & 1));
+    struct pindown_ref *ref;
+    hold(page + 8, 8, 0, &ref);
+    CHECK(mincore(page, PAGE, &present) == 0 && (present & 1));
+}
+
+static int identify(void *ctx, const void *addr, struct pindown_allocation *allocation)
+{
+    *allocation = (struct pindown_allocation){ctx, PAGE, 1};
+    return addr == ctx ? 0 : -ENOENT;
+}
+
+TEST(device_memory_names_its_interface)
+{
+    set_up(FI_MR_HMEM, 8, "layer");
+    char *const device = map_pages(PAGE);
+    const struct pindown_options options = {
+        .size = sizeof options, .identify = identify, .ctx = device};
+    CHECK_OK(open_cache(&options));
+    struct pindown_ref *ref;
+    const struct region *const region = hold(device, PAGE, 0, &ref);
+    CHECK(region->attr.iface == FI_HMEM_CUDA && region->attr.device.cuda == 3);
+    CHECK_EQ(hold(map_pages(PAGE), PAGE, 0, &ref)->attr.iface, FI_HMEM_SYSTEM);
+}
+
+static const char *const implications[] = {"none", "rxm_send", "rxm_write_rendezvous", "iwarp",
+                                           NULL};
+
+TEST_EACH(implied_rights_stop_rounding, implications)
+{
+    if (variant == 2)
+        setenv("FI_OFI_RXM_USE_RNDV_WRITE", "yes", 1);
+    set_up(0, 8, variant == 1 || variant == 2 ? "layer;ofi_rxm" : "layer");
+    if (variant == 3)
+        net->info->ep_attr->protocol = FI_PROTO_IWARP;
+    CHECK_OK(open_cache(NULL));
+    for (unsigned access = 0; access <= PINDOWN_LOCAL_WRITE; access++) {
+        struct pindown_ref *ref;
+        size_t len;
+        hold(map_pages(PAGE) + 8, 8, access, &ref);
+        pindown_ref_range(ref, NULL, &len);
+        CHECK_EQ(len == 8, variant == 1 || (variant > 1 && access));
+    }
+}
+
+static void expect_named(int result)
+{
+    CHECK(result == 0 || (result < 0 && result > -FI_ERRNO_OFFSET && *pindown_last_error()));
+}
+
+static void use_a_cache(void *pages)
+{
+    const struct pindown_options options = {.size = sizeof options, .max_regions = 2};
+    cache = NULL;
+    expect_named(open_cache(&options));
+    for (size_t i = 0; cache && i < 5; i++) {
+        const struct pindown_request req = {sizeof req, (char *)pages + i % 4 * PAGE, PAGE,
+                                            PINDOWN_REMOTE_READ,
+                                            i == 3 ? PINDOWN_REQUEST_EXACT : 0};
+        struct pindown_ref *ref = NULL;
+        expect_named(pindown_get_ex(cache, &req, &ref));
+        CHECK(!ref || ((const struct region *)pindown_libfabric_mr(ref))->enabled);
+        pindown_put(ref);
+    }
+    const int closed = pindown_close(cache);
+    expect_named(closed);
+    fault.last = 0;
+    if (closed)
+        CHECK_OK(pindown_close(cache));
+}
+
+static const char *const sweeps[] = {"io", "no_memory", "no_key", "io_under_rxm", NULL};
+
+/* Fails the first call, then the second, and so on: once, and from then on. */
+TEST_EACH(no_failure_loses_a_region, sweeps)
+{
+    static const int errors[] = {-FI_EIO, -FI_ENOMEM, -FI_ENOKEY, -FI_EIO};
+    set_up(FI_MR_ENDPOINT | FI_MR_RAW, RAW_SIZE, variant == 3 ? "layer;ofi_rxm" : "layer");
+    char *const pages = map_pages(4 * PAGE);
+    fault.error = errors[variant];
+    fault.close_frees = variant == 3;
+    use_a_cache(pages);
+    const int calls = fault.calls;
+    CHECK_OP(calls, >=, 30);
+    for (int run = 0; run < 2 * calls; run++) {
+        const bool once = run % 2 == 0;
+        fault.calls = open_regions = 0;
+        fault.first = run / 2 + 1;
+        fault.last = once ? fault.first : INT32_MAX;
+        use_a_cache(pages);
+        /* A domain that never again closes a region keeps those that had no cache to own them. */
+        if (once || fault.close_frees || fault.error == -FI_ENOKEY)
+            CHECK_EQ(open_regions, 0);
+        else
+            CHECK_OP(open_regions, <=, cache ? 5 : 3);
+    }
+}
