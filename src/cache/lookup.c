@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "cache/cache.h"
+#include "monitor/hooks/hooks.h"
 #include "monitor/mappings.h"
 #include "os/error.h"
 
@@ -79,6 +80,8 @@ static bool is_current(const struct pindown_cache *cache, const struct pd_query 
     const struct pd_span span = pd_node_span(&entry->node);
     const bool needs_hooks = !(state & PD_NODE_OPT_IN && state & PD_NODE_ALIASED) &&
                              pd_live(cache)->client.uses & PINDOWN_USES_HOOKS;
+    if (needs_hooks)
+        pd_hooks_audit();
     return (!needs_hooks || pd_client_uses(&pd_live(cache)->client) & PINDOWN_USES_HOOKS) &&
            pd_same_identity(pd_pages(span.start, pd_span_len(span)), pd_annex(entry)->identity);
 }

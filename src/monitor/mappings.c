@@ -9,12 +9,14 @@
 #include <errno.h>
 
 #include "monitor/flight.h"
+#include "monitor/hooks/hooks.h"
 #include "monitor/index.h"
 #include "monitor/userfaultfd.h"
 #include "os/maps.h"
 #include "os/process.h"
 
 enum { ATTEMPTS = 3, UNCOUNTED_WATCHES = 256, REFUSALS_PER_COUNT = 1 << 14 };
+enum { THREAD_HEAP = 64 << 20 }; /* glibc's size and alignment */
 
 struct survey {
     struct pd_span asked, whole; /* whole: the mappings that hold what was asked */
@@ -152,6 +154,24 @@ static int watch(struct pd_span whole)
     return pd_defends(PD_DEFENCE_WATCH) ? pd_userfaultfd_watch(whole) : 0;
 }
 
+static bool watch_if_reserve(void *end, const struct pd_vma *vma)
+{
+    if (vma->span.start == *(const uintptr_t *)end && vma->kind == PD_VMA_ANONYMOUS &&
+        !vma->accessible && pd_span_len(vma->span) < THREAD_HEAP)
+        watch(vma->span);
+    return false;
+}
+
+/*
+ * A thread's heap grows by mprotect() into a reserve above it. Each step would become a mapping of
+ * its own, unless the reserve has the same watch as the heap.
+ */
+static void watch_reserve(struct pd_span heap)
+{
+    if (heap.start % THREAD_HEAP == 0)
+        pd_maps_walk(pd_maps_fd(), heap.end, watch_if_reserve, &heap.end);
+}
+
 static int cover_anonymous(uint32_t uses, const struct survey *survey, bool seen_before,
                            struct pd_cover *cover)
 {
@@ -161,6 +181,8 @@ static int cover_anonymous(uint32_t uses, const struct survey *survey, bool seen
     const int error = events ? watch(survey->whole) : 0;
     if (!error)
         cover->bits = PD_NODE_COVERED | events;
+    if (!error && events)
+        watch_reserve(survey->whole);
     if (!node)
         return error;
     /*
@@ -225,6 +247,8 @@ static uint64_t known(struct pd_span pages)
 int pd_cover(const struct pd_client *client, struct pd_span pages, bool opt_in,
              struct pd_cover *cover)
 {
+    if (client->uses & PINDOWN_USES_HOOKS)
+        pd_hooks_audit();
     const uint32_t uses = pd_client_uses(client);
     const bool events = uses & PINDOWN_USES_EVENTS;
     *cover = (struct pd_cover){PD_NODE_COVERED | (events ? PD_NODE_EVENTS : 0), 0,

@@ -37,8 +37,7 @@ static void call_back(struct pindown_watch *watch, uint64_t state, const struct 
 
 static void unwatch_overlap(struct pd_span a, struct pd_span b)
 {
-    const struct pd_span both = {a.start > b.start ? a.start : b.start,
-                                 a.end < b.end ? a.end : b.end};
+    const struct pd_span both = pd_span_common(a, b);
     if (pd_span_len(both) <= LARGEST_UNWATCH)
         pd_userfaultfd_unwatch(both);
 }

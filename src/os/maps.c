@@ -15,7 +15,7 @@ struct query {
     uint64_t name, build_id;
 };
 #define QUERY_IOCTL _IOWR('f', 17, struct query)
-enum { QUERY_SHARED = 0x08, QUERY_COVERING_OR_NEXT = 0x10 };
+enum { QUERY_ACCESS = 0x07, QUERY_SHARED = 0x08, QUERY_COVERING_OR_NEXT = 0x10 };
 
 static int query(int fd, uintptr_t addr, struct pd_vma *vma)
 {
@@ -39,7 +39,8 @@ static int query(int fd, uintptr_t addr, struct pd_vma *vma)
                            .offset = q.offset,
                            .inode = q.inode,
                            .major = q.major,
-                           .minor = q.minor};
+                           .minor = q.minor,
+                           .accessible = q.permissions & QUERY_ACCESS};
     vma->kind = pd_vma_classify(vma, q.permissions & QUERY_SHARED, name);
     return 0;
 }

@@ -20,6 +20,7 @@ struct pd_vma {
     uint64_t offset, inode;
     uint32_t major, minor;
     enum pd_vma_kind kind;
+    bool accessible; /* not PROT_NONE */
 };
 
 /* Returns false to end the walk. */
@@ -38,7 +39,7 @@ enum pd_vma_kind pd_vma_classify(const struct pd_vma *vma, bool shared, const ch
 struct pd_maps_parser {
     unsigned field, length;
     uint64_t numbers[7];
-    bool shared;
+    bool shared, accessible;
     char name[PD_VMA_NAME_SIZE];
 };
 

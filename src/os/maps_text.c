@@ -36,7 +36,8 @@ static int end_line(struct pd_maps_parser *parser, struct pd_vma *vma)
                            .offset = n[OFFSET],
                            .inode = n[INODE],
                            .major = (uint32_t)n[MAJOR],
-                           .minor = (uint32_t)n[MINOR]};
+                           .minor = (uint32_t)n[MINOR],
+                           .accessible = parser->accessible};
     vma->kind = pd_vma_classify(vma, parser->shared, parser->name);
     *parser = (struct pd_maps_parser){0};
     return 1;
@@ -75,6 +76,7 @@ int pd_maps_parse(struct pd_maps_parser *parser, char c, struct pd_vma *vma)
     parser->length = 1;
     if (parser->field == PERMISSIONS) {
         parser->shared = c != 'p';
+        parser->accessible |= c == 'r' || c == 'w' || c == 'x';
         return 0;
     }
     return add_digit(&parser->numbers[parser->field], parser->field == INODE ? 10 : 16, c);

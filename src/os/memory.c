@@ -2,11 +2,13 @@
 #include "os/memory.h"
 
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 #include "os/error.h"
 #include "os/syscall.h"
 
 #define ZONE_STEP ((size_t)1 << 20)
+enum { ZONE_SHARE = 32 };
 
 _Atomic uintptr_t pd_page_mask_;
 
@@ -67,10 +69,15 @@ int pd_zone_reserve(struct pd_zone *zone, size_t size)
 {
     if (atomic_load(&zone->base))
         return 0;
+    /* A reservation counts in full against RLIMIT_AS, which is there for the program. */
+    struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
+    getrlimit(RLIMIT_AS, &limit);
+    if (size > limit.rlim_cur / ZONE_SHARE)
+        size = pd_round_out(0, limit.rlim_cur / ZONE_SHARE, ZONE_STEP - 1).end;
     char *base = NULL;
     int error;
     while ((error = reserve(size, 0, &base)) == -ENOMEM && size >= 16 * ZONE_STEP)
-        size /= 8;
+        size = pd_round_out(0, size / 8, ZONE_STEP - 1).end;
     if (error)
         return error;
     zone->size = size;

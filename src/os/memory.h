@@ -61,6 +61,12 @@ static inline struct pd_span pd_span_hull(struct pd_span a, struct pd_span b)
     return (struct pd_span){a.start < b.start ? a.start : b.start, a.end > b.end ? a.end : b.end};
 }
 
+/* Of two spans that overlap. */
+static inline struct pd_span pd_span_common(struct pd_span a, struct pd_span b)
+{
+    return (struct pd_span){a.start > b.start ? a.start : b.start, a.end < b.end ? a.end : b.end};
+}
+
 /* Zeroed heap memory. Never from a hook. */
 static inline void *pd_alloc(size_t count, size_t size)
 {

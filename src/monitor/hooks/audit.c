@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * The mprotect hook notices most rivals before they write. This catches the rest, after the fact:
- * those that write through /proc/self/mem, or make the system call themselves.
+ * those that write through /proc/self/mem, or make the system call themselves. It runs at each
+ * event, each miss, and each hit on memory that only the hooks guard under "auto".
  */
 #include <sys/mman.h>
 #include <sys/shm.h>
@@ -13,9 +14,9 @@ static _Atomic uint64_t memorised;
 
 static uint64_t mix(uint64_t hash, uintptr_t code)
 {
-    for (size_t i = 0; i < sizeof(uint64_t); i++)
-        hash = hash * 33 + ((const volatile uint8_t *)code)[i];
-    return hash;
+    uint64_t word;
+    __builtin_memcpy(&word, (const void *)code, sizeof word);
+    return (hash << 5 | hash >> 59) + word;
 }
 
 static uint64_t fingerprint(const struct pd_hook_link *link)
@@ -27,8 +28,8 @@ static uint64_t fingerprint(const struct pd_hook_link *link)
     for (size_t i = 0; i < sizeof entries / sizeof *entries; i++)
         hash = mix(hash, entries[i]);
     for (uint32_t i = 0; i < link->site_count; i++)
-        hash = hash * 33 + *(const volatile uint8_t *)link->sites[i].at;
-    return hash | 1;
+        hash = mix(hash, (uintptr_t)link->sites[i].at);
+    return hash ? hash : 1;
 }
 
 void pd_hooks_memorise(void)

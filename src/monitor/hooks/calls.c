@@ -143,6 +143,23 @@ static long on_mmap(const struct pd_call *call)
     return result;
 }
 
+static bool clear_piece(void *moved, const struct pd_vma *vma)
+{
+    const struct pd_span from = *(const struct pd_span *)moved;
+    if (vma->span.start >= from.end || pd_span_covers(vma->span, from))
+        return false;
+    pd_userfaultfd_clear(pd_span_common(vma->span, from));
+    return true;
+}
+
+/* Since Linux 6.17 one call can move several mappings, but it stops halfway at a watched one. */
+static void unwatch_for_move(const struct pd_call *call, struct pd_span from)
+{
+    if (call->args[3] & MREMAP_FIXED && atomic_load(&pd_state()->moves_stop_at_watches) &&
+        pd_span_len(from) == pd_span_len(pages_of(call->args[4], call->args[2])))
+        pd_maps_walk(-1, from.start, clear_piece, &from);
+}
+
 static long on_mremap(const struct pd_call *call)
 {
     const struct pd_span from = pages_of(call->args[0], call->args[1]);
@@ -150,6 +167,7 @@ static long on_mremap(const struct pd_call *call)
     const struct guard source = begin(release_of(from, PINDOWN_CAUSE_MREMAP));
     const struct guard target =
         begin(release_of(pages_of(call->args[4], fixed_len), PINDOWN_CAUSE_MREMAP));
+    unwatch_for_move(call, from);
     long result = make_guarded_call(call);
     /* A watch that raced with another thread's mmap can split a mapping. Let the pieces rejoin. */
     if (result == -EFAULT && !pd_maps_has_hole(from) && pd_userfaultfd_clear(from))

@@ -17,10 +17,18 @@ typedef long pd_handler(const struct pd_call *call);
 /* An instruction that leads to a memory call, and that a jump can replace. */
 struct pd_site {
     uint8_t *at;
-    int32_t nr; /* PD_ANY_CALL in syscall() */
+    int32_t nr;    /* PD_ANY_CALL in syscall() */
+    uint32_t jump; /* its first four bytes once redirected: a rival's jump has the same opcode */
     uint8_t in_loader;
-    uint8_t first_byte; /* once redirected */
 };
+
+static inline uint32_t pd_site_code(const struct pd_site *site)
+{
+    uint32_t code;
+    __builtin_memcpy(&code, site->at, sizeof code);
+    return code;
+}
+
 enum { PD_ANY_CALL = -1, PD_MAX_SITES = 48 };
 
 /*

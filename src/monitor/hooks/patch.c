@@ -129,7 +129,7 @@ static long redirect(struct pd_site *site, const uint8_t *island, int protection
     if (error)
         return error;
     const bool done = pd_arch_redirect(site, island);
-    site->first_byte = *site->at;
+    site->jump = pd_site_code(site);
     pd_syscall_sure(SYS_mprotect, pages.start, pd_span_len(pages), protection);
     return done ? 0 : -EBUSY;
 }

@@ -65,7 +65,7 @@ static const struct pd_site *intact_site(long nr, bool in_loader)
 {
     const struct pd_hook_link *const link = atomic_load(&pd_hooks.link);
     for (const struct pd_site *site = link->sites; site < link->sites + link->site_count; site++)
-        if (site->nr == nr && site->in_loader == in_loader && *site->at == site->first_byte)
+        if (site->nr == nr && site->in_loader == in_loader && pd_site_code(site) == site->jump)
             return site;
     return NULL;
 }
