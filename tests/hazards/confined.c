@@ -1,0 +1,243 @@
+/* SPDX-License-Identifier: MIT */
+/* Sandboxes: "auto" takes what is left and says why, and a monitor named outright is refused. */
+#include "rig.h"
+
+#include <errno.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+enum { HOOKS = PINDOWN_USES_HOOKS, EVENTS = PINDOWN_USES_EVENTS };
+enum { SET_MDWE = 65, MDWE_REFUSE_EXEC_GAIN = 1 };
+
+static struct rig rig;
+
+static unsigned means_here(void)
+{
+    return (hooks_should_work() ? HOOKS : 0) | (events_should_work() ? EVENTS : 0);
+}
+
+/* The monitor must have nothing of "lost", and all of "kept" that it can use. */
+static void expect_means(int monitor, unsigned lost, unsigned kept, const char *cause)
+{
+    static const unsigned needs[] = {0, HOOKS | EVENTS, EVENTS, HOOKS};
+    const int error = rig_try_open(&rig, monitor);
+    if ((needs[monitor] & lost) || (error && (needs[monitor] & ~kept))) {
+        CHECK_EQ(error, -ENOSYS);
+        if (means_here() == kept && !(needs[monitor] & ~(kept | lost)) &&
+            !strstr(pindown_last_error(), cause))
+            FAIL("no word of \"%s\" in: %s", cause, pindown_last_error());
+        return;
+    }
+    CHECK_OK(error);
+    const struct pindown_monitor_info info = rig_info(&rig);
+    if ((info.uses & lost) || (monitor == PINDOWN_MONITOR_AUTO && (kept & ~info.uses)))
+        FAIL("uses %u: %s", info.uses, info.why);
+    if (monitor == PINDOWN_MONITOR_AUTO && !strstr(info.why, cause))
+        FAIL("no word of \"%s\" in: %s", cause, info.why);
+    rig_prove(&rig);
+    rig_close(&rig);
+}
+
+static void refuse_new_code(void)
+{
+    if (prctl(SET_MDWE, MDWE_REFUSE_EXEC_GAIN, 0, 0, 0) != 0)
+        test_skip("this kernel has no PR_SET_MDWE");
+}
+
+TEST_EACH(unconfined, watching_monitors)
+{
+    expect_means(variant, 0, means_here(), "");
+}
+
+TEST_EACH(an_ordinary_user, watching_monitors)
+{
+    become_ordinary_user();
+    expect_means(variant, 0, means_here(), "");
+}
+
+TEST_EACH(seccomp_denies_userfaultfd, watching_monitors)
+{
+    deny_userfaultfd();
+    expect_means(variant, EVENTS, means_here(), strerror(EPERM));
+}
+
+TEST_EACH(seccomp_denies_the_call_but_the_device_is_there, event_monitors)
+{
+    if (access("/dev/userfaultfd", R_OK | W_OK) != 0)
+        test_skip("/dev/userfaultfd: %s", strerror(errno));
+    const unsigned kept = means_here();
+    deny_call(SYS_userfaultfd, EPERM);
+    expect_means(variant, 0, kept, "");
+}
+
+TEST_EACH(seccomp_denies_membarrier, watching_monitors)
+{
+    deny_call(SYS_membarrier, EPERM);
+    expect_means(variant, 0, means_here(), "");
+}
+
+/* Eviction then has no barrier to lean on. The ledger fails if a held entry is unpinned. */
+static void evict_under_threads(void)
+{
+    struct crew crew = {0};
+    crew_add(&crew, 3, step_use_new_buffer, &rig);
+    crew_finish(&crew, 200);
+    CHECK_OK(pindown_trim(rig.cache));
+    CHECK_EQ(rig.live, 0);
+    rig_prove(&rig);
+    rig_close(&rig);
+}
+
+TEST_EACH(threads_without_membarrier, caching_monitors)
+{
+    deny_call(SYS_membarrier, ENOSYS);
+    rig.options.max_regions = 8;
+    rig_open(&rig, variant);
+    evict_under_threads();
+}
+
+/* Servers set up first and confine themselves afterwards. */
+TEST_EACH(seccomp_comes_after_the_open, caching_monitors)
+{
+    rig.options.max_regions = 8;
+    rig_open(&rig, variant);
+    rig_prove(&rig);
+    deny_userfaultfd();
+    deny_call(SYS_membarrier, EPERM);
+    evict_under_threads();
+}
+
+TEST_EACH(seccomp_denies_every_ioctl_after_the_open, watching_monitors)
+{
+    rig_open(&rig, variant);
+    char *const cached = map_apart(pages(1)), *const fresh = map_apart(pages(1));
+    rig_use(&rig, cached, 8);
+    deny_call(SYS_ioctl, EPERM);
+    void (*const replace)(void *, size_t) = rig_info(&rig).uses & EVENTS ? raw_replace : map_at;
+    for (int round = 0; round < 3; round++) {
+        rig_use(&rig, cached, 8);
+        rig_use(&rig, fresh, 8);
+        replace(cached, pages(1));
+        replace(fresh, pages(1));
+    }
+    rig_close(&rig);
+}
+
+TEST_EACH(seccomp_denies_io_uring, watching_monitors)
+{
+    deny_call(SYS_io_uring_setup, EPERM);
+    struct device *device;
+    CHECK_EQ(device_open_uring(NULL, NULL, &device), -ENODEV);
+    rig.on_paper = true;
+    expect_means(variant, 0, means_here(), "");
+}
+
+TEST_EACH(new_code_is_refused, watching_monitors)
+{
+    const bool had_hooks = hooks_should_work();
+    refuse_new_code();
+    expect_means(variant, HOOKS, means_here(), had_hooks ? strerror(EACCES) : "");
+}
+
+TEST_EACH(neither_hooks_nor_events_are_allowed, watching_monitors)
+{
+    refuse_new_code();
+    deny_userfaultfd();
+    expect_means(variant, HOOKS | EVENTS, 0, "");
+}
+
+static void lose_proc(void)
+{
+    char empty[] = "/tmp/pindown-empty-XXXXXX";
+    CHECK(mkdtemp(empty) && chdir(empty) == 0 && rmdir(empty) == 0);
+    if (chroot(".") != 0 && (unshare(CLONE_NEWUSER) != 0 || chroot(".") != 0))
+        test_skip("cannot change the root: %s", strerror(errno));
+    CHECK(access("/proc/self", F_OK) != 0);
+}
+
+/* Nothing then tells private memory from shared, so shared memory must not slip in. */
+static void expect_right_bytes_of_both_kinds(void)
+{
+    const int fd = memfd_create("shared", 0);
+    CHECK_EQ(ftruncate(fd, (off_t)pages(1)), 0);
+    char *const shared = mmap(NULL, pages(1), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    char *const private = map_apart(pages(1));
+    for (int round = 0; round < 3; round++) {
+        CHECK(!rig_use(&rig, shared, 8));
+        CHECK(!rig_use(&rig, private, 8));
+        CHECK(ftruncate(fd, 0) == 0 && ftruncate(fd, (off_t)pages(1)) == 0);
+        map_at(private, pages(1));
+    }
+    rig_close(&rig);
+}
+
+TEST_EACH(there_is_no_proc, watching_monitors)
+{
+    lose_proc();
+    const int error = rig_try_open(&rig, variant);
+    if (error == -ENOSYS && variant != PINDOWN_MONITOR_AUTO) {
+        CHECK(strstr(pindown_last_error(), "/proc"));
+        return;
+    }
+    CHECK_OK(error);
+    if (rig_info(&rig).monitor == PINDOWN_MONITOR_DISABLED)
+        CHECK(strstr(rig_info(&rig).why, "/proc"));
+    expect_right_bytes_of_both_kinds();
+}
+
+TEST_EACH(proc_goes_after_the_open, watching_monitors)
+{
+    rig_open(&rig, variant);
+    lose_proc();
+    expect_right_bytes_of_both_kinds();
+}
+
+static int own_userfaultfd(void)
+{
+    const int fd = open_userfaultfd();
+    if (fd < 0)
+        test_skip("no userfaultfd");
+    return fd;
+}
+
+TEST_EACH(the_range_is_under_the_programs_own_userfaultfd, watching_monitors)
+{
+    const int fd = own_userfaultfd(), second = own_userfaultfd();
+    char *const page = map_apart(pages(1));
+    CHECK_EQ(userfaultfd_watch(fd, page, pages(1)), 0);
+    rig_open(&rig, variant);
+    for (int round = 0; round < 3; round++) {
+        CHECK(!rig_use(&rig, page, 8));
+        if (variant == PINDOWN_MONITOR_MEMHOOKS || !(rig_info(&rig).uses & EVENTS))
+            CHECK_EQ(madvise(page, pages(1), MADV_DONTNEED), 0);
+        else
+            CHECK_EQ(raw_syscall(SYS_madvise, (long)page, (long)pages(1), MADV_DONTNEED, 0, 0, 0),
+                     0);
+    }
+    if (rig_info(&rig).uses & EVENTS)
+        CHECK_EQ(rig_stats(&rig).uncached[PINDOWN_UNCACHED_UNWATCHABLE], 3);
+    rig_prove(&rig);
+    /* Older kernels let one descriptor take another's watch off. */
+    CHECK_EQ(munmap(page + 1, 1), -1);
+    CHECK_EQ(madvise(page, pages(1), MADV_DONTNEED), 0);
+    CHECK(mremap(page, pages(1), pages(2), 0) == MAP_FAILED);
+    rig_close(&rig);
+    CHECK_EQ(userfaultfd_watch(second, page, pages(1)), -EBUSY);
+}
+
+/* The kernel gives a mapping to one userfaultfd at a time. */
+TEST_EACH(the_programs_userfaultfd_gets_the_range_after_the_close, watching_monitors)
+{
+    const int fd = own_userfaultfd();
+    rig_open(&rig, variant);
+    char *const page = map_apart(pages(1));
+    rig_use(&rig, page, 8);
+    CHECK_EQ(userfaultfd_watch(fd, page, pages(1)), rig_info(&rig).uses & EVENTS ? -EBUSY : 0);
+    rig_close(&rig);
+    CHECK_EQ(userfaultfd_watch(fd, page, pages(1)), 0);
+}

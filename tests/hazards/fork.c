@@ -1,0 +1,374 @@
+/* SPDX-License-Identifier: MIT */
+/* Children of every kind: they keep their memory, and change nothing of the parent's. */
+#include "rig.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static struct rig rig;
+
+static char *cached_page(void)
+{
+    char *const page = map_apart(pages(1));
+    rig_use(&rig, page, pages(1));
+    return page;
+}
+
+static void expect_still_cached_and_watched(char *page)
+{
+    CHECK(rig_use(&rig, page, pages(1)));
+    if (rig_info(&rig).uses & PINDOWN_USES_EVENTS)
+        raw_replace(page, pages(1));
+    else
+        rig_replace(&rig, page, pages(1));
+    CHECK(!rig_use(&rig, page, pages(1)));
+}
+
+static void expect_no_inherited_get(char *page)
+{
+    struct pindown_ref *ref;
+    CHECK_EQ(pindown_get(rig.cache, page, 1, 0, &ref), -ECHILD);
+}
+
+static void prove_a_new_cache(int monitor)
+{
+    struct rig own = {0};
+    rig_open(&own, monitor);
+    rig_prove(&own);
+    rig_close(&own);
+}
+
+static void churn_heap(void)
+{
+    void *blocks[200];
+    for (size_t i = 0; i < COUNT_OF(blocks); i++)
+        CHECK((blocks[i] = calloc(1 + i * i * 8, 1)));
+    for (size_t i = 0; i < COUNT_OF(blocks); i++)
+        free(blocks[i]);
+}
+
+TEST_EACH(a_child_has_the_neighbours_of_held_memory, all_monitors)
+{
+    rig_open(&rig, variant);
+    const size_t half = pages(1) / 2;
+    char *const page = memset(map(pages(1)), 'p', pages(1));
+    char *const before = strdup("before"), *const block = malloc(24),
+                *const after = strdup("after");
+    struct pindown_ref *const page_ref = rig_get(&rig, page, half, PINDOWN_LOCAL_WRITE);
+    struct pindown_ref *const block_ref = rig_get(&rig, block, 24, PINDOWN_LOCAL_WRITE);
+    const pid_t child = child_start();
+    if (child == 0) {
+        CHECK(page[0] == 'p' && page[pages(1) - 1] == 'p');
+        CHECK(strcmp(before, "before") == 0 && strcmp(after, "after") == 0);
+        memset(page, 'c', pages(1));
+        free(block);
+        churn_heap();
+        child_done();
+    }
+    /* These stores would move the parent off its pinned pages, if it shared them with the child. */
+    rig_check(&rig, page_ref, page, half);
+    rig_check(&rig, block_ref, block, 24);
+    child_wait(child);
+    CHECK_EQ(page[half], 'p');
+    pindown_put(page_ref);
+    pindown_put(block_ref);
+    rig_use(&rig, page, half);
+    rig_close(&rig);
+    free(before);
+    free(block);
+    free(after);
+}
+
+TEST_EACH_FOR(two_hundred_forks_while_threads_use_the_cache, all_monitors, 200)
+{
+    rig_open(&rig, variant);
+    char *const page = cached_page();
+    struct pindown_ref *const held = rig_get(&rig, page, 1, 0);
+    struct crew crew = {0};
+    crew_add(&crew, 2, step_use_new_buffer, &rig);
+    for (size_t i = 0; i < rounds(200); i++) {
+        const pid_t child = child_start();
+        if (child == 0) {
+            expect_no_inherited_get(page);
+            pindown_put(held);
+            CHECK_OK(pindown_invalidate(rig.cache, page, pages(1)));
+            CHECK_OK(pindown_trim(rig.cache));
+            CHECK_EQ(rig_stats(&rig).regions, 0);
+            if (i % 2)
+                CHECK_OK(pindown_close(rig.cache));
+            prove_a_new_cache(variant);
+            map_at(page, pages(1));
+            child_done();
+        }
+        child_wait(child);
+    }
+    crew_finish(&crew, 1);
+    rig_check(&rig, held, page, pages(1));
+    pindown_put(held);
+    if (variant != PINDOWN_MONITOR_DISABLED)
+        expect_still_cached_and_watched(page);
+    rig_close(&rig);
+}
+
+static void cache_again_in_descendants(char *page, int generations)
+{
+    for (; generations > 0; generations--) {
+        const pid_t child = child_start();
+        if (child != 0) {
+            child_wait(child);
+            return;
+        }
+        rig.live = 0;
+        CHECK(!rig_use(&rig, page, pages(1)));
+        expect_still_cached_and_watched(page);
+    }
+    rig_close(&rig);
+}
+
+TEST_EACH(a_fork_safe_cache_starts_empty_and_caches_again, caching_monitors)
+{
+    rig = (struct rig){.on_paper = true, .backend.flags = PINDOWN_BACKEND_FORK_SAFE};
+    rig_open(&rig, variant);
+    char *const page = cached_page();
+    const pid_t parent = getpid();
+    cache_again_in_descendants(page, 3);
+    if (getpid() != parent)
+        child_done();
+    expect_still_cached_and_watched(page);
+    rig_close(&rig);
+}
+
+TEST_EACH(the_child_closes_and_the_parent_unmaps, caching_monitors)
+{
+    rig_open(&rig, variant);
+    char *const page = cached_page();
+    const pid_t child = child_start();
+    if (child == 0) {
+        CHECK_OK(pindown_close(rig.cache));
+        unmap(page, pages(1));
+        exit(EXIT_SUCCESS);
+    }
+    child_wait(child);
+    expect_still_cached_and_watched(page);
+    rig_close(&rig);
+}
+
+/* The C library knows nothing of this child, so no fork handler runs. */
+static pid_t raw_fork(void)
+{
+    const long child = raw_syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0, 0);
+    CHECK_OP(child, >=, 0);
+    return (pid_t)child;
+}
+
+/* The child's copy of the descriptor keeps the userfaultfd alive, with nobody to read it. */
+static void close_while_a_child_lives(int monitor, pid_t (*start)(void))
+{
+    rig_open(&rig, monitor);
+    char *const page = cached_page();
+    /* A watch follows a mapping that moves, and covers the part that it grows by. */
+    char *const moved = map_apart(pages(8));
+    CHECK_EQ(raw_syscall(SYS_mremap, (long)cached_page(), (long)pages(1), (long)pages(8),
+                         MREMAP_MAYMOVE | MREMAP_FIXED, (long)moved, 0),
+             moved);
+    char *const grown = map_apart(pages(8));
+    unmap(grown + pages(1), pages(7));
+    rig_use(&rig, grown, 1);
+    CHECK_EQ(raw_syscall(SYS_mremap, (long)grown, (long)pages(1), (long)pages(8), 0, 0, 0), grown);
+    const pid_t child = start();
+    if (child == 0)
+        for (;;)
+            pause();
+    rig_close(&rig);
+    raw_replace(page, pages(1));
+    raw_replace(moved + pages(7), pages(1));
+    raw_replace(grown + pages(7), pages(1));
+    rig_open(&rig, monitor);
+    CHECK(!rig_use(&rig, moved, pages(1)));
+    expect_still_cached_and_watched(moved);
+    rig_close(&rig);
+    kill(child, SIGKILL);
+}
+
+TEST_EACH(the_parent_closes_while_a_child_lives, caching_monitors)
+{
+    close_while_a_child_lives(variant, child_start);
+}
+
+TEST_EACH(the_parent_closes_while_a_raw_clone_lives, caching_monitors)
+{
+    close_while_a_child_lives(variant, raw_fork);
+}
+
+TEST_EACH(a_raw_clone_gets_no_hit_and_changes_nothing, caching_monitors)
+{
+    rig_open(&rig, variant);
+    char *const page = cached_page();
+    CHECK(rig_use(&rig, page, 1));
+    const pid_t child = raw_fork();
+    if (child == 0) {
+        map_at(page, pages(1));
+        expect_no_inherited_get(page);
+        CHECK_OK(pindown_close(rig.cache));
+        child_done();
+    }
+    child_wait(child);
+    expect_still_cached_and_watched(page);
+    rig_close(&rig);
+}
+
+static int replace_in_shared_memory(void *page)
+{
+    return mmap(page, pages(1), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1,
+                0) != page;
+}
+
+/* Until it execs, such a child has the parent's address space, but not its descriptors. */
+TEST_EACH(a_vfork_child_replaces_the_parents_pages, watching_monitors)
+{
+    enum { STACK = 256 << 10 };
+    rig_open(&rig, variant);
+    char *const page = cached_page();
+    const pid_t child =
+        clone(replace_in_shared_memory, map(STACK) + STACK, CLONE_VM | CLONE_VFORK | SIGCHLD, page);
+    CHECK_OP(child, >, 0);
+    child_wait(child);
+    CHECK(!rig_use(&rig, page, pages(1)));
+    expect_still_cached_and_watched(page);
+    rig_close(&rig);
+}
+
+static void start_programs(void)
+{
+    char *const argv[] = {"sh", "-c", ":", NULL};
+    /* NOLINTNEXTLINE(clang-analyzer-security.insecureAPI.vfork): the call under test */
+    pid_t child = vfork();
+    if (child == 0) {
+        execv("/bin/sh", argv);
+        _exit(127);
+    }
+    child_wait(child);
+    CHECK_EQ(posix_spawn(&child, "/bin/sh", NULL, NULL, argv, environ), 0);
+    child_wait(child);
+    CHECK_EQ(system(":"), 0);
+    CHECK_EQ(pclose(popen(":", "r")), 0);
+}
+
+TEST_EACH(vfork_spawn_and_system_leave_the_cache_alone, caching_monitors)
+{
+    rig_open(&rig, variant);
+    char *const page = cached_page();
+    struct crew crew = {0};
+    crew_add(&crew, 1, step_use_new_buffer, &rig);
+    for (int i = 0; i < 3; i++)
+        start_programs();
+    crew_finish(&crew, 1);
+    expect_still_cached_and_watched(page);
+    rig_close(&rig);
+}
+
+static size_t count_inheritable_descriptors(void)
+{
+    size_t count = 0;
+    for (int fd = 0; fd < 4096; fd++)
+        count += fcntl(fd, F_GETFD) == 0;
+    return count;
+}
+
+TEST_EACH(no_descriptor_survives_exec, watching_monitors)
+{
+    const size_t before = count_inheritable_descriptors();
+    rig_open(&rig, variant);
+    rig_prove(&rig);
+    CHECK_EQ(count_inheritable_descriptors(), before);
+    rig_close(&rig);
+}
+
+/* A daemon closes all that it inherited. Its own files then get the library's old numbers. */
+TEST_EACH(a_child_reuses_the_inherited_descriptor_numbers, watching_monitors)
+{
+    enum { END = 64 };
+    rig_open(&rig, variant);
+    char *const page = cached_page();
+    const pid_t child = child_start();
+    if (child == 0) {
+        for (int fd = 3; fd < END; fd++)
+            CHECK_EQ(dup2(STDOUT_FILENO, fd), fd);
+        expect_no_inherited_get(page);
+        CHECK_OK(pindown_close(rig.cache));
+        prove_a_new_cache(variant);
+        for (int fd = 3; fd < END; fd++)
+            CHECK_EQ(fcntl(fd, F_GETFD), 0);
+        child_done();
+    }
+    child_wait(child);
+    expect_still_cached_and_watched(page);
+    rig_close(&rig);
+}
+
+static void step_open_and_close(void *monitor, uint64_t *random)
+{
+    struct rig own = {.on_paper = true};
+    CHECK_OK(rig_try_open(&own, *(const int *)monitor));
+    step_use_new_buffer(&own, random);
+    rig_close(&own);
+}
+
+/* The fork lands while another thread patches, tests, starts or stops the monitor. */
+TEST_EACH(forks_while_a_thread_opens_and_closes, watching_monitors)
+{
+    const pid_t first = child_start();
+    if (first == 0) {
+        prove_a_new_cache(variant);
+        child_done();
+    }
+    child_wait(first);
+    struct crew crew = {0};
+    crew_add(&crew, 1, step_open_and_close, &variant);
+    for (size_t i = 0; i < rounds(40); i++) {
+        const pid_t child = child_start();
+        if (child == 0) {
+            prove_a_new_cache(variant);
+            child_done();
+        }
+        child_wait(child);
+    }
+    crew_finish(&crew, 1);
+}
+
+static int handler_monitor;
+
+static void prove_in_handler(void)
+{
+    rig_prove(&rig);
+}
+
+static void prove_in_child_handler(void)
+{
+    expect_no_inherited_get((char *)&rig);
+    prove_a_new_cache(handler_monitor);
+}
+
+/* Handlers that are registered first run last before a fork, and first after it. */
+TEST_EACH(the_programs_fork_handlers_use_the_cache, caching_monitors)
+{
+    handler_monitor = variant;
+    CHECK_EQ(pthread_atfork(prove_in_handler, prove_in_handler, prove_in_child_handler), 0);
+    rig_open(&rig, variant);
+    const pid_t child = child_start();
+    if (child == 0)
+        child_done();
+    child_wait(child);
+    CHECK_EQ(rig.pins, 4);
+    rig_close(&rig);
+}

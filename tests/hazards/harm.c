@@ -1,0 +1,426 @@
+/* SPDX-License-Identifier: MIT */
+/* What a program could do before it had a cache, it still can. */
+#include "rig.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static struct rig rig;
+
+/* Three untouched pages: one is loaded from, one stored to, and one filled by the kernel. */
+static void touch_each_way(char *untouched)
+{
+    CHECK_EQ(*(volatile char *)untouched, 0);
+    *(volatile char *)(untouched + pages(1)) = 1;
+    int ends[2];
+    CHECK(pipe(ends) == 0 && write(ends[1], "x", 1) == 1);
+    CHECK_EQ(read(ends[0], untouched + pages(2), 1), 1);
+    CHECK_EQ(untouched[pages(2)], 'x');
+    close(ends[0]);
+    close(ends[1]);
+}
+
+TEST_EACH(untouched_and_grown_pages_of_a_watched_mapping_work, watching_monitors)
+{
+    rig_open(&rig, variant);
+    char *const array = map_apart(pages(8));
+    unmap(array + pages(4), pages(4));
+    rig_use(&rig, array, 8);
+    touch_each_way(array + pages(1));
+    CHECK(mremap(array, pages(4), pages(8), 0) == array);
+    touch_each_way(array + pages(4));
+    CHECK_EQ(madvise(array, pages(8), MADV_DONTNEED), 0);
+    touch_each_way(array);
+    char *const moved = mremap(array, pages(8), pages(64), MREMAP_MAYMOVE);
+    CHECK(moved != MAP_FAILED && moved != array);
+    touch_each_way(moved + pages(60));
+    CHECK(!rig_use(&rig, moved, pages(8)));
+    CHECK(rig_use(&rig, moved, pages(8)));
+    rig_close(&rig);
+}
+
+static __attribute__((noinline)) void use_deep_in_the_stack(void)
+{
+    char deep[1 << 20];
+    for (size_t at = sizeof deep; at > 0; at -= 1024)
+        *(volatile char *)&deep[at - 1] = 1;
+    rig_use(&rig, deep, 8);
+    CHECK(rig_use(&rig, deep, 8));
+}
+
+TEST_EACH(a_watched_stack_and_heap_still_grow, watching_monitors)
+{
+    rig_open(&rig, variant);
+    char local[8], *const block = malloc(8);
+    rig_use(&rig, local, 8);
+    rig_use(&rig, block, 8);
+    use_deep_in_the_stack();
+    void *blocks[40];
+    for (size_t i = 0; i < COUNT_OF(blocks); i++) {
+        CHECK((blocks[i] = calloc(1, pages(3))));
+        touch_each_way(blocks[i]);
+    }
+    for (size_t i = 0; i < COUNT_OF(blocks); i++)
+        free(blocks[i]);
+    free(block);
+    rig_close(&rig);
+}
+
+/* mremap() takes only what the kernel has as one mapping, and a watch stops mappings merging. */
+TEST_EACH(a_mapping_that_was_extended_by_mmap_can_be_remapped, watching_monitors)
+{
+    rig_open(&rig, variant);
+    char *const array = map_apart(pages(4));
+    unmap(array + pages(2), pages(2));
+    rig_use(&rig, array, 8);
+    map_at(array + pages(2), pages(2));
+    /* Only a hook can take the watch off in time. The manual states this limit. */
+    const bool remapped = mremap(array, pages(4), pages(64), MREMAP_MAYMOVE) != MAP_FAILED;
+    CHECK_EQ(remapped, (rig_info(&rig).uses & PINDOWN_USES_HOOKS) != 0);
+    rig_close(&rig);
+}
+
+/* Allocators unmap a range and then map it again, in the belief that it is still free. */
+TEST_EACH(a_hole_that_the_program_makes_stays_free, watching_monitors)
+{
+    rig_open(&rig, variant);
+    for (size_t count = 1; count <= 1024; count *= 2) {
+        char *const array = map(pages(count));
+        madvise(array, pages(count), MADV_NOHUGEPAGE);
+        for (size_t i = 0; i < count; i += 8)
+            rig_use(&rig, array + pages(i), 8);
+        unmap(array, pages(count));
+        CHECK(mmap(array, pages(count), PROT_NONE,
+                   MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0) == array);
+    }
+    rig_close(&rig);
+}
+
+static void *prove(void *unused)
+{
+    rig_prove(&rig);
+    return unused;
+}
+
+static void *use_own_stack(void *unused)
+{
+    char local[8];
+    rig_use(&rig, local, 8);
+    return unused;
+}
+
+/* An ending thread discards its stack with all signals blocked, and a detached one unmaps it. */
+TEST_EACH(threads_with_watched_stacks_end, watching_monitors)
+{
+    rig_open(&rig, variant);
+    const size_t threads = count_threads();
+    for (int i = 0; i < 20; i++) {
+        const pthread_t thread = thread_start(use_own_stack, NULL);
+        if (i % 2)
+            thread_join(thread);
+        else
+            pthread_detach(thread);
+        expect_threads(threads);
+    }
+    rig_prove(&rig);
+    rig_close(&rig);
+}
+
+static void *open_and_prove(void *monitor)
+{
+    rig_open(&rig, *(const int *)monitor);
+    prove(NULL);
+    rig_close(&rig);
+    return NULL;
+}
+
+TEST_EACH(a_thread_with_a_small_stack_opens_a_cache, watching_monitors)
+{
+    const size_t least = (size_t)sysconf(_SC_THREAD_STACK_MIN);
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    CHECK_EQ(pthread_attr_setstacksize(&attributes, least + (32 << 10)), 0);
+    pthread_t thread;
+    CHECK_EQ(pthread_create(&thread, &attributes, open_and_prove, &variant), 0);
+    thread_join(thread);
+}
+
+static pthread_t first_thread;
+
+static void *outlive_the_first_thread(void *monitor)
+{
+    thread_join(first_thread);
+    usleep(20000); /* the join returns before the kernel has taken the thread's memory map away */
+    if (rig.cache)
+        rig_prove(&rig);
+    else
+        open_and_prove(monitor);
+    exit(EXIT_SUCCESS);
+}
+
+static void end_the_first_thread(int monitor)
+{
+    static int kept;
+    kept = monitor;
+    first_thread = pthread_self();
+    thread_start(outlive_the_first_thread, &kept);
+    pthread_exit(NULL);
+}
+
+/* /proc/self then describes a thread that has no memory. */
+TEST_EACH(an_open_after_the_first_thread_has_ended, watching_monitors)
+{
+    end_the_first_thread(variant);
+}
+
+TEST_EACH(a_cache_outlives_the_thread_that_opened_it, watching_monitors)
+{
+    rig_open(&rig, variant);
+    rig_prove(&rig);
+    end_the_first_thread(variant);
+}
+
+static void read_handlers(struct sigaction handlers[NSIG], sigset_t *mask)
+{
+    for (int number = 1; number < NSIG; number++)
+        sigaction(number, NULL, &handlers[number]);
+    pthread_sigmask(SIG_BLOCK, NULL, mask);
+}
+
+static size_t count_variables(void)
+{
+    size_t count = 0;
+    while (environ[count])
+        count++;
+    return count;
+}
+
+static size_t count_writable_code(void)
+{
+    FILE *const maps = fopen("/proc/self/maps", "r");
+    CHECK(maps);
+    size_t count = 0;
+    for (char line[PATH_MAX + 100]; fgets(line, sizeof line, maps);)
+        count += strstr(line, " rwx") != NULL;
+    fclose(maps);
+    return count;
+}
+
+TEST_EACH(the_process_looks_the_same_but_for_one_thread, all_monitors)
+{
+    struct sigaction before[NSIG] = {0}, after[NSIG] = {0};
+    sigset_t mask_before, mask_after;
+    read_handlers(before, &mask_before);
+    const size_t variables = count_variables(), descriptors = count_descriptors();
+    const size_t writable_code = count_writable_code();
+    rig.on_paper = true;
+    rig_open(&rig, variant);
+    rig_prove(&rig);
+    expect_threads(rig_info(&rig).uses & PINDOWN_USES_EVENTS ? 2 : 1);
+    read_handlers(after, &mask_after);
+    for (int number = 1; number < NSIG; number++) {
+        CHECK(before[number].sa_handler == after[number].sa_handler);
+        CHECK_EQ(sigismember(&mask_before, number), sigismember(&mask_after, number));
+    }
+    CHECK_EQ(count_variables(), variables);
+    CHECK_EQ(count_writable_code(), writable_code);
+    CHECK(waitpid(-1, NULL, WNOHANG | __WALL) == -1 && errno == ECHILD);
+    rig_close(&rig);
+    expect_threads(1);
+    CHECK_EQ(count_descriptors(), descriptors);
+}
+
+TEST_EACH(nothing_is_printed_unasked, all_monitors)
+{
+    const int output = memfd_create("output", 0);
+    const pid_t child = child_start();
+    if (child == 0) {
+        unsetenv("PINDOWN_LOG");
+        CHECK(dup2(output, STDOUT_FILENO) >= 0 && dup2(output, STDERR_FILENO) >= 0);
+        rig_open(&rig, variant);
+        rig_prove(&rig);
+        struct pindown_ref *ref;
+        CHECK_EQ(pindown_get(rig.cache, NULL, 0, 0, &ref), -EINVAL);
+        exit(EXIT_SUCCESS);
+    }
+    child_wait(child);
+    CHECK_EQ(lseek(output, 0, SEEK_END), 0);
+}
+
+/* A daemon closes the first three descriptors, and counts on getting them back from open(). */
+TEST_EACH(the_standard_descriptors_are_left_free, watching_monitors)
+{
+    close(STDIN_FILENO);
+    rig.on_paper = true;
+    rig_open(&rig, variant);
+    rig_prove(&rig);
+    CHECK_EQ(open("/dev/null", O_RDONLY), STDIN_FILENO);
+    rig_close(&rig);
+}
+
+/* Closing descriptors that are not its own is the program's fault, but it costs only hits. */
+TEST_EACH(the_program_closes_the_monitors_descriptors, watching_monitors)
+{
+    enum { FIRST = 100, END = FIRST + 16 };
+    rig.device = pinned_open(PINDOWN_MONITOR_DISABLED);
+    const int own = memfd_create("own", 0);
+    while (dup(own) < FIRST - 1) {
+    }
+    rig_open(&rig, variant);
+    char *const page = map_apart(pages(1));
+    rig_use(&rig, page, 8);
+    for (int fd = FIRST; fd < END; fd++)
+        CHECK_EQ(dup2(own, fd), fd);
+    for (int round = 0; round < 3; round++) {
+        map_at(page, pages(1));
+        rig_use(&rig, page, 8);
+    }
+    rig_close(&rig);
+    for (int fd = FIRST; fd < END; fd++)
+        CHECK_EQ(fcntl(fd, F_GETFD), 0);
+    CHECK_EQ(lseek(own, 0, SEEK_END), 0);
+}
+
+/* The C library makes every thread change its ids, by a signal, and waits for all of them. */
+TEST_EACH(setuid_returns_and_the_cache_goes_on, watching_monitors)
+{
+    rig_open(&rig, variant);
+    CHECK_EQ(setuid(getuid()), 0);
+    become_ordinary_user();
+    rig_prove(&rig);
+    rig_close(&rig);
+}
+
+static void lock_all(void)
+{
+    if (mlockall(MCL_CURRENT | MCL_FUTURE) != 0)
+        test_skip("mlockall: %s", strerror(errno));
+}
+
+static size_t resident_kib(void)
+{
+    return read_number("/proc/self/status", "VmRSS:");
+}
+
+/* Locking faults in whatever is mapped, and counts even a reservation against the lock limit. */
+TEST_EACH(mlockall_before_the_open_costs_little, watching_monitors)
+{
+    rig.on_paper = true;
+    lock_all();
+    const size_t before = resident_kib();
+    rig_open(&rig, variant);
+    rig_prove(&rig);
+    CHECK_OP(resident_kib(), <, before + (16 << 10));
+}
+
+TEST_EACH(mlockall_after_the_open_locks_tables_but_no_reservation, watching_monitors)
+{
+    rig.on_paper = true;
+    rig_open(&rig, variant);
+    const size_t before = resident_kib();
+    lock_all();
+    rig_prove(&rig);
+    CHECK_OP(resident_kib(), <, before + (64 << 10));
+}
+
+TEST_EACH(close_with_idle_dead_and_held_entries, all_monitors)
+{
+    rig_open(&rig, variant);
+    char *const array = map(pages(4));
+    rig_use(&rig, array, 8);
+    rig_use(&rig, array + pages(1), 8);
+    struct pindown_ref *const held = rig_get(&rig, array + pages(2), 8, 0);
+    struct pindown_ref *const held_dead = rig_get(&rig, array + pages(3), 8, 0);
+    rig_replace(&rig, array + pages(1), pages(1));
+    rig_replace(&rig, array + pages(3), pages(1));
+    CHECK_EQ(pindown_close(rig.cache), -EBUSY);
+    rig_check(&rig, held, array + pages(2), 8);
+    rig_prove(&rig);
+    pindown_put(held);
+    CHECK_EQ(pindown_close(rig.cache), -EBUSY);
+    pindown_put(held_dead);
+    rig_use(&rig, array + pages(1), 8);
+    rig_replace(&rig, array + pages(1), pages(1));
+    rig_close(&rig);
+    raw_replace(array, pages(4));
+}
+
+static void prove_at_exit(void)
+{
+    rig_use(&rig, map(pages(1)), 8);
+}
+
+TEST_EACH(exit_without_closing_while_threads_work, all_monitors)
+{
+    for (int i = 0; i < 5; i++) {
+        const pid_t child = child_start();
+        if (child == 0) {
+            static struct crew crew;
+            atexit(prove_at_exit);
+            rig_open(&rig, variant);
+            rig_get(&rig, map(pages(1)), 8, 0);
+            crew_add(&crew, 2, step_use_new_buffer, &rig);
+            while (crew.workers[0].steps < 10)
+                usleep(100);
+            exit(EXIT_SUCCESS);
+        }
+        child_wait(child);
+    }
+}
+
+TEST_EACH(exec_while_threads_unmap_watched_memory, watching_monitors)
+{
+    static struct crew crew;
+    rig_open(&rig, variant);
+    crew_add(&crew, 3, step_use_new_buffer, &rig);
+    while (crew.workers[0].steps < 10)
+        usleep(100);
+    execl("/bin/sh", "sh", "-c", ":", (char *)NULL);
+    FAIL("exec: %s", strerror(errno));
+}
+
+TEST_EACH(caches_open_and_close_while_eight_threads_unmap, watching_monitors)
+{
+    struct crew crew = {0};
+    crew_add(&crew, 8, step_map_and_unmap, NULL);
+    uint64_t random = 1;
+    for (int i = 0; i < 10; i++) {
+        struct rig own = {.on_paper = true};
+        rig_open(&own, variant);
+        /* The first choice must not be lost to a self-test that the other threads disturb. */
+        if (hooks_should_work() && events_should_work())
+            CHECK_EQ(rig_info(&own).monitor, variant);
+        step_use_new_buffer(&own, &random);
+        rig_close(&own);
+    }
+    crew_finish(&crew, 1);
+}
+
+static void step_open_and_use(void *monitor, uint64_t *random)
+{
+    struct rig own = {.on_paper = true};
+    rig_open(&own, (*(const int *)monitor + (int)(test_random(random) % 2)) % 4);
+    char *const page = map(pages(1));
+    rig_use(&own, page, 8);
+    map_at(page, pages(1));
+    CHECK(!rig_use(&own, page, 8));
+    rig_close(&own);
+    unmap(page, pages(1));
+}
+
+TEST_EACH(threads_race_to_open_and_close_different_monitors, watching_monitors)
+{
+    struct crew crew = {0};
+    crew_add(&crew, 3, step_open_and_use, &variant);
+    crew_finish(&crew, 20);
+    expect_threads(1);
+}

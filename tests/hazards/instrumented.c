@@ -1,0 +1,40 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A host under a sanitizer or valgrind, with the library as it ships. These bring an allocator and
+ * system calls of their own, so any monitor may be refused, but none may be stale or in the way.
+ */
+#include "rig.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+static struct rig rig;
+
+/* Large enough that every allocator gives the pages back, and soon hands the address out again. */
+static void *use_heap_and_mappings(void *unused)
+{
+    uint64_t random = 1;
+    for (int i = 0; i < 20; i++) {
+        char *const block = calloc(1, 1 << 20);
+        CHECK(block);
+        rig_use(&rig, block + (1 << 19), 8);
+        rig_use(&rig, block + (1 << 19), 8);
+        free(block);
+        step_use_new_buffer(&rig, &random);
+    }
+    return unused;
+}
+
+TEST_EACH(an_instrumented_host_starts_a_thread, watching_monitors)
+{
+    const int error = rig_try_open(&rig, variant);
+    if (error == -ENOSYS && variant != PINDOWN_MONITOR_AUTO)
+        test_skip("%s", pindown_last_error());
+    CHECK_OK(error);
+    if (events_should_work())
+        CHECK(rig_info(&rig).monitor != PINDOWN_MONITOR_DISABLED);
+    thread_join(thread_start(use_heap_and_mappings, NULL));
+    use_heap_and_mappings(NULL);
+    rig_prove(&rig);
+    rig_close(&rig);
+}

@@ -1,0 +1,23 @@
+/* SPDX-License-Identifier: MIT */
+/* A module with a cache in it, and its host's side. It comes with pindown shared, or static. */
+#ifndef TESTS_PLUGIN_H
+#define TESTS_PLUGIN_H
+
+#include "rig.h"
+
+/* The module exports one, named "plugin". The calls are those of rig.h. */
+struct plugin {
+    void (*open)(struct rig *rig, int monitor);
+    void (*close)(struct rig *rig);
+    bool (*use)(struct rig *rig, void *addr, size_t len);
+    void (*prove)(struct rig *rig);
+    struct pindown_monitor_info (*info)(struct rig *rig);
+    void *handle;
+};
+
+/* The module lies beside the program. If TEST_OPEN_ON_LOAD is a monitor, its constructor opens one.
+ */
+struct plugin plugin_load(const char *file);
+void plugin_unload(const struct plugin *plugin);
+
+#endif

@@ -1,0 +1,209 @@
+/* SPDX-License-Identifier: MIT */
+/* Signal handlers that release memory, or stop or divert a thread, at any instruction. */
+#include "rig.h"
+
+#include <errno.h>
+#include <setjmp.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/time.h>
+#include <unistd.h>
+
+enum { SIGNALS = 300 };
+
+static struct rig rig;
+static char *buffer;
+static _Atomic size_t handled;
+
+static void handle(int number, void (*handler)(int), int flags)
+{
+    const struct sigaction action = {.sa_handler = handler, .sa_flags = flags};
+    CHECK_EQ(sigaction(number, &action, NULL), 0);
+}
+
+/* Armed anew each time, so that a slow machine still runs the code between two signals. */
+static void alarm_soon(void)
+{
+    const struct itimerval soon = {.it_value.tv_usec = 20 + (long)(handled * 37 % 100)};
+    CHECK_EQ(setitimer(ITIMER_REAL, &soon, NULL), 0);
+}
+
+static void replace_buffer(int number)
+{
+    (void)number;
+    const int saved = errno;
+    if (handled % 2)
+        map_at(buffer, pages(1));
+    else
+        CHECK_EQ(madvise(buffer, pages(1), MADV_DONTNEED), 0);
+    handled++;
+    errno = saved;
+}
+
+/* The signal lands in a get, a put, an eviction, a hook or the backend's malloc. */
+TEST_EACH(a_signal_handler_unmaps, watching_monitors)
+{
+    rig.options.max_regions = 2;
+    rig_open(&rig, variant);
+    buffer = map(pages(1));
+    handle(SIGALRM, replace_buffer, 0);
+    uint64_t random = 1;
+    for (size_t round = 0; round < rounds(SIGNALS); round++) {
+        alarm_soon();
+        while (handled == round) {
+            pindown_put(rig_get(&rig, buffer, pages(1), 0));
+            if (round % 3 == 0)
+                step_use_new_buffer(&rig, &random);
+            if (round % 3 == 1)
+                map_at(buffer, pages(1));
+        }
+        rig_use(&rig, buffer, pages(1));
+        CHECK(rig_use(&rig, buffer, pages(1)));
+    }
+    rig_close(&rig);
+}
+
+static size_t stack_used_by_handler(void)
+{
+    enum { SIZE = 256 << 10, PAINT = 0x5a };
+    const stack_t stack = {.ss_sp = memset(map(SIZE), PAINT, SIZE), .ss_size = SIZE};
+    CHECK_EQ(sigaltstack(&stack, NULL), 0);
+    raise(SIGUSR1);
+    raise(SIGUSR1);
+    size_t untouched = 0;
+    while (((const char *)stack.ss_sp)[untouched] == PAINT)
+        untouched++;
+    return SIZE - untouched;
+}
+
+/* Alternate signal stacks and coroutines have a few KiB to spare. */
+TEST_EACH(a_hook_needs_little_stack, watching_monitors)
+{
+    buffer = map(pages(1));
+    handle(SIGUSR1, replace_buffer, SA_ONSTACK);
+    stack_used_by_handler(); /* binds the symbols */
+    const size_t before = stack_used_by_handler();
+    rig_open(&rig, variant);
+    rig_use(&rig, buffer, 1);
+    CHECK_OP(stack_used_by_handler(), <=, before + 4096);
+    CHECK(!rig_use(&rig, buffer, 1));
+    rig_close(&rig);
+}
+
+static sem_t stopped, resumed;
+static int resume_pipe[2];
+
+static void stand_still(int number)
+{
+    (void)number;
+    const int saved = errno;
+    char byte;
+    sem_post(&stopped);
+    CHECK_EQ(read(resume_pipe[0], &byte, 1), 1);
+    sem_post(&resumed);
+    errno = saved;
+}
+
+/* As a garbage collector does: the stopped threads may be anywhere, holding any lock. */
+TEST_EACH(a_collector_stops_the_world_and_unmaps, watching_monitors)
+{
+    enum { THREADS = 2 };
+    rig_open(&rig, variant);
+    buffer = map(pages(1));
+    sem_init(&stopped, 0, 0);
+    sem_init(&resumed, 0, 0);
+    CHECK_EQ(pipe(resume_pipe), 0);
+    handle(SIGUSR1, stand_still, 0);
+    struct crew crew = {0};
+    crew_add(&crew, THREADS, step_use_new_buffer, &rig);
+    for (size_t round = 0; round < rounds(60); round++) {
+        rig_use(&rig, buffer, pages(1));
+        for (size_t i = 0; i < THREADS; i++) {
+            CHECK_EQ(pthread_kill(crew.workers[i].thread, SIGUSR1), 0);
+            await(&stopped);
+        }
+        replace_buffer(0);
+        unmap(map(pages(2)), pages(2));
+        CHECK_EQ(write(resume_pipe[1], "go", THREADS), THREADS);
+        for (size_t i = 0; i < THREADS; i++)
+            await(&resumed);
+    }
+    crew_finish(&crew, 1);
+    rig_prove(&rig);
+    rig_close(&rig);
+}
+
+static sigjmp_buf timed_out;
+
+static void jump_out(int number)
+{
+    (void)number;
+    handled++;
+    siglongjmp(timed_out, 1);
+}
+
+/* A timeout that jumps out of a system call's wrapper is old but common. The hook never ends. */
+TEST_EACH(a_signal_handler_jumps_out_of_a_hook, watching_monitors)
+{
+    rig_open(&rig, variant);
+    buffer = map(pages(1));
+    handle(SIGALRM, jump_out, 0);
+    sigsetjmp(timed_out, 1);
+    while (handled < SIGNALS) {
+        rig_use(&rig, buffer, pages(1));
+        alarm_soon();
+        for (;;)
+            madvise(buffer, pages(1), MADV_DONTNEED);
+    }
+    char *const other = map(pages(1));
+    for (int round = 0; round < 2; round++) {
+        CHECK(!rig_use(&rig, other, 1));
+        map_at(other, pages(1));
+    }
+    rig_close(&rig);
+}
+
+/* A program that waits with sigwait() or signalfd() blocks a signal in every thread it knows. */
+TEST_EACH(the_event_thread_takes_no_signal, event_monitors)
+{
+    rig_open(&rig, variant);
+    for (int number = 1; number <= SIGRTMAX; number++) {
+        sigset_t one;
+        sigemptyset(&one);
+        if (number == SIGKILL || number == SIGSTOP || (number > SIGSYS && number < SIGRTMIN))
+            continue;
+        sigaddset(&one, number);
+        CHECK_EQ(pthread_sigmask(SIG_BLOCK, &one, NULL), 0);
+        CHECK_EQ(kill(getpid(), number), 0);
+        rig_prove(&rig);
+        const struct timespec at_once = {0};
+        CHECK_EQ(sigtimedwait(&one, NULL, &at_once), number);
+    }
+    rig_close(&rig);
+}
+
+/* As a batch system or a debugger does. It interrupts the event thread's wait. */
+TEST_EACH(the_monitor_survives_stop_and_continue, watching_monitors)
+{
+    rig_open(&rig, variant);
+    const pid_t parent = getpid(), child = child_start();
+    if (child == 0) {
+        for (int i = 0; i < 20; i++) {
+            kill(parent, SIGSTOP);
+            usleep(500);
+            kill(parent, SIGCONT);
+            usleep(500);
+        }
+        child_done();
+    }
+    const uint32_t uses = rig_info(&rig).uses;
+    struct crew crew = {0};
+    crew_add(&crew, 1, step_use_new_buffer, &rig);
+    child_wait(child);
+    crew_finish(&crew, 1);
+    CHECK_EQ(rig_info(&rig).uses, uses);
+    rig_prove(&rig);
+    rig_close(&rig);
+}

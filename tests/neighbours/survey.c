@@ -1,0 +1,98 @@
+/* SPDX-License-Identifier: MIT */
+#include "survey.h"
+
+#include <stdio.h>
+#include <string.h>
+
+static const struct way *current;
+static struct finding *finding;
+
+/* So that the neighbour comes to a cache that is open and in use. */
+static int open_then_start(const char *name, const struct pindown_options *options,
+                           struct device **device)
+{
+    static bool started;
+    const int error = device_open_uring(name, options, device);
+    if (!error && !started) {
+        CHECK(pinned_use(*device, map_apart(pages(1)), 1));
+        neighbour.start();
+        started = true;
+    }
+    return error;
+}
+
+static void replace_under_both(struct trial *trial)
+{
+    neighbour.watch(trial->addr, trial->len);
+    current->replace(trial);
+    finding->rounds++;
+    finding->noticed += neighbour.noticed(trial->addr, trial->len);
+}
+
+static bool wanted(const struct way *way)
+{
+    if (!neighbour.slow_start)
+        return !way->preload;
+    return strcmp(way->group, "mappings") == 0 || strcmp(way->name, "dontneed") == 0 ||
+           strcmp(way->name, "free-mapped") == 0 || strcmp(way->name, "syscall-munmap") == 0;
+}
+
+static void run_ways(struct survey *result, size_t first, size_t end, enum pindown_monitor monitor,
+                     enum order order)
+{
+    const struct setup setup = {
+        .open = order == PINDOWN_FIRST ? open_then_start : device_open_uring,
+        .monitor = monitor,
+        .rounds = 400,
+        .plugin = CHECK_PLUGIN,
+    };
+    if (order == NEIGHBOUR_FIRST)
+        neighbour.start();
+    for (size_t i = first; i < end && (current = way_at(i)); i++) {
+        if (!wanted(current))
+            continue;
+        struct way way = *current;
+        if (order != WITHOUT_NEIGHBOUR && !way.threaded)
+            way.replace = replace_under_both;
+        finding = &result->ways[i];
+        finding->name = way.name;
+        finding->pindown = way_run(&way, &setup);
+    }
+}
+
+const struct survey *survey(enum pindown_monitor monitor, enum order order)
+{
+    struct survey *const result =
+        mmap(NULL, sizeof *result, READ_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    CHECK(result != MAP_FAILED && !way_at(COUNT_OF(result->ways)));
+    const size_t stride = neighbour.slow_start ? COUNT_OF(result->ways) : 1;
+    for (size_t i = 0; way_at(i); i += stride) {
+        const pid_t child = child_start();
+        if (child == 0) {
+            run_ways(result, i, i + stride, monitor, order);
+            child_done();
+        }
+        child_wait(child);
+    }
+    return result;
+}
+
+size_t count_losses(const struct survey *before, const struct survey *now, bool may_stop_caching)
+{
+    size_t losses = 0;
+    for (size_t i = 0; way_at(i); i++) {
+        const enum verdict was = before->ways[i].pindown.verdict;
+        const struct outcome *const is = &now->ways[i].pindown;
+        /* A race that happened not to be lost shows nothing. */
+        const bool blind = was == VERDICT_STALE || way_at(i)->beyond_auto;
+        bool lost = is->verdict == VERDICT_ERROR || (is->verdict == VERDICT_STALE && !blind);
+        if (was == VERDICT_CAUGHT && is->verdict == VERDICT_NOT_CACHED)
+            lost = !may_stop_caching;
+        if (lost && now->ways[i].name) {
+            printf("    %s: %s before, now %s (%s)\n", now->ways[i].name, verdict_name(was),
+                   verdict_name(is->verdict), is->detail);
+            losses++;
+        }
+    }
+    return losses;
+}

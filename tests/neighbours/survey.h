@@ -1,0 +1,25 @@
+/* SPDX-License-Identifier: MIT */
+/* Every way of replacing pages, each in a process of its own, with a neighbour or without. */
+#ifndef TESTS_SURVEY_H
+#define TESTS_SURVEY_H
+
+#include "neighbour.h"
+
+enum order { WITHOUT_NEIGHBOUR, NEIGHBOUR_FIRST, PINDOWN_FIRST };
+
+/* Indexed as way_at() is. A way that was left out has no name. */
+struct survey {
+    struct finding {
+        const char *name;
+        struct outcome pindown;
+        unsigned rounds, noticed; /* replacements, and how many of them the neighbour learnt of */
+    } ways[64];
+};
+
+const struct survey *survey(enum pindown_monitor monitor, enum order order);
+
+/* Counts and prints the ways in which pindown does worse than it did in "before". A way that is
+ * no longer available is not one: UCX 1.13 breaks mremap() with five arguments all by itself. */
+size_t count_losses(const struct survey *before, const struct survey *now, bool may_stop_caching);
+
+#endif

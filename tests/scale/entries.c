@@ -1,0 +1,212 @@
+/* SPDX-License-Identifier: MIT */
+/* Many entries, large ones, many references, threads and caches. */
+#include "growth.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+static void many_regions(struct pindown_cache *cache, size_t count)
+{
+    char *const array = map(pages(count));
+    for (size_t i = 0; i < count; i++)
+        CHECK(!touch(cache, array + pages(i), pages(1)));
+    for (size_t i = 0; i < count; i++)
+        CHECK(touch(cache, array + pages(i * 7919 % count), pages(1)));
+    note_peak();
+    /* A release must cost what it hits, not what is cached. */
+    for (size_t i = 0; i < count; i += 200) {
+        CHECK_EQ(madvise(array + pages(i), pages(1), MADV_DONTNEED), 0);
+        CHECK(!touch(cache, array + pages(i), pages(1)));
+        unmap(map(pages(1)), pages(1));
+    }
+    CHECK_EQ(counted_live(), count);
+    map_at(array, pages(count));
+    CHECK(!touch(cache, array + pages(count / 2), pages(1)));
+}
+
+TEST_EACH_FOR(a_million_regions, watching_monitors, 250)
+{
+    measure_growth(&(struct workload){"regions", many_regions, 1000000, 512}, variant);
+}
+
+/* Exports are never merged, so here one page has very many entries. */
+static void many_exports(struct pindown_cache *cache, size_t count)
+{
+    char *const array = map(count * 64);
+    for (size_t i = 0; i < 2 * count; i++) {
+        struct pindown_ref *ref;
+        CHECK_OK(pindown_get(cache, array + i % count * 64, 64, PINDOWN_REMOTE_READ, &ref));
+        pindown_put(ref);
+    }
+    CHECK_EQ(counted_pins(), count);
+    note_peak();
+}
+
+TEST_EACH_FOR(small_exports_that_share_pages, watching_monitors, 250)
+{
+    measure_growth(&(struct workload){"exports", many_exports, 50000, 512}, variant);
+}
+
+static void one_region(struct pindown_cache *cache, size_t mib)
+{
+    const size_t size = mib << 20;
+    char *const array = map(size);
+    uint64_t random = 1;
+    for (int round = 0; round < 2; round++) {
+        CHECK(!touch(cache, array, size));
+        for (size_t i = 0; i < mib / 4; i++)
+            CHECK(touch(cache, array + test_random(&random) % (size - 8), 8));
+        if (round == 0)
+            note_peak();
+        CHECK_EQ(madvise(array + size - pages(1), pages(1), MADV_DONTNEED), 0);
+    }
+    unmap(array, size);
+}
+
+TEST_EACH_FOR(one_region_of_64_gib, watching_monitors, 250)
+{
+    /* As much as a table with a word for each 4 KiB, and half as much again. */
+    measure_growth(&(struct workload){"MiB", one_region, 64 << 10, 3072}, variant);
+}
+
+static void many_references(struct pindown_cache *cache, size_t count)
+{
+    char *const array = map(pages(count + 1)), *const spare = array + pages(count);
+    struct pindown_ref **const refs = (struct pindown_ref **)map(count * sizeof(void *));
+    /* Half of them are to one entry, and the rest to one each. */
+    for (size_t i = 0; i < count; i++)
+        refs[i] = hold(cache, array + pages(i % 2 ? i : 0), 8);
+    note_peak();
+    /* Finding the one idle entry must not mean looking at every held one each time. */
+    for (size_t i = 0; i < count / 100; i++) {
+        CHECK(!touch(cache, spare, 8));
+        CHECK_OK(pindown_invalidate(cache, spare, 8));
+    }
+    /* Nor may dead entries that are still held be looked at again and again. */
+    map_at(array, pages(count));
+    for (size_t i = 0; i < count / 100; i++) {
+        CHECK(!touch(cache, spare, 8));
+        map_at(spare, pages(1));
+    }
+    CHECK_OK(pindown_trim(cache));
+    CHECK_EQ(counted_live(), count / 2 + 1);
+    for (size_t i = 0; i < count; i++)
+        pindown_put(refs[i]);
+    CHECK_EQ(counted_live(), 0);
+}
+
+TEST_EACH_FOR(a_hundred_thousand_references_on_one_thread, watching_monitors, 250)
+{
+    measure_growth(&(struct workload){"references", many_references, 100000, 512}, variant);
+}
+
+static struct {
+    struct pindown_cache *cache;
+    char *page;
+    pthread_barrier_t all_here, may_go;
+} shared;
+
+static void *visit(void *wait)
+{
+    CHECK(touch(shared.cache, shared.page, 8));
+    struct pindown_ref *const ref = hold(shared.cache, shared.page, 8);
+    if (wait) {
+        pthread_barrier_wait(&shared.all_here);
+        pthread_barrier_wait(&shared.may_go);
+    }
+    return ref;
+}
+
+static void share(struct pindown_cache *cache)
+{
+    shared.cache = cache;
+    shared.page = map_apart(pages(1));
+    touch(cache, shared.page, 8);
+}
+
+/* Each reference outlives the thread that got it. */
+static void join_and_put(pthread_t thread)
+{
+    void *ref;
+    CHECK_EQ(pthread_join(thread, &ref), 0);
+    pindown_put(ref);
+}
+
+static void threads_in_turn(struct pindown_cache *cache, size_t count)
+{
+    share(cache);
+    for (size_t i = 0; i < count; i++) {
+        join_and_put(thread_start(visit, NULL));
+        CHECK_OK(pindown_trim(cache));
+        CHECK(!touch(cache, shared.page, 8));
+    }
+    note_peak();
+    struct pindown_stats stats = {.size = sizeof stats};
+    CHECK_OK(pindown_stats(cache, &stats));
+    CHECK_EQ(stats.hits, 2 * count);
+}
+
+TEST_EACH_FOR(a_thousand_threads_come_and_go, watching_monitors, 250)
+{
+    measure_growth(&(struct workload){"threads", threads_in_turn, 1000, 0}, variant);
+}
+
+static void threads_at_once(struct pindown_cache *cache, size_t count)
+{
+    share(cache);
+    pthread_barrier_init(&shared.all_here, NULL, (unsigned)count + 1);
+    pthread_barrier_init(&shared.may_go, NULL, (unsigned)count + 1);
+    pthread_t *const threads = (pthread_t *)map(count * sizeof *threads);
+    pthread_attr_t small;
+    pthread_attr_init(&small);
+    pthread_attr_setstacksize(&small, 256 << 10);
+    for (size_t i = 0; i < count; i++)
+        if (pthread_create(&threads[i], &small, visit, cache) != 0)
+            test_skip("this process may have only %zu threads", i);
+    pthread_barrier_wait(&shared.all_here);
+    note_peak();
+    CHECK_OK(pindown_invalidate(cache, shared.page, 8));
+    pthread_barrier_wait(&shared.may_go);
+    for (size_t i = 0; i < count; i++) {
+        CHECK_EQ(counted_live(), 1);
+        join_and_put(threads[i]);
+    }
+    CHECK_EQ(counted_live(), 0);
+}
+
+TEST_EACH_FOR(a_thousand_threads_at_once, watching_monitors, 250)
+{
+    /* Nearly all of it is their stacks. */
+    measure_growth(&(struct workload){"threads", threads_at_once, 1000, pages(6)}, variant);
+}
+
+TEST_EACH_FOR(two_thousand_caches_and_then_a_refusal, watching_monitors, 250)
+{
+    enum { PROMISED = 2000, BEYOND = 2 * PROMISED };
+    struct rig *const rigs = (struct rig *)map(BEYOND * sizeof *rigs);
+    const size_t mappings = count_mappings();
+    char *const page = map_apart(pages(1));
+    size_t count = 0;
+    int error = 0;
+    for (; count < BEYOND; count++) {
+        rigs[count].on_paper = true;
+        if (count == 0)
+            rig_open(&rigs[count], variant);
+        else if ((error = rig_try_open(&rigs[count], variant)))
+            break;
+        pindown_put(rig_get(&rigs[count], map(pages(1)), 8, 0));
+    }
+    CHECK_EQ(error, -EMFILE);
+    CHECK_OP(count, >=, PROMISED);
+    CHECK_OP(count_mappings(), <, mappings + 3 * count);
+    for (size_t i = 0; i < count; i += 10)
+        rig_use(&rigs[i], page, 8);
+    map_at(page, pages(1));
+    for (size_t i = 0; i < count; i++) {
+        CHECK(i % 10 || !rig_use(&rigs[i], page, 8));
+        rig_close(&rigs[i]);
+    }
+    rig_open(&rigs[0], variant);
+    rig_prove(&rigs[0]);
+}
