@@ -60,7 +60,7 @@ def allocators() -> dict[str, str]:
 
 
 def plan(with_ucx: bool) -> list[Run]:
-    runs = [Run("one-thread"), Run("unrelated-alone")]
+    runs = [Run("one-thread"), Run("cycle-alone")]
     for row, *_ in ROWS:
         runs += [Run(row)] + ([Run(row, "ucx")] if with_ucx else [])
         runs += [Run(row, monitor) for monitor in MONITORS[1:] if row in MONITOR_ROWS]
@@ -84,10 +84,7 @@ def measure(runs: list[Run], options: argparse.Namespace) -> Best:
 
 
 def figure(best: Best, row: str, cache: str) -> Optional[float]:
-    value = best.get(Run(row, cache))
-    if value is not None and row == "unrelated":
-        return value - best[Run("unrelated-alone")]
-    return value
+    return best.get(Run(row, cache))
 
 
 def number(value: Optional[float], unit: str = "") -> str:
@@ -133,6 +130,7 @@ def report(best: Best, options: argparse.Namespace) -> None:
     print_table(["monitor"] + MONITOR_ROWS,
                 [[monitor] + [number(value, " ns") for value in rows.values()]
                  for monitor, rows in monitors.items()])
+    print(f"An mmap and munmap with no cache take {number(best[Run('cycle-alone')], ' ns')}.")
     print(f"Two threads do {scaling:.2f} times the work of one.")
     for name, percent in heap.items():
         print(f"Watching costs a malloc-heavy program {percent:+.1f}% under {name}.")

@@ -11,12 +11,14 @@
 #include <sys/mman.h>
 #include <time.h>
 
+#include "../tools/common/raw_syscall.h"
 #include "subject.h"
 
 #define REGION ((size_t)64 << 10)
 #define PAGE ((size_t)4096)
 /* Page-aligned, as mmap gives them, and with a gap so that no cache merges neighbours. */
 #define STRIDE (REGION + PAGE)
+#define MAP_FLAGS (MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE)
 enum { ROUNDS = 15, PICKS = 1 << 18, SHORT_PICKS = 1 << 12 };
 
 static double now_ns(void)
@@ -41,8 +43,7 @@ static uint64_t next_random(uint64_t *state)
 
 static char *map(size_t size)
 {
-    char *const memory = mmap(NULL, size, PROT_READ | PROT_WRITE,
-                              MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    char *const memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_FLAGS, -1, 0);
     if (memory == MAP_FAILED)
         die("mmap failed");
     return memory;
@@ -205,6 +206,11 @@ static double cycle(size_t rounds)
     return best;
 }
 
+static double cycle_alone(size_t rounds)
+{
+    return map_and_unmap(NULL, rounds);
+}
+
 /* Guards keep the cached regions from merging with what the row maps. */
 static char *map_apart(size_t size)
 {
@@ -214,19 +220,36 @@ static char *map_apart(size_t size)
     return memory + REGION;
 }
 
-static double unrelated(size_t rounds)
+static int by_value(const void *a, const void *b)
 {
-    fill(subject_open(0), map_apart(1000 * STRIDE), 1000);
-    /* Right above the row's mapping is then the same neighbour with and without a cache. */
-    map_apart(REGION);
-    return map_and_unmap(NULL, 4 * rounds);
+    return (*(const float *)a > *(const float *)b) - (*(const float *)a < *(const float *)b);
 }
 
-static double unrelated_alone(size_t rounds)
+/*
+ * A small difference of two large times, so they are taken in turns within one process: through
+ * libc, and past it and its hooks. The result is the median of the pairs.
+ */
+static double unrelated(size_t rounds)
 {
-    map_apart(1000 * STRIDE);
-    map_apart(REGION);
-    return map_and_unmap(NULL, 4 * rounds);
+    enum { PAIRS = 2001, BATCH = 20 };
+    static float added[PAIRS];
+    (void)rounds;
+    fill(subject_open(0), map_apart(1000 * STRIDE), 1000);
+    for (size_t pair = 0; pair < PAIRS; pair++) {
+        const double start = now_ns();
+        for (size_t i = 0; i < BATCH; i++)
+            munmap(map(REGION), REGION);
+        const double middle = now_ns();
+        for (size_t i = 0; i < BATCH; i++) {
+            const long memory =
+                raw_syscall(SYS_mmap, 0, REGION, PROT_READ | PROT_WRITE, MAP_FLAGS, -1, 0);
+            if (raw_syscall(SYS_munmap, memory, REGION, 0, 0, 0, 0))
+                die("munmap failed");
+        }
+        added[pair] = (float)((middle - start - (now_ns() - middle)) / BATCH);
+    }
+    qsort(added, PAIRS, sizeof *added, by_value);
+    return added[PAIRS / 2];
 }
 
 static double resident_bytes(void)
@@ -279,11 +302,6 @@ static void *churn(void *arg)
         munmap(memory, BUFFERS * STRIDE);
     }
     return NULL;
-}
-
-static int by_value(const void *a, const void *b)
-{
-    return (*(const float *)a > *(const float *)b) - (*(const float *)a < *(const float *)b);
 }
 
 /* Each sample includes one reading of the clock. */
@@ -373,7 +391,7 @@ int main(int argc, char **argv)
         {"miss", miss},
         {"cycle", cycle},
         {"unrelated", unrelated},
-        {"unrelated-alone", unrelated_alone},
+        {"cycle-alone", cycle_alone},
         {"heap", heap},
         {"heap-alone", heap_alone},
         {"tail", tail},

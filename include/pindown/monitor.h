@@ -55,9 +55,8 @@ struct pindown_watcher_options {
 
 /* Flags of a watch. */
 enum {
-    PINDOWN_WATCH_SHARED = 1, /* shared or file memory too; the caller rules out truncation */
-    PINDOWN_WATCH_BEST_EFFORT =
-        2, /* any memory, with whatever can see it: releases may be missed */
+    PINDOWN_WATCH_SHARED = 1,      /* shared and file memory too; the caller never truncates */
+    PINDOWN_WATCH_BEST_EFFORT = 2, /* any memory, though releases may be missed */
 };
 
 struct pindown_watcher;

@@ -49,8 +49,7 @@ enum {
 enum {
     PINDOWN_REQUEST_EXACT = 1,  /* these bytes and rights, shared with nobody, ended at put */
     PINDOWN_REQUEST_LOOKUP = 2, /* never register: -ENOENT unless it is a hit */
-    PINDOWN_REQUEST_SHARED =
-        4, /* cache shared or file memory too; the caller rules out truncation */
+    PINDOWN_REQUEST_SHARED = 4, /* cache shared and file memory too; the caller never truncates */
     PINDOWN_REQUEST_DEVICE = 8, /* set by the cache for pin() only: identify() claimed the range */
 };
 
@@ -130,8 +129,7 @@ enum pindown_uncached {
     PINDOWN_UNCACHED_DISABLED,    /* the monitor is "disabled", or has stopped working */
     PINDOWN_UNCACHED_EXACT,       /* PINDOWN_REQUEST_EXACT */
     PINDOWN_UNCACHED_SHARED,      /* shared or file memory without PINDOWN_REQUEST_SHARED */
-    PINDOWN_UNCACHED_UNWATCHABLE, /* the kernel refused the watch, or would not describe the mapping
-                                   */
+    PINDOWN_UNCACHED_UNWATCHABLE, /* the kernel refused to watch or describe the mapping */
     PINDOWN_UNCACHED_RACE,        /* a release touched the range while it was being pinned */
     PINDOWN_UNCACHED_MAP_COUNT,   /* the process has half of vm.max_map_count mappings */
     PINDOWN_UNCACHED_LOCK_LIMIT,  /* idle pins would pass half of RLIMIT_MEMLOCK */

@@ -32,7 +32,7 @@ static inline __attribute__((always_inline)) int get(struct pindown_cache *cache
 {
     const struct pd_live *const live = pd_live(cache);
     /* Acquire, paired with the event thread lowering its flag: what it killed is then seen dead. */
-    if (UNLIKELY(atomic_load_explicit(&pd_alert.bits, memory_order_acquire) |
+    if (UNLIKELY(atomic_load_explicit(&pd_alert.bits, memory_order_acquire) | pd_canary_change() |
                  atomic_load_explicit(&live->client.owner.dead, memory_order_relaxed)))
         return get_slowly(cache, addr, len, access, ref);
     if (UNLIKELY(!ref))

@@ -21,6 +21,7 @@ struct miss {
     size_t charge;
     bool counted;    /* against the cache's limits */
     uint64_t unpins; /* the cache's count when room was last looked for */
+    uint64_t cover;  /* the state bits that say how it is monitored */
     int uncached;    /* enum pindown_uncached, or CACHEABLE */
 };
 
@@ -109,7 +110,7 @@ static int watch(struct miss *miss)
         if (!pd_annex(miss->entry))
             return 0;
     }
-    atomic_fetch_or(&miss->entry->node.state, cover.bits);
+    miss->cover = cover.bits;
     if (miss->cache->backend.flags & PINDOWN_BACKEND_FORK_HOLES && !device && !miss->plan->in_pool)
         refuse_caching(miss, PINDOWN_UNCACHED_FORK);
     return 0;
@@ -235,9 +236,11 @@ static void publish(struct miss *miss)
 
     pd_lock(&live->lock);
     pd_step(PD_STEP_MISS_CHECKED);
-    if (miss->uncached == CACHEABLE && !pd_node_publish(&entry->node, PD_NODE_LIVE))
+    if (miss->uncached == CACHEABLE && !pd_node_publish(&entry->node, miss->cover | PD_NODE_LIVE))
         refuse_caching(miss, PINDOWN_UNCACHED_RACE);
     const bool cached = miss->uncached == CACHEABLE;
+    if (!cached)
+        atomic_fetch_or(&entry->node.state, miss->cover);
     pd_entry_move(live, entry, cached ? PD_CLOCK : PD_PARKED);
     for (unsigned i = 0; cached && i < plan->replaced_count; i++)
         pd_entry_retire(plan->replaced[i].entry, plan->replaced[i].state, PD_MERGED);

@@ -8,7 +8,7 @@ struct batch {
     uint32_t first;
 };
 
-static _Thread_local unsigned unpin_depth;
+static _Thread_local unsigned unpin_depth PD_FAST_TLS;
 
 bool pd_inside_unpin(void)
 {

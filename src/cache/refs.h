@@ -55,12 +55,6 @@ static inline struct pd_ref *pd_free_slot(struct pd_thread *self)
     return NULL;
 }
 
-#ifdef __GLIBC__
-#define PD_FAST_TLS __attribute__((tls_model("initial-exec")))
-#else
-#define PD_FAST_TLS /* musl refuses that model in a library that is dlopen()ed */
-#endif
-
 /* Never NULL. Before the first get, and after a fork, it has no free slot. */
 extern _Thread_local struct pd_thread *pd_self PD_FAST_TLS;
 

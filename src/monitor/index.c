@@ -14,12 +14,16 @@
 enum { BUCKET_BITS = 22, BUCKETS = 1 << BUCKET_BITS, STRIPES = 64, CLASSES = 26, SMALLEST = 12 };
 #define END_MARK 0x80000000U
 
+/* Each kind of walk gets its own copy, with its test and, if known, its visitor built in. */
+#define SPECIALISED inline __attribute__((always_inline))
+
 struct index {
     _Atomic uint32_t classes;   /* bit c: class c has ever had a node */
     _Atomic uint32_t inherited; /* nodes below this id were the parent's, and are blank */
     _Alignas(PD_LINE) _Atomic uint32_t population[CLASSES];
+    _Atomic uint64_t insertions;
     struct {
-        _Alignas(PD_LINE) struct pd_lock lock; /* innermost: nothing is taken under it */
+        _Alignas(PD_LINE) struct pd_lock lock; /* for removal; nothing is taken under it */
     } stripes[STRIPES];
     _Atomic uint32_t buckets[BUCKETS]; /* 0: empty */
 };
@@ -81,12 +85,11 @@ void pd_index_insert(struct pd_node *node, struct pd_span span, uint64_t bits)
     atomic_store_explicit(&node->end, span.end, memory_order_release);
     atomic_store_explicit(&node->state, generation | bits | PD_NODE_INDEXED, memory_order_release);
 
-    struct pd_lock *const lock = &index->stripes[bucket % STRIPES].lock;
-    pd_lock(lock);
-    const uint32_t head = atomic_load_explicit(&index->buckets[bucket], memory_order_relaxed);
-    atomic_store_explicit(&node->chain, head ? head : END_MARK | bucket, memory_order_release);
-    atomic_store(&index->buckets[bucket], pd_node_id(node));
-    pd_unlock(lock);
+    uint32_t head = atomic_load_explicit(&index->buckets[bucket], memory_order_relaxed);
+    do
+        atomic_store_explicit(&node->chain, head ? head : END_MARK | bucket, memory_order_release);
+    while (!atomic_compare_exchange_weak(&index->buckets[bucket], &head, pd_node_id(node)));
+    atomic_fetch_add(&index->insertions, 1);
 }
 
 void pd_index_remove(struct pd_node *node)
@@ -100,16 +103,21 @@ void pd_index_remove(struct pd_node *node)
 
     struct pd_lock *const lock = &index->stripes[bucket % STRIPES].lock;
     pd_lock(lock);
-    _Atomic uint32_t *link = &index->buckets[bucket];
-    for (uint32_t id; (id = atomic_load(link)) != pd_node_id(node);)
-        link = &pd_node_at(id)->chain;
-    /* The node keeps its own link, for a reader that stands on it. */
-    atomic_store_explicit(link, atomic_load(&node->chain), memory_order_release);
+    /* The node keeps its own link, for a reader that stands on it. Only the head is contended. */
+    const uint32_t next = atomic_load(&node->chain);
+    uint32_t id = pd_node_id(node);
+    if (!atomic_compare_exchange_strong(&index->buckets[bucket], &id, next)) {
+        _Atomic uint32_t *link;
+        do
+            link = &pd_node_at(id)->chain;
+        while ((id = atomic_load(link)) != pd_node_id(node));
+        atomic_store_explicit(link, next, memory_order_release);
+    }
     pd_unlock(lock);
     atomic_fetch_sub(&index->population[size_class], 1);
 }
 
-static inline bool offer(const struct walk *walk, struct pd_node *node)
+static SPECIALISED bool offer(const struct walk *walk, struct pd_node *node)
 {
     const uint64_t state = atomic_load(&node->state);
     if (!(state & PD_NODE_INDEXED))
@@ -120,7 +128,7 @@ static inline bool offer(const struct walk *walk, struct pd_node *node)
     return !wanted || walk->visit(walk->ctx, node, state, span);
 }
 
-static inline bool walk_bucket(const struct walk *walk, struct index *index, uint32_t bucket)
+static SPECIALISED bool walk_bucket(const struct walk *walk, struct index *index, uint32_t bucket)
 {
     uint32_t id;
     do {
@@ -136,11 +144,11 @@ static inline bool walk_bucket(const struct walk *walk, struct index *index, uin
     return true;
 }
 
-static void walk_every_node(const struct walk *walk, struct index *index)
+static void walk_every_node(struct walk walk, struct index *index)
 {
     const uint32_t count = pd_node_count();
     for (uint32_t id = atomic_load(&index->inherited); id < count; id++)
-        if (!offer(walk, pd_node_at(id)))
+        if (!offer(&walk, pd_node_at(id)))
             return;
 }
 
@@ -156,8 +164,8 @@ static inline unsigned next_class(struct index *index, uint32_t *classes)
     return CLASSES;
 }
 
-static inline bool walk_class(const struct walk *walk, struct index *index, unsigned size_class,
-                              uintptr_t last_byte)
+static SPECIALISED bool walk_class(const struct walk *walk, struct index *index,
+                                   unsigned size_class, uintptr_t last_byte)
 {
     const uintptr_t first = walk->span.start >> shift_of(size_class);
     const uintptr_t last = last_byte >> shift_of(size_class);
@@ -167,7 +175,7 @@ static inline bool walk_class(const struct walk *walk, struct index *index, unsi
     return true;
 }
 
-void pd_index_overlaps(struct pd_span span, pd_node_visitor *visit, void *ctx)
+static SPECIALISED void walk_overlaps(struct pd_span span, pd_node_visitor *visit, void *ctx)
 {
     struct index *const index = get_index();
     const struct walk walk = {span, false, visit, ctx};
@@ -176,11 +184,35 @@ void pd_index_overlaps(struct pd_span span, pd_node_visitor *visit, void *ctx)
     uint32_t classes = atomic_load(&index->classes);
     unsigned size_class = next_class(index, &classes);
     if (size_class < CLASSES && pd_span_len(span) >> shift_of(size_class) > pd_node_count()) {
-        walk_every_node(&walk, index);
+        walk_every_node(walk, index);
         return;
     }
     while (size_class < CLASSES && walk_class(&walk, index, size_class, span.end - 1))
         size_class = next_class(index, &classes);
+}
+
+void pd_index_overlaps(struct pd_span span, pd_node_visitor *visit, void *ctx)
+{
+    walk_overlaps(span, visit, ctx);
+}
+
+static inline bool note_any(void *found, struct pd_node *node, uint64_t state, struct pd_span span)
+{
+    (void)node, (void)state, (void)span;
+    *(bool *)found = true;
+    return false;
+}
+
+bool pd_index_has(struct pd_span span)
+{
+    bool found = false;
+    walk_overlaps(span, note_any, &found);
+    return found;
+}
+
+uint64_t pd_index_insertions(void)
+{
+    return atomic_load(&get_index()->insertions);
 }
 
 void pd_index_covers(struct pd_span span, pd_node_visitor *visit, void *ctx)
@@ -198,5 +230,5 @@ void pd_index_all(pd_node_visitor *visit, void *ctx)
     const struct walk walk = {{0, UINTPTR_MAX}, false, visit, ctx};
     /* In a child that has opened nothing yet there are no nodes, only blank ones. */
     if (atomic_load(&get_index()->inherited))
-        walk_every_node(&walk, get_index());
+        walk_every_node(walk, get_index());
 }

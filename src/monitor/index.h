@@ -23,6 +23,10 @@ void pd_index_remove(struct pd_node *node);
 void pd_index_overlaps(struct pd_span span, pd_node_visitor *visit, void *ctx);
 /* The same for the nodes that cover the span, in a time that does not depend on its length. */
 void pd_index_covers(struct pd_span span, pd_node_visitor *visit, void *ctx);
+/* Whether pd_index_overlaps() would visit anything. */
+bool pd_index_has(struct pd_span span);
+/* Goes up once a node can be found, and before pd_index_insert() returns. */
+uint64_t pd_index_insertions(void);
 /* Visits each node once. */
 void pd_index_all(pd_node_visitor *visit, void *ctx);
 

@@ -247,9 +247,7 @@ static uint64_t known(struct pd_span pages)
 int pd_cover(const struct pd_client *client, struct pd_span pages, bool opt_in,
              struct pd_cover *cover)
 {
-    if (client->uses & PINDOWN_USES_HOOKS)
-        pd_hooks_audit();
-    const uint32_t uses = pd_client_uses(client);
+    uint32_t uses = pd_client_uses(client);
     const bool events = uses & PINDOWN_USES_EVENTS;
     *cover = (struct pd_cover){PD_NODE_COVERED | (events ? PD_NODE_EVENTS : 0), 0,
                                PINDOWN_UNCACHED_UNWATCHABLE};
@@ -257,6 +255,10 @@ int pd_cover(const struct pd_client *client, struct pd_span pages, bool opt_in,
     if ((mapping & cover->bits) == cover->bits)
         return 0;
 
+    if (client->uses & PINDOWN_USES_HOOKS) {
+        pd_hooks_audit();
+        uses = pd_client_uses(client);
+    }
     cover->bits = 0;
     if (!uses && client->monitor != PINDOWN_MONITOR_MANUAL) {
         cover->why = PINDOWN_UNCACHED_DISABLED;

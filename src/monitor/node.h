@@ -41,7 +41,7 @@ enum {
 struct pd_node {
     _Atomic uint64_t state;
     _Atomic uintptr_t start, end;
-    _Atomic uint32_t chain; /* in the index; written under the bucket's lock */
+    _Atomic uint32_t chain; /* in the index */
     uint32_t link;          /* in its owner's queue of dead nodes, or a list of free ones */
 };
 

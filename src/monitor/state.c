@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include "monitor/state.h"
 
-struct pd_alert_line pd_alert;
+static const uint32_t no_canary;
+struct pd_alert_line pd_alert = {.canary = &no_canary};
 void *_Atomic pd_state_;

@@ -30,9 +30,21 @@ enum {
 
 struct pd_alert_line {
     _Alignas(PD_LINE) _Atomic uint32_t bits;
+    /* The start of munmap(), which any rival overwrites, and its bytes at the last self-test. */
+    _Atomic uint32_t canary_value;
+    const void *_Atomic canary;
 };
 /* Outside the state, to spare a hit one load; a child's first client clears it. */
 extern struct pd_alert_line pd_alert;
+
+/* Not zero if munmap() has been patched since the self-test. */
+static inline uint32_t pd_canary_change(void)
+{
+    uint32_t code;
+    __builtin_memcpy(&code, atomic_load_explicit(&pd_alert.canary, memory_order_relaxed),
+                     sizeof code);
+    return code ^ atomic_load_explicit(&pd_alert.canary_value, memory_order_relaxed);
+}
 
 struct pd_state {
     struct pd_lock setup;

@@ -27,6 +27,8 @@ uint32_t pd_client_uses(const struct pd_client *client)
 /* Never waits: the self-test calls malloc, and the host's malloc may call us. */
 static void settle_doubt(const struct pd_client *client)
 {
+    if (client->uses & PINDOWN_USES_HOOKS && pd_canary_change())
+        pd_hooks_audit();
     if (!(client->uses & PINDOWN_USES_HOOKS) ||
         !(atomic_load(&pd_alert.bits) & PD_ALERT_HOOKS_DOUBTED) ||
         atomic_load(&atomic_load(&pd_hooks.link)->text_writable) ||

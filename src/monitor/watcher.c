@@ -131,8 +131,7 @@ int pindown_watch_add(struct pindown_watcher *watcher, const void *addr, size_t 
         error = attach(watcher);
     if (error)
         return error;
-    /* Always with the probe, or a late event for the last user of these addresses would reach us.
-     */
+    /* Always probe, or a late event for the last user of these addresses would reach us. */
     const struct pd_client *const client = client_of(watcher);
     const enum pd_sync sync = pd_client_sync(client, PINDOWN_USES_PROBE, PD_SYNC_PATIENTLY);
     if (sync == PD_SYNC_BUSY)

@@ -15,7 +15,7 @@ enum { LARGEST_STRUCT = 4096 };
 static pthread_key_t message_key;
 static pthread_once_t key_once = PTHREAD_ONCE_INIT;
 static bool have_key;
-static _Thread_local unsigned serial;
+static _Thread_local unsigned serial PD_FAST_TLS;
 
 static void make_key(void)
 {

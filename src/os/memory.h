@@ -15,6 +15,13 @@
 #define PD_MAX_PAGE ((size_t)64 << 10)
 #define PD_LINE 64
 
+/* Thread-local storage that is reached without a call. */
+#ifdef __GLIBC__
+#define PD_FAST_TLS __attribute__((tls_model("initial-exec")))
+#else
+#define PD_FAST_TLS /* musl refuses that model in a library that is dlopen()ed */
+#endif
+
 struct pd_span {
     uintptr_t start, end;
 };

@@ -2,7 +2,8 @@
 /*
  * The mprotect hook notices most rivals before they write. This catches the rest, after the fact:
  * those that write through /proc/self/mem, or make the system call themselves. It runs at each
- * event, each miss, and each hit on memory that only the hooks guard under "auto".
+ * event, each miss in a new mapping, and each hit on memory that only the hooks guard under "auto".
+ * Any other hit looks at the canary alone.
  */
 #include <sys/mman.h>
 #include <sys/shm.h>
@@ -34,6 +35,8 @@ static uint64_t fingerprint(const struct pd_hook_link *link)
 
 void pd_hooks_memorise(void)
 {
+    atomic_store(&pd_alert.canary, (const void *)(uintptr_t)munmap);
+    atomic_fetch_xor(&pd_alert.canary_value, pd_canary_change());
     atomic_store(&memorised, fingerprint(atomic_load(&pd_hooks.link)));
 }
 

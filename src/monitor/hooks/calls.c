@@ -37,14 +37,20 @@ struct guard {
     unsigned mark;
 };
 
-static long make_call(const struct pd_call *call)
+/*
+ * The kernel's defences against speculation clear the return predictor, so each frame that is open
+ * across the system call costs a mispredicted branch. mmap and munmap have only one.
+ */
+#define IN_ONE_FRAME inline __attribute__((always_inline))
+
+static IN_ONE_FRAME long make_call(const struct pd_call *call)
 {
     pd_handler *const next = atomic_load_explicit(&pd_hooks.next, memory_order_relaxed);
     const long *const a = (const long *)call->args;
     return next ? next(call) : pd_syscall_raw(call->nr, a[0], a[1], a[2], a[3], a[4], a[5]);
 }
 
-static long make_guarded_call(const struct pd_call *call)
+static IN_ONE_FRAME long make_guarded_call(const struct pd_call *call)
 {
     pd_step(PD_STEP_HOOK_BEFORE);
     const long result = make_call(call);
@@ -92,14 +98,36 @@ static void end(const struct guard *guard, bool certain)
     pd_flight_end(guard->mark);
 }
 
-/* For a call that leaves nothing of the old mapping, if it succeeds. */
-static long replace(const struct pd_call *call, struct pd_span pages, enum pindown_cause cause)
+static __attribute__((noinline)) void tell_replaced(const struct pd_call *call,
+                                                    struct pd_span pages, enum pindown_cause cause,
+                                                    const long *result)
 {
     struct pd_release release = release_of(pages, cause);
     release.unwatch = !(call->args[0] & pd_page_mask());
-    const struct guard guard = begin(release);
+    if (result)
+        tell_after(release, !pd_failed(*result));
+    else
+        tell_before(release);
+}
+
+/*
+ * For a call that leaves nothing of the old mapping, if it succeeds. Most are about memory that
+ * nobody has registered, and then the second walk is needed only if some node has been added.
+ */
+static IN_ONE_FRAME long replace(const struct pd_call *call, struct pd_span pages,
+                                 enum pindown_cause cause)
+{
+    const unsigned mark = pd_flight_begin(pages);
+    pd_step(PD_STEP_HOOK_MARKED);
+    const uint64_t insertions = pd_index_insertions();
+    const bool watched = pd_index_has(pages);
+    if (watched)
+        tell_replaced(call, pages, cause, NULL);
     const long result = make_guarded_call(call);
-    end(&guard, !pd_failed(result));
+    if (watched || pd_index_insertions() != insertions)
+        tell_replaced(call, pages, cause, &result);
+    pd_step(PD_STEP_HOOK_AFTER);
+    pd_flight_end(mark);
     return result;
 }
 
@@ -131,15 +159,16 @@ static size_t mapped_len(const struct pd_call *call)
     return pd_round_out(0, call->args[1], unit - 1).end;
 }
 
-static long on_mmap(const struct pd_call *call)
+static IN_ONE_FRAME long on_mmap(const struct pd_call *call)
 {
     const unsigned long flags = call->args[3];
     const size_t len = mapped_len(call);
     if ((flags & (MAP_FIXED | MAP_NO_REPLACE)) == MAP_FIXED)
         return replace(call, pages_of(call->args[0], len), PINDOWN_CAUSE_MMAP);
     const long result = make_call(call);
-    if (!pd_failed(result))
-        handed_out(pages_of((uintptr_t)result, len), PINDOWN_CAUSE_MMAP);
+    const struct pd_span pages = pages_of((uintptr_t)result, len);
+    if (!pd_failed(result) && pd_index_has(pages))
+        handed_out(pages, PINDOWN_CAUSE_MMAP);
     return result;
 }
 
@@ -185,8 +214,7 @@ static long on_mremap(const struct pd_call *call)
     return result;
 }
 
-/* Unknown advice counts as destructive. Reclaim, merging and collapsing leave pinned pages alone.
- */
+/* Unknown advice counts as destructive. Reclaim, merging and collapsing spare pinned pages. */
 static bool keeps_pages(int advice)
 {
     return (advice >= MADV_NORMAL && advice <= MADV_WILLNEED) ||
@@ -394,22 +422,9 @@ uint32_t pd_call_bit(long nr)
     return 0;
 }
 
-long pd_hooks_handle(const struct pd_call *call)
+static __attribute__((noinline)) long on_other(const struct pd_call *call)
 {
-    struct pd_state *const state = pd_state();
-    const long trial_thread = atomic_load_explicit(&state->trial_thread, memory_order_relaxed);
-    if (trial_thread && trial_thread == pd_syscall_sure(SYS_gettid))
-        atomic_fetch_or(&state->trial_seen, pd_call_bit(call->nr));
-    if (call->nr == SYS_mprotect)
-        return on_mprotect(call);
-    if (!atomic_load(&state->listening))
-        return make_call(call);
-
     switch (call->nr) {
-    case SYS_mmap:
-        return on_mmap(call);
-    case SYS_munmap:
-        return replace(call, pages_of(call->args[0], call->args[1]), PINDOWN_CAUSE_MUNMAP);
     case SYS_remap_file_pages:
         return replace(call, pages_of(call->args[0], call->args[1]), PINDOWN_CAUSE_MMAP);
     case SYS_mremap:
@@ -427,4 +442,22 @@ long pd_hooks_handle(const struct pd_call *call)
     default:
         return make_call(call);
     }
+}
+
+long pd_hooks_handle(const struct pd_call *call)
+{
+    struct pd_state *const state = pd_state();
+    const long trial_thread = atomic_load_explicit(&state->trial_thread, memory_order_relaxed);
+    if (trial_thread && trial_thread == pd_syscall_sure(SYS_gettid))
+        atomic_fetch_or(&state->trial_seen, pd_call_bit(call->nr));
+    if (call->nr == SYS_mprotect)
+        return on_mprotect(call);
+    if (!atomic_load(&state->listening))
+        return make_call(call);
+
+    if (call->nr == SYS_mmap)
+        return on_mmap(call);
+    if (call->nr == SYS_munmap)
+        return replace(call, pages_of(call->args[0], call->args[1]), PINDOWN_CAUSE_MUNMAP);
+    return on_other(call);
 }

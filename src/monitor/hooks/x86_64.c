@@ -148,8 +148,7 @@ bool pd_arch_redirect(const struct pd_site *site, const uint8_t *island)
     uint8_t jump[SITE_SIZE] = {JUMP};
     emit_offset(jump + 1, site->at + 1, island);
 
-    /* A store is atomic within one cache line. Across two it is safe only with nobody else there.
-     */
+    /* A store is atomic within a cache line. Across two, it is safe only with no other thread. */
     const size_t room = PD_LINE - (uintptr_t)site->at % PD_LINE;
     if (room < SITE_SIZE && !(&__libc_single_threaded && __libc_single_threaded))
         return false;

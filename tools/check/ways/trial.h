@@ -3,6 +3,7 @@
 #ifndef CHECK_TRIAL_H
 #define CHECK_TRIAL_H
 
+#include "../../common/raw_syscall.h"
 #include "ways.h"
 
 #include <pthread.h>
@@ -75,8 +76,6 @@ void trial_tune_malloc(struct trial *trial, int map_from, int trim_from);
 /* Attaches a new SysV segment over the buffer, through libc or past it. */
 void trial_attach(struct trial *trial, int flags, bool raw);
 
-/* A system call that passes through no code of libc's, on the CPUs that have hooks. */
-long raw_syscall(long number, long a, long b, long c, long d, long e, long f);
 void *raw_mmap(void *addr, size_t len, int flags);
 int raw_munmap(void *addr, size_t len);
 
