@@ -18,7 +18,7 @@ endef
 BUILD_ALL = cmake --build "$(BUILD)" --parallel $(JOBS)
 CTEST = ctest --test-dir "$(BUILD)" --parallel $(JOBS) --output-on-failure --no-tests=error
 
-.PHONY: all demo test test-all bench lint clean help
+.PHONY: all demo test test-all bench deb abi lint clean help
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
@@ -43,6 +43,17 @@ bench:
 	$(call configure,$(DEMO_PACKAGES) libucx-dev python3)
 	@$(BUILD_ALL) --target bench
 
+deb:
+	$(call configure,$(TEST_PACKAGES) dpkg-dev file python3)
+	@$(BUILD_ALL)
+	@cd "$(BUILD)" && cpack
+
+abi:
+	$(call configure,$(TEST_PACKAGES) abigail-tools)
+	@$(BUILD_ALL)
+	@abi/describe "$(BUILD)" abi
+	@abi/constants >abi/constants.txt
+
 lint:
 	$(call configure,$(ALL_PACKAGES))
 	@JOBS=$(JOBS) scripts/lint "$(BUILD)"
@@ -56,5 +67,7 @@ help:
 	@echo 'make test      run the tests that need neither root nor a virtual machine'
 	@echo 'make test-all  run every test'
 	@echo 'make bench     run the benchmarks'
+	@echo 'make deb       build Debian packages in $(BUILD)/packages/'
+	@echo 'make abi       record the interface in abi/, after adding to it'
 	@echo 'make lint      run clang-format, shellcheck and clang-tidy'
 	@echo 'Variables: BUILD, JOBS, CMAKE_FLAGS, CTEST_FLAGS. To install: cmake --install $(BUILD)'

@@ -16,6 +16,8 @@ set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 set(PINDOWN_HELPER_DIR ${CMAKE_INSTALL_LIBEXECDIR}/pindown)
 
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME command)
+
 add_compile_definitions(_GNU_SOURCE)
 add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
                     $<$<BOOL:${PINDOWN_WERROR}>:-Werror>)
@@ -64,12 +66,20 @@ function(pindown_program name folder)
   target_link_libraries(${name} PRIVATE ${arg_LIBS})
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${folder}
                         INSTALL_RPATH $ORIGIN/${to_lib})
-  install(TARGETS ${name} DESTINATION ${folder})
+  # A program that needs RDMA libraries goes into a package of its own.
+  set(component command)
+  if(name MATCHES "serve|stress")
+    set(component fabric-tools)
+  elseif(name MATCHES "verbs|device")
+    set(component verbs-tools)
+  endif()
+  install(TARGETS ${name} DESTINATION ${folder} COMPONENT ${component})
+  set_property(GLOBAL APPEND PROPERTY PINDOWN_PROGRAMS ${name})
 endfunction()
 
 # pindown_library(NAME DESCRIPTION text HEADERS h... SOURCES c... [USES library...] [MODULES m...])
 # Makes the shared NAME and NAME-static from one set of objects. NAME.map is the version script.
-# Both are installed, with the headers (from include/pindown) and NAME.pc.
+# install.cmake installs both, with the headers (from include/pindown).
 function(pindown_library name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "DESCRIPTION" "HEADERS;SOURCES;USES;MODULES")
   list(TRANSFORM arg_MODULES PREPEND PkgConfig:: OUTPUT_VARIABLE modules)
@@ -100,16 +110,12 @@ function(pindown_library name)
     add_library(pindown::${target} ALIAS ${target})
   endforeach()
 
-  set_target_properties(${name} PROPERTIES INSTALL_RPATH $ORIGIN)
-  install(TARGETS ${name} ${name}-static)
+  set_target_properties(${name} PROPERTIES INSTALL_RPATH $ORIGIN BUILD_WITH_INSTALL_RPATH ON)
   list(TRANSFORM arg_HEADERS REPLACE "^.*/" "")
   list(TRANSFORM arg_HEADERS PREPEND ${PROJECT_SOURCE_DIR}/include/pindown/)
-  install(FILES ${arg_HEADERS} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/pindown)
-
-  set(folder ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
-  pindown_relative_path(to_prefix ${folder} ${CMAKE_INSTALL_PREFIX})
-  pindown_relative_path(to_include ${folder} ${CMAKE_INSTALL_INCLUDEDIR})
-  string(JOIN " " requires ${arg_USES} ${arg_MODULES})
-  configure_file(${CMAKE_CURRENT_FUNCTION_LIST_DIR}/library.pc.in ${name}.pc @ONLY)
-  install(FILES ${CMAKE_CURRENT_BINARY_DIR}/${name}.pc DESTINATION ${folder})
+  set_property(GLOBAL APPEND PROPERTY PINDOWN_LIBRARIES ${name})
+  foreach(key DESCRIPTION HEADERS USES MODULES)
+    set_target_properties(${name} PROPERTIES PINDOWN_${key} "${arg_${key}}")
+  endforeach()
+  set_target_properties(${name} PROPERTIES PINDOWN_MAP ${map})
 endfunction()

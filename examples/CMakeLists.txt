@@ -10,6 +10,7 @@ function(pindown_example name)
   set_target_properties(example-${name} PROPERTIES OUTPUT_NAME ${name})
 endfunction()
 
+pindown_example(own-backend pindown)
 pindown_example(copy pindown-uring)
 
 pindown_example(rdma-write pindown-verbs loopback)

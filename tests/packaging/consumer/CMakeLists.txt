@@ -1,0 +1,22 @@
+# A user's project. It fetches pindown if given FETCH_FROM, and otherwise finds it.
+cmake_minimum_required(VERSION 3.21)
+project(consumer C CXX)
+
+if(FETCH_FROM)
+  include(FetchContent)
+  FetchContent_Declare(pindown GIT_REPOSITORY ${FETCH_FROM} GIT_TAG ${FETCH_TAG})
+  FetchContent_MakeAvailable(pindown)
+else()
+  find_package(pindown 1.0 REQUIRED COMPONENTS ${COMPONENTS})
+endif()
+
+configure_file(${EXAMPLES}/own-backend.c own-backend.cpp COPYONLY)
+foreach(twin "" -static)
+  add_executable(from-c${twin} ${EXAMPLES}/own-backend.c)
+  add_executable(from-cpp${twin} ${CMAKE_BINARY_DIR}/own-backend.cpp)
+  add_executable(copy${twin} ${EXAMPLES}/copy.c)
+  target_compile_definitions(copy${twin} PRIVATE _GNU_SOURCE)
+  target_link_libraries(from-c${twin} pindown::pindown${twin})
+  target_link_libraries(from-cpp${twin} pindown::pindown${twin})
+  target_link_libraries(copy${twin} pindown::pindown-uring${twin})
+endforeach()
