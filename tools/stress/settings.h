@@ -1,0 +1,18 @@
+/* SPDX-License-Identifier: MIT */
+/* The command line. */
+#ifndef STRESS_SETTINGS_H
+#define STRESS_SETTINGS_H
+
+#include "control.h"
+
+enum { MAX_CLIENTS = 512, MAX_THREADS = 1024 };
+
+struct settings {
+    const char *file;
+    struct script script;
+    const char *listen, *connect, *provider; /* or NULL */
+    uint64_t clients, threads, rounds, timeout_s;
+    bool server_only;
+};
+
+#endif
