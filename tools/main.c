@@ -5,6 +5,7 @@
 #include <pindown/pindown.h>
 
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -60,6 +61,8 @@ static int exec_helper(const struct command *command, char **argv)
         return left_out(command);
     if (error)
         return cli_error("cannot find %s: %s", command->helper, strerror(-error));
+    /* Else libraries under libfabric take SIGINT, SIGTERM and the fault signals as they load. */
+    setenv("IPATH_NO_BACKTRACE", "1", 0);
     execv(path, argv);
     return cli_error("cannot run %s: %s", path, strerror(errno));
 }

@@ -1,0 +1,30 @@
+if(NOT TARGET pindown-serve)
+  return()
+endif()
+
+set(samples ${CMAKE_CURRENT_SOURCE_DIR}/wire-v1)
+pindown_test(serve-wire SOURCES wire.c LIBS serve-protocol)
+target_compile_definitions(test-serve-wire PRIVATE SAMPLES="${samples}")
+pindown_fuzz(serve-request SOURCES fuzz.c ${PROJECT_SOURCE_DIR}/tools/serve/wire.c
+             INCLUDES ${PROJECT_SOURCE_DIR}/tools/serve MODULES libsodium CORPUS ${samples})
+
+add_library(serve-rig STATIC rig.c peer.c)
+target_link_libraries(serve-rig PUBLIC test-harness serve-protocol pindown-fabric)
+target_compile_definitions(serve-rig PRIVATE PINDOWN_COMMAND="$<TARGET_FILE:pindown-command>"
+                           BUILD_FOLDER="${CMAKE_CURRENT_BINARY_DIR}")
+add_dependencies(serve-rig pindown-command pindown-serve)
+
+foreach(part commands durability requests)
+  pindown_test(serve-${part} SOURCES ${part}.c LIBS serve-rig)
+endforeach()
+# These wait out time limits.
+foreach(part failures namespaces)
+  pindown_test(serve-${part} SOURCES ${part}.c LIBS serve-rig LABELS all)
+endforeach()
+
+add_test(NAME serve-libfabric2 COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/elsewhere libfabric2)
+set_tests_properties(serve-libfabric2 PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600 LABELS all)
+pindown_rdma_test(serve-guest GUEST OPTIONS --disk disk.img --pmem pmem.img TIMEOUT 900
+                  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/elsewhere guest)
+set_tests_properties(serve-commands serve-durability serve-requests serve-failures serve-namespaces
+                     serve-libfabric2 serve-guest PROPERTIES ENVIRONMENT IPATH_NO_BACKTRACE=1)

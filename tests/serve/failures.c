@@ -1,0 +1,201 @@
+/* SPDX-License-Identifier: MIT */
+/* Clients and servers that are killed, stopped or slow in mid-transfer. */
+#include "rig.h"
+
+#include "files.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* Sparse, and so large that no copy of it ends by itself. */
+static void serve_endless_file(struct process *server, const char *const *args)
+{
+    CHECK(truncate("disk", (off_t)1 << 36) == 0);
+    rig_serve(server, "disk", args);
+}
+
+/* Returns its output, once some has come. The reader then stalls with its window full. */
+static int begin_read(struct process *reader, const struct process *server, const char *const *args)
+{
+    int ends[2];
+    CHECK(pipe2(ends, O_CLOEXEC) == 0);
+    *reader = (struct process){.out = ends[1]};
+    rig_client(reader, "read", server, args);
+    CHECK(poll(&(struct pollfd){ends[0], POLLIN, 0}, 1, -1) == 1);
+    return ends[0];
+}
+
+static long status_kib(const struct process *server, const char *field)
+{
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/status", (int)server->pid);
+    const char *const line = strstr(rig_load(path, NULL), field);
+    CHECK(line);
+    return strtol(line + strlen(field), NULL, 10);
+}
+
+static size_t descriptors(const struct process *server)
+{
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/fd", (int)server->pid);
+    return rig_count_entries(path);
+}
+
+/* Each is killed just after it has asked for more chunks, so while the server moves them. */
+static void kill_clients(const struct process *server, size_t count, uint64_t *random)
+{
+    static unsigned char bytes[6 * WIRE_CHUNK];
+    struct process clients[8] = {0};
+    int pipes[8];
+    for (size_t i = 0; i < count; i += 2) {
+        pipes[i] = rig_pipe_into(&clients[i]);
+        rig_client(&clients[i], "write", server, ARGS("--offset", "8M"));
+    }
+    for (size_t i = 1; i < count; i += 2)
+        pipes[i] = begin_read(&clients[i], server, NULL);
+    for (size_t i = 0; i < count; i++) {
+        const size_t len = (1 + test_random(random) % 6) * WIRE_CHUNK;
+        if (i % 2)
+            CHECK_EQ(files_read(pipes[i], bytes, len), len);
+        else
+            CHECK_EQ(files_write(pipes[i], bytes, len), 0);
+        usleep(test_random(random) % 500);
+        kill(clients[i].pid, SIGKILL);
+        EXPECT(&clients[i], 128 + SIGKILL, NULL);
+        close(pipes[i]);
+    }
+}
+
+static void check_still_serves(const struct process *server, unsigned seed)
+{
+    const unsigned char *const data = rig_pattern(seed, DISK_SIZE);
+    rig_save("data", data, DISK_SIZE);
+    EXPECT(rig_run("write", server, ARGS("data")), 0, NULL);
+    CHECK(memcmp(rig_load("disk", NULL), data, DISK_SIZE) == 0);
+}
+
+struct holdings {
+    long memory_kib, pinned_kib;
+    size_t descriptors;
+};
+
+static struct holdings holdings_of(const struct process *server)
+{
+    return (struct holdings){status_kib(server, "RssAnon:"), status_kib(server, "VmPin:"),
+                             descriptors(server)};
+}
+
+/* A leak would be 2 MiB and a socket for each client. */
+static void await_holdings(const struct process *server, struct holdings first)
+{
+    enum { SLACK_KIB = 3 << 10, TRIES = 400 };
+    for (int tries = 0;; tries++) {
+        const struct holdings now = holdings_of(server);
+        if (now.memory_kib <= first.memory_kib + SLACK_KIB && now.pinned_kib <= first.pinned_kib &&
+            now.descriptors <= first.descriptors)
+            return;
+        if (tries == TRIES)
+            FAIL("KiB in use %ld to %ld, KiB pinned %ld to %ld, descriptors %zu to %zu",
+                 first.memory_kib, now.memory_kib, first.pinned_kib, now.pinned_kib,
+                 first.descriptors, now.descriptors);
+        usleep(100000);
+    }
+}
+
+TEST_FOR(killed_clients_leave_nothing_behind, 120)
+{
+    uint64_t random = 1;
+    rig_begin();
+    struct process server = {0};
+    serve_endless_file(&server, ARGS("--timeout", "10"));
+    check_still_serves(&server, 1); /* the provider makes its buffers at first use */
+    const struct holdings first = holdings_of(&server);
+    kill_clients(&server, rig_verbs_address() ? 4 : 8, &random);
+    check_still_serves(&server, 2);
+    await_holdings(&server, first);
+    rig_stop(&server);
+}
+
+TEST(many_sessions_leave_nothing_behind)
+{
+    rig_begin();
+    struct process server = {0};
+    rig_serve(&server, "disk", NULL);
+    struct peer peer = {0};
+    struct holdings first = {0};
+    for (int session = 0; session < 600; session++) { /* more than both of the server's limits */
+        if (session % 2) {
+            peer_greet(&peer, &server);
+            continue;
+        }
+        peer_open(&peer, &server);
+        peer_send(&peer, (struct wire_message){WIRE_READ, .length = WIRE_CHUNK});
+        EXPECT_REPLY(&peer, WIRE_DONE, NULL);
+        if (session == 0)
+            first = holdings_of(&server);
+    }
+    pindown_fabric_close(peer.fabric);
+    await_holdings(&server, first);
+    rig_stop(&server);
+}
+
+/* The peer has a full window of transfers under way, and never polls to let them finish. */
+TEST(stalled_client_holds_up_nobody)
+{
+    rig_begin();
+    struct process server = {0};
+    rig_serve(&server, "disk", ARGS("--timeout", "86400"));
+    struct peer peer = {0};
+    peer_open(&peer, &server);
+    for (size_t i = 0; i < 2 * WIRE_WINDOW; i++) {
+        unsigned char bytes[WIRE_MAX];
+        const struct wire_message request = {WIRE_READ, .length = WIRE_CHUNK};
+        CHECK_OK(
+            pindown_fabric_inject(peer.fabric, peer.id, bytes, peer_encode(&peer, request, bytes)));
+    }
+    check_still_serves(&server, 1);
+    rig_stop(&server);
+}
+
+TEST(slow_consumer_is_not_a_silent_client)
+{
+    rig_begin();
+    struct process server = {0}, reader;
+    rig_serve(&server, "disk", ARGS("--timeout", "2"));
+    const int output = begin_read(&reader, &server, NULL);
+    sleep(3);
+    unsigned char *const copy = rig_pattern(1, DISK_SIZE + 1);
+    CHECK_EQ(files_read(output, copy, DISK_SIZE + 1), DISK_SIZE);
+    EXPECT(&reader, 0, NULL);
+    CHECK(rig_holds("disk", copy, DISK_SIZE));
+    rig_stop(&server);
+}
+
+static const char *const fates[] = {"killed", "stopped", "terminated", NULL};
+
+TEST_EACH(client_reports_a_lost_server, fates)
+{
+    static const int signals[] = {SIGKILL, SIGSTOP, SIGTERM};
+    static unsigned char bytes[WIRE_CHUNK];
+    rig_begin();
+    struct process server = {0}, reader, writer = {0};
+    serve_endless_file(&server, NULL);
+    const int input = rig_pipe_into(&writer);
+    rig_client(&writer, "write", &server, ARGS("--timeout", "3"));
+    const int output = begin_read(&reader, &server, ARGS("--timeout", "3"));
+    files_write(input, bytes, sizeof bytes);
+    rig_await_start("disk", bytes, sizeof bytes);
+    kill(server.pid, signals[variant]);
+    if (signals[variant] == SIGTERM)
+        EXPECT(&server, 0, "");
+    close(input);
+    while (files_read(output, bytes, sizeof bytes) > 0)
+        continue;
+    EXPECT(&reader, 1, "connection to the server is lost");
+    EXPECT(&writer, 1, "none is known to be durable");
+}

@@ -1,0 +1,154 @@
+/* SPDX-License-Identifier: MIT */
+/* Addresses other than loopback, on a link that joins two network namespaces and nothing else. */
+#include "rig.h"
+
+#include "files.h"
+#include "secret.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/if_ether.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+static int client_side;
+
+static int ip(const char *arguments)
+{
+    char command[256];
+    snprintf(command, sizeof command, "PATH=$PATH:/usr/sbin:/sbin ip %s", arguments);
+    return system(command);
+}
+
+static bool put(const char *path, const char *text)
+{
+    const int fd = open(path, O_WRONLY | O_CLOEXEC);
+    const int error = files_write(fd, text, strlen(text));
+    close(fd);
+    return !error;
+}
+
+static void isolate(void)
+{
+    char user[32], group[32];
+    snprintf(user, sizeof user, "0 %u 1", getuid());
+    snprintf(group, sizeof group, "0 %u 1", getgid());
+    if (unshare(CLONE_NEWNET) != 0 &&
+        (unshare(CLONE_NEWUSER | CLONE_NEWNET) != 0 || !put("/proc/self/uid_map", user) ||
+         !put("/proc/self/setgroups", "deny") || !put("/proc/self/gid_map", group)))
+        test_skip("cannot make a network namespace: %s", strerror(errno));
+    if (ip("link set lo up") != 0)
+        test_skip("cannot run ip, from iproute2");
+}
+
+/* Leaves this process on the server's side. */
+static void make_link(void)
+{
+    isolate();
+    const int server_side = open("/proc/self/ns/net", O_RDONLY);
+    CHECK(unshare(CLONE_NEWNET) == 0);
+    client_side = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
+    char add[96];
+    snprintf(add, sizeof add, "link add near type veth peer name far netns /proc/self/fd/%d",
+             server_side);
+    if (ip(add) != 0)
+        test_skip("cannot make a veth pair");
+    CHECK(!ip("link set lo up") && !ip("address add 192.0.2.2/24 dev near"));
+    CHECK(!ip("link set near up") && setns(server_side, CLONE_NEWNET) == 0);
+    CHECK(!ip("address add 192.0.2.1/24 dev far") && !ip("link set far up"));
+}
+
+static void go_to_client_side(void)
+{
+    if (setns(client_side, CLONE_NEWNET) != 0)
+        _exit(126);
+}
+
+TEST(default_address_is_loopback)
+{
+    rig_begin();
+    make_link();
+    struct process server = {0}, second = {0}, client = {.prepare = go_to_client_side};
+    rig_spawn(&server, ARGS("serve", "disk"));
+    rig_await_listening(&server);
+    CHECK(strcmp(server.address, "127.0.0.1:7464") == 0);
+    rig_spawn(&second, ARGS("serve", "disk"));
+    rig_spawn(&client, ARGS("read", "192.0.2.1:7464", "--timeout", "1"));
+    EXPECT(&second, 1, "choose another port");
+    EXPECT(&client, 1, "is 'pindown serve' running there");
+    rig_stop(&server);
+}
+
+TEST(other_addresses_need_a_secret)
+{
+    static const char *const addresses[] = {"192.0.2.1:7464", "0.0.0.0:7464", "[::]:7464",
+                                            "[::ffff:192.0.2.1]:7464",
+                                            "fi_sockaddr_in://192.0.2.1:7464"};
+    enum { COUNT = sizeof addresses / sizeof *addresses };
+    rig_begin();
+    make_link();
+    struct process servers[COUNT] = {0};
+    for (size_t i = 0; i < COUNT; i++)
+        rig_spawn(&servers[i], ARGS("serve", "disk", "--listen", addresses[i]));
+    for (size_t i = 0; i < COUNT; i++)
+        EXPECT(&servers[i], 2, "needs --secret-file");
+}
+
+static const char *const listen_addresses[] = {"192.0.2.1:7464", "0.0.0.0:7464", NULL};
+
+TEST_EACH(secret_is_proved_but_never_sent, listen_addresses)
+{
+    static const char payload[] = "the payload, which is not encrypted";
+    static char traffic[1 << 20];
+    rig_begin();
+    make_link();
+    const int tap = socket(AF_PACKET, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, htons(ETH_P_ALL));
+    if (tap < 0)
+        test_skip("no packet sockets: %s", strerror(errno));
+    struct process server = {0}, client = {.prepare = go_to_client_side};
+    rig_serve(&server, "disk", ARGS("--listen", listen_addresses[variant]));
+    snprintf(server.address, sizeof server.address, "%s", listen_addresses[0]);
+    rig_save("data", payload, sizeof payload);
+    rig_client(&client, "write", &server, ARGS("data"));
+    EXPECT(&client, 0, NULL);
+    CHECK(strcmp(rig_load("disk", NULL), payload) == 0);
+    rig_stop(&server);
+
+    size_t len = 0;
+    for (ssize_t got; (got = read(tap, traffic + len, sizeof traffic - len)) > 0;)
+        len += (size_t)got;
+    struct secret secret;
+    CHECK_OK(secret_load("secret", &secret));
+    CHECK(memmem(traffic, len, payload, sizeof payload) && memmem(traffic, len, "PDSV\0\1\1", 7));
+    CHECK(!memmem(traffic, len, RIG_SECRET, SECRET_MIN));
+    CHECK(!memmem(traffic, len, &secret.key, sizeof secret.key));
+}
+
+TEST(cut_link_fails_the_write_and_not_the_server)
+{
+    rig_begin();
+    make_link();
+    struct process server = {0}, writer = {.prepare = go_to_client_side}, again = writer;
+    rig_serve(&server, "disk", ARGS("--listen", "192.0.2.1:0", "--timeout", "3"));
+    const unsigned char *const data = rig_pattern(1, DISK_SIZE);
+    const int input = rig_pipe_into(&writer);
+    rig_client(&writer, "write", &server, ARGS("--timeout", "3"));
+    files_write(input, data, WIRE_CHUNK);
+    rig_await_start("disk", data, WIRE_CHUNK);
+    CHECK(!ip("link set far down"));
+    files_write(input, data + WIRE_CHUNK, DISK_SIZE - WIRE_CHUNK);
+    close(input);
+    EXPECT(&writer, 1, "connection to the server is lost");
+
+    CHECK(!ip("link set far up"));
+    rig_save("data", data, DISK_SIZE);
+    rig_client(&again, "write", &server, ARGS("data"));
+    EXPECT(&again, 0, NULL);
+    CHECK(rig_holds("disk", data, DISK_SIZE));
+    rig_stop(&server);
+}

@@ -1,0 +1,89 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Runs the real commands in a scratch folder. The environment can move the tests elsewhere:
+ * SERVE_TEST_DIR (a small disk of their own, which they may fill), SERVE_TEST_DAX (a DAX device
+ * that they may overwrite), and SERVE_TEST_VERBS (listen on PINDOWN_TEST_ADDR, over verbs).
+ */
+#ifndef TESTS_SERVE_RIG_H
+#define TESTS_SERVE_RIG_H
+
+#include "support/harness.h"
+#include "wire.h"
+
+#include <pindown/fabric.h>
+
+#include <sys/types.h>
+
+#define ARGS(...) ((const char *const[]){__VA_ARGS__, NULL})
+#define RIG_SECRET "what both sides of the tests know"
+
+/* The served file, "disk", starts with this many bytes of pattern 0: several windows, and a bit. */
+enum { DISK_SIZE = 10 * WIRE_CHUNK + 12345 };
+
+struct process {
+    int in, out, err;      /* 0: /dev/null for in, and a file for the others */
+    void (*prepare)(void); /* runs in the child, or NULL */
+    pid_t pid;
+    char out_path[32], err_path[32];
+    char address[PINDOWN_ADDRESS_SIZE]; /* of a server */
+};
+
+/* Enters a new scratch folder that holds "disk" and "secret". */
+void rig_begin(void);
+/* NULL unless the tests run over verbs. */
+const char *rig_verbs_address(void);
+
+void rig_spawn(struct process *process, const char *const *args);
+bool rig_running(const struct process *process);
+/* The exit status, or 128 plus the signal. */
+int rig_wait(const struct process *process);
+/* Waits, and fails unless the status is this and stderr holds the text (is empty, for NULL). */
+#define EXPECT(process, status, text) rig_expect(__FILE__, __LINE__, process, status, text)
+void rig_expect(const char *file, int line, const struct process *process, int status,
+                const char *text);
+
+/* These add the address and the secret. args may be NULL. */
+void rig_serve(struct process *server, const char *file, const char *const *args);
+void rig_client(struct process *client, const char *command, const struct process *server,
+                const char *const *args);
+/* The same, for a client with nothing special about it. The result lasts until the next call. */
+struct process *rig_run(const char *command, const struct process *server, const char *const *args);
+void rig_await_listening(struct process *server);
+/* Fails unless the server is alive, and then stops cleanly. */
+void rig_stop(const struct process *server);
+
+/* Different seeds differ at every offset. The result is never freed. */
+unsigned char *rig_pattern(unsigned seed, size_t len);
+void rig_save(const char *path, const void *bytes, size_t len);
+/* The whole file with a NUL after it, until the next call. len may be NULL. */
+const char *rig_load(const char *path, size_t *len);
+bool rig_holds(const char *path, const void *bytes, size_t len);
+/* Waits until the file starts with these bytes. */
+void rig_await_start(const char *path, const void *bytes, size_t len);
+/* Gives a process a pipe as its input, and returns the other end. */
+int rig_pipe_into(struct process *process);
+size_t rig_count_entries(const char *folder);
+
+/* A client that speaks the protocol by hand. */
+struct peer {
+    struct pindown_fabric *fabric;
+    uint64_t id, sequence;
+    struct wire_key key;
+    unsigned char *staging; /* one chunk */
+    unsigned char descriptor[WIRE_DESCRIPTOR];
+};
+
+/* Each of these includes the one before. A peer starts zeroed, and may be used again. */
+void peer_connect(struct peer *peer, const struct process *server);
+void peer_greet(struct peer *peer, const struct process *server);
+void peer_open(struct peer *peer, const struct process *server);
+
+size_t peer_encode(struct peer *peer, struct wire_message request, unsigned char bytes[WIRE_MAX]);
+void peer_send_bytes(const struct peer *peer, const void *bytes, size_t len);
+void peer_send(struct peer *peer, struct wire_message request);
+/* Fails unless the next reply is of this kind and, if text is not NULL, holds that. */
+#define EXPECT_REPLY(peer, kind, text) peer_expect(__FILE__, __LINE__, peer, kind, text)
+struct wire_message peer_expect(const char *file, int line, const struct peer *peer,
+                                enum wire_kind kind, const char *text);
+
+#endif

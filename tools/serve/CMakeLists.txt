@@ -1,0 +1,13 @@
+pindown_need("pindown serve, write and read" found libfabric libsodium libpmem)
+if(NOT found OR NOT TARGET pindown-fabric)
+  return()
+endif()
+
+# Apart, for the tests that speak the protocol themselves.
+add_library(serve-protocol STATIC files.c secret.c wire.c)
+target_include_directories(serve-protocol PUBLIC .)
+target_link_libraries(serve-protocol PUBLIC pindown PkgConfig::libsodium)
+
+pindown_program(pindown-serve ${PINDOWN_HELPER_DIR}
+                SOURCES client.c copy.c flush.c main.c options.c progress.c serve.c session.c store.c
+                LIBS serve-protocol pindown-cli pindown-fabric PkgConfig::libpmem Threads::Threads)

@@ -1,0 +1,206 @@
+/* SPDX-License-Identifier: MIT */
+#include "client.h"
+
+#include <errno.h>
+#include <sodium.h>
+#include <string.h>
+
+static int connection_lost(int error)
+{
+    return pindown_fail(error, "the connection to the server is lost (%s)", pindown_last_error());
+}
+
+static int send_request(struct client *client, struct wire_message *request)
+{
+    unsigned char bytes[WIRE_MAX];
+    request->sequence = client->next_sequence++;
+    const size_t len = wire_encode(request, &client->key, bytes);
+    const int error = pindown_fabric_inject(client->fabric, client->peer, bytes, len);
+    return error ? connection_lost(error) : 0;
+}
+
+/* A sync may take any time. A server that dies or goes silent ends the wait by being lost. */
+static int receive_reply(const struct client *client, enum wire_kind expected, int timeout_ms,
+                         struct wire_message *reply)
+{
+    unsigned char bytes[WIRE_MAX];
+    struct pindown_completion completion = {0};
+    const int error = pindown_fabric_recv_wait(client->fabric, client->peer, bytes, sizeof bytes,
+                                               timeout_ms, &completion);
+    if (error == -ETIMEDOUT && timeout_ms >= 0)
+        return pindown_fail(error, "it does not answer as 'pindown serve' would");
+    if (error && error != -EMSGSIZE)
+        return connection_lost(error);
+    const char *const fault =
+        error ? "an oversized message" : wire_decode(bytes, completion.len, reply);
+    if (fault)
+        return pindown_fail(-EPROTO, "a bad reply: %s", fault);
+    if (reply->kind == WIRE_REFUSED)
+        return pindown_fail(-EACCES, "the server refused: %s", reply->body);
+    if (expected != WIRE_CHALLENGE && !wire_authentic(bytes, completion.len, &client->key))
+        return pindown_fail(-EACCES, "a reply without a valid token: this is not the server that "
+                                     "shares the secret");
+    if (reply->kind == WIRE_FAILED)
+        return pindown_fail(-EIO, "the server says: %s", reply->body);
+    return reply->kind == expected ? 0 : pindown_fail(-EPROTO, "a reply that is out of place");
+}
+
+static int ask(struct client *client, struct wire_message *request, enum wire_kind expected,
+               int timeout_ms, struct wire_message *reply)
+{
+    int error = send_request(client, request);
+    if (!error)
+        error = receive_reply(client, expected, timeout_ms, reply);
+    if (!error && reply->sequence != request->sequence)
+        return pindown_fail(-EPROTO, "a reply to another request");
+    return error;
+}
+
+static int greet(struct client *client, const struct secret *secret, int timeout_ms)
+{
+    struct wire_message hello = {.kind = WIRE_HELLO, .body_len = WIRE_NONCE}, challenge = {0};
+    randombytes_buf(hello.body, WIRE_NONCE);
+    const int error = ask(client, &hello, WIRE_CHALLENGE, timeout_ms, &challenge);
+    if (error)
+        return error;
+    if (secret->given != !!(challenge.flags & WIRE_HAS_SECRET))
+        return pindown_fail(-EACCES, "%s",
+                            secret->given ? "the server has no secret, so it cannot prove who it "
+                                            "is; check the address, or leave out --secret-file"
+                                          : "the server wants a secret; add --secret-file");
+    client->key = wire_session_key(&secret->key, hello.body, challenge.body);
+    return 0;
+}
+
+static int open_session(struct client *client, bool writing, int timeout_ms)
+{
+    const size_t len = (size_t)WIRE_WINDOW * WIRE_CHUNK;
+    const struct pindown_pool_options pool = {
+        .size = sizeof pool, .access = writing ? PINDOWN_REMOTE_READ : PINDOWN_REMOTE_WRITE};
+    void *staging = NULL;
+    int error = pindown_pool_open(&pool, &client->pool);
+    if (!error)
+        error = pindown_pool_alloc(client->pool, len, &staging);
+    if (!error)
+        error = pindown_region_expose(client->fabric, staging, len, pool.access, &client->region);
+    if (error)
+        return error;
+    client->staging = staging;
+    struct wire_message reply = {0}, request = {.kind = WIRE_OPEN,
+                                                .flags = writing ? WIRE_FOR_WRITING : 0,
+                                                .body_len = WIRE_DESCRIPTOR};
+    pindown_region_descriptor(client->region, request.body);
+    error = ask(client, &request, WIRE_DONE, timeout_ms, &reply);
+    client->size = reply.length;
+    return error;
+}
+
+/* The server's transfers must go on while this program is blocked on a slow pipe or disk. */
+static void *keep_polling(void *argument)
+{
+    struct client *const client = argument;
+    struct pindown_completion unused;
+    while (!atomic_load(&client->closing) &&
+           pindown_fabric_poll(client->fabric, 1, -1, &unused) >= 0)
+        continue;
+    return NULL;
+}
+
+static int connect_to(const struct options *options, const struct pindown_address *address,
+                      struct client *client)
+{
+    const struct pindown_fabric_options endpoint = {
+        .size = sizeof endpoint,
+        .toward = address->text,
+        .provider = options->provider,
+        .max_peers = 1,
+        .peer_timeout_ms = (uint32_t)options->timeout_ms,
+    };
+    int error = pindown_fabric_open(&endpoint, &client->fabric);
+    if (error)
+        return error;
+    error =
+        pindown_fabric_connect(client->fabric, address->text, options->connect_ms, &client->peer);
+    if (error != -ETIMEDOUT)
+        return error;
+    struct pindown_fabric_info info = {.size = sizeof info};
+    pindown_fabric_describe(client->fabric, &info);
+    return pindown_fail(error,
+                        "no answer in %d s; is 'pindown serve' running there, with the same "
+                        "--provider (%s)?",
+                        options->connect_ms / 1000, info.provider);
+}
+
+int client_open(const struct options *options, const struct pindown_address *address, bool writing,
+                struct client *client)
+{
+    *client = (struct client){0};
+    struct secret secret;
+    int error = secret_load(options->secret_file, &secret);
+    if (error)
+        return error;
+    error = connect_to(options, address, client);
+    if (!error)
+        error = greet(client, &secret, options->timeout_ms);
+    sodium_memzero(&secret, sizeof secret);
+    if (!error)
+        error = open_session(client, writing, options->timeout_ms);
+    if (error)
+        return pindown_fail(error, "%s: %s", address->text, pindown_last_error());
+    error = pthread_create(&client->poller, NULL, keep_polling, client);
+    client->polling = !error;
+    return error ? pindown_fail(-error, "cannot start a thread: %s", strerror(error)) : 0;
+}
+
+void client_close(struct client *client)
+{
+    if (client->polling) {
+        atomic_store(&client->closing, true);
+        pindown_fabric_wake(client->fabric);
+        pthread_join(client->poller, NULL);
+    }
+    pindown_fabric_close(client->fabric);
+    pindown_pool_close(client->pool);
+}
+
+int client_start(struct client *client, enum wire_kind kind, size_t slot, uint64_t offset,
+                 size_t len)
+{
+    struct wire_message request = {
+        .kind = kind, .offset = offset, .length = len, .staging = slot * WIRE_CHUNK};
+    client->slots[slot].sequence = client->next_sequence;
+    client->slots[slot].busy = true;
+    return send_request(client, &request);
+}
+
+static int take_reply(struct client *client)
+{
+    struct wire_message reply = {0};
+    const int error = receive_reply(client, WIRE_DONE, -1, &reply);
+    if (error)
+        return error;
+    for (size_t slot = 0; slot < WIRE_WINDOW; slot++) {
+        if (client->slots[slot].busy && client->slots[slot].sequence == reply.sequence) {
+            client->slots[slot].busy = false;
+            return 0;
+        }
+    }
+    return pindown_fail(-EPROTO, "a reply to another request");
+}
+
+int client_wait(struct client *client, size_t slot)
+{
+    int error = 0;
+    while (!error && client->slots[slot].busy)
+        error = take_reply(client);
+    return error;
+}
+
+int client_flush(struct client *client, uint64_t written)
+{
+    int error = 0;
+    for (size_t slot = 0; slot < WIRE_WINDOW && !error; slot++)
+        error = client_wait(client, slot);
+    struct wire_message request = {.kind = WIRE_FLUSH, .length = written}, reply = {0};
+    return error ? error : ask(client, &request, WIRE_DONE, -1, &reply);
+}

@@ -1,0 +1,125 @@
+/* SPDX-License-Identifier: MIT */
+#include "files.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* Another program may have made a shared pipe or terminal non-blocking. */
+static bool may_retry(int fd, short event)
+{
+    if (errno == EAGAIN)
+        return poll(&(struct pollfd){.fd = fd, .events = event}, 1, -1) >= 0 || errno == EINTR;
+    return errno == EINTR;
+}
+
+ssize_t files_read(int fd, void *buffer, size_t len)
+{
+    size_t done = 0;
+    while (done < len) {
+        const ssize_t got = read(fd, (char *)buffer + done, len - done);
+        if (got == 0)
+            break;
+        if (got > 0)
+            done += (size_t)got;
+        else if (!may_retry(fd, POLLIN))
+            return -errno;
+    }
+    return (ssize_t)done;
+}
+
+int files_write(int fd, const void *buffer, size_t len)
+{
+    for (size_t done = 0; done < len;) {
+        const ssize_t put = write(fd, (const char *)buffer + done, len - done);
+        if (put >= 0)
+            done += (size_t)put;
+        else if (!may_retry(fd, POLLOUT))
+            return -errno;
+    }
+    return 0;
+}
+
+static char final_path[PATH_MAX], partial_path[PATH_MAX];
+
+static void drop_and_die(int number)
+{
+    unlink(partial_path);
+    raise(number);
+}
+
+static void drop_on_signals(void)
+{
+    static const int fatal[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGPIPE};
+    const struct sigaction action = {.sa_handler = drop_and_die, .sa_flags = SA_RESETHAND};
+    for (size_t i = 0; i < sizeof fatal / sizeof *fatal; i++) {
+        struct sigaction old;
+        if (sigaction(fatal[i], NULL, &old) == 0 && old.sa_handler != SIG_IGN)
+            sigaction(fatal[i], &action, NULL);
+    }
+}
+
+static int open_partial(const struct stat *replaced)
+{
+    const char *const slash = strrchr(final_path, '/');
+    if (snprintf(partial_path, sizeof partial_path, "%.*s.pindown-XXXXXX",
+                 slash ? (int)(slash + 1 - final_path) : 0, final_path) >= (int)sizeof partial_path)
+        return -ENAMETOOLONG;
+    drop_on_signals();
+    const int fd = mkostemp(partial_path, O_CLOEXEC);
+    if (fd < 0)
+        return -errno;
+    const mode_t mask = umask(0);
+    umask(mask);
+    mode_t mode = replaced ? replaced->st_mode & 0777 : 0666 & ~mask;
+    /* Rights that were meant for another group must not pass to ours. */
+    if (replaced && fchown(fd, replaced->st_uid, replaced->st_gid) != 0 &&
+        fchown(fd, (uid_t)-1, replaced->st_gid) != 0)
+        mode &= ~(mode_t)S_IRWXG;
+    fchmod(fd, mode);
+    return fd;
+}
+
+static bool names_a_descriptor(const char *path)
+{
+    return strncmp(path, "/dev/std", 8) == 0 || strncmp(path, "/dev/fd/", 8) == 0 ||
+           strncmp(path, "/proc/", 6) == 0;
+}
+
+int files_open_output(const char *path)
+{
+    struct stat info;
+    if (stat(path, &info) != 0) {
+        if (errno != ENOENT || !*path)
+            return -errno;
+        snprintf(final_path, sizeof final_path, "%s", path);
+        return open_partial(NULL);
+    }
+    if (!S_ISREG(info.st_mode) || names_a_descriptor(path)) {
+        const int append = S_ISREG(info.st_mode) ? O_APPEND : 0;
+        const int fd = open(path, O_WRONLY | append | O_NOCTTY | O_CLOEXEC);
+        return fd < 0 ? -errno : fd;
+    }
+    if (access(path, W_OK) != 0 || !realpath(path, final_path))
+        return -errno;
+    return open_partial(&info);
+}
+
+int files_close_output(int fd, bool keep)
+{
+    int error = close(fd) == 0 ? 0 : -errno;
+    if (!partial_path[0])
+        return error;
+    if (keep && !error && rename(partial_path, final_path) != 0)
+        error = -errno;
+    if (!keep || error)
+        unlink(partial_path);
+    return error;
+}

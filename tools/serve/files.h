@@ -1,0 +1,23 @@
+/* SPDX-License-Identifier: MIT */
+/* Local files: whole reads and writes, and an output that appears only once it is complete. */
+#ifndef SERVE_FILES_H
+#define SERVE_FILES_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <sys/types.h>
+
+/* The count, which is short only at the end of the file, or a negative errno. */
+ssize_t files_read(int fd, void *buffer, size_t len);
+/* 0 or a negative errno. */
+int files_write(int fd, const void *buffer, size_t len);
+
+/*
+ * Opens the process's one output, and returns its descriptor or a negative errno. A regular file
+ * is written under another name, which a fatal signal removes; a device or pipe, in place.
+ */
+int files_open_output(const char *path);
+/* Puts the output in its place, or drops it and leaves what was there. 0 or a negative errno. */
+int files_close_output(int fd, bool keep);
+
+#endif

@@ -1,0 +1,118 @@
+/* SPDX-License-Identifier: MIT */
+/* pindown serve: setting up, the event loop, and stopping. */
+#include "server.h"
+
+#include "cli.h"
+#include "options.h"
+
+#include <errno.h>
+#include <signal.h>
+
+enum { BATCH = 16 };
+
+static atomic_bool stopping;
+static struct pindown_fabric *to_wake;
+
+static void request_stop(int number)
+{
+    (void)number;
+    atomic_store(&stopping, true);
+    pindown_fabric_wake(to_wake);
+}
+
+static void set_stop_handler(void (*handler)(int))
+{
+    static const int stops[] = {SIGINT, SIGTERM};
+    const struct sigaction action = {.sa_handler = handler, .sa_flags = SA_RESTART};
+    for (size_t i = 0; i < sizeof stops / sizeof *stops; i++)
+        sigaction(stops[i], &action, NULL);
+}
+
+static int run_loop(struct server *server)
+{
+    while (!atomic_load(&stopping)) {
+        struct pindown_completion completions[BATCH];
+        const int count = pindown_fabric_poll(server->fabric, BATCH, -1, completions);
+        if (count < 0)
+            return cli_error("the endpoint is lost: %s", pindown_last_error());
+        for (const struct pindown_completion *at = completions; at < completions + count; at++) {
+            if (at->kind == PINDOWN_PEER_JOINED)
+                session_start(server, at->peer);
+            else if (at->kind != PINDOWN_PEER_LEFT) /* its session's receives have failed already */
+                session_complete(at);
+        }
+        flush_advance(server);
+    }
+    return CLI_OK;
+}
+
+/* Scripts wait for this line, and take the port from it. */
+static void announce(const struct server *server, const struct options *options)
+{
+    struct pindown_fabric_info info = {.size = sizeof info};
+    uint64_t size = 0;
+    pindown_fabric_describe(server->fabric, &info);
+    store_size(&server->store, &size);
+    if (server->store.unwritable && !options->read_only)
+        cli_note("%s: writes will be refused: %s", options->file, server->store.unwritable);
+    else if (size == 0)
+        cli_note("%s is empty, and writes do not extend it; size it as in 'fallocate -l 1G FILE'",
+                 options->file);
+    printf("Listening on %s (%s), serving ", info.address.text, info.provider);
+    cli_print_text(stdout, options->file);
+    printf(" (%s, %s, %s)\n", server->store.kind, cli_format_size(size).text,
+           server->store.unwritable ? "read-only" : "read and write");
+    fflush(stdout);
+}
+
+static int listen_and_serve(struct server *server, const struct options *options,
+                            const struct pindown_address *address)
+{
+    const struct pindown_fabric_options endpoint = {
+        .size = sizeof endpoint,
+        .listen = address->text,
+        .provider = options->provider,
+        .peer_timeout_ms = (uint32_t)options->timeout_ms,
+        .flags = PINDOWN_FABRIC_PEER_EVENTS,
+    };
+    const int error = pindown_fabric_open(&endpoint, &server->fabric);
+    if (error)
+        return cli_error("cannot listen on %s: %s%s", address->text, pindown_last_error(),
+                         error == -EADDRINUSE ? "; choose another port with --listen" : "");
+    to_wake = server->fabric;
+    set_stop_handler(request_stop);
+    signal(SIGPIPE, SIG_IGN);
+    announce(server, options);
+    const int status = run_loop(server);
+    set_stop_handler(SIG_DFL);
+    flush_stop(&server->flusher);
+    pindown_fabric_close(server->fabric);
+    session_free_all(server);
+    return status;
+}
+
+int serve_command(const struct options *options)
+{
+    /* Resolved once, so that the address that is bound is the one that was judged. */
+    struct pindown_address address;
+    const int error = pindown_address_parse(options->address, &address);
+    if (error)
+        return (error == -EINVAL ? cli_usage_error : cli_error)("%s", pindown_last_error());
+    if (!address.loopback && !options->secret_file)
+        return cli_usage_error("%s is not a loopback address, so it needs --secret-file",
+                               address.text);
+
+    struct server server = {.timeout_ms = options->timeout_ms};
+    TAILQ_INIT(&server.sessions);
+    flush_init(&server.flusher);
+    if (secret_load(options->secret_file, &server.secret) != 0)
+        return cli_error("%s", pindown_last_error());
+    if (store_open(options->file, options->read_only, &server.store) != 0)
+        return cli_error("%s: %s", options->file, pindown_last_error());
+    const int status = pindown_pool_open(NULL, &server.pool) == 0
+                           ? listen_and_serve(&server, options, &address)
+                           : cli_error("%s", pindown_last_error());
+    pindown_pool_close(server.pool);
+    store_close(&server.store);
+    return status;
+}

@@ -1,0 +1,35 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The served file or device. Calls return 0 or a negative errno, with pindown_last_error() set.
+ * Only a DAX device is mapped: the rest go through pread() and pwrite(), which report a full disk
+ * or a shorter file where a mapping would raise SIGBUS, and which dirty the pages that they write.
+ */
+#ifndef SERVE_STORE_H
+#define SERVE_STORE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+struct store {
+    int fd;
+    const char *kind;
+    const char *unwritable; /* why writes are refused, or NULL */
+    char *map;              /* of a DAX device, else NULL */
+    uint64_t map_size;
+};
+
+int store_open(const char *path, bool read_only, struct store *store);
+void store_close(const struct store *store);
+
+/* The size now, which another program may change at any time. */
+int store_size(const struct store *store, uint64_t *size);
+int store_check_range(const struct store *store, uint64_t offset, uint64_t len);
+
+int store_read(const struct store *store, void *buffer, size_t len, uint64_t offset);
+int store_write(const struct store *store, const void *buffer, size_t len, uint64_t offset);
+
+/* Makes every finished store_write() durable. May run beside the other calls. */
+int store_sync(const struct store *store);
+
+#endif
