@@ -1,0 +1,8 @@
+if(NOT TARGET test-pinned)
+  return()
+endif()
+
+add_library(torture STATIC torture.c buffer.c)
+target_link_libraries(torture PUBLIC check-ways test-harness)
+pindown_test(torture SOURCES release_build.c LIBS torture test-pinned)
+pindown_test(torture-delayed SOURCES delayed.c LIBS torture test-pinned-seams LABELS all TIMEOUT 900)

@@ -1,0 +1,63 @@
+/* SPDX-License-Identifier: MIT */
+/* The same torture with sleeps at the protocol's steps, first whole and then with a defence out. */
+#include "os/seam.h"
+#include "support/harness.h"
+#include "support/seam_names.h"
+#include "torture.h"
+
+#include <inttypes.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <time.h>
+
+static _Atomic uint64_t draws;
+static unsigned slow_steps; /* bit n: step n sleeps often; the others seldom do */
+
+static void dawdle(enum pd_step step)
+{
+    uint64_t state = atomic_fetch_add_explicit(&draws, 1, memory_order_relaxed);
+    const uint64_t lot = test_random(&state);
+    if (step != PD_STEP_INDEX_NODE && lot % (slow_steps >> step & 1 ? 2 : 64) == 0)
+        nanosleep(&(struct timespec){.tv_nsec = (long)(lot >> 32) % 200000}, NULL);
+}
+
+TEST_EACH_FOR(no_violation_with_delays, torture_plan_names, 120)
+{
+    draws = torture_seed() << 32;
+    pd_seams.step = dawdle;
+    torture_must_pass(variant, 10000);
+}
+
+#define AT(step) (1U << PD_STEP_##step)
+
+/* Where each defence is the only one left, and the steps that open its race. */
+static const struct {
+    enum pindown_monitor monitor;
+    unsigned raw, slow_steps;
+} exposing[PD_DEFENCE_COUNT] = {
+    [PD_DEFENCE_PROBE] = {PINDOWN_MONITOR_USERFAULTFD, RAW_ALL, AT(EVENT_POLLED)},
+    [PD_DEFENCE_PROBE_FIRST] = {PINDOWN_MONITOR_USERFAULTFD, RAW_ALL,
+                                AT(EVENT_POLLED) | AT(EVENT_READ) | AT(SYNC_BETWEEN)},
+    [PD_DEFENCE_DRAIN_FLAG] = {PINDOWN_MONITOR_USERFAULTFD, RAW_ALL, AT(EVENT_READ)},
+    [PD_DEFENCE_HIT_RECHECK] = {PINDOWN_MONITOR_AUTO, 0, AT(HIT_FOUND)},
+    [PD_DEFENCE_HOLDER_SCAN] = {PINDOWN_MONITOR_AUTO, 0, AT(HIT_HELD)},
+    [PD_DEFENCE_PENDING] = {PINDOWN_MONITOR_AUTO, 0, AT(MISS_PINNED)},
+    [PD_DEFENCE_IN_FLIGHT] = {PINDOWN_MONITOR_MEMHOOKS, RAW_MAP, AT(HOOK_BEFORE) | AT(HOOK_CALLED)},
+    [PD_DEFENCE_HOOK_BEFORE] = {PINDOWN_MONITOR_MEMHOOKS, RAW_MAP, AT(HOOK_CALLED)},
+    [PD_DEFENCE_HOOK_AFTER] = {PINDOWN_MONITOR_MEMHOOKS, 0, AT(HOOK_BEFORE) | AT(MISS_PINNED)},
+    [PD_DEFENCE_MAP_RESULT] = {PINDOWN_MONITOR_AUTO, RAW_UNMAP, AT(EVENT_POLLED)},
+    [PD_DEFENCE_WATCH] = {PINDOWN_MONITOR_AUTO, RAW_UNMAP | RAW_DISCARD, 0},
+};
+
+TEST_EACH_FOR(caught_without, defence_names, 240)
+{
+    draws = torture_seed() << 32;
+    slow_steps = exposing[variant].slow_steps;
+    pd_seams.step = dawdle;
+    pd_seams.removed = 1U << variant;
+    const struct plan plan = {exposing[variant].monitor, exposing[variant].raw, 1000000,
+                              torture_seed()};
+    const struct findings found = torture(&plan);
+    CHECK(found.violation[0]);
+    printf("    after %" PRIu64 " operations: %s\n", found.operations, found.violation);
+}
