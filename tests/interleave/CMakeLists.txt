@@ -1,0 +1,7 @@
+if(NOT TARGET test-pinned)
+  return()
+endif()
+
+pindown_split_test(interleave SOURCES interleave.c scheduler.c stage.c LIBS test-pinned-seams)
+target_link_options(test-interleave PRIVATE LINKER:--wrap=pd_back_off)
+pindown_test(windows SOURCES windows.c LIBS test-pinned-seams)

@@ -1,0 +1,283 @@
+/* SPDX-License-Identifier: MIT */
+#include "stage.h"
+
+#include "support/harness.h"
+#include "support/pinned.h"
+#include "support/secluded.h"
+#include "ways/trial.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* Pages of the mapping. A guard at each end keeps it from merging with anything else. */
+enum { GUARD, NEIGHBOUR, TARGET, NEXT, SPARE, ELSEWHERE, LAST_GUARD, PAGES };
+
+static struct pindown_options options = {.size = sizeof options};
+static struct device *roomy, *tight, *device;
+static char *mapping;
+static size_t page;
+static struct pindown_ref *held;
+static const char *_Atomic verdict;
+static atomic_bool unmap_begun;
+
+/* An unmap counts as ended when its hole is filled, whether or not the call has returned. */
+static pthread_mutex_t oracle = PTHREAD_MUTEX_INITIALIZER;
+static unsigned releases_begun, releases_ended;
+
+static char *at(int index)
+{
+    return mapping + (size_t)index * page;
+}
+
+static void count(unsigned *counter)
+{
+    pthread_mutex_lock(&oracle);
+    ++*counter;
+    pthread_mutex_unlock(&oracle);
+}
+
+static unsigned ended_so_far(void)
+{
+    pthread_mutex_lock(&oracle);
+    const unsigned ended = releases_ended;
+    pthread_mutex_unlock(&oracle);
+    return ended;
+}
+
+/* The target is promised only if every release so far had ended when the get began. */
+static void judge(struct device *on, const struct pindown_ref *ref, int first, int pages,
+                  unsigned ended_before)
+{
+    pthread_mutex_lock(&oracle);
+    const bool promised = first != TARGET || releases_begun == ended_before;
+    const int seen = promised ? device_sees_new_bytes(on, ref, at(first), (size_t)pages * page) : 1;
+    pthread_mutex_unlock(&oracle);
+    if (seen != 1)
+        verdict = seen ? "a held registration was unpinned" : "the device sees other pages";
+}
+
+static void use(struct device *on, int first, int pages)
+{
+    const unsigned ended_before = ended_so_far();
+    struct pindown_ref *ref;
+    const int error = pindown_get(on->cache, at(first), (size_t)pages * page, on->access, &ref);
+    if (error == -EFAULT && first == TARGET && unmap_begun && ended_before != releases_begun)
+        return;
+    if (error) {
+        printf("      %s\n", pindown_last_error());
+        verdict = "a get failed";
+        return;
+    }
+    scheduler_stop();
+    judge(on, ref, first, pages, ended_before);
+    pindown_put(ref);
+}
+
+#define SCRIPT(name)                                                                               \
+    static void run_##name(void);                                                                  \
+    const struct script name = {#name, run_##name};                                                \
+    static void run_##name(void)
+
+SCRIPT(get)
+{
+    use(device, TARGET, 1);
+}
+
+SCRIPT(get_wider)
+{
+    use(device, TARGET, 2);
+}
+
+SCRIPT(get_neighbour)
+{
+    use(device, NEIGHBOUR, 1);
+}
+
+SCRIPT(get_elsewhere)
+{
+    use(device, ELSEWHERE, 1);
+}
+
+SCRIPT(get_in_second_cache)
+{
+    struct device *const other = pinned_open_with(&options);
+    use(other, TARGET, 1);
+    pinned_close(other);
+}
+
+SCRIPT(put_held)
+{
+    if (held)
+        judge(device, held, TARGET, 1, 0);
+    pindown_put(held);
+    held = NULL;
+}
+
+SCRIPT(invalidate)
+{
+    CHECK_OK(pindown_invalidate(device->cache, at(TARGET), page));
+}
+
+SCRIPT(trim)
+{
+    CHECK_OK(pindown_trim(device->cache));
+}
+
+/* The child inherits whatever the stopped threads held or had half done. */
+SCRIPT(fork_and_get)
+{
+    const pid_t child = fork();
+    if (child == 0) {
+        scheduler_leave();
+        struct device *const own = pinned_open_with(&options);
+        for (int i = 0; i < 2; i++) {
+            CHECK(pinned_use(own, at(ELSEWHERE), page) && pinned_use(own, at(ELSEWHERE), page));
+            CHECK_EQ(madvise(at(ELSEWHERE), page, MADV_DONTNEED), 0);
+        }
+        CHECK_EQ(pinned_stats(own).hits, 2);
+        CHECK_OK(pindown_close(device->cache));
+        _exit(EXIT_SUCCESS);
+    }
+    int status;
+    CHECK_EQ(waitpid(child, &status, 0), child);
+    if (status != 0)
+        verdict = "the forked child failed";
+}
+
+#define RELEASE(name, succeeds)                                                                    \
+    SCRIPT(name)                                                                                   \
+    {                                                                                              \
+        count(&releases_begun);                                                                    \
+        CHECK(succeeds);                                                                           \
+        count(&releases_ended);                                                                    \
+        scheduler_stop();                                                                          \
+        run_get();                                                                                 \
+    }
+
+static bool move_onto_target(void)
+{
+    void *const source = mmap(NULL, page, READ_WRITE, ANONYMOUS, -1, 0);
+    return mremap(source, page, page, MREMAP_MAYMOVE | MREMAP_FIXED, at(TARGET)) == at(TARGET);
+}
+
+RELEASE(discard, madvise(at(TARGET), page, MADV_DONTNEED) == 0)
+RELEASE(raw_discard,
+        raw_syscall(SYS_madvise, (long)at(TARGET), (long)page, MADV_DONTNEED, 0, 0, 0) == 0)
+RELEASE(map_over, mmap(at(TARGET), page, READ_WRITE, ANONYMOUS | MAP_FIXED, -1, 0) == at(TARGET))
+RELEASE(raw_map_over, raw_mmap(at(TARGET), page, ANONYMOUS | MAP_FIXED) == at(TARGET))
+RELEASE(remap_onto, move_onto_target())
+
+static void begin_unmap(void)
+{
+    count(&releases_begun);
+    unmap_begun = true;
+}
+
+SCRIPT(unmap)
+{
+    begin_unmap();
+    CHECK_EQ(munmap(at(TARGET), page), 0);
+}
+
+SCRIPT(raw_unmap)
+{
+    begin_unmap();
+    CHECK_EQ(raw_munmap(at(TARGET), page), 0);
+}
+
+/* The address is only a hint, as when the kernel hands the same addresses out again. */
+static void fill_hole(bool raw)
+{
+    while (msync(at(TARGET), page, MS_ASYNC) == 0)
+        scheduler_give_way();
+    const void *const mapped = raw ? raw_mmap(at(TARGET), page, ANONYMOUS)
+                                   : mmap(at(TARGET), page, READ_WRITE, ANONYMOUS, -1, 0);
+    CHECK(mapped == at(TARGET));
+    count(&releases_ended);
+    scheduler_stop();
+    run_get();
+}
+
+SCRIPT(map_and_get)
+{
+    fill_hole(false);
+}
+
+SCRIPT(raw_map_and_get)
+{
+    fill_hole(true);
+}
+
+void stage_open(enum pindown_monitor monitor)
+{
+    options.monitor = monitor;
+    roomy = pinned_open_with(&options);
+    struct pindown_monitor_info info = {.size = sizeof info};
+    CHECK_OK(pindown_describe(roomy->cache, &info));
+    if (info.monitor != monitor)
+        test_skip("%s", info.why);
+    struct pindown_options two_entries = options;
+    two_entries.max_regions = 2;
+    tight = pinned_open_with(&two_entries);
+
+    page = (size_t)getpagesize();
+    mapping = secluded_pages(PAGES * page);
+    scheduler_start();
+}
+
+static void set_stage(enum opening opening)
+{
+    device = opening == FULL ? tight : roomy;
+    const size_t len = (LAST_GUARD - NEIGHBOUR) * page;
+    CHECK(mmap(at(NEIGHBOUR), len, READ_WRITE, ANONYMOUS | MAP_FIXED, -1, 0) == at(NEIGHBOUR));
+    releases_begun = releases_ended = 0;
+    unmap_begun = false;
+    scheduler_settle();
+    if (opening >= CACHED)
+        CHECK(pinned_use(device, at(TARGET), page));
+    if (opening == WATCHED || opening == FULL)
+        CHECK(pinned_use(device, at(NEIGHBOUR), page));
+    if (opening == HELD)
+        CHECK_OK(pindown_get(device->cache, at(TARGET), page, device->access, &held));
+}
+
+/* What the threads left must be right, be cached, and still be watched. */
+static void check_aftermath(void)
+{
+    run_put_held();
+    run_get();
+    const uint64_t hits = pinned_stats(device).hits;
+    run_get();
+    if (!verdict && pinned_stats(device).hits != hits + 1)
+        verdict = "an untouched page is not a hit";
+    if (options.monitor == PINDOWN_MONITOR_MEMHOOKS)
+        run_discard();
+    else
+        run_raw_discard();
+    run_trim();
+    const struct pindown_stats stats = pinned_stats(device);
+    if (!verdict && (stats.regions || stats.bytes_pinned || stats.pins != stats.unpins))
+        verdict = "a registration is left over";
+}
+
+unsigned stage_play(const struct scene *scene, unsigned preemptions, const char **violation)
+{
+    unsigned orders = 0;
+    scheduler_rewind(preemptions);
+    for (bool more = true; more && !verdict; orders++) {
+        set_stage(scene->opening);
+        more = scheduler_run(scene->scripts);
+        if (!verdict)
+            check_aftermath();
+    }
+    if (verdict)
+        scheduler_print_order();
+    *violation = verdict;
+    return orders;
+}

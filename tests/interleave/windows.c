@@ -1,0 +1,257 @@
+/* SPDX-License-Identifier: MIT */
+/* Single windows that the scheduler's scenes do not reach, each held open by a callback. */
+#include "os/seam.h"
+#include "support/harness.h"
+#include "support/pinned.h"
+#include "support/secluded.h"
+#include "ways/trial.h"
+
+#include <errno.h>
+#include <linux/capability.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static const char *const monitor_names[] = {"auto", "strict", "userfaultfd", "memhooks", NULL};
+
+static struct device *device;
+static char *buffer, *other;
+static size_t page;
+
+static char *lone_page(void)
+{
+    page = (size_t)getpagesize();
+    char *const middle = secluded_pages(3 * page) + page;
+    CHECK_EQ(mprotect(middle, page, READ_WRITE), 0);
+    return middle;
+}
+
+static void renew(char *addr)
+{
+    CHECK(mmap(addr, page, READ_WRITE, ANONYMOUS | MAP_FIXED, -1, 0) == addr);
+}
+
+static void must_cache_and_notice(void)
+{
+    for (int i = 0; i < 2; i++) {
+        CHECK(pinned_use(device, buffer, page));
+        const uint64_t hits = pinned_stats(device).hits;
+        CHECK(pinned_use(device, buffer, page));
+        CHECK_EQ(pinned_stats(device).hits, hits + 1);
+        renew(buffer);
+    }
+}
+
+static _Thread_local unsigned steps_to_go; /* 0 on the event thread */
+
+static void renew_when_due(enum pd_step step)
+{
+    (void)step;
+    if (steps_to_go && --steps_to_go == 0)
+        renew(other);
+}
+
+/* The release runs on the interrupted thread, so nothing that it waits for could ever happen. */
+TEST_EACH(a_signal_handler_can_release_pages_at_every_step, monitor_names)
+{
+    buffer = lone_page();
+    other = lone_page();
+    pd_seams.step = renew_when_due;
+    device = pinned_open((enum pindown_monitor)variant);
+    unsigned step = 0;
+    while (steps_to_go == 0) {
+        CHECK(pinned_use(device, other, page));
+        steps_to_go = ++step;
+        must_cache_and_notice();
+        CHECK_OK(pindown_invalidate(device->cache, buffer, page));
+        const unsigned left = steps_to_go;
+        steps_to_go = 0;
+        CHECK(pinned_use(device, other, page));
+        steps_to_go = left;
+    }
+    CHECK_OP(step, >, 30);
+}
+
+static int file;
+
+static void map_the_file_over(enum pd_step step)
+{
+    static bool done;
+    if (step == PD_STEP_MISS_QUERIED && !done) {
+        done = true;
+        CHECK(mmap(buffer, page, READ_WRITE, MAP_SHARED | MAP_FIXED, file, 0) == buffer);
+    }
+}
+
+TEST_EACH(a_mapping_that_changes_after_the_query_is_not_remembered, monitor_names)
+{
+    buffer = lone_page();
+    file = memfd_create("shared", 0);
+    CHECK_EQ(ftruncate(file, (off_t)page), 0);
+    device = pinned_open((enum pindown_monitor)variant);
+    pd_seams.step = map_the_file_over;
+    pinned_use(device, buffer, page);
+    CHECK_OK(pindown_invalidate(device->cache, buffer, page));
+
+    CHECK(pinned_use(device, buffer, page));
+    CHECK(ftruncate(file, 0) == 0 && ftruncate(file, (off_t)page) == 0);
+    CHECK(pinned_use(device, buffer, page));
+    CHECK_OP(pinned_stats(device).uncached[PINDOWN_UNCACHED_SHARED], >=, 2);
+}
+
+static void close_device(void)
+{
+    pinned_close(device);
+}
+
+static void open_device(void)
+{
+    device = pinned_open(PINDOWN_MONITOR_AUTO);
+}
+
+static void fork_and_run(void (*run)(void))
+{
+    const pid_t child = fork();
+    if (child == 0) {
+        run();
+        _exit(EXIT_SUCCESS);
+    }
+    int status;
+    CHECK_EQ(waitpid(child, &status, 0), child);
+    CHECK_EQ(status, 0);
+}
+
+/* Handlers that are older than the library's run while its own are half way. */
+TEST(the_hosts_fork_handlers_can_close_and_open_caches)
+{
+    buffer = lone_page();
+    CHECK_EQ(pthread_atfork(close_device, open_device, open_device), 0);
+    open_device();
+    fork_and_run(must_cache_and_notice);
+    must_cache_and_notice();
+}
+
+static struct pindown_cache *cache;
+static unsigned refusals;
+
+static void *get_and_put(void *addr)
+{
+    struct pindown_ref *ref;
+    CHECK_OK(pindown_get(cache, addr, page, 0, &ref));
+    pindown_put(ref);
+    return NULL;
+}
+
+/* Never has room for the other page, and lets a second thread refill the cache each time. */
+static int pin_all_but_other(void *ctx, const struct pindown_request *req, void **handle)
+{
+    *handle = ctx;
+    if (req->addr != other)
+        return 0;
+    CHECK_OP(++refusals, <, 5000);
+    pthread_t thread;
+    CHECK_EQ(pthread_create(&thread, NULL, get_and_put, buffer), 0);
+    CHECK_EQ(pthread_join(thread, NULL), 0);
+    return -ENOSPC;
+}
+
+static int unpin_nothing(void *ctx, void *handle)
+{
+    (void)ctx, (void)handle;
+    return 0;
+}
+
+static void open_by_hand(uint64_t flags)
+{
+    const struct pindown_backend backend = {sizeof backend, pin_all_but_other, unpin_nothing,
+                                            .flags = flags};
+    const struct pindown_options options = {sizeof options, .monitor = PINDOWN_MONITOR_MANUAL};
+    buffer = lone_page();
+    other = lone_page();
+    CHECK_OK(pindown_open(&backend, NULL, &options, &cache));
+}
+
+TEST(a_hopeless_pin_gives_up_though_others_refill_the_cache)
+{
+    struct pindown_ref *ref;
+    open_by_hand(0);
+    CHECK_EQ(pindown_get(cache, other, page, 0, &ref), -ENOSPC);
+    CHECK_OP(refusals, >, 1);
+}
+
+static int look_up(void)
+{
+    const struct pindown_request request = {sizeof request, buffer, page, 0,
+                                            PINDOWN_REQUEST_LOOKUP};
+    struct pindown_ref *ref = NULL;
+    const int error = pindown_get_ex(cache, &request, &ref);
+    pindown_put(ref);
+    return error;
+}
+
+static void miss_during_the_fork(void)
+{
+    get_and_put(buffer);
+    CHECK_EQ(look_up(), -ENOENT);
+}
+
+static void nothing(void)
+{
+}
+
+TEST(nothing_is_cached_during_a_fork_that_moves_pages)
+{
+    CHECK_EQ(pthread_atfork(miss_during_the_fork, NULL, NULL), 0);
+    open_by_hand(PINDOWN_BACKEND_FORK_MOVES);
+    fork_and_run(nothing);
+    get_and_put(buffer);
+    CHECK_EQ(look_up(), 0);
+}
+
+static unsigned barriers;
+
+static int count_barriers(long nr, long arg0, long arg1)
+{
+    (void)arg0, (void)arg1;
+    barriers += nr == SYS_membarrier;
+    return 0;
+}
+
+/* The slot may have been cleared already, by a thread that the library has never seen. */
+TEST(a_dead_entry_in_a_slot_gets_a_barrier_even_with_one_known_thread)
+{
+    struct pindown_ref *ref;
+    if (syscall(SYS_membarrier, 0, 0, 0) <= 0)
+        test_skip("membarrier is refused, so every reference fences");
+    open_by_hand(0);
+    get_and_put(buffer);
+    CHECK_OK(pindown_get(cache, buffer, page, 0, &ref));
+    pd_seams.fault = count_barriers;
+    CHECK_OK(pindown_invalidate(cache, buffer, page));
+    CHECK_OP(barriers, >, 0);
+}
+
+static void drop_capabilities(void)
+{
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {0};
+    CHECK_EQ(syscall(SYS_capset, &header, none), 0);
+}
+
+TEST(a_buffer_above_the_lock_limit_evicts_nothing)
+{
+    const size_t limit = 8 << 20;
+    drop_capabilities();
+    if (setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){limit, limit}) != 0)
+        test_skip("needs a lock limit of 8 MiB");
+    buffer = lone_page();
+    open_device();
+    CHECK(pinned_use(device, buffer, page));
+    struct pindown_ref *ref;
+    char *const large = mmap(NULL, 2 * limit, READ_WRITE, ANONYMOUS, -1, 0);
+    CHECK_EQ(pindown_get(device->cache, large, 2 * limit, 0, &ref), -ENOMEM);
+    CHECK_EQ(pinned_stats(device).evictions, 0);
+    CHECK_EQ(pinned_stats(device).regions, 1);
+}
