@@ -1,0 +1,8 @@
+if(NOT TARGET test-pinned)
+  return()
+endif()
+
+pindown_split_test(faults SOURCES sweep.c workload.c inject.c LIBS test-pinned-seams)
+foreach(call malloc calloc realloc free io_uring_register io_uring_register_buffers_sparse)
+  target_link_options(test-faults PRIVATE LINKER:--wrap=${call})
+endforeach()

@@ -1,0 +1,113 @@
+/* SPDX-License-Identifier: MIT */
+/* The core's calls come through its seam; the linker sends the heap's and liburing's here. */
+#include "inject.h"
+
+#include "os/seam.h"
+
+#include <errno.h>
+#include <liburing.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+
+enum { HEAP = -100, BACKEND = -101 };
+
+static struct fault plan;
+static atomic_bool armed;
+static _Atomic unsigned calls;
+static _Atomic long live_blocks;
+
+static int decide(long nr, long arg0, long arg1)
+{
+    (void)arg0;
+    if (!armed || nr == PD_FAULT_ALLOC) /* which is counted when it reaches calloc */
+        return 0;
+    const unsigned call = ++calls;
+    if (!plan.first || call < plan.first || (call > plan.first && !plan.lasting))
+        return 0;
+    if (call == plan.first) {
+        plan.victim->nr = nr;
+        plan.victim->argument = arg1;
+        plan.victim->chosen = true;
+    }
+    return -plan.error;
+}
+
+void inject_start(struct fault fault)
+{
+    plan = fault;
+    calls = 0;
+    pd_seams.fault = decide;
+    armed = true;
+}
+
+unsigned inject_stop(void)
+{
+    armed = false;
+    return calls;
+}
+
+const char *inject_describe(const struct victim *victim)
+{
+    static char text[96];
+    snprintf(text, sizeof text, "system call %ld, second argument %#lx", victim->nr,
+             victim->argument);
+    return victim->nr == HEAP              ? "an allocation"
+           : victim->nr == BACKEND         ? "an io_uring call"
+           : victim->nr == PD_FAULT_THREAD ? "pthread_create"
+                                           : text;
+}
+
+long inject_live_blocks(void)
+{
+    return live_blocks;
+}
+
+static void *counted(void *block)
+{
+    live_blocks += block != NULL;
+    return block;
+}
+
+__typeof__(malloc) __real_malloc, __wrap_malloc;
+void *__wrap_malloc(size_t size)
+{
+    return decide(HEAP, 0, 0) ? NULL : counted(__real_malloc(size));
+}
+
+__typeof__(calloc) __real_calloc, __wrap_calloc;
+void *__wrap_calloc(size_t count, size_t size)
+{
+    return decide(HEAP, 0, 0) ? NULL : counted(__real_calloc(count, size));
+}
+
+__typeof__(realloc) __real_realloc, __wrap_realloc;
+void *__wrap_realloc(void *block, size_t size)
+{
+    if (decide(HEAP, 0, 0))
+        return NULL;
+    return block ? __real_realloc(block, size) : counted(__real_malloc(size));
+}
+
+__typeof__(free) __real_free, __wrap_free;
+void __wrap_free(void *block)
+{
+    live_blocks -= block != NULL;
+    __real_free(block);
+}
+
+__typeof__(io_uring_register) __real_io_uring_register, __wrap_io_uring_register;
+int __wrap_io_uring_register(unsigned fd, unsigned opcode, const void *argument, unsigned count)
+{
+    const int error = decide(BACKEND, 0, 0);
+    return error ? error : __real_io_uring_register(fd, opcode, argument, count);
+}
+
+__typeof__(io_uring_register_buffers_sparse) __real_io_uring_register_buffers_sparse,
+    __wrap_io_uring_register_buffers_sparse;
+int __wrap_io_uring_register_buffers_sparse(struct io_uring *ring, unsigned count)
+{
+    const int error = decide(BACKEND, 0, 0);
+    return error ? error : __real_io_uring_register_buffers_sparse(ring, count);
+}
