@@ -1,0 +1,143 @@
+/* SPDX-License-Identifier: MIT */
+/* The index of ranges, against an array that is searched from end to end. */
+#include "monitor/index.h"
+#include "support/harness.h"
+
+#include <pindown/pindown.h>
+
+#include <string.h>
+
+enum { NODES = 300, PAGE_BITS = 12 };
+
+static struct member {
+    struct pd_node *node;
+    struct pd_span span;
+    bool present, disturbed, visited;
+} members[NODES];
+static uint64_t seed;
+
+static const char *const shapes[] = {"crowded", "sparse", "aliasing", "whole-address-space", NULL};
+enum { CROWDED, SPARSE, ALIASING, WHOLE };
+
+static uint64_t below(uint64_t limit)
+{
+    return test_random(&seed) % limit;
+}
+
+/* Lengths and starts fall on and beside powers of two, where classes and granules change. */
+static uint64_t near_a_power(unsigned bits)
+{
+    const uint64_t power = (uint64_t)1 << below(bits);
+    return below(2) ? power + below(3) - (power > 1) : 1 + below(power);
+}
+
+static struct pd_span random_span(int shape)
+{
+    const uint64_t top = UINTPTR_MAX >> PAGE_BITS;
+    uint64_t start = below(400), pages = near_a_power(7);
+    if (shape == SPARSE) {
+        start = near_a_power(22) * below(8);
+        pages = near_a_power(22);
+    } else if (shape == ALIASING) {
+        start = below(16) + (below(64) << (20 + below(12)));
+    } else if (shape == WHOLE) {
+        start = (below(2) ? near_a_power(51) : top - near_a_power(51)) % top;
+        pages = near_a_power(50);
+    }
+    const uint64_t end = start + pages < top ? start + pages : top;
+    return (struct pd_span){start << PAGE_BITS, end << PAGE_BITS};
+}
+
+static void prepare(int shape)
+{
+    struct pd_node_list unused = {0};
+    seed = (uint64_t)shape + 1;
+    CHECK_OK(pd_index_init());
+    for (size_t i = 0; i < NODES; i++)
+        CHECK((members[i].node = pd_node_take(&unused)) != NULL);
+}
+
+static void toggle(struct member *member, int shape)
+{
+    if (member->present) {
+        pd_index_remove(member->node);
+    } else {
+        member->span = random_span(shape);
+        pd_index_insert(member->node, member->span,
+                        (uint64_t)(member - members) << PD_NODE_OWNER_SHIFT);
+    }
+    member->present = !member->present;
+    member->disturbed = true;
+}
+
+static bool note(void *ctx, struct pd_node *node, uint64_t state, struct pd_span span)
+{
+    (void)ctx;
+    struct member *const member = &members[pd_state_owner(state)];
+    CHECK(member->node == node && member->present);
+    CHECK(span.start == member->span.start && span.end == member->span.end);
+    member->visited = true;
+    return true;
+}
+
+/* Returns the number of nodes that had to be found. */
+static unsigned ask(int shape)
+{
+    const struct pd_span span = below(50) ? random_span(shape) : (struct pd_span){0, UINTPTR_MAX};
+    const bool covers = below(2);
+    for (size_t i = 0; i < NODES; i++)
+        members[i].visited = members[i].disturbed = false;
+    (covers ? pd_index_covers : pd_index_overlaps)(span, note, NULL);
+
+    unsigned matches = 0;
+    for (const struct member *m = members; m < members + NODES; m++) {
+        const bool match =
+            m->present && (covers ? m->span.start <= span.start && span.end <= m->span.end
+                                  : m->span.start < span.end && span.start < m->span.end);
+        if (!m->disturbed && m->visited != match)
+            FAIL("%s %#zx-%#zx: the node at %#zx-%#zx was %s", covers ? "covering" : "overlapping",
+                 span.start, span.end, m->span.start, m->span.end, match ? "missed" : "visited");
+        matches += match && !m->disturbed;
+    }
+    return matches;
+}
+
+static void exercise(int shape, unsigned rounds)
+{
+    unsigned matches = 0;
+    for (unsigned round = 0; round < rounds; round++) {
+        toggle(&members[below(NODES)], shape);
+        matches += ask(shape);
+    }
+    CHECK_OP(matches, >, rounds / 2);
+}
+
+TEST_EACH(finds_what_a_linear_search_finds, shapes)
+{
+    prepare(variant);
+    exercise(variant, 20000);
+}
+
+static int shape_in_use;
+static unsigned changes_left;
+
+static void change_under_the_reader(enum pd_step step)
+{
+    for (unsigned n = below(4) ? 0 : 60; step == PD_STEP_INDEX_NODE && n && changes_left; n--) {
+        toggle(&members[below(NODES / 5)], shape_in_use);
+        changes_left--;
+    }
+}
+
+/* A reader takes no lock, so the node that it stands on can move to another chain. */
+TEST_EACH(finds_the_nodes_that_stay_while_others_move, shapes)
+{
+    prepare(variant);
+    shape_in_use = variant;
+    exercise(variant, 2000);
+    pd_seams.step = change_under_the_reader;
+    for (int round = 0; round < 5000; round++) {
+        changes_left = 300;
+        ask(variant);
+    }
+}
