@@ -77,7 +77,7 @@ static int explain(int error, const char *action)
     if (error == -EEXIST)
         cause = "only the submitting thread of a single-issuer ring may change its buffers";
     else if (error == -EFAULT)
-        cause = "the memory is read-only, not mapped, or belongs to a file on disk";
+        cause = "the memory is read-only, a file's, or (on older kernels) a SysV segment";
     else if (error == -ENOMEM)
         cause = "no memory, or this user's processes are at the lock limit (ulimit -l)";
     return pindown_fail(error, "io_uring cannot %s: %s", action, cause);

@@ -32,6 +32,7 @@ static const struct {
 
 /* These need a recent kernel or C library, or a package. Every other way must run. */
 static const char *const optional[] = {"guard-install", "asm-guard", "process-madvise",
+                                       "shmdt",         "shm-remap", "asm-shm-remap",
                                        "jemalloc",      "tcmalloc",  "mimalloc"};
 
 static const char *case_names[MAX_CASES + 1];

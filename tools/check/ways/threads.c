@@ -74,8 +74,7 @@ static void run_race(struct trial *trial, const struct cycle *cycle)
     if (race.stale)
         return;
     if (race.error)
-        trial_end(trial, race.error == -ENOMEM ? VERDICT_UNAVAILABLE : VERDICT_ERROR, "%s",
-                  race.why);
+        trial_end(trial, trial_verdict_for(trial, race.error), "%s", race.why);
     trial_need(trial, count == THREADS, "pthread_create");
 }
 

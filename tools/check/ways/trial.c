@@ -130,12 +130,18 @@ static struct pindown_stats read_stats(const struct trial *trial)
     return stats;
 }
 
+enum verdict trial_verdict_for(const struct trial *trial, int error)
+{
+    /* A device may be at the lock limit, or unable to pin this kind of memory at all. */
+    const bool refused = (error == -ENOMEM || error == -EFAULT) && read_stats(trial).failed_pins;
+    return refused ? VERDICT_UNAVAILABLE : VERDICT_ERROR;
+}
+
 static bool sees_new_bytes(struct trial *trial, void *addr, size_t len)
 {
     const int result = trial_use(trial, addr, len);
     if (result < 0)
-        trial_end(trial, result == -ENOMEM ? VERDICT_UNAVAILABLE : VERDICT_ERROR, "%s",
-                  pindown_last_error());
+        trial_end(trial, trial_verdict_for(trial, result), "%s", pindown_last_error());
     return result;
 }
 

@@ -54,6 +54,9 @@ void trial_need(struct trial *trial, bool worked, const char *call);
 /* Get, read back new bytes, put; from any thread. Returns as device_sees_new_bytes() does. */
 int trial_use(const struct trial *trial, void *addr, size_t len);
 
+/* Whether an error of trial_use() is the machine's or a fault. */
+enum verdict trial_verdict_for(const struct trial *trial, int error);
+
 /* New private pages, as many as a buffer has, in a mapping that merges with no neighbour. */
 char *trial_map(struct trial *trial);
 
