@@ -59,7 +59,7 @@ static int pin(void *ctx, const struct pindown_request *req, void **handle)
         return error;
     error = host && domain->must_mark ? pd_verbs_mark(req->addr, req->len) : 0;
     if (error) {
-        pd_verbs_deregister(mr);
+        pd_verbs_discard(mr);
         return error;
     }
     *handle = mr;

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include "fork.h"
+#include "../common/marks.h"
 #include "region.h"
 
 #include <errno.h>
@@ -8,24 +9,14 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-/*
- * A mark on the middle page splits the mapping. Growing the first two pages in place always fails,
- * as the third is in the way: with ENOMEM within one mapping, and with EFAULT across two. Unlike
- * smaps, this needs no /proc and does not walk the page tables of the whole process.
- */
-static bool is_split(char *three_pages, size_t page)
-{
-    return mremap(three_pages, 2 * page, 3 * page, 0) != MAP_FAILED || errno != ENOMEM;
-}
-
 static int probe_marks(struct ibv_pd *pd, char *three_pages, size_t page, bool *marked)
 {
     struct ibv_mr *mr;
     const int error = pd_verbs_register(pd, three_pages + page, page, 0, &mr);
     if (error)
         return error;
-    *marked = is_split(three_pages, page);
-    return pd_verbs_deregister(mr);
+    *marked = pd_middle_is_marked(three_pages, page);
+    return pd_verbs_discard(mr);
 }
 
 /*

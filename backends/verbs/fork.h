@@ -15,9 +15,9 @@ struct pd_verbs_fork {
 int pd_verbs_find_fork(struct ibv_pd *pd, struct pd_verbs_fork *found);
 
 /*
- * libibverbs counts registrations by address, and marks only on the first. Once a region has been
- * deregistered after its unmapping, as a cache's are, the count at its addresses never returns to
- * zero, and later regions there go unmarked. This sets the mark regardless.
+ * libibverbs counts registrations by address, and marks only on the first. While a cache still has
+ * a region of memory that was unmapped, new memory at those addresses would go unmarked. This sets
+ * the mark regardless; libibverbs clears it with the last region there.
  */
 int pd_verbs_mark(const void *addr, size_t len);
 

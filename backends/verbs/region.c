@@ -54,3 +54,8 @@ int pd_verbs_deregister(struct ibv_mr *mr)
     const int error = pd_verbs_error(ibv_dereg_mr(mr));
     return error ? pindown_fail(error, "%s: ibv_dereg_mr: %s", device, strerror(-error)) : 0;
 }
+
+int pd_verbs_discard(struct ibv_mr *mr)
+{
+    return pd_verbs_deregister(mr) == 0 ? 0 : pd_verbs_deregister(mr);
+}

@@ -16,4 +16,8 @@ int pd_verbs_register(struct ibv_pd *pd, void *addr, size_t len, unsigned access
                       struct ibv_mr **mr);
 int pd_verbs_deregister(struct ibv_mr *mr);
 
+/* For a region that no cache knows, and so none will try again. An error leaves it to the domain.
+ */
+int pd_verbs_discard(struct ibv_mr *mr);
+
 #endif
