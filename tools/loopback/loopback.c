@@ -3,14 +3,13 @@
 
 #include <errno.h>
 #include <netinet/in.h>
-#include <sched.h>
 #include <stdarg.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 #include <time.h>
 
-enum { WAIT_SECONDS = 60 };
+enum { BUSY_POLLS = 200, PAUSE_NS = 100000, WAIT_SECONDS = 60 };
 
 static _Thread_local char message[256];
 
@@ -218,11 +217,15 @@ static time_t seconds(void)
 int loopback_wait(struct loopback_end *end)
 {
     struct ibv_wc done;
-    int count = ibv_poll_cq(end->cq, 1, &done);
-    for (const time_t start = seconds(); count == 0; count = ibv_poll_cq(end->cq, 1, &done)) {
+    int count;
+    const time_t start = seconds();
+    for (unsigned polls = 0; (count = ibv_poll_cq(end->cq, 1, &done)) == 0; polls++) {
+        if (polls < BUSY_POLLS)
+            continue;
         if (seconds() - start > WAIT_SECONDS)
             return fail(-ETIMEDOUT, "a transfer did not complete in %d s", WAIT_SECONDS);
-        sched_yield(); /* a software device needs this CPU */
+        /* A software device needs this CPU, and a yield does not hand it over. */
+        nanosleep(&(struct timespec){.tv_nsec = PAUSE_NS}, NULL);
     }
     if (count < 0)
         return fail(-EIO, "ibv_poll_cq failed");
