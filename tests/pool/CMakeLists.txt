@@ -1,0 +1,9 @@
+if(NOT TARGET pindown)
+  return()
+endif()
+
+pindown_test(pool SOURCES allocation.c faults.c LIBS pindown-seams)
+target_link_options(test-pool PRIVATE LINKER:--wrap=calloc,--wrap=free)
+if(TARGET test-pinned)
+  pindown_test(pool-caching SOURCES caching.c LIBS test-pinned)
+endif()
