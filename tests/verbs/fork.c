@@ -1,0 +1,258 @@
+/* SPDX-License-Identifier: MIT */
+/* Forking with and without libibverbs' DONTFORK marks, on kernels that need them or not. */
+#include "rig.h"
+#include "shim.h"
+
+#include <pindown/pool.h>
+
+#include <errno.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { PAGE = 4096, BLOCKS = 400, BLOCK_SIZE = 100 };
+
+static char *blocks[BLOCKS];
+
+static void make_blocks(void)
+{
+    for (int i = 0; i < BLOCKS; i++) {
+        blocks[i] = calloc(1, BLOCK_SIZE);
+        CHECK(blocks[i]);
+    }
+}
+
+/* Touches the neighbours of a registered block only from inside malloc. */
+static void churn_heap(void *unused)
+{
+    (void)unused;
+    for (int i = 0; i < BLOCKS; i++)
+        free(blocks[i]);
+    make_blocks();
+}
+
+static void do_nothing(void *unused)
+{
+    (void)unused;
+}
+
+/* Returns the child's wait status. */
+static int in_child(void (*work)(void *), void *argument)
+{
+    const pid_t child = fork();
+    CHECK_OP(child, >=, 0);
+    if (child == 0) {
+        setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
+        work(argument);
+        _exit(0);
+    }
+    int status;
+    CHECK_EQ(waitpid(child, &status, 0), child);
+    return status;
+}
+
+/* The kernel's own word, which the backend does not use. */
+static bool is_marked(const void *addr)
+{
+    FILE *const smaps = fopen("/proc/self/smaps", "r");
+    CHECK(smaps);
+    char line[512];
+    bool inside = false, marked = false;
+    while (fgets(line, sizeof line, smaps)) {
+        char *rest;
+        const uintptr_t start = strtoumax(line, &rest, 16);
+        if (*rest == '-')
+            inside = start <= (uintptr_t)addr && (uintptr_t)addr < strtoumax(rest + 1, NULL, 16);
+        else if (inside && strncmp(line, "VmFlags:", 8) == 0)
+            marked = strstr(line, " dc");
+    }
+    fclose(smaps);
+    return marked;
+}
+
+/* Newer versions of libibverbs ignore the request where the kernel needs no marks. */
+static struct rig open_with_marks(void)
+{
+    CHECK_EQ(ibv_fork_init(), 0);
+    struct rig rig = rig_open();
+    if (!is_marked(rig.peer))
+        test_skip("this libibverbs sets no marks on this kernel");
+    return rig;
+}
+
+static void pretend_kernel_needs_marks(enum ibv_fork_status status)
+{
+    shim.force_fork_status = true;
+    shim.fork_status = status;
+}
+
+static const char *const switches[] = {"off", "ibv_fork_init", "RDMAV_FORK_SAFE", NULL};
+
+TEST_EACH(marks_are_found_just_when_they_are_in_use, switches)
+{
+    if (variant == 1)
+        CHECK_EQ(ibv_fork_init(), 0);
+    if (variant == 2)
+        setenv("RDMAV_FORK_SAFE", "1", 1);
+    struct rig rig = rig_open();
+    CHECK_EQ(rig_info(&rig).fork == PINDOWN_BACKEND_FORK_HOLES, is_marked(rig.peer));
+    /* They cannot come on behind the cache's back. */
+    const bool marked = is_marked(rig.peer);
+    (void)!ibv_fork_init();
+    char *const buffer = map_bytes(PAGE);
+    struct pindown_ref *ref;
+    CHECK_OK(pindown_get(rig.cache, buffer, PAGE, 0, &ref));
+    CHECK_EQ(is_marked(buffer), marked);
+    pindown_put(ref);
+    rig_close(&rig);
+}
+
+static void use_inherited_cache(void *argument)
+{
+    struct rig *const rig = argument;
+    struct pindown_ref *ref;
+    CHECK_EQ(pindown_get(rig->cache, blocks[BLOCKS / 2], BLOCK_SIZE, 0, &ref), -ECHILD);
+    CHECK_OK(pindown_close(rig->cache));
+    churn_heap(NULL);
+}
+
+TEST(without_marks_the_heap_is_cached_across_a_fork)
+{
+    struct rig rig = rig_open();
+    if (rig_info(&rig).fork != 0)
+        test_skip("marks are on, or this kernel needs them");
+    make_blocks();
+    CHECK(rig_send(&rig, blocks[BLOCKS / 2], BLOCK_SIZE));
+    CHECK_EQ(in_child(use_inherited_cache, &rig), 0);
+    CHECK(rig_send(&rig, blocks[BLOCKS / 2], BLOCK_SIZE));
+    CHECK_EQ(rig_stats(&rig).hits, 1);
+    rig_close(&rig);
+}
+
+TEST(with_marks_a_used_heap_block_costs_the_child_nothing)
+{
+    struct rig rig = open_with_marks();
+    make_blocks();
+    CHECK(rig_send(&rig, blocks[BLOCKS / 2], BLOCK_SIZE));
+    CHECK(rig_send(&rig, blocks[BLOCKS / 2], BLOCK_SIZE));
+    CHECK_EQ(rig_stats(&rig).uncached[PINDOWN_UNCACHED_FORK], 2);
+    CHECK_EQ(rig_stats(&rig).regions, 0);
+    CHECK_EQ(in_child(use_inherited_cache, &rig), 0);
+    rig_close(&rig);
+}
+
+static int plain_pin(void *pd, const struct pindown_request *req, void **handle)
+{
+    *handle = ibv_reg_mr(pd, req->addr, req->len, 0);
+    return *handle ? 0 : -errno;
+}
+
+static int plain_unpin(void *pd, void *handle)
+{
+    (void)pd;
+    return -ibv_dereg_mr(handle);
+}
+
+TEST(control_with_marks_an_unprotected_cache_crashes_the_child)
+{
+    struct rig rig = open_with_marks();
+    const struct pindown_backend unprotected = {
+        .size = sizeof unprotected, .pin = plain_pin, .unpin = plain_unpin};
+    CHECK_OK(pindown_close(rig.cache));
+    CHECK_OK(pindown_open(&unprotected, rig.loop.near.pd, NULL, &rig.cache));
+    make_blocks();
+    CHECK(rig_send(&rig, blocks[BLOCKS / 2], BLOCK_SIZE));
+    const int status = in_child(churn_heap, NULL);
+    CHECK(WIFSIGNALED(status) && WTERMSIG(status) == SIGSEGV);
+    rig_close(&rig);
+}
+
+struct inheritance {
+    struct pindown_pool *pool;
+    void *buffer;
+};
+
+static void use_inherited_pool(void *argument)
+{
+    const struct inheritance *const from = argument;
+    CHECK_EQ(msync((void *)((uintptr_t)from->buffer / PAGE * PAGE), 1, MS_ASYNC), -1);
+    churn_heap(NULL);
+    void *buffer;
+    CHECK_OK(pindown_pool_alloc(from->pool, BLOCK_SIZE, &buffer));
+    CHECK_OK(pindown_pool_free(from->pool, from->buffer));
+    struct rig own = rig_open();
+    CHECK(rig_send(&own, buffer, BLOCK_SIZE));
+    CHECK(rig_send(&own, buffer, BLOCK_SIZE));
+    CHECK_EQ(rig_stats(&own).hits, 1);
+    pindown_pool_close(from->pool);
+    rig_close(&own);
+}
+
+TEST(with_marks_pool_memory_is_cached_and_the_child_carries_on)
+{
+    struct rig rig = open_with_marks();
+    struct inheritance from;
+    void *neighbour;
+    make_blocks();
+    CHECK_OK(pindown_pool_open(NULL, &from.pool));
+    CHECK_OK(pindown_pool_alloc(from.pool, BLOCK_SIZE, &from.buffer));
+    CHECK_OK(pindown_pool_alloc(from.pool, BLOCK_SIZE, &neighbour));
+    struct pindown_ref *held;
+    CHECK_OK(pindown_get(rig.cache, from.buffer, BLOCK_SIZE, 0, &held));
+    CHECK_EQ(in_child(use_inherited_pool, &from), 0);
+    pindown_put(held);
+    CHECK(rig_send(&rig, from.buffer, BLOCK_SIZE));
+    CHECK(rig_send(&rig, neighbour, BLOCK_SIZE));
+    CHECK_EQ(rig_stats(&rig).pins, 1);
+    pindown_pool_close(from.pool);
+    rig_close(&rig);
+}
+
+TEST(where_marks_are_needed_and_off_a_fork_invalidates)
+{
+    pretend_kernel_needs_marks(IBV_FORK_DISABLED);
+    struct rig rig = rig_open();
+    CHECK_EQ(rig_info(&rig).fork, PINDOWN_BACKEND_FORK_MOVES);
+    char *const idle = map_bytes(PAGE), *const in_use = map_bytes(PAGE);
+    struct pindown_ref *held;
+    CHECK_OK(pindown_get(rig.cache, in_use, PAGE, 0, &held));
+    CHECK(rig_send(&rig, idle, PAGE));
+    CHECK(rig_send(&rig, idle, PAGE));
+    CHECK_EQ(rig_stats(&rig).hits, 1);
+    CHECK_EQ(pindown_ref_stale(held), 0);
+
+    CHECK_EQ(in_child(do_nothing, NULL), 0);
+    CHECK_EQ(pindown_ref_stale(held), 1);
+    CHECK(rig_send(&rig, idle, PAGE));
+    CHECK_EQ(rig_stats(&rig).hits, 1);
+    CHECK(rig_send(&rig, idle, PAGE));
+    CHECK_EQ(rig_stats(&rig).hits, 2);
+    pindown_put(held);
+    rig_close(&rig);
+}
+
+static const char *const markers[] = {"the-backend", "control-libibverbs-alone", NULL};
+
+TEST_EACH(where_marks_are_needed_a_reused_address_is_marked, markers)
+{
+    pretend_kernel_needs_marks(variant ? IBV_FORK_UNNEEDED : IBV_FORK_ENABLED);
+    struct rig rig = open_with_marks();
+    char *const buffer = map_bytes(PAGE);
+    struct pindown_ref *old, *ref;
+    CHECK_OK(pindown_get(rig.cache, buffer, PAGE, 0, &old));
+    CHECK_EQ(munmap(buffer, PAGE), 0);
+    CHECK(mmap(buffer, PAGE, PROT_READ | PROT_WRITE,
+               MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0) == buffer);
+    CHECK_OK(pindown_get(rig.cache, buffer, PAGE, 0, &ref));
+    CHECK_EQ(is_marked(buffer), !variant);
+    pindown_put(old);
+    pindown_put(ref);
+    CHECK(!is_marked(buffer));
+    rig_close(&rig);
+}

@@ -1,0 +1,36 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Stands between the backend and the real libibverbs, to see what is asked, to force failures, and
+ * to give the answers of other devices and older kernels. With all fields zero it changes nothing.
+ */
+#ifndef TESTS_VERBS_SHIM_H
+#define TESTS_VERBS_SHIM_H
+
+#include <infiniband/verbs.h>
+#include <stdbool.h>
+
+enum shim_call { SHIM_QUERY, SHIM_REGISTER, SHIM_DEREGISTER, SHIM_CALLOC, SHIM_MMAP, SHIM_MADVISE };
+
+struct shim {
+    unsigned last_access; /* of the last registration that was tried */
+    int regions, most_regions;
+    struct ibv_mr *last_region;
+
+    int (*fault)(enum shim_call call); /* 0, or a positive errno to fail with */
+    bool silent;                       /* a failed registration leaves errno alone */
+    bool minus_one;                    /* a failed deregistration returns -1 and sets errno */
+    unsigned refused_access;           /* bits that make a registration fail */
+
+    uint64_t max_mr_size;
+    int max_mr;
+    enum { PAGING_REAL, PAGING_ABSENT, PAGING_PRETENDED } paging;
+    bool force_fork_status;
+    enum ibv_fork_status fork_status;
+};
+
+extern struct shim shim;
+
+/* Device queries are inline, and go through the context's own table. */
+void shim_attach(struct ibv_context *context);
+
+#endif
