@@ -1,0 +1,51 @@
+pindown_need("pindown run" have_run libibverbs liburing libdw jansson)
+if(NOT have_run OR NOT TARGET pindown)
+  return()
+endif()
+
+# It takes only headers from libibverbs and liburing: a traced program loads nothing it did not ask
+# for but libpindown.
+add_library(pindown-preload MODULE
+            preload/arena.c preload/backing.c preload/interpose.c preload/last_thread.c
+            preload/libfabric.c preload/record.c preload/regions.c preload/releases.c
+            preload/session.c preload/uring.c preload/verbs.c preload/verbs_post.c)
+target_include_directories(pindown-preload PRIVATE . ${libibverbs_INCLUDE_DIRS}
+                           ${liburing_INCLUDE_DIRS})
+target_link_libraries(pindown-preload PRIVATE pindown Threads::Threads ${CMAKE_DL_LIBS})
+# Its own copy of the unwinder knows no JIT's frames, and so never takes their lock or allocates.
+set(map ${CMAKE_CURRENT_SOURCE_DIR}/preload/preload.map)
+target_link_options(pindown-preload PRIVATE -static-libgcc LINKER:--version-script=${map}
+                    LINKER:-z,now LINKER:-z,nodelete LINKER:--exclude-libs,ALL)
+pindown_relative_path(to_lib ${PINDOWN_HELPER_DIR} ${CMAKE_INSTALL_LIBDIR})
+set_target_properties(pindown-preload PROPERTIES C_VISIBILITY_PRESET hidden LINK_DEPENDS ${map}
+                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${PINDOWN_HELPER_DIR}
+                      INSTALL_RPATH $ORIGIN/${to_lib})
+install(TARGETS pindown-preload DESTINATION ${PINDOWN_HELPER_DIR} COMPONENT command)
+set_source_files_properties(preload/interpose.c PROPERTIES COMPILE_OPTIONS
+                            "-O2;-foptimize-sibling-calls;-fno-sanitize=all;-fno-stack-protector")
+
+# An unwinder from before GCC 12 and glibc 2.35 takes the loader's lock, which a hook must not.
+execute_process(COMMAND ${CMAKE_C_COMPILER} -print-file-name=libgcc_eh.a
+                OUTPUT_VARIABLE unwinder OUTPUT_STRIP_TRAILING_WHITESPACE)
+set(lock_free)
+if(EXISTS "${unwinder}")
+  file(STRINGS ${unwinder} lock_free REGEX "_dl_find_object" LIMIT_COUNT 1)
+endif()
+string(COMPARE NOTEQUAL "${lock_free}" "" lock_free)
+target_compile_definitions(pindown-preload PRIVATE UNWINDER_TAKES_NO_LOCK=${lock_free}
+                           LIBFABRIC_BACKEND="libpindown-libfabric.so.${PROJECT_VERSION_MAJOR}")
+
+add_library(run-report STATIC print.c report.c reporter.c symbols.c)
+target_include_directories(run-report PUBLIC .)
+target_link_libraries(run-report PUBLIC pindown-cli PkgConfig::libdw PkgConfig::jansson
+                      Threads::Threads ${CMAKE_DL_LIBS})
+
+add_library(run-command OBJECT launch.c run.c)
+target_link_libraries(run-command PUBLIC run-report pindown)
+target_compile_definitions(run-command PRIVATE
+                           PRELOAD_LIBRARY="$<TARGET_FILE_NAME:pindown-preload>")
+target_link_libraries(pindown-command PRIVATE run-command)
+add_dependencies(pindown-command pindown-preload)
+if(TARGET pindown-libfabric)
+  add_dependencies(pindown-preload pindown-libfabric)
+endif()

@@ -1,0 +1,176 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The journal: one SysV segment that every traced process writes and the command reads. It takes
+ * no file descriptor and no file, and what a process wrote outlives _exit(), exec and SIGKILL.
+ *
+ * Rows are claimed by an atomic add, filled in, and published by a release store to "process".
+ * Row 0 of each table is never claimed, and stands for "none". The writers are programs suspected
+ * of corrupting memory, so the reader trusts no index and no terminator.
+ */
+#ifndef RUN_JOURNAL_H
+#define RUN_JOURNAL_H
+
+#include <linux/futex.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+/* Holds "SEGMENT:TOKEN". The token tells this run's segment from a later one with the same id. */
+#define JOURNAL_VARIABLE "PINDOWN_RUN_JOURNAL"
+
+enum {
+    MAX_FRAMES = 30,
+    MAX_PROCESSES = 1 << 12,
+    MAX_MODULES = 1 << 17,
+    MAX_STACKS = 1 << 15,
+    MAX_SITES = 1 << 15,
+    MAX_RELEASES = 1 << 15,
+    MAX_FINDINGS = 1 << 12,
+    MAX_EXPOSURES = 1 << 12,
+    MAX_TEXT = 8 << 20,
+    NO_DETAILS = MAX_RELEASES, /* a release that the journal had no room for */
+};
+
+enum counter {
+    COUNT_REGISTRATIONS,
+    COUNT_FAILED,
+    COUNT_BYTES,
+    COUNT_REGISTER_NS,
+    COUNT_DEREGISTRATIONS,
+    COUNT_DEREGISTER_NS,
+    COUNT_PEAK_PINNED,
+    COUNT_REPEATED,
+    COUNT_REPEATED_NS,
+    COUNT_LEFT, /* not deregistered so far */
+    COUNT_LEFT_BYTES,
+    COUNT_CHECKED,
+    COUNT_STALE,
+    COUNT_EXEMPT,
+    COUNT_UNCHECKED,
+    COUNT_UNWATCHED,
+    COUNT_PARTLY_WATCHED,
+    COUNT_DOUBTS,
+    COUNT_DROPPED,
+    COUNTERS
+};
+
+/* The program's calls that a report can name. */
+enum call {
+    CALL_REG_MR,
+    CALL_REG_DMABUF_MR,
+    CALL_REREG_MR,
+    CALL_REGISTER_BUFFERS,
+    CALL_UPDATE_BUFFERS,
+    CALL_POST_SEND,
+    CALL_POST_RECV,
+    CALL_POST_SRQ_RECV,
+    CALL_WR_SET_SGE,
+    CALL_WR_SET_SGE_LIST,
+    CALL_READ_FIXED,
+    CALL_WRITE_FIXED,
+    CALL_READV_FIXED,
+    CALL_WRITEV_FIXED,
+    CALL_SEND_ZC,
+    CALL_SENDMSG_ZC,
+    CALLS
+};
+
+enum fabric_state {
+    FABRIC_NOT_OPENED,
+    FABRIC_REFUSED,
+    FABRIC_INSTALLED,
+    FABRIC_COUNTED, /* installed, and the process lived to copy the counters */
+};
+
+struct process_row {
+    _Atomic uint32_t process; /* its own index */
+    int32_t pid;
+    uint32_t program; /* in text */
+    uint32_t fabric, fabric_error /* in text */;
+    uint64_t fabric_hits, fabric_stale, fabric_misses;
+    _Atomic uint64_t counts[COUNTERS];
+};
+
+struct module_row {
+    _Atomic uint32_t process;
+    uint32_t path; /* in text */
+    uint64_t bias, start, end;
+};
+
+struct stack_row {
+    _Atomic uint32_t process;
+    uint32_t modules; /* how many there were then: another may be loaded at the same place later */
+    uint32_t depth;
+    uint64_t frames[MAX_FRAMES]; /* addresses inside the calling instructions */
+};
+
+/* The registrations made by one call from one stack. */
+struct site_row {
+    _Atomic uint32_t process;
+    uint32_t call, stack;
+    _Atomic uint64_t count, bytes, ns, repeated, left, left_bytes;
+};
+
+/* The releases made in one way from one stack. */
+struct release_row {
+    _Atomic uint32_t process;
+    uint32_t cause, by_hook, stack;
+    int32_t advice;
+};
+
+struct span {
+    uint64_t addr, len;
+};
+
+/* The stale uses that share three stacks. The key and the ranges are those of the first. */
+struct finding_row {
+    _Atomic uint32_t process;
+    uint32_t site, release, call, stack, key;
+    struct span used, registered, released;
+    _Atomic uint64_t count;
+};
+
+/* Registrations with remote write access that lost pages. "open" are not yet deregistered. */
+struct exposure_row {
+    _Atomic uint32_t process;
+    uint32_t site, release;
+    struct span registered;
+    _Atomic uint64_t count, open;
+};
+
+enum { OPTION_LIBFABRIC = 1, OPTION_LATE_MONITOR = 2 };
+
+struct journal {
+    /* Set by the command. */
+    uint64_t token;
+    uint32_t options, monitor;
+    int32_t root_pid;
+    _Atomic uint32_t closed;
+
+    _Atomic uint32_t news; /* a futex, raised after a finding is published */
+    _Atomic uint32_t root_loaded, programs, monitored, unmonitored;
+    _Atomic uint32_t monitor_uses, monitor_error /* in text */;
+
+    /* Rows claimed so far; they can pass the sizes of the tables. */
+    _Atomic uint32_t n_processes, n_modules, n_stacks, n_sites, n_releases, n_findings, n_exposures,
+        n_text;
+
+    struct process_row processes[MAX_PROCESSES]; /* row 0 counts for all that found no room */
+    struct module_row modules[MAX_MODULES];
+    struct stack_row stacks[MAX_STACKS];
+    struct site_row sites[MAX_SITES];
+    struct release_row releases[MAX_RELEASES];
+    struct finding_row findings[MAX_FINDINGS];
+    struct exposure_row exposures[MAX_EXPOSURES];
+    char text[MAX_TEXT];
+};
+
+static inline void journal_raise_news(struct journal *journal)
+{
+    atomic_fetch_add(&journal->news, 1);
+    syscall(SYS_futex, &journal->news, FUTEX_WAKE, 1, NULL, NULL, 0);
+}
+
+#endif

@@ -1,0 +1,43 @@
+/* SPDX-License-Identifier: MIT */
+/* Standing in for another library's functions, however the program comes by them. */
+#ifndef RUN_INTERPOSE_H
+#define RUN_INTERPOSE_H
+
+#include "session.h"
+
+#include <errno.h>
+
+struct interposed {
+    const char *name;
+    void *wrapper;
+    void *_Atomic real;
+};
+
+/*
+ * Declares the wrapper for a function, which is exported under that function's name. The linker
+ * gathers the entries in one section, for dlsym() to search.
+ */
+#define INTERPOSE(result, name, ...)                                                               \
+    static result wrap_##name(__VA_ARGS__);                                                        \
+    INTERPOSED result export_##name(__VA_ARGS__) __asm__(#name)                                    \
+        __attribute__((alias("wrap_" #name)));                                                     \
+    static struct interposed entry_##name                                                          \
+        __attribute__((used, section("interposed"), aligned(sizeof(void *)))) = {                  \
+            #name, (void *)wrap_##name, NULL};                                                     \
+    static result wrap_##name(__VA_ARGS__)
+
+/* The function behind a wrapper; NULL if no loaded library has it. */
+#define REAL(name) ((__typeof__(&wrap_##name))interpose_real(&entry_##name))
+void *interpose_real(struct interposed *entry);
+
+/* For functions that return a negative errno. */
+#define CALL_REAL(name, ...) (REAL(name) ? REAL(name)(__VA_ARGS__) : -ENOSYS)
+
+/*
+ * Brackets a wrapper's work. A library's entry points call each other, and only the outermost is
+ * traced. interpose_leave() must follow whatever interpose_enter() returned.
+ */
+bool interpose_enter(void);
+void interpose_leave(void);
+
+#endif

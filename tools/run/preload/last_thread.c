@@ -1,0 +1,71 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A process whose main thread calls pthread_exit() ends with its last thread. The monitor's thread
+ * would keep it alive for good, so another is started then, which ends it in the C library's place.
+ */
+#include "session.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+enum { PAUSE_NS = 20000000 };
+
+static bool keeps_process_alive(int tasks, const char *task)
+{
+    char path[sizeof(struct dirent) + sizeof "/stat"], text[128] = "";
+    snprintf(path, sizeof path, "%s/stat", task);
+    const int file = openat(tasks, path, O_RDONLY | O_CLOEXEC);
+    if (file < 0)
+        return true; /* it may have started another before it went */
+    const bool was_read = read(file, text, sizeof text - 1) > 0;
+    close(file);
+    return !was_read || !(strstr(text, ") Z ") || strstr(text, " (pindown) ") ||
+                          strstr(text, " (pindown-ofi) "));
+}
+
+static bool program_has_threads(void)
+{
+    DIR *const tasks = opendir("/proc/self/task");
+    bool found = !tasks;
+    for (const struct dirent *task; !found && (task = readdir(tasks));)
+        found = task->d_name[0] != '.' && strtol(task->d_name, NULL, 10) != gettid() &&
+                keeps_process_alive(dirfd(tasks), task->d_name);
+    if (tasks)
+        closedir(tasks);
+    return found;
+}
+
+static void *end_after_last_thread(void *unused)
+{
+    (void)unused;
+    /* Twice in a row, since a listing can be cut short by a thread that ends. */
+    for (int empty = 0; empty < 2; empty = program_has_threads() ? 0 : empty + 1)
+        nanosleep(&(struct timespec){0, PAUSE_NS}, NULL);
+    exit(0);
+}
+
+static void main_thread_exits(void *unused)
+{
+    sigset_t all, before;
+    pthread_t thread;
+    if (access("/proc/self/task", R_OK) != 0)
+        return;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    pthread_create(&thread, NULL, end_after_last_thread, unused);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+/* A key's destructor runs at pthread_exit(), and not at exit(). */
+__attribute__((constructor)) static void follow_main_thread(void)
+{
+    static pthread_key_t key;
+    if (session_start() && pthread_key_create(&key, main_thread_exits) == 0)
+        pthread_setspecific(key, &key);
+}

@@ -1,0 +1,336 @@
+/* SPDX-License-Identifier: MIT */
+#include "regions.h"
+
+#include "arena.h"
+#include "record.h"
+#include "releases.h"
+#include "session.h"
+
+#include <pthread.h>
+#include <sys/queue.h>
+#include <time.h>
+
+enum { BUCKETS = 1 << 15, MAX_REMEMBERED = 1 << 14 };
+
+struct region {
+    struct registration is;
+    struct releases releases;
+    LIST_ENTRY(region) by_name, by_range;
+    TAILQ_ENTRY(region) by_age; /* in "live" or in "remembered" */
+    bool is_latest;             /* it is in by_range */
+    bool is_remembered;
+};
+
+LIST_HEAD(bucket, region);
+TAILQ_HEAD(queue, region);
+
+/* A deregistered region is remembered, and still watched, to tell whether a later one repeats it.
+ */
+static struct {
+    pthread_rwlock_t lock; /* guards all below and the regions' links; the monitor never takes it */
+    struct bucket by_name[BUCKETS], by_range[BUCKETS];
+    struct queue live, remembered;
+    size_t remembered_count;
+    uint64_t pinned;
+} * table;
+
+bool regions_start(void)
+{
+    table = arena_map(sizeof *table);
+    return table != NULL;
+}
+
+uint64_t clock_ns(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
+
+const struct registration *region_registration(const struct region *region)
+{
+    return &region->is;
+}
+
+static void lock_table(void)
+{
+    pthread_rwlock_wrlock(&table->lock);
+    if (!table->live.tqh_last) { /* the first time, and again after fork() */
+        TAILQ_INIT(&table->live);
+        TAILQ_INIT(&table->remembered);
+    }
+}
+
+static void unlock_table(void)
+{
+    pthread_rwlock_unlock(&table->lock);
+}
+
+static struct bucket *name_bucket(struct region_name name)
+{
+    return &table->by_name[hash_mix(hash_mix(0, name.owner), name.key) % BUCKETS];
+}
+
+static struct bucket *range_bucket(struct span range)
+{
+    return &table->by_range[hash_mix(hash_mix(0, range.addr), range.len) % BUCKETS];
+}
+
+static struct region *find_by_name(struct region_name name)
+{
+    struct region *region = LIST_FIRST(name_bucket(name));
+    while (region && (region->is.name.owner != name.owner || region->is.name.key != name.key))
+        region = LIST_NEXT(region, by_name);
+    return region;
+}
+
+static bool are_alike(const struct registration *a, const struct registration *b)
+{
+    return a->range.addr == b->range.addr && a->range.len == b->range.len &&
+           a->domain == b->domain && a->access == b->access;
+}
+
+static struct region *find_alike(const struct registration *registration)
+{
+    struct region *region = LIST_FIRST(range_bucket(registration->range));
+    while (region && !are_alike(&region->is, registration))
+        region = LIST_NEXT(region, by_range);
+    return region;
+}
+
+static void link_live(struct region *region)
+{
+    LIST_INSERT_HEAD(name_bucket(region->is.name), region, by_name);
+    TAILQ_INSERT_TAIL(&table->live, region, by_age);
+}
+
+static void unlink_live(struct region *region)
+{
+    LIST_REMOVE(region, by_name);
+    TAILQ_REMOVE(&table->live, region, by_age);
+}
+
+/* Stops comparing with a region. Returns it if that was all it was kept for. */
+static struct region *forget(struct region *region)
+{
+    LIST_REMOVE(region, by_range);
+    region->is_latest = false;
+    if (!region->is_remembered)
+        return NULL;
+    TAILQ_REMOVE(&table->remembered, region, by_age);
+    table->remembered_count--;
+    return region;
+}
+
+/* Not under the lock: removing a watch waits for callbacks. */
+static void destroy(struct region *region)
+{
+    if (!region)
+        return;
+    releases_unwatch(&region->releases);
+    arena_free(region, sizeof *region);
+}
+
+static uint64_t pinned_by(const struct registration *registration)
+{
+    return registration->unpinned ? 0 : pinned_size(registration->range);
+}
+
+static void count_left(const struct registration *registration, int64_t change)
+{
+    struct site_row *const site = &journal->sites[registration->site];
+    const int64_t bytes = change * (int64_t)pinned_by(registration);
+    record_count(COUNT_LEFT, change);
+    record_count(COUNT_LEFT_BYTES, bytes);
+    atomic_fetch_add(&site->left, (uint64_t)change);
+    atomic_fetch_add(&site->left_bytes, (uint64_t)bytes);
+}
+
+static void count_registration(const struct registration *registration, bool repeated)
+{
+    struct site_row *const site = &journal->sites[registration->site];
+    record_count(COUNT_REGISTRATIONS, 1);
+    record_count(COUNT_BYTES, (int64_t)pinned_by(registration));
+    record_count(COUNT_REGISTER_NS, (int64_t)registration->ns);
+    atomic_fetch_add(&site->count, 1);
+    atomic_fetch_add(&site->bytes, pinned_by(registration));
+    atomic_fetch_add(&site->ns, registration->ns);
+    if (repeated) {
+        record_count(COUNT_REPEATED, 1);
+        record_count(COUNT_REPEATED_NS, (int64_t)registration->ns);
+        atomic_fetch_add(&site->repeated, 1);
+    }
+    count_left(registration, 1);
+}
+
+/* Puts a new region in the table. Returns whether it repeats an earlier one on unchanged pages. */
+static bool publish(struct region *region)
+{
+    _Atomic uint64_t *const peak = &record_process()->counts[COUNT_PEAK_PINNED];
+    lock_table();
+    struct region *earlier = find_alike(&region->is);
+    const bool repeated = earlier && !atomic_load(&earlier->releases.changed);
+    if (earlier)
+        earlier = forget(earlier);
+    region->is_latest = region->releases.watch != NULL;
+    if (region->is_latest)
+        LIST_INSERT_HEAD(range_bucket(region->is.range), region, by_range);
+    link_live(region);
+    table->pinned += pinned_by(&region->is);
+    if (table->pinned > atomic_load(peak))
+        atomic_store(peak, table->pinned);
+    unlock_table();
+    destroy(earlier);
+    return repeated;
+}
+
+static void end_region(struct region *region, bool deregistered)
+{
+    if (!region)
+        return;
+    if (deregistered) {
+        record_count(COUNT_DEREGISTRATIONS, 1);
+        count_left(&region->is, -1);
+    }
+    releases_end(&region->releases);
+    struct region *unwanted = region;
+    lock_table();
+    table->pinned -= pinned_by(&region->is);
+    if (region->is_latest) {
+        region->is_remembered = true;
+        TAILQ_INSERT_TAIL(&table->remembered, region, by_age);
+        const bool too_many = ++table->remembered_count > MAX_REMEMBERED;
+        if (atomic_load(&region->releases.changed))
+            unwanted = forget(region);
+        else
+            unwanted = too_many ? forget(TAILQ_FIRST(&table->remembered)) : NULL;
+    }
+    unlock_table();
+    destroy(unwanted);
+}
+
+void regions_add(const struct registration *registration)
+{
+    /* The name is taken only if its last holder ended in a way that was not seen. */
+    end_region(regions_take(registration->name), true);
+    struct region *const region = arena_alloc(sizeof *region);
+    if (!region) {
+        record_count(COUNT_UNWATCHED, 1);
+        return;
+    }
+    region->is = *registration;
+    if (pinned_by(registration)) {
+        region->releases.range = registration->range;
+        region->releases.site = registration->site;
+        region->releases.remote_write = registration->remote_write;
+        releases_watch(&region->releases);
+    }
+    count_registration(registration, publish(region));
+}
+
+void regions_add_failure(uint64_t ns)
+{
+    record_count(COUNT_FAILED, 1);
+    record_count(COUNT_REGISTER_NS, (int64_t)ns);
+}
+
+struct region *regions_take(struct region_name name)
+{
+    lock_table();
+    struct region *const region = find_by_name(name);
+    if (region)
+        unlink_live(region);
+    unlock_table();
+    return region;
+}
+
+void regions_put_back(struct region *region)
+{
+    if (!region)
+        return;
+    lock_table();
+    link_live(region);
+    unlock_table();
+}
+
+void regions_put_back_changed(struct region *region, const struct registration *now)
+{
+    lock_table();
+    region->is = *now;
+    region->releases.remote_write = now->remote_write;
+    link_live(region);
+    unlock_table();
+}
+
+void regions_finish(struct region *region)
+{
+    end_region(region, true);
+}
+
+void regions_finish_owner(uintptr_t owner, bool deregistered)
+{
+    struct queue ended = TAILQ_HEAD_INITIALIZER(ended);
+    lock_table();
+    for (struct region *region = TAILQ_FIRST(&table->live), *next; region; region = next) {
+        next = TAILQ_NEXT(region, by_age);
+        if (region->is.name.owner == owner) {
+            unlink_live(region);
+            TAILQ_INSERT_TAIL(&ended, region, by_age);
+        }
+    }
+    unlock_table();
+    for (struct region *region = TAILQ_FIRST(&ended), *next; region; region = next) {
+        next = TAILQ_NEXT(region, by_age);
+        end_region(region, deregistered);
+    }
+}
+
+static enum outcome examine(struct region *region, struct span used, struct finding_row *finding)
+{
+    if (!region)
+        return OUTCOME_UNCHECKED;
+    const struct registration *const is = &region->is;
+    if (is->unpinned)
+        return OUTCOME_EXEMPT;
+    const uint64_t offset = used.addr - is->device_addr;
+    if (!region->releases.watch || offset >= is->range.len || used.len > is->range.len - offset)
+        return OUTCOME_UNCHECKED;
+    pindown_watcher_sync(session_watcher());
+    finding->used = (struct span){is->range.addr + offset, used.len};
+    finding->registered = is->range;
+    finding->site = is->site;
+    finding->release = releases_find(&region->releases, finding->used, &finding->released);
+    if (finding->release)
+        return OUTCOME_STALE;
+    return atomic_load(&region->releases.in_doubt) ? OUTCOME_UNCHECKED : OUTCOME_CHECKED;
+}
+
+void regions_check(enum call call, struct region_name name, struct span used, enum outcome *outcome)
+{
+    if (!used.len)
+        return;
+    struct finding_row finding = {.call = call, .key = name.key};
+    enum outcome found = OUTCOME_UNCHECKED;
+    /* It fails in a signal handler that interrupted this thread's own registration. */
+    if (pthread_rwlock_rdlock(&table->lock) == 0) {
+        found = examine(find_by_name(name), used, &finding);
+        unlock_table();
+    }
+    if (found == OUTCOME_STALE)
+        record_finding(&finding);
+    if (found > *outcome)
+        *outcome = found;
+}
+
+void regions_count_operation(enum outcome outcome)
+{
+    static const enum counter counters[] = {
+        [OUTCOME_EXEMPT] = COUNT_EXEMPT,
+        [OUTCOME_CHECKED] = COUNT_CHECKED,
+        [OUTCOME_UNCHECKED] = COUNT_UNCHECKED,
+        [OUTCOME_STALE] = COUNT_CHECKED,
+    };
+    record_count(counters[outcome], 1);
+    if (outcome == OUTCOME_STALE)
+        record_count(COUNT_STALE, 1);
+}

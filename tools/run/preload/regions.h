@@ -1,0 +1,57 @@
+/* SPDX-License-Identifier: MIT */
+/* The registrations of this process. Call these only when session_start() has said yes. */
+#ifndef RUN_REGIONS_H
+#define RUN_REGIONS_H
+
+#include "journal.h"
+
+/* A device context and an lkey, or a ring and a buffer index. */
+struct region_name {
+    uintptr_t owner;
+    uint32_t key;
+};
+
+struct registration {
+    struct region_name name;
+    struct span range;
+    uint64_t device_addr; /* how operations address the range's first byte */
+    uintptr_t domain;     /* with range and access, what makes two registrations alike */
+    uint32_t access, site;
+    bool remote_write;
+    bool unpinned; /* on demand, or not the process's memory: it cannot go stale */
+    uint64_t ns;
+};
+
+/* The best outcome first; an operation has the worst of its parts. */
+enum outcome { OUTCOME_EXEMPT, OUTCOME_CHECKED, OUTCOME_UNCHECKED, OUTCOME_STALE };
+
+struct region;
+
+bool regions_start(void);
+uint64_t clock_ns(void);
+
+void regions_add(const struct registration *registration);
+void regions_add_failure(uint64_t ns);
+
+/*
+ * Takes a region out of the table before it is deregistered, since another thread can be given its
+ * name at once. Finish it or put it back. All three accept that there is no such region (NULL).
+ */
+struct region *regions_take(struct region_name name);
+void regions_put_back(struct region *region);
+void regions_finish(struct region *region);
+
+/* Puts a region back with another name, domain or access; the range must be the same. */
+void regions_put_back_changed(struct region *region, const struct registration *now);
+
+const struct registration *region_registration(const struct region *region);
+
+/* Ends all of an owner's regions. Unless "deregistered", they count as left behind. */
+void regions_finish_owner(uintptr_t owner, bool deregistered);
+
+/* Checks one buffer of an operation, reports it if stale, and worsens the outcome to match. */
+void regions_check(enum call call, struct region_name name, struct span used,
+                   enum outcome *outcome);
+void regions_count_operation(enum outcome outcome);
+
+#endif

@@ -1,0 +1,45 @@
+/* SPDX-License-Identifier: MIT */
+/* Which pages of one registered range were released, and how. */
+#ifndef RUN_RELEASES_H
+#define RUN_RELEASES_H
+
+#include "backing.h"
+#include "journal.h"
+
+#include <pindown/monitor.h>
+
+enum phase {
+    PHASE_STARTING, /* the watch is being added: what it hears is about the addresses' last user */
+    PHASE_REGISTERED,
+    PHASE_ENDED, /* only "changed" is kept up */
+};
+
+struct releases {
+    struct span range;
+    uint32_t site;
+    _Atomic bool remote_write;
+    bool is_shared;
+    struct backing backing;
+    struct pindown_watch *watch; /* NULL: nothing can be told */
+    _Atomic bool changed;        /* some page was released, or may have been */
+    _Atomic bool in_doubt;       /* the monitor may have missed a release */
+    _Atomic enum phase phase;
+    _Atomic uint32_t exposure;
+    _Atomic uint32_t *marks; /* for each page, 0 or a row of journal->releases */
+};
+
+/* The bytes that a range pins, in whole pages. */
+uint64_t pinned_size(struct span range);
+
+/* The caller has set range, site and remote_write, and zeroed the rest. */
+void releases_watch(struct releases *releases);
+void releases_end(struct releases *releases);
+void releases_unwatch(struct releases *releases);
+
+/* The monitor's callback; the tag is a struct releases. */
+void releases_note(void *ctx, void *tag, const struct pindown_release *release);
+
+/* If pages of "used" were replaced: how the first was, and the pages that went with it. Else 0. */
+uint32_t releases_find(struct releases *releases, struct span used, struct span *released);
+
+#endif

@@ -1,0 +1,202 @@
+/* SPDX-License-Identifier: MIT */
+/* libibverbs: its exported functions. Posting is in verbs_post.c. */
+#include "interpose.h"
+#include "record.h"
+#include "regions.h"
+#include "verbs_post.h"
+
+#include <errno.h>
+
+static struct region_name name_of(const struct ibv_mr *mr)
+{
+    return (struct region_name){(uintptr_t)mr->context, mr->lkey};
+}
+
+static void *missing(void)
+{
+    errno = ENOSYS;
+    return NULL;
+}
+
+static bool lets_peers_write(unsigned access)
+{
+    return access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC);
+}
+
+static void add_region(enum call call, const struct ibv_mr *mr, struct span range, uint64_t iova,
+                       unsigned access, uint64_t ns)
+{
+    regions_add(&(struct registration){
+        .name = name_of(mr),
+        .range = range,
+        .device_addr = access & IBV_ACCESS_ZERO_BASED ? 0 : iova,
+        .domain = (uintptr_t)mr->pd,
+        .access = access,
+        .site = record_site(call),
+        .remote_write = lets_peers_write(access),
+        .unpinned = access & IBV_ACCESS_ON_DEMAND || call == CALL_REG_DMABUF_MR,
+        .ns = ns,
+    });
+}
+
+/* A call that registers, from its start. */
+struct attempt {
+    enum call call;
+    struct span range;
+    uint64_t iova;
+    unsigned access;
+    bool traced;
+    uint64_t began;
+};
+
+static struct attempt begin(enum call call, const void *addr, size_t length, uint64_t iova,
+                            unsigned access)
+{
+    const bool traced = interpose_enter();
+    return (struct attempt){call, {(uintptr_t)addr, length}, iova, access, traced, clock_ns()};
+}
+
+static struct ibv_mr *finish(const struct attempt *attempt, struct ibv_mr *mr)
+{
+    const int error = errno;
+    const uint64_t ns = clock_ns() - attempt->began;
+    if (attempt->traced && mr) {
+        verbs_follow_context(mr->context);
+        add_region(attempt->call, mr, attempt->range, attempt->iova, attempt->access, ns);
+    } else if (attempt->traced) {
+        regions_add_failure(ns);
+    }
+    interpose_leave();
+    errno = error;
+    return mr;
+}
+
+INTERPOSE(struct ibv_mr *, ibv_reg_mr, struct ibv_pd *pd, void *addr, size_t length, int access)
+{
+    if (!REAL(ibv_reg_mr))
+        return missing();
+    const struct attempt attempt =
+        begin(CALL_REG_MR, addr, length, (uintptr_t)addr, (unsigned)access);
+    return finish(&attempt, REAL(ibv_reg_mr)(pd, addr, length, access));
+}
+
+INTERPOSE(struct ibv_mr *, ibv_reg_mr_iova, struct ibv_pd *pd, void *addr, size_t length,
+          uint64_t iova, int access)
+{
+    if (!REAL(ibv_reg_mr_iova))
+        return missing();
+    const struct attempt attempt = begin(CALL_REG_MR, addr, length, iova, (unsigned)access);
+    return finish(&attempt, REAL(ibv_reg_mr_iova)(pd, addr, length, iova, access));
+}
+
+INTERPOSE(struct ibv_mr *, ibv_reg_mr_iova2, struct ibv_pd *pd, void *addr, size_t length,
+          uint64_t iova, unsigned access)
+{
+    if (!REAL(ibv_reg_mr_iova2))
+        return missing();
+    const struct attempt attempt = begin(CALL_REG_MR, addr, length, iova, access);
+    return finish(&attempt, REAL(ibv_reg_mr_iova2)(pd, addr, length, iova, access));
+}
+
+INTERPOSE(struct ibv_mr *, ibv_reg_dmabuf_mr, struct ibv_pd *pd, uint64_t offset, size_t length,
+          uint64_t iova, int fd, int access)
+{
+    if (!REAL(ibv_reg_dmabuf_mr))
+        return missing();
+    const struct attempt attempt = begin(CALL_REG_DMABUF_MR, NULL, length, iova, (unsigned)access);
+    return finish(&attempt, REAL(ibv_reg_dmabuf_mr)(pd, offset, length, iova, fd, access));
+}
+
+static void note_rereg(struct region *old, const struct ibv_mr *mr, int flags, struct span range,
+                       unsigned access, uint64_t ns)
+{
+    const struct registration *const was = region_registration(old);
+    if (!(flags & IBV_REREG_MR_CHANGE_ACCESS))
+        access = was->access;
+    if (flags & IBV_REREG_MR_CHANGE_TRANSLATION) {
+        regions_finish(old);
+        add_region(CALL_REREG_MR, mr, range, range.addr, access, ns);
+        return;
+    }
+    /* The device keeps the same pages, so what has gone stale stays stale. */
+    struct registration now = *was;
+    now.name = name_of(mr);
+    now.domain = (uintptr_t)mr->pd;
+    now.access = access;
+    now.remote_write = lets_peers_write(access);
+    regions_put_back_changed(old, &now);
+    record_count(COUNT_REGISTER_NS, (int64_t)ns);
+}
+
+INTERPOSE(int, ibv_rereg_mr, struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *addr,
+          size_t length, int access)
+{
+    if (!REAL(ibv_rereg_mr)) {
+        errno = ENOSYS;
+        return IBV_REREG_MR_ERR_INPUT;
+    }
+    struct region *const old = interpose_enter() ? regions_take(name_of(mr)) : NULL;
+    const uint64_t began = clock_ns();
+    const int result = REAL(ibv_rereg_mr)(mr, flags, pd, addr, length, access);
+    const int error = errno;
+    const uint64_t ns = clock_ns() - began;
+    if (old && (result == 0 || result == IBV_REREG_MR_ERR_DO_FORK_OLD)) {
+        note_rereg(old, mr, flags, (struct span){(uintptr_t)addr, length}, (unsigned)access, ns);
+    } else if (old) {
+        regions_put_back(old);
+        regions_add_failure(ns);
+    }
+    interpose_leave();
+    errno = error;
+    return result;
+}
+
+INTERPOSE(int, ibv_dereg_mr, struct ibv_mr *mr)
+{
+    if (!REAL(ibv_dereg_mr))
+        return ENOSYS;
+    struct region *const region = interpose_enter() ? regions_take(name_of(mr)) : NULL;
+    const uint64_t began = clock_ns();
+    const int result = REAL(ibv_dereg_mr)(mr);
+    const int error = errno;
+    if (region)
+        record_count(COUNT_DEREGISTER_NS, (int64_t)(clock_ns() - began));
+    if (result == 0)
+        regions_finish(region);
+    else
+        regions_put_back(region);
+    interpose_leave();
+    errno = error;
+    return result;
+}
+
+/* Every way of opening a device leads to a protection domain before anything can be posted. */
+INTERPOSE(struct ibv_pd *, ibv_alloc_pd, struct ibv_context *context)
+{
+    if (!REAL(ibv_alloc_pd))
+        return missing();
+    if (session_start())
+        verbs_follow_context(context);
+    return REAL(ibv_alloc_pd)(context);
+}
+
+INTERPOSE(int, ibv_close_device, struct ibv_context *context)
+{
+    if (!REAL(ibv_close_device)) {
+        errno = ENOSYS;
+        return -1;
+    }
+    if (session_start())
+        regions_finish_owner((uintptr_t)context, false);
+    return REAL(ibv_close_device)(context);
+}
+
+INTERPOSE(struct ibv_qp_ex *, ibv_qp_to_qp_ex, struct ibv_qp *qp)
+{
+    if (!REAL(ibv_qp_to_qp_ex))
+        return missing();
+    struct ibv_qp_ex *const extended = REAL(ibv_qp_to_qp_ex)(qp);
+    if (extended && session_start())
+        verbs_follow_qp(extended);
+    return extended;
+}

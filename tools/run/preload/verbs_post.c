@@ -1,0 +1,143 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A provider has only a few functions for each operation, however many queue pairs there are. Each
+ * gets a relay of its own that checks and then calls it. So posting looks up no object, and nothing
+ * here has to follow an object's life or a fork.
+ */
+#include "verbs_post.h"
+
+#include "record.h"
+#include "regions.h"
+
+#include <errno.h>
+
+enum operation { POST_SEND, POST_RECV, POST_SRQ_RECV, SET_SGE, SET_SGE_LIST, OPERATIONS };
+enum { RELAYS = 8, MAX_SGE = 1024 /* more than any device takes */ };
+
+static void *_Atomic originals[OPERATIONS][RELAYS];
+
+/* It runs before the post: afterwards, a completion could have let another thread free the list. */
+static void check_list(enum call call, const struct ibv_context *context,
+                       const struct ibv_sge *list, size_t count)
+{
+    const int error = errno;
+    enum outcome outcome = count > MAX_SGE ? OUTCOME_UNCHECKED : OUTCOME_EXEMPT;
+    for (size_t i = 0; list && count <= MAX_SGE && i < count; i++)
+        regions_check(call, (struct region_name){(uintptr_t)context, list[i].lkey},
+                      (struct span){list[i].addr, list[i].length}, &outcome);
+    regions_count_operation(outcome);
+    errno = error;
+}
+
+/* The list of a request that moves no registered bytes may hold anything. */
+static bool uses_its_list(const struct ibv_send_wr *wr)
+{
+    switch (wr->opcode) {
+    case IBV_WR_RDMA_READ:
+    case IBV_WR_ATOMIC_CMP_AND_SWP:
+    case IBV_WR_ATOMIC_FETCH_AND_ADD:
+    case IBV_WR_TSO:
+        return true;
+    case IBV_WR_RDMA_WRITE:
+    case IBV_WR_RDMA_WRITE_WITH_IMM:
+    case IBV_WR_SEND:
+    case IBV_WR_SEND_WITH_IMM:
+    case IBV_WR_SEND_WITH_INV:
+        return !(wr->send_flags & IBV_SEND_INLINE);
+    default:
+        return false;
+    }
+}
+
+static void check_sends(const struct ibv_context *context, const struct ibv_send_wr *wr)
+{
+    for (; wr; wr = wr->next)
+        check_list(CALL_POST_SEND, context, wr->sg_list,
+                   uses_its_list(wr) ? (size_t)wr->num_sge : 0);
+}
+
+static void check_receives(enum call call, const struct ibv_context *context,
+                           const struct ibv_recv_wr *wr)
+{
+    for (; wr; wr = wr->next)
+        check_list(call, context, wr->sg_list, (size_t)wr->num_sge);
+}
+
+#define ORIGINAL(operation, n, relay) ((__typeof__(&(relay)))atomic_load(&originals[operation][n]))
+
+#define DEFINE_RELAYS(n)                                                                           \
+    static int post_send_##n(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)  \
+    {                                                                                              \
+        check_sends(qp->context, wr);                                                              \
+        return ORIGINAL(POST_SEND, n, post_send_##n)(qp, wr, bad);                                 \
+    }                                                                                              \
+    static int post_recv_##n(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)  \
+    {                                                                                              \
+        check_receives(CALL_POST_RECV, qp->context, wr);                                           \
+        return ORIGINAL(POST_RECV, n, post_recv_##n)(qp, wr, bad);                                 \
+    }                                                                                              \
+    static int post_srq_##n(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad) \
+    {                                                                                              \
+        check_receives(CALL_POST_SRQ_RECV, srq->context, wr);                                      \
+        return ORIGINAL(POST_SRQ_RECV, n, post_srq_##n)(srq, wr, bad);                             \
+    }                                                                                              \
+    static void set_sge_##n(struct ibv_qp_ex *qp, uint32_t lkey, uint64_t addr, uint32_t length)   \
+    {                                                                                              \
+        const struct ibv_sge sge = {.addr = addr, .length = length, .lkey = lkey};                 \
+        check_list(CALL_WR_SET_SGE, qp->qp_base.context, &sge, 1);                                 \
+        ORIGINAL(SET_SGE, n, set_sge_##n)(qp, lkey, addr, length);                                 \
+    }                                                                                              \
+    static void set_list_##n(struct ibv_qp_ex *qp, size_t count, const struct ibv_sge *list)       \
+    {                                                                                              \
+        check_list(CALL_WR_SET_SGE_LIST, qp->qp_base.context, list, count);                        \
+        ORIGINAL(SET_SGE_LIST, n, set_list_##n)(qp, count, list);                                  \
+    }
+
+DEFINE_RELAYS(0)
+DEFINE_RELAYS(1)
+DEFINE_RELAYS(2)
+DEFINE_RELAYS(3)
+DEFINE_RELAYS(4)
+DEFINE_RELAYS(5)
+DEFINE_RELAYS(6)
+DEFINE_RELAYS(7)
+
+#define ALL_RELAYS(name)                                                                           \
+    name##_0, name##_1, name##_2, name##_3, name##_4, name##_5, name##_6, name##_7
+
+static void *const relays[OPERATIONS][RELAYS] = {
+    [POST_SEND] = {ALL_RELAYS(post_send)},    [POST_RECV] = {ALL_RELAYS(post_recv)},
+    [POST_SRQ_RECV] = {ALL_RELAYS(post_srq)}, [SET_SGE] = {ALL_RELAYS(set_sge)},
+    [SET_SGE_LIST] = {ALL_RELAYS(set_list)},
+};
+
+static void redirect(enum operation operation, void *field)
+{
+    void *_Atomic *const pointer = field;
+    void *const current = atomic_load(pointer);
+    for (size_t n = 0; current && n < RELAYS; n++) {
+        void *taken = NULL;
+        if (current == relays[operation][n])
+            return;
+        if (atomic_compare_exchange_strong(&originals[operation][n], &taken, current) ||
+            taken == current) {
+            atomic_store(pointer, relays[operation][n]);
+            return;
+        }
+    }
+    if (current)
+        record_count(COUNT_DROPPED, 1);
+}
+
+void verbs_follow_context(struct ibv_context *context)
+{
+    redirect(POST_SEND, &context->ops.post_send);
+    redirect(POST_RECV, &context->ops.post_recv);
+    redirect(POST_SRQ_RECV, &context->ops.post_srq_recv);
+}
+
+void verbs_follow_qp(struct ibv_qp_ex *qp)
+{
+    redirect(SET_SGE, &qp->wr_set_sge);
+    redirect(SET_SGE_LIST, &qp->wr_set_sge_list);
+}

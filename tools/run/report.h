@@ -1,0 +1,27 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Reading the journal. The results are the JSON that --json writes and that the text is made from;
+ * every string in them is safe to print. One thread at a time.
+ */
+#ifndef RUN_REPORT_H
+#define RUN_REPORT_H
+
+#include "journal.h"
+
+#include <jansson.h>
+
+/* The index past the last claimed row of a table. */
+uint32_t report_rows(const _Atomic uint32_t *claimed, uint32_t limit);
+
+json_t *report_text(const struct journal *journal, uint32_t offset);
+
+/* NULL if the row is not published yet. */
+json_t *report_finding(const struct journal *journal, uint32_t index);
+
+/* All about one process. "process" is below MAX_PROCESSES. */
+json_t *report_process(const struct journal *journal, uint32_t process);
+
+/* The same, for a process that had nothing to record. */
+json_t *report_idle_process(const struct journal *journal, int pid, const char *program);
+
+#endif
