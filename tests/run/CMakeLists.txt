@@ -1,0 +1,20 @@
+find_package(Python3 3.9 COMPONENTS Interpreter QUIET)
+if(NOT TARGET pindown-preload OR NOT Python3_FOUND)
+  return()
+endif()
+add_subdirectory(subjects)
+
+set(python ${CMAKE_COMMAND} -E env PINDOWN=$<TARGET_FILE:pindown-command>
+           SUBJECTS=${CMAKE_CURRENT_BINARY_DIR}/subjects CC=${CMAKE_C_COMPILER}
+           ${Python3_EXECUTABLE} -B)
+foreach(name findings passthrough)
+  add_test(NAME run-${name} COMMAND ${python} ${CMAKE_CURRENT_SOURCE_DIR}/test_${name}.py -v)
+  set_tests_properties(run-${name} PROPERTIES TIMEOUT 600)
+endforeach()
+foreach(name ways programs)
+  add_test(NAME run-${name} COMMAND ${python} ${CMAKE_CURRENT_SOURCE_DIR}/test_${name}.py -v)
+  set_tests_properties(run-${name} PROPERTIES TIMEOUT 600 LABELS all)
+endforeach()
+pindown_rdma_test(run-verbs GUEST COMMAND ${python} ${CMAKE_CURRENT_SOURCE_DIR}/test_verbs.py -v)
+
+pindown_test(run-journal SOURCES journal.c LIBS run-report)

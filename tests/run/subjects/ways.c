@@ -1,0 +1,34 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * ways: lists the ways of replacing pages. ways WAY manual|auto: tries one on a pindown cache,
+ * which under "manual" is told nothing, and prints whether the device saw old bytes.
+ */
+#include "ways.h"
+#include "subject.h"
+
+#include <stdio.h>
+#include <string.h>
+
+int main(int argc, char **argv)
+{
+    if (argc != 3) {
+        const struct way *way;
+        for (size_t i = 0; (way = way_at(i)); i++)
+            printf("%s %s %d\n", way->name, way->preload ? way->preload : "-", way->beyond_auto);
+        return 0;
+    }
+    const bool told = strcmp(argv[2], "manual") != 0;
+    const struct setup setup = {
+        .open = device_open_uring,
+        .monitor = told ? PINDOWN_MONITOR_AUTO : PINDOWN_MONITOR_MANUAL,
+        .rounds = 400,
+        .plugin = PLUGIN,
+    };
+    REQUIRE(way_named(argv[1]));
+    const struct outcome outcome = way_run(way_named(argv[1]), &setup);
+    if (outcome.verdict == VERDICT_UNAVAILABLE)
+        subject_skip(outcome.detail);
+    REQUIRE(outcome.verdict != VERDICT_ERROR);
+    subject_saw(outcome.verdict != VERDICT_STALE);
+    return 0;
+}
