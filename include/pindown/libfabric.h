@@ -46,8 +46,7 @@ enum {
 struct pindown_libfabric_info {
     size_t size;
     uint32_t flags;
-    uint32_t
-        implied; /* the remote rights that a buffer gets for being sent from or received into */
+    uint32_t implied; /* the remote rights that come with sending from or receiving into a buffer */
 };
 
 struct pindown_libfabric_monitor_options {

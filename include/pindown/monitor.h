@@ -112,7 +112,8 @@ PINDOWN_API int pindown_watcher_describe(struct pindown_watcher *watcher,
  * Errors:
  *   -EINVAL      NULL, length 0, a range that wraps, or unknown flags
  *   -EFAULT      part of the range is not mapped
- *   -EOPNOTSUPP  a release of this memory could go unseen: do not cache it
+ *   -EOPNOTSUPP  a release of this memory could go unseen: do not cache it. Files on a disk and
+ *                SysV segments may need a watcher that has no callback
  *   -EAGAIN      another thread is releasing part of the range, or has only just done so
  *   -ENOMEM      no memory
  */

@@ -70,9 +70,9 @@ enum {
 
 /*
  * A device. pin and unpin return 0 or a negative errno. They run only inside the program's own
- * pindown calls, with no pindown lock held, and may allocate, block and unmap. When pin says
- * -ENOMEM, -ENOSPC or -EAGAIN, idle entries are evicted and it is called again. A registration
- * whose unpin failed stays counted and is tried again later.
+ * pindown calls, with no pindown lock held and thread cancellation off, and may allocate, block and
+ * unmap. When pin says -ENOMEM, -ENOSPC or -EAGAIN, idle entries are evicted and it is called
+ * again. A registration whose unpin failed stays counted and is tried again later.
  */
 struct pindown_backend {
     size_t size;
@@ -236,8 +236,8 @@ PINDOWN_API int pindown_get_ex(struct pindown_cache *cache, const struct pindown
  * Give a reference back.
  *
  * Any thread may do so, once for each get, also after the thread that got it has ended. NULL, and
- * a reference inherited through fork(), are ignored. It unpins, and so may block, only when it
- * ends the last reference to a registration that is not cached.
+ * a reference inherited through fork(), are ignored. It unpins, and so may block, only when the
+ * registration is not cached, or no longer is.
  */
 PINDOWN_API void pindown_put(struct pindown_ref *ref);
 
@@ -262,7 +262,8 @@ PINDOWN_API int pindown_ref_stale(const struct pindown_ref *ref);
 /**
  * Forget every entry that overlaps a range.
  *
- * Idle ones are unpinned now, and held ones at their last pindown_put().
+ * Idle ones are unpinned before this returns, and held ones at their last pindown_put(). One whose
+ * unpin fails is tried again later; pindown_invalidate_notify() waits for those too.
  *
  * Errors:
  *   -EINVAL  length 0, or a range that wraps
@@ -273,8 +274,8 @@ PINDOWN_API int pindown_invalidate(struct pindown_cache *cache, const void *addr
  * Invalidate a range, and be told when it is really unpinned.
  *
  * unpinned(ctx) is called once, when every registration that overlapped the range at the time of
- * this call has ended: inside this call if none is held, else inside a later call on the cache or
- * a pindown_put(). No lock is held then. It must not close the cache.
+ * this call has ended: inside this call, or inside the call on the cache or the pindown_put() that
+ * ends the last of them, on any thread. No lock is held then. It must not close the cache.
  *
  * Errors:
  *   -EINVAL  length 0, a range that wraps, or no callback

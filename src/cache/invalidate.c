@@ -74,6 +74,40 @@ static bool invalidate_entry(void *ctx, struct pd_node *node, uint64_t state, st
     return true;
 }
 
+struct ending {
+    const struct pd_live *live;
+    bool under_way;
+};
+
+static bool note_ending(void *ctx, struct pd_node *node, uint64_t state, struct pd_span span)
+{
+    (void)span;
+    struct ending *const ending = ctx;
+    if (pd_owns(ending->live, state) && state & PD_NODE_LOST) {
+        /* In the clock it is one that a hook has killed and has yet to queue. */
+        const enum pd_place place = ((const struct pd_entry *)node)->place;
+        ending->under_way = place == PD_UNPINNING || place == PD_CLOCK;
+    }
+    return !ending->under_way;
+}
+
+/* Unpins the idle entries that were killed, and waits for those that other threads took first. */
+static void see_unpinned(struct pindown_cache *cache, struct pd_span span)
+{
+    struct pd_live *const live = pd_live(cache);
+    pd_reap(cache, PD_RETRY_ONE);
+    for (unsigned round = 0; !pd_inside_unpin(); round++) {
+        struct ending ending = {live, false};
+        pd_lock(&live->lock);
+        pd_index_overlaps(span, note_ending, &ending);
+        pd_unlock(&live->lock);
+        if (!ending.under_way)
+            break;
+        pd_back_off(round);
+        pd_reap(cache, PD_RETRY_NONE);
+    }
+}
+
 static int invalidate(struct pindown_cache *cache, const void *addr, size_t len,
                       void (*unpinned)(void *ctx), void *ctx)
 {
@@ -106,7 +140,10 @@ static int invalidate(struct pindown_cache *cache, const void *addr, size_t len,
     pd_unlock(&live->lock);
 
     pd_notify(live, due);
-    pd_reap(cache, PD_RETRY_ONE);
+    if (unpinned)
+        pd_reap(cache, PD_RETRY_ONE);
+    else
+        see_unpinned(cache, span);
     return failed ? pindown_fail(-ENOMEM, "no memory to note the callback") : 0;
 }
 

@@ -309,6 +309,7 @@ int pd_miss(struct pindown_cache *cache, const struct pd_query *query, struct pi
     int error = pd_plan_narrow(cache, query, &plan);
     if (error)
         return error;
+    const int cancel = pd_hold_cancel();
     if (cache->options.identify)
         pd_sweep_allocations(cache);
     if (query->sync == PD_SYNCED && !(query->flags & PINDOWN_REQUEST_EXACT))
@@ -322,5 +323,6 @@ int pd_miss(struct pindown_cache *cache, const struct pd_query *query, struct pi
     }
     if (error)
         pd_log(&cache->options, PINDOWN_LOG_WARN, "%s", pindown_last_error());
+    pd_allow_cancel(cancel);
     return error;
 }

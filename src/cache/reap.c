@@ -101,6 +101,7 @@ static int unpin_batch(struct pindown_cache *cache, struct batch batch)
     if (!batch.first)
         return 0;
     pd_step(PD_STEP_REAP_IDLE);
+    const int cancel = pd_hold_cancel();
     struct batch done = {0}, failed = {0};
     int first_error = 0;
     for (struct pd_entry *entry; (entry = pop(&batch));) {
@@ -124,6 +125,7 @@ static int unpin_batch(struct pindown_cache *cache, struct batch batch)
     }
     pd_unlock(&live->lock);
     pd_notify(live, due);
+    pd_allow_cancel(cancel);
     return first_error;
 }
 

@@ -67,11 +67,10 @@ static void after_fork_in_child(void)
         drop_inherited();
 }
 
-/* Returns what end_setup() needs. Nothing here may be cancelled half done. */
+/* Returns what end_setup() needs. */
 static int begin_setup(struct pd_state *state)
 {
-    int cancel;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel);
+    const int cancel = pd_hold_cancel();
     if (!forking)
         pd_lock(&state->setup);
     return cancel;
@@ -81,7 +80,7 @@ static void end_setup(struct pd_state *state, int cancel)
 {
     if (!forking)
         pd_unlock(&state->setup);
-    pthread_setcancelstate(cancel, NULL);
+    pd_allow_cancel(cancel);
 }
 
 static void add_fork_handlers(void)

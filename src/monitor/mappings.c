@@ -218,8 +218,9 @@ static void cover_special(const struct pd_client *client, uint32_t uses,
     } else if (!(survey->kinds & PD_VMA_SYSV) && watch(survey->whole) == 0) {
         cover->bits |= PD_NODE_COVERED | PD_NODE_EVENTS;
     } else if (!(survey->kinds & PD_VMA_ANONYMOUS) &&
-               (hooks || !(survey->kinds & PD_VMA_PRIVATE_FILE))) {
-        /* Only a hook sees advice that drops a private copy of a file's page. */
+               (!(survey->kinds & PD_VMA_PRIVATE_FILE) ||
+                (hooks && client->monitor != PINDOWN_MONITOR_STRICT))) {
+        /* Only a hook sees advice drop a private copy of a file's page: too little for strict. */
         cover->bits |= PD_NODE_COVERED | PD_NODE_VERIFY;
         cover->identity = survey->identity;
     }

@@ -112,6 +112,12 @@ static int start_watching(const struct pd_client *client, struct pindown_watch *
         return pindown_fail(-EOPNOTSUPP, "a release of %p-%p could go unseen (%s)",
                             (void *)pages.start, (void *)pages.end,
                             pindown_uncached_name(cover.why));
+    if (cover.bits & PD_NODE_VERIFY && watch->watcher->options.released &&
+        !(flags & PINDOWN_WATCH_BEST_EFFORT))
+        return pindown_fail(-EOPNOTSUPP,
+                            "only pindown_watch_stale() sees every release of %p-%p: use a watcher "
+                            "with no callback",
+                            (void *)pages.start, (void *)pages.end);
     watch->identity = cover.identity;
     if (pd_flight_overlaps(pages) || !pd_node_publish(&watch->node, cover.bits))
         return pindown_fail(-EAGAIN, "another thread is releasing part of %p-%p",

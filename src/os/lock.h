@@ -3,6 +3,7 @@
 #ifndef PD_OS_LOCK_H
 #define PD_OS_LOCK_H
 
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -37,6 +38,19 @@ static inline void pd_unlock(struct pd_lock *lock)
 {
     if (atomic_exchange(&lock->word, PD_UNLOCKED) == PD_CONTENDED)
         pd_futex_wake(&lock->word, 1);
+}
+
+/* Around work that calls the host's code, and that must not be left half done. */
+static inline int pd_hold_cancel(void)
+{
+    int before;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &before);
+    return before;
+}
+
+static inline void pd_allow_cancel(int before)
+{
+    pthread_setcancelstate(before, NULL);
 }
 
 #endif
