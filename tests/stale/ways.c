@@ -115,7 +115,7 @@ TEST_EACH_FOR(ways, case_names, 300)
     CHECK_EQ(outcome.bystander_hit, monitor != PINDOWN_MONITOR_DISABLED);
     CHECK_EQ(way->beyond_auto, strchr("S?", expected_letter(way, PINDOWN_MONITOR_AUTO)) != NULL);
     if (way->threaded && found == 'C') {
-        CHECK_EQ(outcome.rounds, setup.rounds);
+        CHECK_OP(outcome.rounds, >=, setup.rounds);
         CHECK_OP(outcome.hits, >=, setup.rounds / 2);
     }
     if (rounds && way->threaded)

@@ -8,7 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { THREADS = 4 };
+enum { THREADS = 4, MAX_HEATS = 100 };
 
 struct cycle {
     void *(*take)(size_t len); /* NULL on failure */
@@ -19,6 +19,7 @@ struct cycle {
 struct race {
     const struct trial *trial;
     const struct cycle *cycle;
+    uint64_t rounds; /* of this heat */
     _Atomic uint64_t started, ended, stale;
     _Atomic int error; /* whoever sets it writes why */
     char why[sizeof((struct outcome *)0)->detail];
@@ -49,7 +50,7 @@ static int run_round(const struct race *race)
 static void *run_rounds(void *arg)
 {
     struct race *const race = arg;
-    while (!race->error && race->started++ < race->trial->setup->rounds) {
+    while (!race->error && race->started++ < race->rounds) {
         const int result = run_round(race);
         if (result < 0 && atomic_exchange(&race->error, result) == 0)
             snprintf(race->why, sizeof race->why, "%s", pindown_last_error());
@@ -59,9 +60,9 @@ static void *run_rounds(void *arg)
     return NULL;
 }
 
-static void run_race(struct trial *trial, const struct cycle *cycle)
+static void run_heat(struct trial *trial, const struct cycle *cycle, uint64_t rounds)
 {
-    struct race race = {.trial = trial, .cycle = cycle};
+    struct race race = {.trial = trial, .cycle = cycle, .rounds = rounds};
     pthread_t threads[THREADS];
     size_t count = 0;
     while (count < THREADS &&
@@ -69,13 +70,27 @@ static void run_race(struct trial *trial, const struct cycle *cycle)
         count++;
     for (size_t i = 0; i < count; i++)
         pthread_join(threads[i], NULL);
-    trial->outcome.rounds = race.ended;
-    trial->outcome.stale_rounds = race.stale;
+    trial->outcome.rounds += race.ended;
+    trial->outcome.stale_rounds += race.stale;
     if (race.stale)
         return;
     if (race.error)
         trial_end(trial, trial_verdict_for(trial, race.error), "%s", race.why);
     trial_need(trial, count == THREADS, "pthread_create");
+}
+
+/*
+ * A thread that is preempted inside its munmap keeps those addresses from being cached until it
+ * runs again. Rounds that were not cached could not have gone stale, so they are made up for.
+ */
+static void run_race(struct trial *trial, const struct cycle *cycle)
+{
+    uint64_t owed = trial->setup->rounds;
+    for (unsigned heat = 0; heat < MAX_HEATS && owed && !trial->outcome.stale_rounds; heat++) {
+        const uint64_t races = trial_races(trial);
+        run_heat(trial, cycle, owed);
+        owed = (trial_races(trial) - races) / 2;
+    }
 }
 
 static void *map(size_t len)

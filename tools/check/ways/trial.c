@@ -130,6 +130,11 @@ static struct pindown_stats read_stats(const struct trial *trial)
     return stats;
 }
 
+uint64_t trial_races(const struct trial *trial)
+{
+    return read_stats(trial).uncached[PINDOWN_UNCACHED_RACE];
+}
+
 enum verdict trial_verdict_for(const struct trial *trial, int error)
 {
     /* A device may be at the lock limit, or unable to pin this kind of memory at all. */
@@ -157,11 +162,11 @@ static bool is_hit(struct trial *trial, void *addr, size_t len)
 static bool becomes_hit(struct trial *trial, void *addr, size_t len)
 {
     for (unsigned i = 0; i < SETTLE_TRIES; i++) {
-        const uint64_t races = read_stats(trial).uncached[PINDOWN_UNCACHED_RACE];
+        const uint64_t races = trial_races(trial);
         is_hit(trial, addr, len);
         if (is_hit(trial, addr, len))
             return true;
-        if (read_stats(trial).uncached[PINDOWN_UNCACHED_RACE] == races)
+        if (trial_races(trial) == races)
             break;
         usleep(SETTLE_STEP_US);
     }

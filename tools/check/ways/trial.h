@@ -54,6 +54,9 @@ void trial_need(struct trial *trial, bool worked, const char *call);
 /* Get, read back new bytes, put; from any thread. Returns as device_sees_new_bytes() does. */
 int trial_use(const struct trial *trial, void *addr, size_t len);
 
+/* How many gets so far were not cached because a release was under way. */
+uint64_t trial_races(const struct trial *trial);
+
 /* Whether an error of trial_use() is the machine's or a fault. */
 enum verdict trial_verdict_for(const struct trial *trial, int error);
 
