@@ -48,6 +48,17 @@ static void print_help(FILE *out)
           out);
 }
 
+static bool asks_for_version(const char *word)
+{
+    return word && (strcmp(word, "--version") == 0 || strcmp(word, "-V") == 0);
+}
+
+static int print_version(void)
+{
+    puts("pindown " PINDOWN_VERSION);
+    return cli_finish(CLI_OK);
+}
+
 static int left_out(const struct command *command)
 {
     return cli_error("not part of this installation; build pindown with %s", command->needs);
@@ -75,6 +86,8 @@ static int dispatch(int argc, char **argv)
             continue;
         snprintf(name, sizeof name, "pindown %s", command->name);
         cli_set_name(name);
+        if (asks_for_version(argv[1]))
+            return print_version();
         if (command->helper)
             return exec_helper(command, argv);
         return command->run ? cli_finish(command->run(argc, argv)) : left_out(command);
@@ -95,9 +108,5 @@ int main(int argc, char **argv)
         print_help(stdout);
         return cli_finish(CLI_OK);
     }
-    if (strcmp(word, "--version") == 0 || strcmp(word, "-V") == 0) {
-        puts("pindown " PINDOWN_VERSION);
-        return cli_finish(CLI_OK);
-    }
-    return dispatch(argc - 1, argv + 1);
+    return asks_for_version(word) ? print_version() : dispatch(argc - 1, argv + 1);
 }

@@ -201,10 +201,14 @@ TEST(a_process_that_overruns_is_ended_and_is_an_error)
     CHECK_EQ(status, 3);
 }
 
-TEST(no_process_outlives_the_command)
+static const char *const endings[] = {"SIGINT", "SIGKILL", NULL};
+
+TEST_EACH(no_process_outlives_the_command, endings)
 {
+    const int ending = variant == 0 ? SIGINT : SIGKILL;
     need_everything();
-    int ends[2];
+    signal(SIGINT, SIG_DFL);
+    int ends[2], status;
     CHECK_EQ(pipe(ends), 0);
     const pid_t command =
         start(WORDS("check", "--way=threads-munmap", "--rounds=1000000000"), ends[1], ends[1]);
@@ -212,8 +216,10 @@ TEST(no_process_outlives_the_command)
     /* The head of the table comes just before the first trial starts. */
     CHECK_EQ(read(ends[0], output, 1), 1);
     usleep(100000);
-    CHECK_EQ(kill(command, SIGKILL), 0);
+    CHECK_EQ(kill(command, ending), 0);
     read_all(ends[0]);
+    CHECK(waitpid(command, &status, 0) == command && WIFSIGNALED(status));
+    CHECK_EQ(WTERMSIG(status), ending);
     CHECK(!strstr(output, "auto gave"));
 }
 
@@ -255,6 +261,8 @@ TEST(a_wrong_command_line_is_named)
     check_usage_error(WORDS("chekc"), "unknown command 'chekc'");
     check_usage_error(WORDS("check", "--jsno"), "unknown option --jsno");
     check_usage_error(WORDS("check", "-x"), "unknown option -x");
+    check_usage_error(WORDS("check", "--way=munmap", "-xy"), "unknown option -x");
+    check_usage_error(WORDS("check", "--json=yes"), "--json takes no value");
     check_usage_error(WORDS("check", "--way"), "--way needs a value");
     check_usage_error(WORDS("check", "--way", "\033[2J"), "'\\x1b[2J'");
     check_usage_error(WORDS("check", "--monitor", "best"), "memhooks");
@@ -262,9 +270,17 @@ TEST(a_wrong_command_line_is_named)
     check_usage_error(WORDS("check", "extra"), "'extra'");
 }
 
+TEST(a_bad_variable_is_not_blamed_on_the_machine)
+{
+    setenv("PINDOWN_LOG", "loud", 1);
+    check_usage_error(WORDS("check"), "PINDOWN_LOG");
+}
+
 TEST(help_and_version_go_to_standard_output)
 {
     CHECK_EQ(run(STDOUT_FILENO, WORDS("--version")), 0);
+    check_says("pindown 1.");
+    CHECK_EQ(run(STDOUT_FILENO, WORDS("check", "--version")), 0);
     check_says("pindown 1.");
     CHECK_EQ(run(STDOUT_FILENO, WORDS("--help")), 0);
     check_says("check");

@@ -248,6 +248,8 @@ static int run_plan(const struct plan *plan)
     ignore_settings();
     signal(SIGCHLD, SIG_DFL);
     survey_machine(&plan->setup, (unsigned)plan->seconds, &report.machine);
+    if (report.machine.bad_setting)
+        return cli_usage_error("%s", report.machine.unavailable[PINDOWN_MONITOR_AUTO]);
     advise(&plan->setup, &report.machine);
 
     if (!plan->json)

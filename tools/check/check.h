@@ -14,6 +14,7 @@ enum { CHECK_NO_CLAIM = 3 };
 struct machine {
     char kernel[256];
     bool lock_limited, seccomp;
+    bool bad_setting; /* a variable keeps every cache from opening */
     uint64_t lock_limit;
     char cannot_pin[TEXT_BYTES];            /* empty if the device works */
     char unavailable[MONITORS][TEXT_BYTES]; /* empty for a monitor that works */

@@ -3,6 +3,7 @@
 #include "check.h"
 #include "cli.h"
 
+#include <errno.h>
 #include <linux/capability.h>
 #include <stdarg.h>
 #include <stdlib.h>
@@ -16,6 +17,7 @@
 struct monitor_answer {
     struct pindown_monitor_info info;
     char error[TEXT_BYTES];
+    int code;
 };
 
 static int pin_nothing(void *ctx, const struct pindown_request *req, void **handle)
@@ -41,7 +43,8 @@ static void try_monitor(const void *ctx, int fd)
                                             .monitor = *(const uint32_t *)ctx};
     struct monitor_answer answer = {.info.size = sizeof answer.info};
     struct pindown_cache *cache;
-    if (pindown_open(&backend, NULL, &options, &cache) || pindown_describe(cache, &answer.info))
+    answer.code = pindown_open(&backend, NULL, &options, &cache);
+    if (answer.code || pindown_describe(cache, &answer.info))
         snprintf(answer.error, sizeof answer.error, "%s", pindown_last_error());
     isolate_reply(fd, &answer, sizeof answer);
 }
@@ -104,8 +107,10 @@ void survey_machine(const struct setup *setup, unsigned seconds, struct machine 
         struct monitor_answer answer = {0};
         isolate(try_monitor, &monitor, seconds, &answer, sizeof answer, answer.error, TEXT_BYTES);
         memcpy(machine->unavailable[monitor], answer.error, TEXT_BYTES);
-        if (monitor == PINDOWN_MONITOR_AUTO)
+        if (monitor == PINDOWN_MONITOR_AUTO) {
             machine->chosen = answer.info;
+            machine->bad_setting = answer.code == -EINVAL;
+        }
     }
 }
 

@@ -90,9 +90,14 @@ int cli_option_error(int result, char *const *argv)
     const char *const word = argv[optind - 1];
     if (result == ':')
         return cli_usage_error("%s needs a value", word);
-    if (optopt && strncmp(word, "--", 2) != 0)
+    if (!optopt)
+        return cli_usage_error("unknown option %s", word);
+    /* Inside a group of short options, getopt has not yet moved past that word. */
+    const char *const next = argv[optind];
+    const bool in_group = next && next[0] == '-' && next[1] != '-' && strchr(next, optopt);
+    if (in_group || strncmp(word, "--", 2) != 0)
         return cli_usage_error("unknown option -%c", optopt);
-    return cli_usage_error("unknown option %s", word);
+    return cli_usage_error("%.*s takes no value", (int)strcspn(word, "="), word);
 }
 
 int cli_finish(int status)
