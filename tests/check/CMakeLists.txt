@@ -1,4 +1,6 @@
 pindown_test(cli SOURCES cli.c LIBS pindown-cli)
+add_test(NAME install-packages COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install-packages
+         ${PROJECT_SOURCE_DIR}/scripts/install-packages)
 
 if(NOT TARGET check-table)
   return()
