@@ -111,6 +111,9 @@ static int watch(struct miss *miss)
             return 0;
     }
     miss->cover = cover.bits;
+    /* Before the pin: a release through another mapping finds the entry by this bit alone. */
+    if (cover.bits & PD_NODE_ALIASED)
+        atomic_fetch_or(&miss->entry->node.state, PD_NODE_ALIASED);
     if (miss->cache->backend.flags & PINDOWN_BACKEND_FORK_HOLES && !device && !miss->plan->in_pool)
         refuse_caching(miss, PINDOWN_UNCACHED_FORK);
     return 0;

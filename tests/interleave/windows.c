@@ -10,6 +10,7 @@
 #include <linux/capability.h>
 #include <stdlib.h>
 #include <sys/resource.h>
+#include <sys/shm.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -99,6 +100,75 @@ TEST_EACH(a_mapping_that_changes_after_the_query_is_not_remembered, monitor_name
     CHECK(ftruncate(file, 0) == 0 && ftruncate(file, (off_t)page) == 0);
     CHECK(pinned_use(device, buffer, page));
     CHECK_OP(pinned_stats(device).uncached[PINDOWN_UNCACHED_SHARED], >=, 2);
+}
+
+/* Volatile, since libc declares that its memory calls never come back into this file. */
+static volatile enum pd_step window;
+static void (*volatile intruder)(void);
+
+static void intrude_once(enum pd_step step)
+{
+    void (*const run)(void) = intruder;
+    if (step == window && run && gettid() == getpid()) {
+        intruder = NULL;
+        run();
+    }
+}
+
+/* Runs inner in the middle of outer, on the same thread. */
+static void interrupt(void (*outer)(void), enum pd_step step, void (*inner)(void))
+{
+    window = step;
+    intruder = inner;
+    outer();
+    CHECK(intruder == NULL);
+}
+
+static void open_with_windows(enum pindown_monitor monitor)
+{
+    pd_seams.step = intrude_once;
+    device = pinned_open(monitor);
+}
+
+static void attach_twice(void)
+{
+    page = (size_t)getpagesize();
+    const int id = shmget(IPC_PRIVATE, page, 0600);
+    if (id < 0)
+        test_skip("needs SysV shared memory");
+    buffer = shmat(id, NULL, 0);
+    other = shmat(id, NULL, 0);
+    CHECK_EQ(shmctl(id, IPC_RMID, NULL), 0);
+    CHECK(buffer != MAP_FAILED && other != MAP_FAILED);
+}
+
+static void remove_through_other(void)
+{
+    CHECK_EQ(madvise(other, page, MADV_REMOVE), 0);
+}
+
+static void use_unjudged(void)
+{
+    pinned_use(device, buffer, page);
+}
+
+TEST_EACH(a_segment_is_emptied_through_its_alias_during_a_miss, monitor_names)
+{
+    attach_twice();
+    open_with_windows((enum pindown_monitor)variant);
+    for (enum pd_step step = PD_STEP_MISS_PLANNED; step <= PD_STEP_MISS_CHECKED; step++) {
+        interrupt(use_unjudged, step, remove_through_other);
+        CHECK(pinned_use(device, buffer, page));
+        CHECK_OK(pindown_trim(device->cache));
+    }
+}
+
+TEST(the_first_segment_is_pinned_while_its_alias_is_emptied)
+{
+    attach_twice();
+    open_with_windows(PINDOWN_MONITOR_MEMHOOKS);
+    interrupt(remove_through_other, PD_STEP_HOOK_BEFORE, use_unjudged);
+    CHECK(pinned_use(device, buffer, page));
 }
 
 static void close_device(void)

@@ -240,7 +240,7 @@ static long advise(const struct pd_call *call, const struct iovec *ranges, size_
 {
     struct pd_state *const state = pd_state();
     /* Removing shared pages takes them from every other mapping too. */
-    const bool aliases = advice == MADV_REMOVE && atomic_load(&state->aliased);
+    const bool aliases = advice == MADV_REMOVE;
     const unsigned mark = count == 1 && !aliases ? pd_flight_begin(advice_on(ranges, advice).pages)
                                                  : pd_flight_begin_everywhere();
     pd_step(PD_STEP_HOOK_MARKED);
@@ -254,7 +254,7 @@ static long advise(const struct pd_call *call, const struct iovec *ranges, size_
     const bool certain = surely_discards(advice) && result >= 0;
     for (size_t i = 0; i < count; i++)
         tell_after(advice_on(&ranges[i], advice), certain);
-    if (aliases)
+    if (aliases && atomic_load(&state->aliased))
         pd_release_matching(PD_NODE_ALIASED | PD_NODE_HEARS, PD_NODE_ALIASED | PD_NODE_HEARS);
     if (advice == MADV_FREE)
         atomic_fetch_add(&state->lazy_frees_ended, 1);
