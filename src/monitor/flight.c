@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 #include "monitor/flight.h"
 
+enum { UNMAPS = 1 }; /* in a slot's end, which is a page boundary */
+
 unsigned pd_flight_begin_everywhere(void)
 {
     atomic_fetch_add(&pd_state()->flight_everywhere, 1);
@@ -23,6 +25,23 @@ unsigned pd_flight_begin(struct pd_span span)
     return slot;
 }
 
+unsigned pd_flight_begin_unmap(struct pd_span span)
+{
+    return pd_flight_begin((struct pd_span){span.start, span.end | UNMAPS});
+}
+
+/* Going by the last page alone, the exchange is right even if another munmap has the slot now. */
+void pd_flight_overtake(struct pd_span handed_out)
+{
+    struct pd_state *const state = pd_state();
+    for (uint64_t taken = atomic_load(&state->flight_taken); taken; taken &= taken - 1) {
+        _Atomic uintptr_t *const end = &state->flights[__builtin_ctzl(taken)].end;
+        uintptr_t seen = atomic_load(end);
+        if (seen & UNMAPS && seen - UNMAPS > handed_out.start && seen - UNMAPS <= handed_out.end)
+            atomic_compare_exchange_strong(end, &seen, 0);
+    }
+}
+
 void pd_flight_end(unsigned mark)
 {
     if (mark == PD_FLIGHT_EVERYWHERE)
@@ -38,7 +57,7 @@ bool pd_flight_overlaps(struct pd_span span)
         return false;
     for (uint64_t taken = atomic_load(&state->flight_taken); taken; taken &= taken - 1) {
         const int slot = __builtin_ctzl(taken);
-        const uintptr_t end = atomic_load(&state->flights[slot].end);
+        const uintptr_t end = atomic_load(&state->flights[slot].end) & ~(uintptr_t)UNMAPS;
         if (pd_span_overlaps(span, (struct pd_span){atomic_load(&state->flights[slot].start), end}))
             return true;
     }

@@ -20,6 +20,12 @@ enum { PD_FLIGHT_EVERYWHERE = PD_FLIGHT_SLOTS };
 
 unsigned pd_flight_begin(struct pd_span span);
 unsigned pd_flight_begin_everywhere(void);
+/*
+ * A thread is often preempted as munmap returns, and for that long nobody could cache the addresses
+ * that it freed. But once the kernel has handed them out again the call is over, so its mark ends.
+ */
+unsigned pd_flight_begin_unmap(struct pd_span span);
+void pd_flight_overtake(struct pd_span handed_out);
 void pd_flight_end(unsigned mark);
 /* Ask after inserting the node: a call that this misses will find the node. */
 bool pd_flight_overlaps(struct pd_span span);

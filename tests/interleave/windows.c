@@ -171,6 +171,27 @@ TEST(the_first_segment_is_pinned_while_its_alias_is_emptied)
     CHECK(pinned_use(device, buffer, page));
 }
 
+static void unmap_buffer(void)
+{
+    CHECK_EQ(munmap(buffer, page), 0);
+}
+
+static void map_again_and_hit(void)
+{
+    CHECK(mmap(buffer, page, READ_WRITE, ANONYMOUS, -1, 0) == buffer);
+    CHECK(pinned_use(device, buffer, page) && pinned_use(device, buffer, page));
+    CHECK_EQ(pinned_stats(device).hits, 1);
+}
+
+TEST(addresses_are_cached_anew_while_the_unmap_that_freed_them_lingers)
+{
+    buffer = lone_page();
+    open_with_windows(PINDOWN_MONITOR_MEMHOOKS);
+    CHECK(pinned_use(device, buffer, page));
+    interrupt(unmap_buffer, PD_STEP_HOOK_CALLED, map_again_and_hit);
+    must_cache_and_notice();
+}
+
 static void close_device(void)
 {
     pinned_close(device);

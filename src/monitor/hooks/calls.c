@@ -117,7 +117,8 @@ static __attribute__((noinline)) void tell_replaced(const struct pd_call *call,
 static IN_ONE_FRAME long replace(const struct pd_call *call, struct pd_span pages,
                                  enum pindown_cause cause)
 {
-    const unsigned mark = pd_flight_begin(pages);
+    const unsigned mark =
+        cause == PINDOWN_CAUSE_MUNMAP ? pd_flight_begin_unmap(pages) : pd_flight_begin(pages);
     pd_step(PD_STEP_HOOK_MARKED);
     const uint64_t insertions = pd_index_insertions();
     const bool watched = pd_index_has(pages);
@@ -166,8 +167,11 @@ static IN_ONE_FRAME long on_mmap(const struct pd_call *call)
     if ((flags & (MAP_FIXED | MAP_NO_REPLACE)) == MAP_FIXED)
         return replace(call, pages_of(call->args[0], len), PINDOWN_CAUSE_MMAP);
     const long result = make_call(call);
+    if (pd_failed(result))
+        return result;
+    pd_flight_overtake(pages_of((uintptr_t)result, call->args[1]));
     const struct pd_span pages = pages_of((uintptr_t)result, len);
-    if (!pd_failed(result) && pd_index_has(pages))
+    if (pd_index_has(pages))
         handed_out(pages, PINDOWN_CAUSE_MMAP);
     return result;
 }
