@@ -86,9 +86,11 @@ void pd_index_insert(struct pd_node *node, struct pd_span span, uint64_t bits)
     atomic_store_explicit(&node->state, generation | bits | PD_NODE_INDEXED, memory_order_release);
 
     uint32_t head = atomic_load_explicit(&index->buckets[bucket], memory_order_relaxed);
-    do
+    do {
         atomic_store_explicit(&node->chain, head ? head : END_MARK | bucket, memory_order_release);
-    while (!atomic_compare_exchange_weak(&index->buckets[bucket], &head, pd_node_id(node)));
+        pd_step(PD_STEP_INDEX_LINKING);
+    } while (!atomic_compare_exchange_weak(&index->buckets[bucket], &head, pd_node_id(node)));
+    pd_step(PD_STEP_INDEX_LINKED);
     atomic_fetch_add(&index->insertions, 1);
 }
 

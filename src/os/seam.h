@@ -23,6 +23,8 @@ enum pd_step {
     PD_STEP_REAP_DEAD,     /* entries are dead; no barrier or scan yet; the cache's lock is held */
     PD_STEP_REAP_IDLE,     /* nobody holds the batch; not unpinned yet */
     PD_STEP_KILL_MARKED,   /* an entry is dead, and not yet queued for its owner */
+    PD_STEP_INDEX_LINKING, /* a new node points at the head of its chain, and cannot be found yet */
+    PD_STEP_INDEX_LINKED,  /* it can be found, and is not counted as an insertion yet */
     PD_STEP_INDEX_NODE,    /* a walk of the index stands on a node */
     PD_STEP_HOOK_MARKED,   /* the range is in flight; nothing is invalidated yet */
     PD_STEP_HOOK_BEFORE,   /* invalidated once; the system call is next */
@@ -46,6 +48,7 @@ enum pd_defence {
     PD_DEFENCE_IN_FLIGHT,
     PD_DEFENCE_HOOK_BEFORE,
     PD_DEFENCE_HOOK_AFTER,
+    PD_DEFENCE_RECOUNT,    /* an unmap that found no node looks again if one was added */
     PD_DEFENCE_MAP_RESULT, /* a call that maps invalidates what it returns */
     PD_DEFENCE_WATCH,      /* without it: no range is put under userfaultfd after the self-test */
     PD_DEFENCE_COUNT,

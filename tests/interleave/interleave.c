@@ -190,6 +190,7 @@ static const struct {
                               {COLD, {&unmap, &raw_map_and_get, &get}}},
     [PD_DEFENCE_HOOK_BEFORE] = {PINDOWN_MONITOR_MEMHOOKS, 1, {CACHED, {&unmap, &raw_map_and_get}}},
     [PD_DEFENCE_HOOK_AFTER] = {PINDOWN_MONITOR_MEMHOOKS, 2, {COLD, {&discard, &get}}},
+    [PD_DEFENCE_RECOUNT] = {PINDOWN_MONITOR_MEMHOOKS, 2, {COLD, {&map_over, &get}}},
     [PD_DEFENCE_MAP_RESULT] = {PINDOWN_MONITOR_AUTO, 0, {CACHED, {&raw_unmap, &map_and_get}}},
     [PD_DEFENCE_WATCH] = {PINDOWN_MONITOR_AUTO, 0, {CACHED, {&raw_discard}}},
 };

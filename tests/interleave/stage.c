@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "stage.h"
 
+#include "monitor/index.h"
 #include "support/harness.h"
 #include "support/pinned.h"
 #include "support/secluded.h"
@@ -20,7 +21,7 @@ enum { GUARD, NEIGHBOUR, TARGET, NEXT, SPARE, ELSEWHERE, LAST_GUARD, PAGES };
 
 static struct pindown_options options = {.size = sizeof options};
 static struct device *roomy, *tight, *device;
-static char *mapping;
+static char *mapping, *far_page;
 static size_t page;
 static struct pindown_ref *held;
 static const char *_Atomic verdict;
@@ -228,7 +229,17 @@ void stage_open(enum pindown_monitor monitor)
 
     page = (size_t)getpagesize();
     mapping = secluded_pages(PAGES * page);
+    far_page = secluded_pages(3 * page) + page;
     scheduler_start();
+}
+
+/* The notes on dead mappings stay in the index until a miss meets a new mapping. */
+static void empty_the_index(void)
+{
+    CHECK(mmap(far_page, page, READ_WRITE, ANONYMOUS | MAP_FIXED, -1, 0) == far_page);
+    CHECK(pinned_use(device, far_page, page));
+    run_trim();
+    CHECK(!pd_index_has((struct pd_span){(uintptr_t)at(GUARD), (uintptr_t)at(PAGES)}));
 }
 
 static void set_stage(enum opening opening)
@@ -239,6 +250,8 @@ static void set_stage(enum opening opening)
     releases_begun = releases_ended = 0;
     unmap_begun = false;
     scheduler_settle();
+    if (opening == COLD)
+        empty_the_index();
     if (opening >= CACHED)
         CHECK(pinned_use(device, at(TARGET), page));
     if (opening == WATCHED || opening == FULL)

@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-enum { NODES = 300, PAGE_BITS = 12 };
+enum { NODES = 300, FEW = 6, PAGE_BITS = 12 };
 
 static struct member {
     struct pd_node *node;
@@ -16,8 +16,9 @@ static struct member {
 } members[NODES];
 static uint64_t seed;
 
-static const char *const shapes[] = {"crowded", "sparse", "aliasing", "whole-address-space", NULL};
-enum { CROWDED, SPARSE, ALIASING, WHOLE };
+static const char *const shapes[] = {"crowded",   "sparse", "aliasing", "whole-address-space",
+                                     "one-chain", NULL};
+enum { CROWDED, SPARSE, ALIASING, WHOLE, ONE_CHAIN };
 
 static uint64_t below(uint64_t limit)
 {
@@ -43,6 +44,9 @@ static struct pd_span random_span(int shape)
     } else if (shape == WHOLE) {
         start = (below(2) ? near_a_power(51) : top - near_a_power(51)) % top;
         pages = near_a_power(50);
+    } else if (shape == ONE_CHAIN) {
+        start = below(4);
+        pages = 2 + below(3);
     }
     const uint64_t end = start + pages < top ? start + pages : top;
     return (struct pd_span){start << PAGE_BITS, end << PAGE_BITS};
@@ -87,9 +91,11 @@ static unsigned ask(int shape)
     const bool covers = below(2);
     for (size_t i = 0; i < NODES; i++)
         members[i].visited = members[i].disturbed = false;
+    const bool any = pd_index_has(span);
     (covers ? pd_index_covers : pd_index_overlaps)(span, note, NULL);
 
     unsigned matches = 0;
+    bool unsure = false;
     for (const struct member *m = members; m < members + NODES; m++) {
         const bool match =
             m->present && (covers ? m->span.start <= span.start && span.end <= m->span.end
@@ -98,7 +104,10 @@ static unsigned ask(int shape)
             FAIL("%s %#zx-%#zx: the node at %#zx-%#zx was %s", covers ? "covering" : "overlapping",
                  span.start, span.end, m->span.start, m->span.end, match ? "missed" : "visited");
         matches += match && !m->disturbed;
+        unsure |= m->disturbed;
     }
+    if (!covers && (matches || !unsure))
+        CHECK_EQ(any, matches > 0);
     return matches;
 }
 
@@ -140,4 +149,35 @@ TEST_EACH(finds_the_nodes_that_stay_while_others_move, shapes)
         changes_left = 300;
         ask(variant);
     }
+}
+
+static struct member *outer;
+static unsigned intrusions;
+
+/* The same chain gains and loses nodes, its head among them, while one is being linked into it. */
+static void change_under_the_writer(enum pd_step step)
+{
+    struct member *const linking = outer;
+    if (step != PD_STEP_INDEX_LINKING || !linking || below(3) == 0)
+        return;
+    outer = NULL;
+    for (uint64_t n = 1 + below(4); n; n--) {
+        struct member *const member = &members[below(FEW)];
+        if (member != linking)
+            toggle(member, ONE_CHAIN);
+    }
+    intrusions++;
+    outer = linking;
+}
+
+TEST(keeps_every_node_when_writers_overtake_each_other)
+{
+    prepare(ONE_CHAIN);
+    pd_seams.step = change_under_the_writer;
+    for (int round = 0; round < 20000; round++) {
+        outer = &members[below(FEW)];
+        toggle(outer, ONE_CHAIN);
+        ask(ONE_CHAIN);
+    }
+    CHECK_OP(intrusions, >, 10000);
 }

@@ -13,6 +13,7 @@ static const char *const step_names[PD_STEP_COUNT + 1] = {
     [PD_STEP_MISS_CHECKED] = "miss-checked",   [PD_STEP_PUT_CLEARED] = "put-cleared",
     [PD_STEP_EVICT_CHOSEN] = "evict-chosen",   [PD_STEP_REAP_DEAD] = "reap-dead",
     [PD_STEP_REAP_IDLE] = "reap-idle",         [PD_STEP_KILL_MARKED] = "kill-marked",
+    [PD_STEP_INDEX_LINKING] = "index-linking", [PD_STEP_INDEX_LINKED] = "index-linked",
     [PD_STEP_INDEX_NODE] = "index-node",       [PD_STEP_HOOK_MARKED] = "hook-marked",
     [PD_STEP_HOOK_BEFORE] = "hook-before",     [PD_STEP_HOOK_CALLED] = "hook-called",
     [PD_STEP_HOOK_AFTER] = "hook-after",       [PD_STEP_EVENT_POLLED] = "event-polled",
@@ -30,6 +31,7 @@ static const char *const defence_names[PD_DEFENCE_COUNT + 1] = {
     [PD_DEFENCE_IN_FLIGHT] = "in-flight",
     [PD_DEFENCE_HOOK_BEFORE] = "hook-before",
     [PD_DEFENCE_HOOK_AFTER] = "hook-after",
+    [PD_DEFENCE_RECOUNT] = "recount",
     [PD_DEFENCE_MAP_RESULT] = "map-result",
     [PD_DEFENCE_WATCH] = "watch",
 };

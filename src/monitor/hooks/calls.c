@@ -125,7 +125,7 @@ static IN_ONE_FRAME long replace(const struct pd_call *call, struct pd_span page
     if (watched)
         tell_replaced(call, pages, cause, NULL);
     const long result = make_guarded_call(call);
-    if (watched || pd_index_insertions() != insertions)
+    if (watched || (pd_index_insertions() != insertions && pd_defends(PD_DEFENCE_RECOUNT)))
         tell_replaced(call, pages, cause, &result);
     pd_step(PD_STEP_HOOK_AFTER);
     pd_flight_end(mark);
