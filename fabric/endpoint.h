@@ -3,8 +3,8 @@
  * The inside of an endpoint.
  *
  * The provider is asked for three things: small sends, RMA reads and, into one-sided regions, RMA
- * writes. A large payload is offered, and its receiver reads it. So this library knows of every
- * moment at which the provider may touch a caller's buffer, and for which peer.
+ * writes. A large payload is offered, and its receiver reads it (but see push.c). So this library
+ * knows of every moment at which the provider may touch a caller's buffer, and for which peer.
  *
  * The only way to make a provider let go of a transfer is to close its endpoint (a restart). Other
  * peers do not notice one: packets are numbered and kept until acknowledged, and reads are
@@ -54,7 +54,8 @@ struct pd_slot {
 struct pd_hold {
     struct pd_list link; /* in peer.holds */
     struct pindown_ref *ref;
-    bool offered; /* the peer has its key */
+    unsigned granted; /* the remote right whose key the peer has, or 0 */
+    bool is_seal;
 };
 
 /* An RMA read or write that we make. */
@@ -68,6 +69,11 @@ struct pd_transfer {
     bool write;
     bool one_sided; /* on a region, and so never repeated; otherwise it reads an offer */
     unsigned failures;
+    /* push.c */
+    struct pd_hold seal;
+    uint64_t seal_key;
+    unsigned char sealed;
+    bool pushing; /* what the hold offered is being written */
     void (*done)(struct pd_peer *peer, struct pd_transfer *transfer, int error);
 };
 
@@ -118,6 +124,7 @@ struct pd_peer {
     bool broken;  /* the provider failed or refused something since we last heard from it */
     bool excused; /* by our own restart, which it cannot mend until it polls */
     bool fenced;  /* the provider is done with its reads of our offers */
+    bool writing; /* it was ended while it may have been pushing to us */
     bool said_bye;
     int error;
     const char *why;
@@ -186,7 +193,7 @@ struct pindown_fabric {
     struct fid_ep *ep; /* NULL after a restart that failed */
     int cq_fd;
     union pd_address address;
-    bool verbs;
+    bool verbs, reads_are_unsafe;
     size_t max_piece, max_posts, post_count;
     struct pindown_cache *cache;
     struct pindown_pool *pool;
@@ -250,6 +257,9 @@ int pd_hold_local(struct pd_peer *peer, const void *buf, size_t len, unsigned ac
 /* Writes the length, key and address that the peer needs to read the buffer. */
 int pd_hold_offer(struct pd_peer *peer, const void *buf, size_t len, struct pd_hold *hold,
                   uint64_t words[3]);
+/* Lets the peer write the buffer. */
+int pd_hold_sink(struct pd_peer *peer, void *buf, size_t len, struct pd_hold *hold);
+struct pd_hold *pd_hold_find(const struct pd_peer *peer, unsigned granted, uint64_t key);
 void pd_hold_release(struct pd_hold *hold);
 void pd_holds_revoke(struct pd_peer *peer);
 bool pd_holds_shared(const struct pd_peer *peer);
@@ -311,8 +321,16 @@ void pd_link_transfer(struct pd_peer *peer, struct pd_transfer *transfer);
 /* Queues a read of what pd_hold_offer() described, or of its start. */
 int pd_link_pull(struct pd_peer *peer, void *buf, size_t len, uint64_t key, uint64_t addr,
                  struct pd_transfer *transfer);
+/* Counts a failed read of an offer, and ends the peer after too many. */
+bool pd_link_may_repeat(struct pd_peer *peer, struct pd_transfer *transfer);
 void pd_link_pump(struct pd_peer *peer);
 void pd_link_drop(struct pd_peer *peer);
+
+/* push.c, in the order of events */
+int pd_push_ask(struct pd_peer *peer, struct pd_transfer *transfer);
+void pd_push_asked(struct pd_peer *peer, const struct pd_packet *packet);
+void pd_push_ended(struct pd_peer *peer, struct pd_transfer *transfer);
+void pd_push_arrived(struct pd_peer *peer, const struct pd_packet *packet);
 
 /* message.c */
 void pd_message_arrived(struct pd_peer *peer, const struct pd_packet *packet);

@@ -27,7 +27,7 @@ static int take(struct pd_peer *peer, const struct pindown_request *request, str
     /* -EAGAIN would tell the caller that polling helps. */
     if (error)
         return error == -EAGAIN ? -ENOMEM : error;
-    hold->offered = request->access == PINDOWN_REMOTE_READ;
+    hold->granted = request->access & (PINDOWN_REMOTE_READ | PINDOWN_REMOTE_WRITE);
     pd_list_append(&peer->holds, &hold->link);
     return 0;
 }
@@ -54,6 +54,21 @@ int pd_hold_offer(struct pd_peer *peer, const void *buf, size_t len, struct pd_h
     return 0;
 }
 
+int pd_hold_sink(struct pd_peer *peer, void *buf, size_t len, struct pd_hold *hold)
+{
+    const struct pindown_request request = {sizeof request, buf, len, PINDOWN_REMOTE_WRITE,
+                                            PINDOWN_REQUEST_EXACT};
+    return take(peer, &request, hold);
+}
+
+struct pd_hold *pd_hold_find(const struct pd_peer *peer, unsigned granted, uint64_t key)
+{
+    PD_EACH (struct pd_hold, hold, &peer->holds)
+        if (hold->granted == granted && pindown_libfabric_key(hold->ref) == key)
+            return hold;
+    return NULL;
+}
+
 void pd_hold_release(struct pd_hold *hold)
 {
     if (!hold->ref)
@@ -67,12 +82,13 @@ void pd_hold_release(struct pd_hold *hold)
  * A peer that we give up on may yet read what it was offered, and must then fail, not get other
  * bytes. A NIC stops at the last put. tcp checks a key only as a read begins, so there the keys end
  * now and the peer is fenced: a packet sent afterwards leaves behind all that was being read.
+ * Likewise only its goodbye, or the end of its connection, comes behind all that it was writing.
  */
 void pd_holds_revoke(struct pd_peer *peer)
 {
     peer->fenced = true;
     PD_EACH (struct pd_hold, hold, &peer->holds) {
-        if (!hold->offered)
+        if (!hold->granted)
             continue;
         if (peer->fabric->verbs) {
             void *addr;
@@ -81,7 +97,8 @@ void pd_holds_revoke(struct pd_peer *peer)
             pindown_invalidate(peer->fabric->cache, addr, len);
         } else {
             pd_hold_release(hold);
-            peer->fenced = false;
+            peer->fenced &= hold->granted != PINDOWN_REMOTE_READ;
+            peer->writing |= hold->granted == PINDOWN_REMOTE_WRITE;
         }
     }
 }
@@ -98,7 +115,7 @@ static bool is_held_by(const struct pd_peer *peer, const void *handle)
 bool pd_holds_shared(const struct pd_peer *peer)
 {
     PD_EACH (const struct pd_hold, hold, &peer->holds) {
-        if (!hold->offered)
+        if (!hold->granted)
             continue;
         PD_EACH (const struct pd_peer, other, &peer->fabric->peers)
             if ((other->state != PD_ENDING || other->posts) && is_held_by(other, hold->ref->handle))

@@ -223,6 +223,14 @@ static void unqueue(struct pd_peer *peer, struct pd_transfer *transfer)
     pd_list_remove(&transfer->link);
 }
 
+bool pd_link_may_repeat(struct pd_peer *peer, struct pd_transfer *transfer)
+{
+    if (++transfer->failures < MAX_FAILURES)
+        return true;
+    pd_peer_end(peer, -EIO, "reading what the peer offered failed again and again");
+    return false;
+}
+
 static void piece_reported(struct pindown_fabric *f, struct pd_post *post, int error, size_t len)
 {
     (void)f, (void)len;
@@ -230,15 +238,15 @@ static void piece_reported(struct pindown_fabric *f, struct pd_post *post, int e
     struct pd_peer *const peer = post->peer;
     if (!error)
         transfer->moved += transfer->piece;
-    if (error ? transfer->one_sided : transfer->moved == transfer->len) {
+    if (transfer->pushing) {
+        pd_push_ended(peer, transfer);
+    } else if (error ? transfer->one_sided : transfer->moved == transfer->len) {
         unqueue(peer, transfer);
         pd_hold_release(&transfer->hold);
         if (error)
             pd_peer_mark_broken(peer);
         transfer->done(peer, transfer, error);
-    } else if (error && ++transfer->failures == MAX_FAILURES) {
-        pd_peer_end(peer, -EIO, "reading what the peer offered failed again and again");
-    } else if (pd_list_empty(&transfer->link)) {
+    } else if ((!error || pd_link_may_repeat(peer, transfer)) && pd_list_empty(&transfer->link)) {
         pd_list_append(&peer->transfers, &transfer->link);
     }
     after_report(peer, error);
@@ -256,15 +264,16 @@ void pd_link_transfer(struct pd_peer *peer, struct pd_transfer *transfer)
 int pd_link_pull(struct pd_peer *peer, void *buf, size_t len, uint64_t key, uint64_t addr,
                  struct pd_transfer *transfer)
 {
-    const int error = pd_hold_local(peer, buf, len, PINDOWN_LOCAL_WRITE, &transfer->hold);
-    if (error)
-        return error;
     transfer->buf = buf;
     transfer->len = len;
     transfer->key = key;
     transfer->addr = addr;
-    pd_link_transfer(peer, transfer);
-    return 0;
+    if (peer->fabric->reads_are_unsafe)
+        return pd_push_ask(peer, transfer);
+    const int error = pd_hold_local(peer, buf, len, PINDOWN_LOCAL_WRITE, &transfer->hold);
+    if (!error)
+        pd_link_transfer(peer, transfer);
+    return error;
 }
 
 static bool has_room(const struct pd_peer *peer, unsigned limit)
@@ -282,8 +291,8 @@ static void pump_transfers(struct pd_peer *peer)
         struct pd_transfer *const transfer = PD_FIRST(&peer->transfers, struct pd_transfer);
         if (is_posted(&transfer->post))
             return;
-        const size_t rest = transfer->len - transfer->moved;
-        transfer->piece = rest < peer->fabric->max_piece ? rest : peer->fabric->max_piece;
+        const size_t rest = transfer->len - transfer->moved, most = peer->fabric->max_piece;
+        transfer->piece = rest < most || transfer->pushing ? rest : most;
         if (pd_provider_transfer(transfer) != 0)
             refused(peer);
         else if (transfer->piece == rest)

@@ -115,7 +115,7 @@ void pd_message_arrived(struct pd_peer *peer, const struct pd_packet *packet)
 void pd_message_taken(struct pd_peer *peer, uint64_t id, int error)
 {
     PD_EACH (struct pd_op, op, &peer->ops) {
-        if (op->result.kind == PINDOWN_SENT && op->id == id) {
+        if (op->result.kind == PINDOWN_SENT && op->id == id && !op->transfer.pushing) {
             if (error)
                 pd_op_fail(op, error, "the receiver could not take the message");
             pd_op_complete(peer->fabric, op);

@@ -214,6 +214,7 @@ static void take_bye(struct pd_peer *peer, const struct pd_packet *packet)
     else
         pd_peer_end(peer, 0, "the peer said goodbye");
     peer->said_bye = peer->fenced;
+    peer->writing = false;
 }
 
 static void take_welcome(struct pd_peer *peer, const struct pd_packet *packet)
@@ -248,6 +249,12 @@ static void dispatch(struct pd_peer *peer, const struct pd_packet *packet)
     case PD_ANSWER:
         pd_remote_reply(peer, packet);
         break;
+    case PD_PULL:
+        pd_push_asked(peer, packet);
+        break;
+    case PD_PUSHED:
+        pd_push_arrived(peer, packet);
+        break;
     default:
         pd_target_request(peer, packet);
     }
@@ -269,8 +276,10 @@ void pd_peers_receive(struct pindown_fabric *f, const unsigned char *bytes, size
         f->counters.rejected++;
         return;
     }
-    if (peer->state == PD_ENDING)
+    if (peer->state == PD_ENDING) {
+        peer->writing &= packet.type != PD_BYE;
         return;
+    }
     peer->heard_at = f->awake;
     peer->pings = 0;
     peer->broken = peer->excused = false;
@@ -327,13 +336,15 @@ static void tick_live(struct pd_peer *peer)
 static bool tick_ending(struct pd_peer *peer)
 {
     struct pindown_fabric *const f = peer->fabric;
-    if (!peer->said_bye && peer->their_token) {
+    /* Only sending shows that a connection is gone, so a peer that may be writing is told again. */
+    if ((!peer->said_bye || (peer->writing && !peer->posts)) && peer->their_token) {
         const struct pd_packet bye = {.type = PD_BYE, .word = {(uint64_t)-peer->error}};
         const int error = pd_link_signal(peer, &bye);
-        peer->said_bye = !error || error == -ENOTCONN;
+        peer->said_bye |= !error || error == -ENOTCONN;
         peer->fenced |= error == -ENOTCONN;
+        peer->writing &= error != -ENOTCONN;
     }
-    const bool let_go = peer->fenced && !peer->posts;
+    const bool let_go = peer->fenced && !peer->writing && !peer->posts;
     if (let_go && !pd_holds_shared(peer)) {
         free_peer(peer);
         return true;
@@ -349,6 +360,7 @@ static void restart(struct pindown_fabric *f)
         pd_peer_mark_broken(peer);
         if (peer->state == PD_ENDING)
             peer->fenced = peer->said_bye = true;
+        peer->writing = false;
     }
     pd_provider_restart(f);
     pd_tick_in(f, f->ep ? 0 : MEND_EVERY_MS);

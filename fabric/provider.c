@@ -37,13 +37,18 @@ static int find(struct pindown_fabric *f, bool verbs)
     if (verbs)
         hints->domain_attr->mr_mode =
             FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+    else
+        hints->tx_attr->iov_limit = hints->tx_attr->rma_iov_limit = 2;
     hints->fabric_attr->prov_name = strdup(verbs ? "verbs;ofi_rxm" : "tcp");
     hints->addr_format = f->address.any.sa_family == AF_INET ? FI_SOCKADDR_IN : FI_SOCKADDR_IN6;
     hints->src_addrlen = pd_address_size(&f->address);
     hints->src_addr = malloc(hints->src_addrlen);
     int result = -FI_ENOMEM;
     if (hints->src_addr && hints->fabric_attr->prov_name) {
-        memcpy(hints->src_addr, &f->address, hints->src_addrlen);
+        /* For a port that is taken, verbs says FI_ENODATA, as if it lacked a NIC. */
+        union pd_address any_port = f->address;
+        pd_address_set_port(&any_port, 0);
+        memcpy(hints->src_addr, &any_port, hints->src_addrlen);
         result = fi_getinfo(FI_VERSION(1, 13), NULL, NULL, 0, hints, &f->info);
     }
     fi_freeinfo(hints);
@@ -199,6 +204,8 @@ static int open_ep(struct pindown_fabric *f)
     size_t size = sizeof bound;
     if (!result)
         result = fi_getname(&f->ep->fid, &bound, &size);
+    if (result == -FI_ENODATA && pd_address_port(&f->address))
+        result = -FI_EADDRINUSE;
     if (result) {
         struct pindown_address name;
         pd_address_describe(&f->address, &name);
@@ -234,6 +241,7 @@ int pd_provider_open(struct pindown_fabric *f)
     snprintf(f->counters.provider, sizeof f->counters.provider, "%s",
              f->info->fabric_attr->prov_name);
     f->max_piece = f->info->ep_attr->max_msg_size;
+    f->reads_are_unsafe = !f->verbs && FI_VERSION_LT(fi_version(), FI_VERSION(1, 18));
     f->max_posts = f->info->tx_attr->size;
     error = check(fi_fabric(f->info->fabric_attr, &f->fi_fabric, NULL), "fi_fabric");
     if (!error)
@@ -352,12 +360,29 @@ int pd_provider_send(struct pd_post *post, const void *bytes, size_t len,
     return posted(post, fi_send(ep, bytes, len, desc, post->peer->fi_addr, post));
 }
 
+/* Over tcp an address is an offset, and a write's parts are placed in order. */
+static ssize_t push(struct fid_ep *ep, struct pd_transfer *t)
+{
+    static const unsigned char seal = 1;
+    const struct iovec from[] = {{t->buf, t->len}, {(void *)&seal, 1}};
+    const struct fi_rma_iov to[] = {{0, t->len, t->key}, {0, 1, t->seal_key}};
+    const struct fi_msg_rma message = {.msg_iov = from,
+                                       .iov_count = 2,
+                                       .addr = t->post.peer->fi_addr,
+                                       .rma_iov = to,
+                                       .rma_iov_count = 2,
+                                       .context = &t->post};
+    return fi_writemsg(ep, &message, FI_COMPLETION);
+}
+
 int pd_provider_transfer(struct pd_transfer *t)
 {
     struct pd_post *const post = &t->post;
     struct fid_ep *const ep = post->peer->fabric->ep;
     if (!ep)
         return -ENETDOWN;
+    if (t->pushing)
+        return posted(post, push(ep, t));
     void *const desc = t->hold.ref ? pindown_libfabric_desc(t->hold.ref) : NULL;
     char *const buf = t->buf + t->moved;
     const uint64_t to = post->peer->fi_addr, addr = t->addr + t->moved;

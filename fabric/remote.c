@@ -234,7 +234,7 @@ void pd_remote_reply(struct pd_peer *peer, const struct pd_packet *packet)
 {
     struct pd_op *const op = oldest_request(peer);
     /* While transfer.done is set, the provider may be writing to the buffer. */
-    if (!op || op->transfer.done ||
+    if (!op || op->transfer.done || op->transfer.pushing ||
         !(packet->type == PD_CHUNK ? take_chunk : take_answer)(peer, op, packet))
         pd_peer_reject(peer);
 }

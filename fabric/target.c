@@ -183,7 +183,8 @@ static void chunk_pulled(struct pd_peer *peer, struct pd_transfer *transfer, int
 void pd_target_taken(struct pd_peer *peer, int error)
 {
     struct request *const request = PD_FIRST(&peer->requests, struct request);
-    if (!request || !request->transfer.hold.ref || !request->transfer.hold.offered) {
+    if (!request || !request->transfer.hold.ref || request->transfer.pushing ||
+        request->transfer.hold.granted != PINDOWN_REMOTE_READ) {
         pd_peer_reject(peer);
         return;
     }

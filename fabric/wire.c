@@ -26,6 +26,8 @@ static const struct shape {
     [PD_COMMIT] = {3, NO, NO, 0},
     [PD_CHUNK] = {3, NO, 0, 0},
     [PD_ANSWER] = {1, 0, NO, PINDOWN_MAX_INJECT},
+    [PD_PULL] = {5, NO, 2, 0},
+    [PD_PUSHED] = {1, NO, NO, 0},
 };
 
 _Static_assert(PD_HEADER_SIZE + 8 * PD_MAX_WORDS + PINDOWN_MAX_INJECT <= PD_MAX_PACKET,
@@ -91,7 +93,7 @@ bool pd_packet_read(const unsigned char *bytes, size_t size, struct pd_packet *p
     if (size < PD_HEADER_SIZE || bytes[0] != MAGIC || bytes[1] != PD_WIRE_VERSION)
         return false;
     const uint8_t type = bytes[2], flags = bytes[3];
-    if (type < PD_HELLO || type > PD_ANSWER ||
+    if (type < PD_HELLO || type > PD_PUSHED ||
         (flags & ~(PD_FLAG_PING | PD_FLAG_REWIND | PD_FLAG_TAGGED)))
         return false;
     const size_t start = payload_offset(type);

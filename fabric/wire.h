@@ -29,6 +29,8 @@ enum pd_packet_type {
     PD_COMMIT,      /* region, offset, value */
     PD_CHUNK,       /* length, key, address: the next part of the oldest open read */
     PD_ANSWER,      /* status of the oldest open request; payload: the bytes of a small read */
+    PD_PULL,        /* key and address of an offer, length, key to write it to, key of a seal */
+    PD_PUSHED,      /* the key that was written to */
 };
 
 enum {
