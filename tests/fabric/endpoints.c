@@ -16,8 +16,6 @@ TEST(bad_options_are_named)
     struct pindown_fabric_options options = default_options();
     options.listen = taken.text;
     CHECK_FAILS(pindown_fabric_open(&options, &fabric), -EADDRINUSE, taken.text);
-    options.listen = "203.0.113.7:1";
-    CHECK_FAILS(pindown_fabric_open(&options, &fabric), -EADDRNOTAVAIL, "of this machine");
     options.listen = "7000";
     CHECK_FAILS(pindown_fabric_open(&options, &fabric), -EINVAL, "port is missing");
     options = default_options();
@@ -37,6 +35,7 @@ TEST_EACH(a_client_finds_its_own_address, listen_forms)
 {
     if (on_verbs())
         test_skip("these addresses are tcp's");
+    enter_own_network();
     struct pindown_fabric_options options = {.size = sizeof options,
                                              .listen = listen_forms[variant]};
     struct pair p;
@@ -59,6 +58,8 @@ TEST_EACH(a_client_finds_its_own_address, listen_forms)
     CHECK(strcmp(sender.text, info_of(p.a).address.text) == 0 && sender.loopback);
     CHECK_FAILS(pindown_fabric_connect(p.a, variant == 2 ? "127.0.0.1:1" : "[::1]:1", 0, &p.to_b),
                 -ENETUNREACH, "toward");
+    options.listen = "203.0.113.7:0";
+    CHECK_FAILS(pindown_fabric_open(&options, &p.b), -EADDRNOTAVAIL, "of this machine");
     pair_close(&p);
 }
 

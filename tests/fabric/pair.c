@@ -2,6 +2,7 @@
 #include "pair.h"
 
 #include <rdma/fabric.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -21,7 +22,8 @@ __attribute__((constructor)) static void start_libfabric(void)
     setenv("FI_PROVIDER", on_verbs() ? "verbs,ofi_rxm" : "tcp,ofi_rxm", 1);
     struct fi_param *params;
     int count;
-    if (fi_getparams(&params, &count) == 0)
+    /* A child may not use the verbs devices that its parent opened. */
+    if (!on_verbs() && fi_getparams(&params, &count) == 0)
         fi_freeparams(params);
 }
 
@@ -210,6 +212,28 @@ void child_finish(const struct child *child)
     CHECK_EQ(waitpid(child->pid, &status, 0), child->pid);
     CHECK_EQ(status, 0);
     close(child->fd);
+}
+
+static void write_file(const char *path, const char *format, unsigned id)
+{
+    FILE *const file = fopen(path, "we");
+    if (!file || fprintf(file, format, id) < 0 || fclose(file) != 0)
+        test_skip("cannot write %s", path);
+}
+
+void enter_own_network(void)
+{
+    const unsigned uid = getuid(), gid = getgid();
+    if (unshare(CLONE_NEWNET) != 0) {
+        if (unshare(CLONE_NEWUSER | CLONE_NEWNET) != 0)
+            test_skip("no network namespace: %s", strerror(errno));
+        write_file("/proc/self/setgroups", "deny", 0);
+        write_file("/proc/self/uid_map", "0 %u 1", uid);
+        write_file("/proc/self/gid_map", "0 %u 1", gid);
+    }
+    setenv("PATH", "/usr/sbin:/usr/bin:/sbin:/bin", 1);
+    if (system("ip link set lo up") != 0)
+        test_skip("ip cannot raise the loopback link");
 }
 
 void tell(int fd, const void *bytes, size_t len)

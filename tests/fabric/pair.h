@@ -70,6 +70,9 @@ void hear(int fd, void *bytes, size_t len);
 void tell_address(int fd, struct pindown_fabric *fabric);
 uint64_t connect_to_told(int fd, struct pindown_fabric *fabric);
 
+/* Moves the case into a new network namespace that has only loopback, or skips it. */
+void enter_own_network(void);
+
 /* Fresh pages that hold the pattern of a seed. Seed 0 is all zeros. */
 unsigned char *make_buffer(size_t len, uint64_t seed);
 void free_buffer(void *buffer, size_t len);
