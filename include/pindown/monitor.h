@@ -38,7 +38,8 @@ struct pindown_release {
     void *addr;
     size_t len;
     uint32_t cause, flags;
-    int advice; /* for PINDOWN_CAUSE_MADVISE from a hook; else -1 */
+    int32_t advice; /* for PINDOWN_CAUSE_MADVISE from a hook; else -1 */
+    uint32_t reserved;
 };
 
 struct pindown_watcher_options {

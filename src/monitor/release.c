@@ -16,8 +16,11 @@ struct walk {
 
 static void call_back(struct pindown_watch *watch, uint64_t state, const struct pd_release *release)
 {
-    struct pindown_release told = {(void *)release->pages.start, pd_span_len(release->pages),
-                                   release->cause, release->flags, release->advice};
+    struct pindown_release told = {.addr = (void *)release->pages.start,
+                                   .len = pd_span_len(release->pages),
+                                   .cause = release->cause,
+                                   .flags = release->flags,
+                                   .advice = release->advice};
     /* Shared pages outlive all advice but one. */
     if (state & PD_NODE_ALIASED && told.cause == PINDOWN_CAUSE_MADVISE &&
         told.advice != MADV_REMOVE)
