@@ -238,6 +238,40 @@ TEST(code_that_is_not_recognised_is_left_alone_and_auto_falls_back)
     rig_close(&rig);
 }
 
+#if defined(__x86_64__)
+static const char *const splits[] = {"1", "2", "3", "4", NULL};
+static long (*planted)(void *addr, size_t len);
+
+static void step_unmap_by_planted(void *unused, uint64_t *random)
+{
+    (void)unused;
+    for (uint64_t left = 100 + test_random(random) % 200; left; left--)
+        CHECK_EQ(planted((void *)1, 0), -EINVAL);
+}
+
+/* Debian 13's loader has such a site. This one goes over a function that nothing here calls. */
+TEST_EACH(a_site_across_two_cache_lines_is_patched_under_running_threads, splits)
+{
+    static const unsigned char wrapper[] = {0xb8, SYS_munmap, 0, 0, 0, 0x0f, 0x05, 0xc3};
+    if (!hooks_should_work())
+        test_skip("there are no hooks here");
+    const uintptr_t line = ((uintptr_t)dlsym(RTLD_NEXT, "getdate_r") + 128) / 64 * 64;
+    char *const site = (char *)line - 1 - variant, *const text = site - (uintptr_t)site % pages(1);
+    CHECK_EQ(mprotect(text, pages(2), READ_WRITE | PROT_EXEC), 0);
+    site[-1] = 0; /* no prefix */
+    planted = (long (*)(void *, size_t))memcpy(site, wrapper, sizeof wrapper);
+    CHECK_EQ(mprotect(text, pages(2), PROT_READ | PROT_EXEC), 0);
+
+    struct crew crew = {0};
+    crew_add(&crew, 4, step_unmap_by_planted, NULL);
+    char *const page = watch_a_page(spoil_registers);
+    crew_finish(&crew, 20);
+    CHECK_EQ(calls, 0);
+    CHECK_EQ(planted(page, pages(1)), 0);
+    CHECK_OP(calls, >, 0);
+}
+#endif
+
 static size_t count_guarded_kib(void)
 {
     FILE *const maps = fopen("/proc/self/smaps", "r");

@@ -230,11 +230,11 @@ void pd_arch_write_island(uint8_t *island, const struct pd_site *site)
     __builtin___clear_cache((char *)island, (char *)island + sizeof(struct island));
 }
 
-bool pd_arch_redirect(const struct pd_site *site, const uint8_t *island)
+bool pd_arch_redirect(uint8_t *code, const struct pd_site *site, const uint8_t *island)
 {
-    atomic_store_explicit((_Atomic uint32_t *)(void *)site->at, branch(site->at, island),
+    atomic_store_explicit((_Atomic uint32_t *)(void *)code, branch(site->at, island),
                           memory_order_relaxed);
-    __builtin___clear_cache((char *)site->at, (char *)site->at + 4);
+    __builtin___clear_cache((char *)code, (char *)code + 4);
     return true;
 }
 

@@ -16,8 +16,11 @@ size_t pd_arch_reach(void);
 bool pd_arch_find_site(uint8_t *start, uint8_t *from, const uint8_t *end, struct pd_site *site);
 /* Writes the code that leads from the site to the trampoline. */
 void pd_arch_write_island(uint8_t *island, const struct pd_site *site);
-/* One store, safe with other threads running the code. False if there can be no such store. */
-bool pd_arch_redirect(const struct pd_site *site, const uint8_t *island);
+/*
+ * Writes the site's jump at code: the site itself, or its place in a copy that nobody runs. It is
+ * one store, safe with other threads running the site. False if there can be no such store.
+ */
+bool pd_arch_redirect(uint8_t *code, const struct pd_site *site, const uint8_t *island);
 /* The protection that the loader gave to an object's code; notes is its PT_GNU_PROPERTY, if any. */
 int pd_arch_text_protection(const void *notes, size_t size);
 /* Whether a function starts with a jump, as when another library has taken it over. */

@@ -20,9 +20,10 @@ void pd_arch_write_island(uint8_t *island, const struct pd_site *site)
     (void)island, (void)site;
 }
 
-bool pd_arch_redirect(const struct pd_site *site, const uint8_t *island)
+// NOLINTNEXTLINE(readability-non-const-parameter): as above
+bool pd_arch_redirect(uint8_t *code, const struct pd_site *site, const uint8_t *island)
 {
-    (void)site, (void)island;
+    (void)code, (void)site, (void)island;
     return false;
 }
 

@@ -120,18 +120,39 @@ static uint8_t *map_islands(struct pd_span text)
     return search.islands;
 }
 
+/* For a site that no one store can change. A thread that runs the pages waits while they move. */
+static long redirect_in_copy(const struct pd_site *site, const uint8_t *island,
+                             struct pd_span pages, int protection)
+{
+    const size_t len = pd_span_len(pages);
+    const long copy =
+        pd_syscall(SYS_mmap, 0, len, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
+    if (pd_failed(copy))
+        return copy;
+    memcpy((void *)copy, (const void *)pages.start, len);
+    pd_arch_redirect((uint8_t *)copy + ((uintptr_t)site->at - pages.start), site, island);
+    long result = pd_syscall(SYS_mprotect, copy, len, protection);
+    if (!result)
+        result = pd_syscall(SYS_mremap, copy, len, len, MREMAP_MAYMOVE | MREMAP_FIXED, pages.start);
+    if (!pd_failed(result))
+        return 0;
+    pd_unmap((void *)copy, len);
+    return result;
+}
+
 static long redirect(struct pd_site *site, const uint8_t *island, int protection)
 {
     const struct pd_span pages = pd_pages((uintptr_t)site->at, sizeof(uint64_t));
     /* The code stays executable throughout: other threads are running it. */
-    const long error =
-        pd_syscall(SYS_mprotect, pages.start, pd_span_len(pages), protection | PROT_WRITE);
+    long error = pd_syscall(SYS_mprotect, pages.start, pd_span_len(pages), protection | PROT_WRITE);
     if (error)
         return error;
-    const bool done = pd_arch_redirect(site, island);
-    site->jump = pd_site_code(site);
+    const bool done = pd_arch_redirect(site->at, site, island);
     pd_syscall_sure(SYS_mprotect, pages.start, pd_span_len(pages), protection);
-    return done ? 0 : -EBUSY;
+    if (!done)
+        error = redirect_in_copy(site, island, pages, protection);
+    site->jump = pd_site_code(site);
+    return error;
 }
 
 static bool already_redirected(const struct pd_hook_link *link, const uint8_t *at)
@@ -187,8 +208,6 @@ static int patch(const struct process *process)
     if (!error && process->loader.span.end)
         error = patch_object(link, process->loader, true);
     pd_sync_cores();
-    if (error == -EBUSY)
-        return pindown_fail(-ENOSYS, "this libc can be patched safely only before threads start");
     if (error)
         return pindown_fail(-ENOSYS, "libc cannot be patched: %s", pd_strerror(error));
     atomic_store(&pd_hooks.link, link);

@@ -143,20 +143,21 @@ void pd_arch_write_island(uint8_t *island, const struct pd_site *site)
     emit(code, &trampoline, sizeof trampoline);
 }
 
-bool pd_arch_redirect(const struct pd_site *site, const uint8_t *island)
+bool pd_arch_redirect(uint8_t *code, const struct pd_site *site, const uint8_t *island)
 {
     uint8_t jump[SITE_SIZE] = {JUMP};
     emit_offset(jump + 1, site->at + 1, island);
 
     /* A store is atomic within a cache line. Across two, it is safe only with no other thread. */
     const size_t room = PD_LINE - (uintptr_t)site->at % PD_LINE;
-    if (room < SITE_SIZE && !(&__libc_single_threaded && __libc_single_threaded))
+    const bool alone = code != site->at || (&__libc_single_threaded && __libc_single_threaded);
+    if (room < SITE_SIZE && !alone)
         return false;
     uint64_t word;
     const size_t lead = room < SITE_SIZE || room >= sizeof word ? 0 : sizeof word - room;
-    memcpy(&word, site->at - lead, sizeof word);
+    memcpy(&word, code - lead, sizeof word);
     memcpy((uint8_t *)&word + lead, jump, sizeof jump);
-    __asm__ volatile("movq %1, (%0)" : : "r"(site->at - lead), "r"(word) : "memory");
+    __asm__ volatile("movq %1, (%0)" : : "r"(code - lead), "r"(word) : "memory");
     return true;
 }
 
