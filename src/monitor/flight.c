@@ -38,7 +38,7 @@ void pd_flight_overtake(struct pd_span handed_out)
         _Atomic uintptr_t *const end = &state->flights[__builtin_ctzl(taken)].end;
         uintptr_t seen = atomic_load(end);
         if (seen & UNMAPS && seen - UNMAPS > handed_out.start && seen - UNMAPS <= handed_out.end)
-            atomic_compare_exchange_strong(end, &seen, 0);
+            atomic_compare_exchange_strong(end, &seen, handed_out.start | UNMAPS);
     }
 }
 

@@ -22,7 +22,8 @@ unsigned pd_flight_begin(struct pd_span span);
 unsigned pd_flight_begin_everywhere(void);
 /*
  * A thread is often preempted as munmap returns, and for that long nobody could cache the addresses
- * that it freed. But once the kernel has handed them out again the call is over, so its mark ends.
+ * that it freed. But once the kernel has handed some of them out again the call is over. Whoever
+ * got them invalidates them, in the place of the unmap's hook, and then takes them out of its mark.
  */
 unsigned pd_flight_begin_unmap(struct pd_span span);
 void pd_flight_overtake(struct pd_span handed_out);

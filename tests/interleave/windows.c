@@ -147,9 +147,11 @@ static void remove_through_other(void)
     CHECK_EQ(madvise(other, page, MADV_REMOVE), 0);
 }
 
-static void use_unjudged(void)
+static void get_unjudged(void)
 {
-    pinned_use(device, buffer, page);
+    struct pindown_ref *ref;
+    CHECK_OK(pindown_get(device->cache, buffer, page, device->access, &ref));
+    pindown_put(ref);
 }
 
 TEST_EACH(a_segment_is_emptied_through_its_alias_during_a_miss, monitor_names)
@@ -157,7 +159,7 @@ TEST_EACH(a_segment_is_emptied_through_its_alias_during_a_miss, monitor_names)
     attach_twice();
     open_with_windows((enum pindown_monitor)variant);
     for (enum pd_step step = PD_STEP_MISS_PLANNED; step <= PD_STEP_MISS_CHECKED; step++) {
-        interrupt(use_unjudged, step, remove_through_other);
+        interrupt(get_unjudged, step, remove_through_other);
         CHECK(pinned_use(device, buffer, page));
         CHECK_OK(pindown_trim(device->cache));
     }
@@ -167,7 +169,7 @@ TEST(the_first_segment_is_pinned_while_its_alias_is_emptied)
 {
     attach_twice();
     open_with_windows(PINDOWN_MONITOR_MEMHOOKS);
-    interrupt(remove_through_other, PD_STEP_HOOK_BEFORE, use_unjudged);
+    interrupt(remove_through_other, PD_STEP_HOOK_BEFORE, get_unjudged);
     CHECK(pinned_use(device, buffer, page));
 }
 
@@ -190,6 +192,34 @@ TEST(addresses_are_cached_anew_while_the_unmap_that_freed_them_lingers)
     CHECK(pinned_use(device, buffer, page));
     interrupt(unmap_buffer, PD_STEP_HOOK_CALLED, map_again_and_hit);
     must_cache_and_notice();
+}
+
+static void unmap_two_pages(void)
+{
+    CHECK_EQ(munmap(buffer, 2 * page), 0);
+}
+
+/* The unmap takes effect here, as it could if it ran on another thread. */
+static void hand_out_the_second_page(void)
+{
+    CHECK_EQ(raw_munmap(buffer, 2 * page), 0);
+    CHECK(mmap(buffer + page, page, READ_WRITE, ANONYMOUS, -1, 0) == buffer + page);
+}
+
+static void pin_and_refill_the_first_page(void)
+{
+    interrupt(get_unjudged, PD_STEP_MISS_PINNED, hand_out_the_second_page);
+    CHECK(raw_mmap(buffer, page, ANONYMOUS) == buffer);
+    CHECK(pinned_use(device, buffer, page));
+}
+
+TEST(the_rest_of_a_lingering_unmap_stays_uncached)
+{
+    page = (size_t)getpagesize();
+    buffer = secluded_pages(4 * page) + page;
+    CHECK_EQ(mprotect(buffer, 2 * page, READ_WRITE), 0);
+    open_with_windows(PINDOWN_MONITOR_MEMHOOKS);
+    interrupt(unmap_two_pages, PD_STEP_HOOK_BEFORE, pin_and_refill_the_first_page);
 }
 
 static void close_device(void)

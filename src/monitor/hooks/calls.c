@@ -169,10 +169,10 @@ static IN_ONE_FRAME long on_mmap(const struct pd_call *call)
     const long result = make_call(call);
     if (pd_failed(result))
         return result;
-    pd_flight_overtake(pages_of((uintptr_t)result, call->args[1]));
     const struct pd_span pages = pages_of((uintptr_t)result, len);
     if (pd_index_has(pages))
         handed_out(pages, PINDOWN_CAUSE_MMAP);
+    pd_flight_overtake(pages_of((uintptr_t)result, call->args[1]));
     return result;
 }
 
