@@ -2,9 +2,11 @@
 #include "address.h"
 
 #include <arpa/inet.h>
+#include <dirent.h>
 #include <errno.h>
 #include <netdb.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 #include <unistd.h>
@@ -212,6 +214,30 @@ int pd_address_toward(const union pd_address *to, union pd_address *from)
     pd_address_set_port(&found, 0);
     *from = found;
     return 0;
+}
+
+static bool listens_at(int fd, const union pd_address *address)
+{
+    union pd_address bound = {0};
+    int listens = 0;
+    return getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listens, &(socklen_t){sizeof listens}) == 0 &&
+           listens && getsockname(fd, &bound.any, &(socklen_t){sizeof bound}) == 0 &&
+           pd_address_equal(address, &bound);
+}
+
+int pd_address_find_listener(const union pd_address *address)
+{
+    DIR *const folder = opendir("/proc/self/fd");
+    if (!folder)
+        return -1;
+    int found = -1;
+    for (const struct dirent *entry; found < 0 && (entry = readdir(folder));) {
+        const int fd = (int)strtol(entry->d_name, NULL, 10);
+        if (listens_at(fd, address))
+            found = fd;
+    }
+    closedir(folder);
+    return found;
 }
 
 int pindown_address_parse(const char *text, struct pindown_address *address)

@@ -19,6 +19,8 @@ int pd_address_read(const char *text, bool look_up, union pd_address *address);
 void pd_address_describe(const union pd_address *address, struct pindown_address *out);
 /* The address, with port 0, from which this machine would reach another. */
 int pd_address_toward(const union pd_address *to, union pd_address *from);
+/* The descriptor of this process's TCP socket that listens there, or -1. */
+int pd_address_find_listener(const union pd_address *address);
 void pd_address_set_port(union pd_address *address, unsigned port);
 unsigned pd_address_port(const union pd_address *address);
 socklen_t pd_address_size(const union pd_address *address);

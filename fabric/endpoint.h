@@ -7,8 +7,8 @@
  * knows of every moment at which the provider may touch a caller's buffer, and for which peer.
  *
  * The only way to make a provider let go of a transfer is to close its endpoint (a restart). Other
- * peers do not notice one: packets are numbered and kept until acknowledged, and reads are
- * repeated.
+ * peers lose only their one-sided transfers in flight: packets are numbered and kept until
+ * acknowledged, and reads of offers are repeated.
  *
  * One mutex guards all of it. The functions here expect it held, unless they say otherwise. They
  * never free a peer under their caller: pd_peer_end() only marks it, and the next tick frees it.
@@ -69,6 +69,7 @@ struct pd_transfer {
     bool write;
     bool one_sided; /* on a region, and so never repeated; otherwise it reads an offer */
     unsigned failures;
+    uint64_t restarts; /* ours when it was last tried: one of those is not the peer's failure */
     /* push.c */
     struct pd_hold seal;
     uint64_t seal_key;
@@ -90,6 +91,7 @@ struct pd_op {
     struct pd_list link;  /* in fabric.receives, peer.ops, peer.accesses or fabric.completed */
     struct pd_list timer; /* in fabric.timed */
     int64_t deadline;
+    int timeout_ms;
     struct pindown_completion result;
     enum pd_op_state state;
     struct pd_waiter *waiter; /* of a blocking call */
@@ -174,8 +176,8 @@ struct pindown_remote {
     struct pindown_fabric *fabric;
     struct pd_descriptor descriptor;
     uint64_t peer;
-    unsigned users; /* the caller, and each operation */
-    bool failed;
+    unsigned users;     /* the caller, and each operation */
+    atomic_bool failed; /* also set without the lock, by a call that could not start */
 };
 
 struct pindown_fabric {
@@ -183,6 +185,7 @@ struct pindown_fabric {
     pthread_mutex_t lock;
     struct pindown_fabric_options options;
     struct pindown_fabric_info counters;
+    bool closing; /* each packet asks for its acknowledgement at once */
 
     /* provider.c */
     struct fi_info *info;
@@ -190,8 +193,8 @@ struct pindown_fabric {
     struct fid_domain *domain;
     struct fid_av *av;
     struct fid_cq *cq;
-    struct fid_ep *ep; /* NULL after a restart that failed */
-    int cq_fd;
+    struct fid_ep *ep;    /* NULL after a restart that failed */
+    int cq_fd, listen_fd; /* the provider's own, or -1 */
     union pd_address address;
     bool verbs, reads_are_unsafe;
     size_t max_piece, max_posts, post_count;
@@ -229,7 +232,7 @@ struct pindown_fabric {
 
     /* message.c; [1] is for tagged messages */
     struct pd_list receives[2], arrivals[2];
-    size_t orphan_bytes;
+    size_t orphan_bytes, lost_bytes;
 
     /* region.c, target.c, remote.c */
     struct pd_list regions[PD_REGION_BUCKETS], syncs, remotes;
@@ -323,6 +326,8 @@ int pd_link_pull(struct pd_peer *peer, void *buf, size_t len, uint64_t key, uint
                  struct pd_transfer *transfer);
 /* Counts a failed read of an offer, and ends the peer after too many. */
 bool pd_link_may_repeat(struct pd_peer *peer, struct pd_transfer *transfer);
+/* Whether a message is not yet acknowledged. */
+bool pd_link_has_messages(const struct pd_peer *peer);
 void pd_link_pump(struct pd_peer *peer);
 void pd_link_drop(struct pd_peer *peer);
 

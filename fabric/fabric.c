@@ -77,7 +77,7 @@ static void init(struct pindown_fabric *f)
     for (size_t i = 0; i < PD_REGION_BUCKETS; i++)
         pd_list_init(&f->regions[i]);
     pthread_mutex_init(&f->lock, NULL);
-    f->cq_fd = f->sleep_fd = f->bell_fd = f->user_fd = f->timer_fd = -1;
+    f->cq_fd = f->listen_fd = f->sleep_fd = f->bell_fd = f->user_fd = f->timer_fd = -1;
     f->next_tick = f->next_deadline = PD_NEVER;
 }
 
@@ -124,11 +124,11 @@ int pindown_fabric_open(const struct pindown_fabric_options *options,
     return 0;
 }
 
-static bool all_are_sent(struct pindown_fabric *f, void *arg)
+static bool messages_have_arrived(struct pindown_fabric *f, void *arg)
 {
     (void)arg;
     PD_EACH (const struct pd_peer, peer, &f->peers)
-        if (peer->state == PD_LIVE && peer->unsent != &peer->packets)
+        if (peer->state == PD_LIVE && pd_link_has_messages(peer))
             return false;
     return true;
 }
@@ -148,22 +148,23 @@ static bool nothing_is_posted(struct pindown_fabric *f, void *arg)
     return f->post_count == 0;
 }
 
-/* A peer that has our last message may have stopped polling, so its word is awaited only briefly.
- */
+/* What lies in a socket is lost with it, so only an acknowledgement counts. */
 static int take_leave(struct pindown_fabric *f)
 {
-    const bool sent = pd_wait(f, pd_deadline(f, f->options.reconnect_ms), all_are_sent, NULL);
+    f->closing = true;
     PD_EACH (struct pd_peer, peer, &f->peers) {
         if (!pd_list_empty(&peer->packets))
             peer->owed_flags |= PD_FLAG_PING;
         pd_link_pump(peer);
     }
+    const bool arrived =
+        pd_wait(f, pd_deadline(f, f->options.reconnect_ms), messages_have_arrived, NULL);
     pd_wait(f, pd_deadline(f, f->grace_ms), all_are_acknowledged, NULL);
     f->options.max_peers = 0;
     PD_EACH (struct pd_peer, peer, &f->peers)
         pd_peer_end(peer, 0, "the endpoint was closed");
     pd_wait(f, pd_deadline(f, f->grace_ms / 2), nothing_is_posted, NULL);
-    return sent ? 0 : -ETIMEDOUT;
+    return arrived ? 0 : -ETIMEDOUT;
 }
 
 int pindown_fabric_close(struct pindown_fabric *fabric)
@@ -175,7 +176,7 @@ int pindown_fabric_close(struct pindown_fabric *fabric)
         return error;
     error = pd_leave(fabric, take_leave(fabric));
     destroy(fabric);
-    return error ? pindown_fail(error, "a peer did not take all messages before the close") : 0;
+    return error ? pindown_fail(error, "a peer did not confirm all messages before the close") : 0;
 }
 
 int pindown_fabric_describe(struct pindown_fabric *fabric, struct pindown_fabric_info *info)

@@ -225,7 +225,10 @@ static void unqueue(struct pd_peer *peer, struct pd_transfer *transfer)
 
 bool pd_link_may_repeat(struct pd_peer *peer, struct pd_transfer *transfer)
 {
-    if (++transfer->failures < MAX_FAILURES)
+    const uint64_t restarts = peer->fabric->counters.restarts;
+    transfer->failures += transfer->restarts == restarts;
+    transfer->restarts = restarts;
+    if (transfer->failures < MAX_FAILURES)
         return true;
     pd_peer_end(peer, -EIO, "reading what the peer offered failed again and again");
     return false;
@@ -268,6 +271,7 @@ int pd_link_pull(struct pd_peer *peer, void *buf, size_t len, uint64_t key, uint
     transfer->len = len;
     transfer->key = key;
     transfer->addr = addr;
+    transfer->restarts = peer->fabric->counters.restarts;
     if (peer->fabric->reads_are_unsafe)
         return pd_push_ask(peer, transfer);
     const int error = pd_hold_local(peer, buf, len, PINDOWN_LOCAL_WRITE, &transfer->hold);
@@ -305,6 +309,7 @@ static void pump_packets(struct pd_peer *peer)
     const uint32_t window = peer->fabric->verbs ? VERBS_WINDOW : TCP_WINDOW;
     while (peer->unsent != &peer->packets && has_room(peer, MAX_POSTS)) {
         struct outgoing *const out = PD_OWNER(peer->unsent, struct outgoing, link);
+        out->flags |= peer->fabric->closing ? PD_FLAG_PING : 0;
         if (out->seq - peer->acked_seq >= window || is_posted(&out->post) || transmit(peer, out))
             return;
         peer->unsent = out->link.next;
@@ -330,6 +335,14 @@ void pd_link_pump(struct pd_peer *peer)
                      peer->cost_matched - peer->cost_told >= CREDIT_EVERY;
     if (due && has_room(peer, MAX_POSTS))
         pd_link_signal(peer, &(struct pd_packet){.type = PD_ACK});
+}
+
+bool pd_link_has_messages(const struct pd_peer *peer)
+{
+    PD_EACH (const struct outgoing, out, &peer->packets)
+        if (out->type == PD_MESSAGE)
+            return true;
+    return false;
 }
 
 void pd_link_drop(struct pd_peer *peer)

@@ -15,10 +15,12 @@ struct pd_list {
 #define PD_ITEM(list, at, type) ((at) == (list) ? NULL : PD_OWNER(at, type, link))
 #define PD_FIRST(list, type) PD_ITEM(list, (list)->next, type)
 /* The body may remove the item that it is given, and no other. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): a type and a name cannot have them */
 #define PD_EACH(type, item, list)                                                                  \
     for (type *item = PD_FIRST(list, type), *after_##item;                                         \
          (item) && (after_##item = PD_ITEM(list, (item)->link.next, type), true);                  \
          (item) = after_##item)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static inline void pd_list_init(struct pd_list *list)
 {

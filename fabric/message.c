@@ -5,13 +5,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { CREDIT = 1 << 20, COST_EACH = 256, MAX_ORPHAN_BYTES = 4 << 20 };
+enum { CREDIT = 1 << 20, COST_EACH = 256, MAX_ORPHAN_BYTES = 16 << 20 };
 
 /* A message that no receive has matched. */
 struct arrival {
     struct pd_list link; /* in fabric.arrivals */
     uint64_t peer;
     bool orphan; /* its sender is gone */
+    bool lost;   /* and it stands for all that was discarded from here on */
     struct pd_packet packet;
     unsigned char bytes[];
 };
@@ -59,6 +60,10 @@ static void deliver(struct pindown_fabric *f, struct pd_op *op, struct pd_peer *
         finish_receive(f, op);
         return;
     }
+    /* The limit was for the match. What little is left of it must not cost a healthy peer. */
+    const int64_t least = f->options.reconnect_ms;
+    if (op->deadline != PD_NEVER)
+        op->deadline = pd_deadline(f, op->timeout_ms > least ? op->timeout_ms : least);
     op->peer = peer;
     op->id = packet->word[1];
     op->transfer.done = offer_read;
@@ -89,6 +94,8 @@ static void discard(struct pindown_fabric *f, struct arrival *arrival)
     f->counters.bytes_waiting -= cost_of(arrival->packet.len);
     if (arrival->orphan)
         f->orphan_bytes -= cost_of(arrival->packet.len);
+    if (arrival->lost)
+        f->lost_bytes -= cost_of(arrival->packet.len);
     pd_list_remove(&arrival->link);
     free(arrival);
 }
@@ -131,6 +138,44 @@ static void fail_with(struct pd_peer *peer, struct pd_op *op)
     pd_op_complete(peer->fabric, op);
 }
 
+static struct arrival *oldest_orphan(const struct pindown_fabric *f, bool lost)
+{
+    for (int tagged = 0; tagged < 2; tagged++)
+        PD_EACH (struct arrival, arrival, &f->arrivals[tagged])
+            if (arrival->orphan && arrival->lost == lost)
+                return arrival;
+    return NULL;
+}
+
+/* The first message of each kind stays, to fail a receive: the loss must not pass unnoticed. */
+static void evict_sender(struct pindown_fabric *f, uint64_t peer)
+{
+    for (int tagged = 0; tagged < 2; tagged++) {
+        bool first = true;
+        PD_EACH (struct arrival, arrival, &f->arrivals[tagged]) {
+            if (arrival->peer != peer)
+                continue;
+            arrival->lost = true;
+            f->lost_bytes += cost_of(arrival->packet.len);
+            if (!first)
+                discard(f, arrival);
+            first = false;
+        }
+    }
+}
+
+/* Marks of a loss go too, but only those beyond a quarter of the room. */
+static void bound_orphans(struct pindown_fabric *f)
+{
+    while (f->orphan_bytes > MAX_ORPHAN_BYTES) {
+        const struct arrival *const whole = oldest_orphan(f, false);
+        if (whole && f->lost_bytes <= MAX_ORPHAN_BYTES / 4)
+            evict_sender(f, whole->peer);
+        else
+            discard(f, oldest_orphan(f, true));
+    }
+}
+
 void pd_messages_orphan(struct pd_peer *peer)
 {
     struct pindown_fabric *const f = peer->fabric;
@@ -147,10 +192,7 @@ void pd_messages_orphan(struct pd_peer *peer)
             f->orphan_bytes += cost_of(arrival->packet.len);
         }
     }
-    for (int tagged = 0; tagged < 2; tagged++)
-        PD_EACH (struct arrival, arrival, &f->arrivals[tagged])
-            if (arrival->orphan && arrival->peer != peer->id && f->orphan_bytes > MAX_ORPHAN_BYTES)
-                discard(f, arrival);
+    bound_orphans(f);
 }
 
 void pd_messages_discard(struct pindown_fabric *f, uint64_t peer)
@@ -166,7 +208,7 @@ static void take_arrival(struct pindown_fabric *f, struct pd_op *op, struct arri
 {
     struct pd_peer *const peer = pd_peer_find(f, arrival->peer);
     op->result.peer = arrival->peer;
-    if (!peer && arrival->packet.type == PD_OFFER) {
+    if (!peer && (arrival->lost || arrival->packet.type == PD_OFFER)) {
         op->result.tag = arrival->packet.word[0];
         pd_op_fail(op, -ECONNRESET, "the sender left before its message was read");
         pd_op_complete(f, op);
@@ -306,6 +348,7 @@ static int receive(struct pindown_fabric *f, uint64_t peer, const struct pattern
         .result = {context, peer, pattern ? pattern->tag : 0, .kind = PINDOWN_RECEIVED},
         .buf = buf,
         .len = len,
+        .timeout_ms = timeout_ms,
         .ignore = pattern ? pattern->ignore : 0,
         .tagged = pattern != NULL,
     };

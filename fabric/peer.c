@@ -185,6 +185,10 @@ static bool take_hello(struct pindown_fabric *f, const struct pd_packet *packet)
     if (pd_address_read(text, false, &address) != 0 || !can_reach(f, &address) ||
         !pd_address_port(&address) || pd_address_is_wildcard(&address))
         return false;
+    /* From another machine, it would have us call one of our own local services. */
+    if (pd_address_is_loopback(&address) && !pd_address_is_loopback(&f->address) &&
+        !pd_address_is_wildcard(&f->address))
+        return false;
     PD_EACH (struct pd_peer, known, &f->peers) {
         if (known->their_token != packet->word[0] || !pd_address_equal(&known->address, &address))
             continue;

@@ -2,6 +2,7 @@
 /* Every call into libfabric. */
 #include "endpoint.h"
 
+#include <fcntl.h>
 #include <rdma/fi_cm.h>
 #include <rdma/fi_domain.h>
 #include <rdma/fi_endpoint.h>
@@ -213,6 +214,9 @@ static int open_ep(struct pindown_fabric *f)
                             f->counters.provider, fi_strerror(-result));
     }
     pd_address_set_port(&f->address, pd_address_port(&bound));
+    f->listen_fd = f->verbs ? -1 : pd_address_find_listener(&f->address);
+    if (f->listen_fd >= 0)
+        fcntl(f->listen_fd, F_SETFD, FD_CLOEXEC);
     return 0;
 }
 
@@ -258,6 +262,9 @@ int pd_provider_open(struct pindown_fabric *f)
 /* The queue goes too, so that nothing in it names a post that is reported here. */
 void pd_provider_stop(struct pindown_fabric *f)
 {
+    /* A forked child has a copy of the socket, and would keep the port from us. */
+    if (f->listen_fd >= 0)
+        shutdown(f->listen_fd, SHUT_RDWR);
     if (f->ep)
         fi_close(&f->ep->fid);
     if (f->cq_fd >= 0)
@@ -266,7 +273,7 @@ void pd_provider_stop(struct pindown_fabric *f)
         fi_close(&f->cq->fid);
     f->ep = NULL;
     f->cq = NULL;
-    f->cq_fd = -1;
+    f->cq_fd = f->listen_fd = -1;
     while (!pd_list_empty(&f->posts))
         report(f, PD_FIRST(&f->posts, struct pd_post), -ECONNRESET, 0);
 }

@@ -44,7 +44,8 @@ static void complete(struct pd_peer *peer, struct pd_op *op)
     struct pindown_fabric *const f = peer->fabric;
     if (op->result.kind == PINDOWN_FLUSHED && op->remote->failed)
         pd_op_fail(op, -EIO, "an earlier write or flush on this remote failed");
-    op->remote->failed |= op->result.error && op->result.kind != PINDOWN_READ;
+    if (op->result.error && op->result.kind != PINDOWN_READ)
+        op->remote->failed = true;
     release(op->remote);
     pd_hold_release(&op->transfer.hold);
     pd_buffer_free(f, op->bounce);
@@ -297,7 +298,12 @@ static int run(struct pd_op *op, enum pindown_completion_kind kind, int timeout_
                     : 0;
     if (!error)
         error = check(op);
-    return error ? error : pd_op_run(op->remote->fabric, op, timeout_ms, start, NULL);
+    if (error)
+        return error;
+    error = pd_op_run(op->remote->fabric, op, timeout_ms, start, NULL);
+    if (error && error != -EAGAIN && kind != PINDOWN_READ)
+        op->remote->failed = true;
+    return error;
 }
 
 int pindown_remote_read(struct pindown_remote *remote, uint64_t offset, void *buf, size_t len,

@@ -97,6 +97,14 @@ static bool sysfs_link_has(dev_t device, const char *name, const char *word)
     return realpath(path, target) && strstr(target, word);
 }
 
+static bool is_ram_disk(dev_t device)
+{
+    char path[PATH_MAX], target[PATH_MAX];
+    snprintf(path, sizeof path, "/sys/dev/block/%u:%u", major(device), minor(device));
+    return realpath(path, target) &&
+           (strstr(target, "/virtual/block/ram") || strstr(target, "/virtual/block/zram"));
+}
+
 static int fit(uint64_t size, uint64_t offset, uint64_t *len)
 {
     if (!pd_in_bounds(offset, *len, size))
@@ -163,8 +171,10 @@ int pd_storage_open_file(int fd, uint64_t offset, uint64_t len, unsigned access,
     const int own = reopen(fd, mode);
     if (own < 0)
         return fail_errno("cannot duplicate the file descriptor");
-    *storage = (struct pd_storage){
-        .len = len, .fd = own, .file_offset = offset, .persistent = !is_volatile(&fs)};
+    *storage = (struct pd_storage){.len = len,
+                                   .fd = own,
+                                   .file_offset = offset,
+                                   .persistent = !is_volatile(&fs) && !is_ram_disk(status.st_dev)};
     return 0;
 }
 
@@ -233,6 +243,9 @@ int pd_storage_commit(const struct pd_storage *storage, uint64_t offset, uint64_
         return pd_storage_write(storage, offset, &stored, sizeof stored);
     /* Release pairs with the program's acquire load, which then sees the writes before. */
     __atomic_store_n((uint64_t *)(storage->addr + offset), stored, __ATOMIC_RELEASE);
+    /* The flush behind it may be only the NIC's read, which leaves this in the CPU's cache. */
+    if (storage->persistent)
+        pmem_persist(storage->addr + offset, sizeof stored);
     return 0;
 }
 

@@ -13,8 +13,13 @@
  * An operation moves at most PINDOWN_MAX_TRANSFER bytes.
  *
  * Time limits are in milliseconds, and a negative one is none. A receive that no message has
- * matched just ends with -ETIMEDOUT. Any other operation that runs out of time disconnects its
- * peer, and completes once the provider can no longer touch its buffer.
+ * matched just ends with -ETIMEDOUT; at a match its limit starts anew, and is then at least
+ * reconnect_ms. Any other operation that runs out of time disconnects its peer, and completes once
+ * the provider can no longer touch its buffer. On verbs, a buffer that is also being sent to
+ * another peer waits for that send too.
+ *
+ * Restarts. To stop a stalled peer's transfer, the endpoint may have to cut all its connections.
+ * The other peers stay, and lose nothing but their one-sided accesses in flight, which get -EIO.
  *
  * Threads. Any calls may overlap, except that none may overlap the call that ends its object. An
  * endpoint does not survive fork(): calls in the child return -ECHILD.
@@ -142,8 +147,9 @@ PINDOWN_API int pindown_address_parse(const char *text, struct pindown_address *
 /**
  * Open an endpoint.
  *
- * Every endpoint accepts peers. With neither listen nor toward, or with no options, it takes a free
- * port on 127.0.0.1. Both sides must use the same provider; loopback and wildcard addresses get
+ * Every endpoint accepts any peer that can reach it; nothing is authenticated or encrypted. With
+ * neither listen nor toward, or with no options, it takes a free port on 127.0.0.1. Both sides must
+ * use the same provider, as pindown_fabric_describe() names it; loopback and wildcard addresses get
  * tcp unless verbs is named. For verbs it calls pindown_libfabric_disable_cache().
  *
  * Errors:
@@ -161,12 +167,12 @@ PINDOWN_API int pindown_fabric_open(const struct pindown_fabric_options *options
 /**
  * Close an endpoint, with its regions and remotes.
  *
- * It waits up to reconnect_ms for peers to take the messages already sent. Other operations end
- * with no completion, and no buffer is touched afterwards. NULL is ignored. The endpoint is gone
- * whatever the result.
+ * It waits up to reconnect_ms for the connected peers to confirm the small messages already sent,
+ * which they do when they next poll or close. Other operations end with no completion, and no
+ * buffer is touched afterwards. NULL is ignored. The endpoint is gone whatever the result.
  *
  * Errors:
- *   -ETIMEDOUT  some messages were never sent, since their peer did not poll
+ *   -ETIMEDOUT  a peer did not confirm them in time, and may lack some
  */
 PINDOWN_API int pindown_fabric_close(struct pindown_fabric *fabric);
 
@@ -207,8 +213,9 @@ PINDOWN_API int pindown_fabric_connect(struct pindown_fabric *fabric, const char
  * Drop a peer.
  *
  * Its operations complete with -ECONNRESET, and its messages that no receive has matched are
- * discarded. Those outlive a peer that left by itself, until this call or until 4 MiB of such
- * messages push them out. Nothing else of a peer needs freeing.
+ * discarded. Those outlive a peer that left by itself, until this call. Past 16 MiB of such
+ * messages the oldest senders lose theirs, and a receive gets -ECONNRESET in their place. Nothing
+ * else of a peer needs freeing.
  *
  * Errors:
  *   -EINVAL  NULL, or PINDOWN_ANY_PEER
@@ -378,8 +385,9 @@ PINDOWN_API int pindown_region_expose(struct pindown_fabric *fabric, void *addr,
  *
  * len 0 means up to the end. fd is duplicated. A regular file is neither mapped nor registered, so
  * a full disk or a file that shrinks is an error for the peer. The region can be flushed for
- * persistence unless the file lives in volatile memory (tmpfs, ramfs, hugetlbfs, a DAX device that
- * is not an NVDIMM). Once a sync has failed, every persistent flush of the region fails.
+ * persistence unless the file lives in volatile memory (tmpfs, ramfs, hugetlbfs, a RAM disk, a DAX
+ * device that is not an NVDIMM). Once a sync has failed, every persistent flush of the region
+ * fails.
  *
  * Errors:
  *   -EINVAL   another kind of file, an empty range, or bad access bits or flags
@@ -417,6 +425,7 @@ PINDOWN_API int pindown_region_withdraw(struct pindown_region *region);
  * No packet is sent. Operations on one remote take effect in the order started, except that a read
  * may see a write started after it. Once a write, flush or commit on it has failed, every later
  * flush and commit fails: open a new remote, and write again all since the last good flush.
+ * -EAGAIN, and a call refused for its arguments, do not count as failures.
  *
  * Errors:
  *   -EBADMSG          not a descriptor, or a damaged one

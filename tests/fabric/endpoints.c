@@ -111,6 +111,48 @@ TEST(messages_outlive_a_sender_that_closes)
     CHECK_OK(pindown_fabric_close(p.b));
 }
 
+TEST(a_close_tells_of_messages_that_were_not_confirmed)
+{
+    struct pair p;
+    pair_open(&p, impatient_options());
+    pump_stop(&p.pump_a);
+    pump_stop(&p.pump_b);
+    CHECK_OK(pindown_fabric_send(p.a, p.to_b, "x", 1, LONG_MS, PINDOWN_BLOCK));
+    CHECK_FAILS(pindown_fabric_close(p.a), -ETIMEDOUT, "confirm");
+    CHECK_OK(pindown_fabric_close(p.b));
+}
+
+TEST_FOR(messages_pushed_out_by_later_senders_fail_a_receive, 120)
+{
+    enum { SENDERS = 19, EACH = 60 };
+    static unsigned char message[PINDOWN_MAX_INJECT];
+    if (on_verbs())
+        test_skip("it is the same for every provider");
+    struct pair p;
+    uint64_t senders[SENDERS];
+    pair_open(&p, default_options());
+    for (int i = 0; i < SENDERS; i++) {
+        senders[i] = p.to_a;
+        for (message[0] = 0; message[0] < EACH; message[0]++)
+            CHECK_OK(pindown_fabric_inject(p.a, p.to_b, message, sizeof message));
+        CHECK_OK(pindown_fabric_inject_tagged(p.a, p.to_b, 1, NULL, 0));
+        CHECK_OK(pindown_fabric_recv_tagged_wait(p.b, p.to_a, 1, 0, NULL, 0, LONG_MS, NULL));
+        CHECK_OK(pindown_fabric_disconnect(p.a, p.to_b));
+        CHECK_OP(pindown_fabric_recv_tagged_wait(p.b, p.to_a, 1, 0, NULL, 0, -1, NULL), <, 0);
+        pair_connect(&p);
+    }
+    CHECK_OP(info_of(p.b).bytes_waiting, <=, 16 * MIB);
+    for (int i = 0; i < SENDERS; i++) {
+        for (int k = 0; k < (i < 2 ? 1 : EACH); k++) {
+            CHECK_EQ(pindown_fabric_recv_wait(p.b, senders[i], message, sizeof message, 0, NULL),
+                     i < 2 ? -ECONNRESET : 0);
+            CHECK(i < 2 || message[0] == k);
+        }
+    }
+    CHECK_EQ(info_of(p.b).bytes_waiting, 0);
+    pair_close(&p);
+}
+
 static struct pindown_completion from_own_loop(struct pindown_fabric *fabric, int *wakeups)
 {
     struct pollfd watch = {.fd = pindown_fabric_fd(fabric), .events = POLLIN};

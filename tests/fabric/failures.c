@@ -225,13 +225,19 @@ static void bystander_finish(struct bystander *by)
     pthread_join(by->thread, NULL);
 }
 
-/* After a time-out the buffers are unreadable, so a provider that touched them would fault. */
+static void idle(int fd)
+{
+    hear(fd, &(char){0}, 1);
+}
+
 TEST_FOR(a_stopped_peer_times_out_and_others_lose_nothing, 120)
 {
     struct puppet stopped = {.child = child_start(puppet)};
     struct pindown_fabric *const fabric = open_endpoint(default_options());
     struct attempt attempt;
     struct bystander by;
+    /* Its copy of the listening socket must not keep the endpoint from listening again. */
+    const struct child forked = child_start(idle);
     adopt(&stopped, fabric);
     start_all(&stopped, fabric, on_verbs() ? 1500 : 300, !on_verbs(), &attempt);
     child_stop(&stopped.child);
@@ -248,6 +254,7 @@ TEST_FOR(a_stopped_peer_times_out_and_others_lose_nothing, 120)
     bystander_finish(&by);
     CHECK(holds(attempt.received, large(), 0));
     child_kill(&stopped.child);
+    child_kill(&forked);
     pair_close(&by.pair);
 }
 
@@ -277,6 +284,33 @@ TEST_FOR(no_byte_moves_after_a_withdrawal_in_mid_write, 120)
     child_kill(&writer.child);
     pump_stop(&pump);
     pindown_fabric_close(fabric);
+}
+
+TEST_FOR(a_restart_in_the_middle_of_a_healthy_peers_message_loses_no_byte, 120)
+{
+    if (on_verbs())
+        test_skip("a NIC does not stall when its process does");
+    struct puppet stalled = {.child = child_start(puppet)},
+                  healthy = {.child = child_start(puppet)};
+    struct pindown_fabric *const fabric = open_endpoint(impatient_options());
+    struct puppet *const both[] = {&stalled, &healthy};
+    unsigned char *buffers[2];
+    for (int i = 0; i < 2; i++) {
+        adopt(both[i], fabric);
+        buffers[i] = make_buffer(large(), 0);
+        command(both[i], SEND);
+        CHECK_OK(pindown_fabric_recv(fabric, both[i]->peer, buffers[i], large(), -1, NULL));
+        while (!buffers[i][0])
+            step(both[i], fabric);
+    }
+    CHECK_OK(pindown_fabric_disconnect(fabric, stalled.peer));
+    CHECK_EQ(next_completion(fabric).error, -ECONNRESET);
+    CHECK(info_of(fabric).restarts == 1 && !holds(buffers[1], large(), 7));
+    tell(healthy.child.fd, &(enum order){RUN}, sizeof(enum order));
+    CHECK(next_completion(fabric).error == 0 && holds(buffers[1], large(), 7));
+    child_kill(&stalled.child);
+    child_kill(&healthy.child);
+    CHECK_OK(pindown_fabric_close(fabric));
 }
 
 static void shell(const char *format, pid_t pid)

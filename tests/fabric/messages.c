@@ -140,8 +140,10 @@ TEST(a_poll_returns_when_there_is_room_again)
         count++;
     for (int i = 0; i < count; i++)
         CHECK_OK(pindown_fabric_recv(p.b, p.to_a, message, sizeof message, -1, NULL));
-    CHECK_EQ(pindown_fabric_poll(p.a, 0, -1, NULL), 0);
-    CHECK_OK(pindown_fabric_inject(p.a, p.to_b, message, sizeof message));
+    /* The first news may be of too little room. */
+    do
+        CHECK_EQ(pindown_fabric_poll(p.a, 0, -1, NULL), 0);
+    while (pindown_fabric_inject(p.a, p.to_b, message, sizeof message) == -EAGAIN);
     pump_start(&p.pump_a, p.a);
     while (count--)
         CHECK_EQ(next_completion(p.b).error, 0);
@@ -184,6 +186,18 @@ TEST(an_unmatched_receive_times_out_or_is_canceled_and_the_peer_stays)
     CHECK_EQ(pindown_fabric_cancel(p.b, &p), -ENOENT);
     CHECK_EQ(next_completion(p.b).error, -ECANCELED);
     CHECK_EQ(exchange(&p, 1, "x", 1, &byte, 1).error, 0);
+    pair_close(&p);
+}
+
+TEST(a_receive_with_no_time_left_still_takes_a_large_message)
+{
+    struct pair p;
+    pair_open(&p, default_options());
+    unsigned char *const from = make_buffer(MIB, 1), *const to = make_buffer(MIB, 0);
+    CHECK_OK(pindown_fabric_send(p.a, p.to_b, from, MIB, -1, NULL));
+    wait_for_arrival(p.b);
+    CHECK_OK(pindown_fabric_recv_wait(p.b, p.to_a, to, MIB, 0, NULL));
+    CHECK(next_completion(p.a).error == 0 && holds(to, MIB, 1));
     pair_close(&p);
 }
 

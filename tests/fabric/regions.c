@@ -210,6 +210,18 @@ TEST(a_flush_fails_across_a_reconnect)
     pair_close(&p);
 }
 
+TEST(a_write_that_could_not_start_fails_the_flush)
+{
+    struct pair p;
+    pair_open(&p, default_options());
+    unsigned char *const target = make_buffer(MIB, 0), *const gone = make_buffer(MIB, 0);
+    struct pindown_remote *const remote = pair_remote(&p, expose(&p, target, MIB, READ_WRITE));
+    free_buffer(gone, MIB);
+    CHECK_EQ(pindown_remote_write(remote, 0, gone, MIB, -1, PINDOWN_BLOCK), -EFAULT);
+    CHECK_FAILS(flush(remote, PINDOWN_FLUSH_VISIBLE), -EIO, "earlier write");
+    pair_close(&p);
+}
+
 struct watched {
     uint64_t word;
     uint64_t records[];

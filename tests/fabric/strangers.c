@@ -7,6 +7,7 @@
 #include <rdma/fi_cm.h>
 #include <rdma/fi_domain.h>
 #include <rdma/fi_endpoint.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -147,7 +148,8 @@ static void check_still_serving(struct pair *p)
 TEST(garbage_of_any_size_is_counted_and_dropped)
 {
     static const size_t sizes[] = {0, 1, 23, 24, 100, 16384, 16385, 131073};
-    static const char *const addresses[] = {"", "localhost:1", "0.0.0.0:1", "[::1]:1", "\033[2J"};
+    static const char *const hosts[] = {"",      "localhost", "0.0.0.0",
+                                        "[::1]", "\033[2J",   "127.0.0.1"};
     struct pair p;
     struct bare b;
     pair_open(&p, default_options());
@@ -157,9 +159,12 @@ TEST(garbage_of_any_size_is_counted_and_dropped)
         expect_rejection(&b, p.b, sizes[i]);
         check_still_serving(&p);
     }
-    for (size_t i = 0; i < sizeof addresses / sizeof *addresses; i++) {
+    /* The last is wrong only for an endpoint that other machines can reach. */
+    for (size_t i = 0; i < sizeof hosts / sizeof *hosts - b.own.loopback; i++) {
+        char text[PINDOWN_ADDRESS_SIZE];
+        const int len = snprintf(text, sizeof text, "%s:%u", hosts[i], b.own.port);
         const struct pd_packet hello = {
-            .type = PD_HELLO, .word = {1}, .payload = addresses[i], .len = strlen(addresses[i])};
+            .type = PD_HELLO, .word = {1}, .payload = text, .len = (size_t)len};
         expect_rejection(&b, p.b, encode(&b, hello));
     }
     /* The right slot is not enough: the rest of a token is random. */
