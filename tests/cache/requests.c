@@ -1,8 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 /* The flags of pindown_get_ex(). */
+#include "../../tools/common/raw_syscall.h"
 #include "recorder.h"
 
+#include <fcntl.h>
 #include <sys/shm.h>
+#include <sys/syscall.h>
 
 TEST(an_exact_registration_has_its_own_bytes_and_ends_at_put)
 {
@@ -83,6 +86,22 @@ TEST_EACH(shared_memory_is_cached_and_watched_on_request, watching_monitors)
     pindown_put(hold_with(buffer, page, 0, PINDOWN_REQUEST_SHARED));
     CHECK_EQ(recorder.count, 1);
     replace_pages(buffer, page);
+    pindown_put(hold_with(buffer, page, 0, PINDOWN_REQUEST_SHARED));
+    CHECK_EQ(recorder.count, 2);
+}
+
+static const char *const probing_monitors[] = {"strict", "userfaultfd", NULL};
+
+TEST_EACH(a_private_copy_of_a_file_page_that_is_dropped_past_libc_is_no_hit, probing_monitors)
+{
+    open_cache(PINDOWN_MONITOR_STRICT + variant);
+    const int file = open("/proc/self/exe", O_RDONLY);
+    char *const buffer = mmap(NULL, page, PROT_READ | PROT_WRITE, MAP_PRIVATE, file, 0);
+    CHECK(buffer != MAP_FAILED);
+    *buffer = 0;
+    pindown_put(hold_with(buffer, page, 0, PINDOWN_REQUEST_SHARED));
+    CHECK_EQ(raw_syscall(SYS_madvise, (long)buffer, (long)page, MADV_DONTNEED, 0, 0, 0), 0);
+    CHECK_OP(*buffer, !=, 0);
     pindown_put(hold_with(buffer, page, 0, PINDOWN_REQUEST_SHARED));
     CHECK_EQ(recorder.count, 2);
 }

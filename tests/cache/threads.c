@@ -2,6 +2,8 @@
 /* References that change threads, and what the backend may do. */
 #include "recorder.h"
 
+#include <unistd.h>
+
 /* More than a thread keeps in its own slots. */
 enum { MANY = 100 };
 
@@ -146,18 +148,25 @@ static void *use_first_page(void *arg)
 
 static const char *const slow_calls[] = {"pin", "unpin", NULL};
 
+/* Returns once the thread is inside the backend. */
+static pthread_t start_slow_call(int call)
+{
+    buffer = map_pages(1);
+    sem_init(&entered, 0, 0);
+    sem_init(&may_return, 0, 0);
+    recorder.before_pin = call == 0 ? pin_slowly : NULL;
+    recorder.before_unpin = call == 1 ? unpin_slowly : NULL;
+    const pthread_t thread = thread_start(call == 0 ? use_first_page : use_exact, NULL);
+    await(&entered);
+    return thread;
+}
+
 TEST_EACH(a_slow_backend_call_holds_up_no_other_thread, slow_calls)
 {
     open_cache(PINDOWN_MONITOR_AUTO);
-    buffer = map_pages(1);
     char *const other = map_pages(1);
     const struct pin *const pin = use(other, page, 0);
-    sem_init(&entered, 0, 0);
-    sem_init(&may_return, 0, 0);
-    recorder.before_pin = variant == 0 ? pin_slowly : NULL;
-    recorder.before_unpin = variant == 1 ? unpin_slowly : NULL;
-    const pthread_t slow = thread_start(variant == 0 ? use_first_page : use_exact, NULL);
-    CHECK_EQ(sem_wait(&entered), 0);
+    const pthread_t slow = start_slow_call(variant);
 
     CHECK(use(other, page, 0) == pin);
     replace_pages(other, page);
@@ -166,6 +175,35 @@ TEST_EACH(a_slow_backend_call_holds_up_no_other_thread, slow_calls)
     thread_join(slow);
     CHECK_OK(pindown_close(cache));
     CHECK_EQ(recorder.live, 0);
+}
+
+TEST_EACH(a_thread_that_is_cancelled_in_the_backend_finishes_its_call, slow_calls)
+{
+    open_cache(PINDOWN_MONITOR_AUTO);
+    const pthread_t slow = start_slow_call(variant);
+    CHECK_EQ(pthread_cancel(slow), 0);
+    usleep(10000);
+    sem_post(&may_return);
+    thread_join(slow);
+    CHECK_OK(pindown_close(cache));
+    CHECK(recorder.count == 1 && recorder.live == 0);
+}
+
+static void *let_return_later(void *arg)
+{
+    usleep(50000);
+    sem_post(&may_return);
+    return arg;
+}
+
+TEST(invalidate_waits_for_an_unpin_that_another_thread_has_begun)
+{
+    open_cache(PINDOWN_MONITOR_AUTO);
+    const pthread_t slow = start_slow_call(1), helper = thread_start(let_return_later, NULL);
+    CHECK_OK(pindown_invalidate(cache, buffer, page));
+    CHECK_EQ(recorder.live, 0);
+    thread_join(slow);
+    thread_join(helper);
 }
 
 static pthread_t only_thread;

@@ -5,6 +5,7 @@
 #include <pindown/monitor.h>
 
 #include <stdlib.h>
+#include <sys/shm.h>
 #include <unistd.h>
 
 /* A watch's tag. */
@@ -192,6 +193,21 @@ TEST_EACH(shared_memory_is_watched_only_on_request, watching_monitors)
     CHECK_EQ(munmap(shared, page), 0);
     CHECK_EQ(pindown_watch_stale(added), 1);
     CHECK_EQ(pindown_watch_stale(effort), 0);
+}
+
+TEST_EACH(memory_that_gives_no_event_is_watched_only_without_a_callback, event_monitors)
+{
+    char *const segment = map_segment(page);
+    struct pindown_watch *added;
+    open_watcher(PINDOWN_MONITOR_USERFAULTFD);
+    open_watcher(variant);
+    CHECK_FAILS(pindown_watch_add(watcher, segment, page, PINDOWN_WATCH_SHARED, NULL, &added),
+                -EOPNOTSUPP, "callback");
+    open_watcher_with(variant, NULL);
+    CHECK_OK(pindown_watch_add(watcher, segment, page, PINDOWN_WATCH_SHARED, NULL, &added));
+    CHECK_EQ(pindown_watch_stale(added), 0);
+    CHECK_EQ(shmdt(segment), 0);
+    CHECK_EQ(pindown_watch_stale(added), 1);
 }
 
 TEST(a_watcher_refuses_bad_options)
