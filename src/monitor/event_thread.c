@@ -46,6 +46,9 @@ static int open_descriptor(void)
 {
     if (!pd_kernel_at_least(5, 15))
         return pindown_fail(-ENOSYS, "userfaultfd miscounts its events before Linux 5.15");
+    /* It refuses the system call, but not the device. */
+    if (pd_under_valgrind())
+        return pindown_fail(-ENOSYS, "valgrind lets no event thread run during an munmap");
     long error = pd_file_keep(new_descriptor(), &descriptor);
     if (error)
         return pindown_fail(-ENOSYS, "userfaultfd is refused: %s", pd_strerror(error));

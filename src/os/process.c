@@ -2,10 +2,12 @@
 #include "os/process.h"
 
 #include <dlfcn.h>
+#include <link.h>
 #include <linux/capability.h>
 #include <linux/membarrier.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/resource.h>
 #include <sys/utsname.h>
 
@@ -69,6 +71,17 @@ bool pd_kernel_at_least(unsigned long major, unsigned long minor)
     const unsigned long found = strtoul(name.release, &rest, 10);
     return found > major ||
            (found == major && *rest == '.' && strtoul(rest + 1, NULL, 10) >= minor);
+}
+
+static int is_valgrinds(struct dl_phdr_info *object, size_t size, void *unused)
+{
+    (void)size, (void)unused;
+    return object->dlpi_name && strstr(object->dlpi_name, "/vgpreload_");
+}
+
+bool pd_under_valgrind(void)
+{
+    return dl_iterate_phdr(is_valgrinds, NULL) != 0;
 }
 
 void pd_stay_loaded(void)

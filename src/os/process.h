@@ -12,6 +12,8 @@ size_t pd_max_map_count(void);
 /* The process's address space, in pages; 0 if unknown. */
 size_t pd_virtual_pages(void);
 bool pd_kernel_at_least(unsigned long major, unsigned long minor);
+/* Takes the loader's list lock. */
+bool pd_under_valgrind(void);
 
 /* Keeps the object that holds this code loaded through dlclose(). Takes the loader's lock. */
 void pd_stay_loaded(void);

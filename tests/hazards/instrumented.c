@@ -7,6 +7,7 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 
 static struct rig rig;
 
@@ -31,7 +32,11 @@ TEST_EACH(an_instrumented_host_starts_a_thread, watching_monitors)
     if (error == -ENOSYS && variant != PINDOWN_MONITOR_AUTO)
         test_skip("%s", pindown_last_error());
     CHECK_OK(error);
-    if (events_should_work())
+    /* An event thread there hangs the first unmap that valgrind makes for itself. */
+    const char *const preload = getenv("LD_PRELOAD");
+    if (preload && strstr(preload, "vgpreload"))
+        CHECK_EQ(rig_info(&rig).monitor, PINDOWN_MONITOR_DISABLED);
+    else if (events_should_work())
         CHECK(rig_info(&rig).monitor != PINDOWN_MONITOR_DISABLED);
     thread_join(thread_start(use_heap_and_mappings, NULL));
     use_heap_and_mappings(NULL);

@@ -35,7 +35,6 @@ struct text {
 struct process {
     struct text libc, loader;
     struct pd_hook_link *link; /* of a copy that has patched already */
-    bool under_valgrind;
 };
 
 static struct pd_hook_link *link_in_notes(uintptr_t at, size_t size)
@@ -75,8 +74,6 @@ static int inspect_object(struct dl_phdr_info *object, size_t size, void *ctx)
         process->libc = text;
     else if (strncmp(name, "ld-linux", strlen("ld-linux")) == 0)
         process->loader = text;
-    else if (strncmp(name, "vgpreload", strlen("vgpreload")) == 0)
-        process->under_valgrind = true;
     return 0;
 }
 
@@ -228,7 +225,7 @@ static int install(struct dl_phdr_info *unused, size_t size, void *result)
     int *const error = result;
     struct process process = {0};
     dl_iterate_phdr(inspect_object, &process);
-    if (process.under_valgrind)
+    if (pd_under_valgrind())
         *error = pindown_fail(-ENOSYS, "valgrind does not always run patched code");
     else if (!process.libc.span.end)
         *error = pindown_fail(-ENOSYS, "the hooks need glibc, linked dynamically");
