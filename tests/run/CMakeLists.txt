@@ -15,6 +15,7 @@ foreach(name ways programs)
   add_test(NAME run-${name} COMMAND ${python} ${CMAKE_CURRENT_SOURCE_DIR}/test_${name}.py -v)
   set_tests_properties(run-${name} PROPERTIES TIMEOUT 600 LABELS all)
 endforeach()
-pindown_rdma_test(run-verbs GUEST COMMAND ${python} ${CMAKE_CURRENT_SOURCE_DIR}/test_verbs.py -v)
+pindown_rdma_test(run-verbs GUEST TIMEOUT 1200
+                  COMMAND ${python} ${CMAKE_CURRENT_SOURCE_DIR}/test_verbs.py -v)
 
 pindown_test(run-journal SOURCES journal.c LIBS run-report)

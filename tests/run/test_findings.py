@@ -91,6 +91,11 @@ class Planted(Case):
     def test_a_program_that_closes_every_descriptor_is_still_followed(self):
         self.assert_caught(self.play("closed-descriptors"))
 
+    def test_a_program_that_changes_its_ids_is_followed_before_and_after_it_registers(self):
+        run = self.play("changed-ids")
+        self.assert_caught(run)
+        self.assertIn("1 program followed, 1 with a monitor", run.err)
+
     def test_a_finding_outlives_sigkill(self):
         self.assert_caught(self.play("then-killed"))
 
@@ -179,7 +184,8 @@ class FakeVerbs(Case):
         return self.trace(subject("fake-calls"), subject("libfake-verbs.so"), scene)
 
     def test_each_call_is_followed_through_dlsym(self):
-        for scene in "plain", "zero-based", "rereg-translation", "rereg-access", "failures", "huge":
+        scenes = ["plain", "zero-based", "extended", "extended-iova", "providers-buffer"]
+        for scene in [*scenes, "rereg-translation", "rereg-access", "failures", "huge"]:
             with self.subTest(scene):
                 self.assertEqual(self.assert_caught(self.play(scene))["use"]["call"], "ibv_post_recv")
 
@@ -188,7 +194,7 @@ class FakeVerbs(Case):
 
     def test_on_demand_and_dmabuf_regions_are_exempt(self):
         run = self.play("exempt")
-        self.assertEqual((run.status, run.total("operations", "exempt")), (0, 3), run.err)
+        self.assertEqual((run.status, run.total("operations", "exempt")), (0, 4), run.err)
         self.assertEqual(run.total("registrations", "peak_pinned_bytes"), 0)
 
     def test_memory_that_a_peer_can_write_is_listed_apart(self):

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import unittest
 
-from tracing import PINDOWN, TIMEOUT, Case, Run, subject
+from tracing import PINDOWN, TIMEOUT, Case, Run, installed, subject
 
 # Prints the number of each signal that it gets, until its input ends.
 LISTENER = """
@@ -64,7 +64,7 @@ class CommandLine(Case):
         self.assertEqual(pindown("--log", "/dev/full", "true").returncode, 1)
 
     def test_a_program_that_cannot_be_run(self):
-        self.assertEqual(pindown("no-such-program").returncode, 127)
+        self.assertEqual(pindown("/no/such/program").returncode, 127)
         self.assertEqual(pindown("/dev/null").returncode, 126)
 
     def test_the_log_leaves_stderr_to_the_program(self):
@@ -190,6 +190,18 @@ class Passthrough(Case):
     def test_a_late_monitor_has_no_thread(self):
         run = self.trace("grep", "Threads", "/proc/self/status", options=["--late-monitor"])
         self.assertEqual(run.out.split(), ["Threads:", "1"])
+
+    def test_a_program_that_needs_to_have_one_thread(self):
+        for tool, *words in (
+            ["unshare", "--user"],
+            ["nsenter", "--mount=/proc/self/ns/mnt"],
+            ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"],
+        ):
+            with self.subTest(tool):
+                command = [installed(tool), *words, "id", "-u"]
+                plain = subprocess.run(command, capture_output=True, text=True)
+                run = self.trace(*command)
+                self.assertEqual((run.status, run.out), (plain.returncode, plain.stdout), run.err)
 
     def test_a_program_runs_without_the_journal(self):
         for value in "", "x", "-1:0", "999999999:1":

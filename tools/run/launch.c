@@ -131,8 +131,7 @@ int launch_wait(pid_t child)
         for (int status; waitpid(child, &status, WNOHANG | WUNTRACED) == child;) {
             if (!WIFSTOPPED(status))
                 return status;
-            /* The shell waits for this process to stop. Whoever sends SIGSTOP knows only the child.
-             */
+            /* The shell waits for this process to stop. SIGSTOP was meant for the child alone. */
             if (WSTOPSIG(status) != SIGSTOP || asked_to_stop)
                 suffer(WSTOPSIG(status));
         }

@@ -144,8 +144,7 @@ static int set_environment(const struct journal *journal, int segment)
         return cli_error("LD_PRELOAD cannot name %s; move pindown to a path with no space or colon",
                          library);
     snprintf(setting, sizeof setting, "%d:%" PRIu64, segment, journal->token);
-    /* AddressSanitizer stops a program unless its runtime is the first library, or is told not to.
-     */
+    /* Unless told not to, AddressSanitizer stops a program that loads another library first. */
     return set_joined(JOURNAL_VARIABLE, setting, NULL) ||
            set_joined("LD_PRELOAD", getenv("LD_PRELOAD"), library) ||
            set_joined("ASAN_OPTIONS", "verify_asan_link_order=0", getenv("ASAN_OPTIONS"));

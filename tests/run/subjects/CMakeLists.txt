@@ -42,5 +42,6 @@ set_target_properties(run-fake-verbs PROPERTIES OUTPUT_NAME fake-verbs
 subject(fake-calls SOURCES fake_calls.c)
 add_dependencies(run-fake-calls run-fake-verbs)
 foreach(target run-fake-verbs run-fake-calls)
-  target_include_directories(${target} PRIVATE ${libibverbs_INCLUDE_DIRS})
+  target_include_directories(${target} PRIVATE ${libibverbs_INCLUDE_DIRS}
+                             ${PROJECT_SOURCE_DIR}/tools/run/preload)
 endforeach()

@@ -2,6 +2,7 @@
 /* fake-calls LIBRARY SCENE: opens the fake libibverbs privately, and takes its functions by name.
  */
 #include "subject.h"
+#include "verbs_newer.h"
 
 #include <dlfcn.h>
 #include <infiniband/verbs.h>
@@ -42,11 +43,41 @@ static void zero_based(void)
     AT("use", post(register_and_discard(IBV_ACCESS_ZERO_BASED), NULL));
 }
 
+static struct ibv_mr *register_extended(uint64_t given, uint64_t iova)
+{
+    struct ibv_mr *(*const reg)(struct ibv_pd *, struct mr_attributes *) =
+        dlsym(library, "ibv_reg_mr_ex");
+    struct ibv_mr *const mr =
+        reg(pd, &(struct mr_attributes){buffer_bytes(), 0, given, iova, buffer});
+    discard(buffer);
+    return mr;
+}
+
+static void extended(void)
+{
+    AT("use", post(register_extended(GIVEN_ADDR, 1), buffer));
+}
+
+static void extended_iova(void)
+{
+    AT("use", post(register_extended(GIVEN_ADDR | GIVEN_IOVA, 0), NULL));
+}
+
+static void providers_buffer(void)
+{
+    struct ibv_mr *(*const reg)(struct ibv_pd *, void *, void *, size_t, int) =
+        dlsym(library, "ibv_reg_buf_mr");
+    const struct ibv_mr *const mr = AT("registration", reg(pd, NULL, buffer, buffer_bytes(), 0));
+    discard(buffer);
+    AT("use", post(mr, buffer));
+}
+
 static void exempt(void)
 {
     post(register_and_discard(IBV_ACCESS_ON_DEMAND), buffer);
     post(VERB(ibv_reg_mr)(pd, NULL, SIZE_MAX, IBV_ACCESS_ON_DEMAND), buffer);
     post(VERB(ibv_reg_dmabuf_mr)(pd, 0, buffer_bytes(), (uintptr_t)buffer, 0, 0), buffer);
+    post(register_extended(GIVEN_FD | GIVEN_IOVA, (uintptr_t)buffer), buffer);
 }
 
 static void rereg_translation(void)
@@ -150,6 +181,9 @@ int main(int argc, char **argv)
     static const struct scene scenes[] = {
         {"plain", plain},
         {"zero-based", zero_based},
+        {"extended", extended},
+        {"extended-iova", extended_iova},
+        {"providers-buffer", providers_buffer},
         {"exempt", exempt},
         {"rereg-translation", rereg_translation},
         {"rereg-access", rereg_access},

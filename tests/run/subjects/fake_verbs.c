@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /* A libibverbs that pins nothing, for what Soft-RoCE cannot do and for calls that must fail. */
-#include <infiniband/verbs.h>
+#include "verbs_newer.h"
 
+#include <infiniband/verbs.h>
 #include <stdlib.h>
 
 #undef ibv_reg_mr
@@ -56,6 +57,23 @@ struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t leng
 {
     (void)fd;
     return ibv_reg_mr_iova2(pd, (void *)offset, length, iova, (unsigned)access);
+}
+
+/* Under other names, since only a newer header declares them, and with its own types. */
+struct ibv_mr *reg_mr_ex(struct ibv_pd *pd,
+                         struct mr_attributes *attributes) __asm__("ibv_reg_mr_ex");
+struct ibv_mr *reg_buf_mr(struct ibv_pd *pd, void *buf, void *addr, size_t length,
+                          int access) __asm__("ibv_reg_buf_mr");
+
+struct ibv_mr *reg_mr_ex(struct ibv_pd *pd, struct mr_attributes *attributes)
+{
+    return ibv_reg_mr(pd, attributes->addr, attributes->length, attributes->access);
+}
+
+struct ibv_mr *reg_buf_mr(struct ibv_pd *pd, void *buf, void *addr, size_t length, int access)
+{
+    (void)buf;
+    return ibv_reg_mr(pd, addr, length, access);
 }
 
 int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *addr, size_t length,

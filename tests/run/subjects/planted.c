@@ -260,6 +260,15 @@ static void closed_descriptors(void)
     advice();
 }
 
+static void changed_ids(void)
+{
+    REQUIRE(setgid(getgid()) == 0);
+    AT("registration", hold(map_buffer(NULL)));
+    REQUIRE(setuid(getuid()) == 0);
+    AT("release", discard(buffer));
+    AT("use", use(buffer));
+}
+
 static void then_killed(void)
 {
     advice();
@@ -357,6 +366,7 @@ int main(int argc, char **argv)
         {"device-memory", device_memory},
         {"in-child", in_child},
         {"closed-descriptors", closed_descriptors},
+        {"changed-ids", changed_ids},
         {"then-killed", then_killed},
         {"then-waits", then_waits},
         {"idle-release", idle_release},

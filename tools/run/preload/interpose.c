@@ -129,7 +129,7 @@ typedef void *dlvsym_fn(void *handle, const char *name, const char *version);
 static struct interposed loader_dlsym = {.name = "dlsym"}, loader_dlvsym = {.name = "dlvsym"};
 
 /* These are found among the modules of start-up, which never leave the list. */
-static void *loader_function(struct interposed *entry)
+void *interpose_real_in_libc(struct interposed *entry)
 {
     if (!atomic_load(&entry->real)) {
         struct search search = {.name = entry->name};
@@ -156,21 +156,21 @@ static void *wrapper_for(void *found, const char *name)
 
 static void *dlsym_wrapped(void *handle, const char *name)
 {
-    return wrapper_for(((dlsym_fn *)loader_function(&loader_dlsym))(handle, name), name);
+    return wrapper_for(((dlsym_fn *)interpose_real_in_libc(&loader_dlsym))(handle, name), name);
 }
 
 static void *dlvsym_wrapped(void *handle, const char *name, const char *version)
 {
-    dlvsym_fn *const real = (dlvsym_fn *)loader_function(&loader_dlvsym);
+    dlvsym_fn *const real = (dlvsym_fn *)interpose_real_in_libc(&loader_dlvsym);
     return wrapper_for(real(handle, name, version), name);
 }
 
-/* Fails as the loader does. "volatile" rules out a jump, so the search starts after this library.
- */
+/* Fails as the loader does. "volatile" rules out a jump, so the search starts after us. */
 static void *dlsym_absent(void *handle, const char *name)
 {
     (void)handle;
-    void *volatile const found = ((dlsym_fn *)loader_function(&loader_dlsym))(RTLD_NEXT, name);
+    void *volatile const found =
+        ((dlsym_fn *)interpose_real_in_libc(&loader_dlsym))(RTLD_NEXT, name);
     return found;
 }
 
@@ -182,14 +182,14 @@ __attribute__((noinline)) static dlsym_fn *route(const void *handle, const char 
     /* A program that asks whether a library is there must not find only its wrapper. */
     if (entry && !interpose_real(entry))
         return dlsym_absent;
-    return (dlsym_fn *)loader_function(&loader_dlsym);
+    return (dlsym_fn *)interpose_real_in_libc(&loader_dlsym);
 }
 
 __attribute__((noinline)) static dlvsym_fn *route_versioned(const void *handle, const char *name)
 {
     if (handle != RTLD_NEXT && handle != RTLD_DEFAULT && entry_named(name))
         return dlvsym_wrapped;
-    return (dlvsym_fn *)loader_function(&loader_dlvsym);
+    return (dlvsym_fn *)interpose_real_in_libc(&loader_dlvsym);
 }
 
 /*

@@ -30,6 +30,10 @@ struct interposed {
 #define REAL(name) ((__typeof__(&wrap_##name))interpose_real(&entry_##name))
 void *interpose_real(struct interposed *entry);
 
+/* The same for a function of the C library. It takes no lock, so it is safe after fork(). */
+#define REAL_IN_LIBC(name) ((__typeof__(&wrap_##name))interpose_real_in_libc(&entry_##name))
+void *interpose_real_in_libc(struct interposed *entry);
+
 /* For functions that return a negative errno. */
 #define CALL_REAL(name, ...) (REAL(name) ? REAL(name)(__VA_ARGS__) : -ENOSYS)
 

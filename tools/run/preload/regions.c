@@ -24,8 +24,7 @@ struct region {
 LIST_HEAD(bucket, region);
 TAILQ_HEAD(queue, region);
 
-/* A deregistered region is remembered, and still watched, to tell whether a later one repeats it.
- */
+/* A deregistered region stays remembered and watched, to tell whether a later one repeats it. */
 static struct {
     pthread_rwlock_t lock; /* guards all below and the regions' links; the monitor never takes it */
     struct bucket by_name[BUCKETS], by_range[BUCKETS];

@@ -18,4 +18,7 @@ bool session_start(void);
 /* Starts the monitor, the first time. NULL if none works. */
 struct pindown_watcher *session_watcher(void);
 
+/* Ends the monitor and its thread until the first registration, unless that has been made. */
+void session_step_aside(void);
+
 #endif

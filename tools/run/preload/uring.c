@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* liburing: buffers are followed as they are registered, and entries checked as they are submitted.
- */
+/* liburing: buffers are followed as they are registered, and entries checked on submission. */
 #include "interpose.h"
 #include "record.h"
 #include "regions.h"

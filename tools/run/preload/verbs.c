@@ -3,6 +3,7 @@
 #include "interpose.h"
 #include "record.h"
 #include "regions.h"
+#include "verbs_newer.h"
 #include "verbs_post.h"
 
 #include <errno.h>
@@ -105,6 +106,28 @@ INTERPOSE(struct ibv_mr *, ibv_reg_dmabuf_mr, struct ibv_pd *pd, uint64_t offset
         return missing();
     const struct attempt attempt = begin(CALL_REG_DMABUF_MR, NULL, length, iova, (unsigned)access);
     return finish(&attempt, REAL(ibv_reg_dmabuf_mr)(pd, offset, length, iova, fd, access));
+}
+
+INTERPOSE(struct ibv_mr *, ibv_reg_mr_ex, struct ibv_pd *pd, struct mr_attributes *attributes)
+{
+    if (!REAL(ibv_reg_mr_ex))
+        return missing();
+    const uint64_t given = attributes->given;
+    const void *const addr = given & GIVEN_ADDR ? attributes->addr : NULL;
+    const struct attempt attempt = begin(
+        given & GIVEN_FD ? CALL_REG_DMABUF_MR : CALL_REG_MR, addr, attributes->length,
+        given & GIVEN_IOVA ? attributes->iova : (uintptr_t)addr, (unsigned)attributes->access);
+    return finish(&attempt, REAL(ibv_reg_mr_ex)(pd, attributes));
+}
+
+INTERPOSE(struct ibv_mr *, ibv_reg_buf_mr, struct ibv_pd *pd, void *buf, void *addr, size_t length,
+          int access)
+{
+    if (!REAL(ibv_reg_buf_mr))
+        return missing();
+    const struct attempt attempt =
+        begin(CALL_REG_MR, addr, length, (uintptr_t)addr, (unsigned)access);
+    return finish(&attempt, REAL(ibv_reg_buf_mr)(pd, buf, addr, length, access));
 }
 
 static void note_rereg(struct region *old, const struct ibv_mr *mr, int flags, struct span range,

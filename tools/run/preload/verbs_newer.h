@@ -1,0 +1,19 @@
+/* SPDX-License-Identifier: MIT */
+/* What a program's libibverbs may have although the one that this is built with does not. */
+#ifndef RUN_VERBS_NEWER_H
+#define RUN_VERBS_NEWER_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* The start of struct ibv_mr_init_attr, and the bits of its comp_mask. */
+struct mr_attributes {
+    size_t length;
+    int access;
+    uint64_t given, iova;
+    void *addr;
+};
+
+enum { GIVEN_IOVA = 1 << 0, GIVEN_ADDR = 1 << 1, GIVEN_FD = 1 << 2 };
+
+#endif
