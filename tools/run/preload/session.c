@@ -145,7 +145,10 @@ void session_step_aside(void)
 __attribute__((constructor)) static void start_on_load(void)
 {
     const int saved = errno;
-    if (session_start() && !watcher && !(journal->options & OPTION_LATE_MONITOR))
-        failed_on_load = !(spare = start_monitor());
+    if (session_start() && !watcher && !(journal->options & OPTION_LATE_MONITOR)) {
+        struct pindown_watcher *const started = start_monitor();
+        failed_on_load = !started;
+        atomic_store(&spare, started);
+    }
     errno = saved;
 }
