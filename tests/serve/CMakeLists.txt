@@ -8,7 +8,7 @@ target_compile_definitions(test-serve-wire PRIVATE SAMPLES="${samples}")
 pindown_fuzz(serve-request SOURCES fuzz.c ${PROJECT_SOURCE_DIR}/tools/serve/wire.c
              INCLUDES ${PROJECT_SOURCE_DIR}/tools/serve MODULES libsodium CORPUS ${samples})
 
-add_library(serve-rig STATIC rig.c peer.c)
+add_library(serve-rig STATIC holdings.c peer.c rig.c)
 target_link_libraries(serve-rig PUBLIC test-harness serve-protocol pindown-fabric)
 target_compile_definitions(serve-rig PRIVATE PINDOWN_COMMAND="$<TARGET_FILE:pindown-command>"
                            BUILD_FOLDER="${CMAKE_CURRENT_BINARY_DIR}")

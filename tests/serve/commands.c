@@ -206,11 +206,7 @@ TEST(idle_server_sleeps)
     rig_begin();
     struct process server = {0}, writer = {0};
     rig_serve(&server, "disk", NULL);
-    const int input = rig_pipe_into(&writer);
-    rig_client(&writer, "write", &server, NULL);
-    const unsigned char *const data = rig_pattern(1, WIRE_CHUNK);
-    files_write(input, data, WIRE_CHUNK);
-    rig_await_start("disk", data, WIRE_CHUNK);
+    const int input = rig_begin_write(&writer, &server, rig_pattern(1, WIRE_CHUNK), NULL);
     usleep(200000);
 
     clockid_t cpu;

@@ -136,24 +136,13 @@ TEST(write_waits_for_the_sync_and_others_do_not)
     rig_stop(&server);
 }
 
-/* Starts a write whose first chunk has reached the file. Returns its input, to be closed. */
-static int begin_write(struct process *writer, const struct process *server)
-{
-    const int input = rig_pipe_into(writer);
-    rig_client(writer, "write", server, NULL);
-    const unsigned char *const data = rig_pattern(1, WIRE_CHUNK);
-    files_write(input, data, WIRE_CHUNK);
-    rig_await_start("disk", data, WIRE_CHUNK);
-    return input;
-}
-
 TEST(failed_sync_reaches_every_writer_that_it_may_concern)
 {
     rig_begin();
     const int syncs = intercept_syncs();
     struct process server = {0}, earlier = {0};
     rig_serve(&server, "disk", NULL);
-    const int input = begin_write(&earlier, &server);
+    const int input = rig_begin_write(&earlier, &server, rig_pattern(1, WIRE_CHUNK), NULL);
     const struct process *writer = rig_run("write", &server, ARGS("secret", "-o", "1M"));
     end_sync(syncs, hold_sync(syncs), EIO);
     EXPECT(writer, 1, "cannot sync: Input/output error");
@@ -192,7 +181,7 @@ TEST(shrinking_file_is_an_error)
     rig_serve(&server, "disk", NULL);
     struct peer peer = {0};
     peer_open(&peer, &server);
-    const int input = begin_write(&writer, &server);
+    const int input = rig_begin_write(&writer, &server, rig_pattern(1, WIRE_CHUNK), NULL);
     CHECK(truncate("disk", 1000) == 0);
     close(input);
     EXPECT(&writer, 1, "the file shrank");

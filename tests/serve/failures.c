@@ -4,11 +4,10 @@
 
 #include "files.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -28,22 +27,6 @@ static int begin_read(struct process *reader, const struct process *server, cons
     rig_client(reader, "read", server, args);
     CHECK(poll(&(struct pollfd){ends[0], POLLIN, 0}, 1, -1) == 1);
     return ends[0];
-}
-
-static long status_kib(const struct process *server, const char *field)
-{
-    char path[64];
-    snprintf(path, sizeof path, "/proc/%d/status", (int)server->pid);
-    const char *const line = strstr(rig_load(path, NULL), field);
-    CHECK(line);
-    return strtol(line + strlen(field), NULL, 10);
-}
-
-static size_t descriptors(const struct process *server)
-{
-    char path[64];
-    snprintf(path, sizeof path, "/proc/%d/fd", (int)server->pid);
-    return rig_count_entries(path);
 }
 
 /* Each is killed just after it has asked for more chunks, so while the server moves them. */
@@ -79,34 +62,6 @@ static void check_still_serves(const struct process *server, unsigned seed)
     CHECK(memcmp(rig_load("disk", NULL), data, DISK_SIZE) == 0);
 }
 
-struct holdings {
-    long memory_kib, pinned_kib;
-    size_t descriptors;
-};
-
-static struct holdings holdings_of(const struct process *server)
-{
-    return (struct holdings){status_kib(server, "RssAnon:"), status_kib(server, "VmPin:"),
-                             descriptors(server)};
-}
-
-/* A leak would be 2 MiB and a socket for each client. */
-static void await_holdings(const struct process *server, struct holdings first)
-{
-    enum { SLACK_KIB = 3 << 10, TRIES = 400 };
-    for (int tries = 0;; tries++) {
-        const struct holdings now = holdings_of(server);
-        if (now.memory_kib <= first.memory_kib + SLACK_KIB && now.pinned_kib <= first.pinned_kib &&
-            now.descriptors <= first.descriptors)
-            return;
-        if (tries == TRIES)
-            FAIL("KiB in use %ld to %ld, KiB pinned %ld to %ld, descriptors %zu to %zu",
-                 first.memory_kib, now.memory_kib, first.pinned_kib, now.pinned_kib,
-                 first.descriptors, now.descriptors);
-        usleep(100000);
-    }
-}
-
 TEST_FOR(killed_clients_leave_nothing_behind, 120)
 {
     uint64_t random = 1;
@@ -114,10 +69,10 @@ TEST_FOR(killed_clients_leave_nothing_behind, 120)
     struct process server = {0};
     serve_endless_file(&server, ARGS("--timeout", "10"));
     check_still_serves(&server, 1); /* the provider makes its buffers at first use */
-    const struct holdings first = holdings_of(&server);
+    const struct holdings first = rig_holdings(&server);
     kill_clients(&server, rig_verbs_address() ? 4 : 8, &random);
     check_still_serves(&server, 2);
-    await_holdings(&server, first);
+    rig_await_holdings(&server, first);
     rig_stop(&server);
 }
 
@@ -137,10 +92,10 @@ TEST(many_sessions_leave_nothing_behind)
         peer_send(&peer, (struct wire_message){WIRE_READ, .length = WIRE_CHUNK});
         EXPECT_REPLY(&peer, WIRE_DONE, NULL);
         if (session == 0)
-            first = holdings_of(&server);
+            first = rig_holdings(&server);
     }
     pindown_fabric_close(peer.fabric);
-    await_holdings(&server, first);
+    rig_await_holdings(&server, first);
     rig_stop(&server);
 }
 
@@ -162,6 +117,55 @@ TEST(stalled_client_holds_up_nobody)
     rig_stop(&server);
 }
 
+/* A read with a key that the server's NIC does not know breaks the connection. */
+static void break_connection(const struct peer *peer)
+{
+    struct pindown_remote *remote;
+    CHECK_OK(
+        pindown_remote_open(peer->fabric, peer->id, peer->descriptor, WIRE_DESCRIPTOR, &remote));
+    CHECK_EQ(pindown_remote_read(remote, 0, &(char){0}, 1, -1, PINDOWN_BLOCK), -EIO);
+    pindown_remote_close(remote);
+}
+
+TEST(transfer_is_repeated_after_a_broken_connection)
+{
+    enum { PART = WIRE_CHUNK / WIRE_WINDOW };
+    if (!rig_verbs_address())
+        test_skip("over tcp the library repeats transfers itself");
+    rig_begin();
+    struct process server = {0};
+    rig_serve(&server, "disk", NULL);
+    struct peer peer = {0};
+    peer_open(&peer, &server);
+    for (unsigned round = 0; round < 4; round++) {
+        const enum wire_kind kind = round % 2 ? WIRE_WRITE : WIRE_READ;
+        memcpy(peer.staging, rig_pattern(round + 1, WIRE_CHUNK), WIRE_CHUNK);
+        for (uint64_t at = 0; at < WIRE_CHUNK; at += PART)
+            peer_send(&peer, (struct wire_message){kind, .offset = at, PART, .staging = at});
+        break_connection(&peer);
+        for (size_t i = 0; i < WIRE_WINDOW; i++)
+            EXPECT_REPLY(&peer, WIRE_DONE, NULL);
+        CHECK(memcmp(rig_load("disk", NULL), peer.staging, WIRE_CHUNK) == 0);
+    }
+    pindown_fabric_close(peer.fabric);
+    rig_stop(&server);
+}
+
+TEST(busy_server_stops_cleanly)
+{
+    static unsigned char bytes[4 * WIRE_CHUNK];
+    rig_begin();
+    struct process server = {0}, reader;
+    serve_endless_file(&server, NULL);
+    const int output = begin_read(&reader, &server, NULL);
+    CHECK_EQ(files_read(output, bytes, sizeof bytes), sizeof bytes);
+    kill(server.pid, SIGTERM);
+    while (files_read(output, bytes, sizeof bytes) > 0)
+        continue;
+    EXPECT(&server, 0, "");
+    EXPECT(&reader, 1, "connection to the server is lost");
+}
+
 TEST(slow_consumer_is_not_a_silent_client)
 {
     rig_begin();
@@ -176,23 +180,18 @@ TEST(slow_consumer_is_not_a_silent_client)
     rig_stop(&server);
 }
 
-static const char *const fates[] = {"killed", "stopped", "terminated", NULL};
+static const char *const fates[] = {"killed", "stopped", NULL};
 
 TEST_EACH(client_reports_a_lost_server, fates)
 {
-    static const int signals[] = {SIGKILL, SIGSTOP, SIGTERM};
+    static const int signals[] = {SIGKILL, SIGSTOP};
     static unsigned char bytes[WIRE_CHUNK];
     rig_begin();
     struct process server = {0}, reader, writer = {0};
     serve_endless_file(&server, NULL);
-    const int input = rig_pipe_into(&writer);
-    rig_client(&writer, "write", &server, ARGS("--timeout", "3"));
+    const int input = rig_begin_write(&writer, &server, bytes, ARGS("--timeout", "3"));
     const int output = begin_read(&reader, &server, ARGS("--timeout", "3"));
-    files_write(input, bytes, sizeof bytes);
-    rig_await_start("disk", bytes, sizeof bytes);
     kill(server.pid, signals[variant]);
-    if (signals[variant] == SIGTERM)
-        EXPECT(&server, 0, "");
     close(input);
     while (files_read(output, bytes, sizeof bytes) > 0)
         continue;

@@ -16,7 +16,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-static int client_side;
+static int server_side, client_side;
 
 static int ip(const char *arguments)
 {
@@ -50,7 +50,7 @@ static void isolate(void)
 static void make_link(void)
 {
     isolate();
-    const int server_side = open("/proc/self/ns/net", O_RDONLY);
+    server_side = open("/proc/self/ns/net", O_RDONLY);
     CHECK(unshare(CLONE_NEWNET) == 0);
     client_side = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
     char add[96];
@@ -67,6 +67,12 @@ static void go_to_client_side(void)
 {
     if (setns(client_side, CLONE_NEWNET) != 0)
         _exit(126);
+}
+
+static void ip_on_client_side(const char *arguments)
+{
+    go_to_client_side();
+    CHECK(!ip(arguments) && setns(server_side, CLONE_NEWNET) == 0);
 }
 
 TEST(default_address_is_loopback)
@@ -129,26 +135,53 @@ TEST_EACH(secret_is_proved_but_never_sent, listen_addresses)
     CHECK(!memmem(traffic, len, &secret.key, sizeof secret.key));
 }
 
-TEST(cut_link_fails_the_write_and_not_the_server)
+static void end_write(int input, const unsigned char *data)
+{
+    files_write(input, data + WIRE_CHUNK, DISK_SIZE - WIRE_CHUNK);
+    close(input);
+}
+
+/* Cuts the link while the bytes of an endless read flow over it. */
+static void cut_under_a_reader(const struct process *server)
+{
+    static unsigned char bytes[WIRE_CHUNK];
+    int ends[2];
+    CHECK(pipe2(ends, O_CLOEXEC) == 0);
+    struct process reader = {.out = ends[1], .prepare = go_to_client_side};
+    rig_client(&reader, "read", server, ARGS("--timeout", "3"));
+    CHECK_EQ(files_read(ends[0], bytes, sizeof bytes), sizeof bytes);
+    if (fork() == 0) {
+        while (files_read(ends[0], bytes, sizeof bytes) > 0)
+            continue;
+        _exit(0);
+    }
+    ip_on_client_side("link set near down");
+    EXPECT(&reader, 1, "connection to the server is lost");
+}
+
+TEST(cut_link_fails_only_the_clients_behind_it)
 {
     rig_begin();
     make_link();
-    struct process server = {0}, writer = {.prepare = go_to_client_side}, again = writer;
+    CHECK(truncate("disk", (off_t)1 << 36) == 0);
+    struct process server = {0}, local = {0}, far = {.prepare = go_to_client_side}, again = far;
     rig_serve(&server, "disk", ARGS("--listen", "192.0.2.1:0", "--timeout", "3"));
-    const unsigned char *const data = rig_pattern(1, DISK_SIZE);
-    const int input = rig_pipe_into(&writer);
-    rig_client(&writer, "write", &server, ARGS("--timeout", "3"));
-    files_write(input, data, WIRE_CHUNK);
-    rig_await_start("disk", data, WIRE_CHUNK);
-    CHECK(!ip("link set far down"));
-    files_write(input, data + WIRE_CHUNK, DISK_SIZE - WIRE_CHUNK);
-    close(input);
-    EXPECT(&writer, 1, "connection to the server is lost");
+    const unsigned char *const kept = rig_pattern(1, DISK_SIZE), *lost = rig_pattern(2, DISK_SIZE);
+    const int local_input = rig_begin_write(&local, &server, kept, NULL);
+    const struct holdings first = rig_holdings(&server);
+    const int far_input = rig_begin_write(&far, &server, lost, ARGS("--timeout", "3"));
+    cut_under_a_reader(&server);
+    end_write(far_input, lost);
+    EXPECT(&far, 1, "none is known to be durable");
+    end_write(local_input, kept);
+    EXPECT(&local, 0, NULL);
+    CHECK(!memcmp(rig_load("disk", NULL) + WIRE_CHUNK, kept + WIRE_CHUNK, DISK_SIZE - WIRE_CHUNK));
 
-    CHECK(!ip("link set far up"));
-    rig_save("data", data, DISK_SIZE);
+    ip_on_client_side("link set near up");
+    rig_save("data", lost, DISK_SIZE);
     rig_client(&again, "write", &server, ARGS("data"));
     EXPECT(&again, 0, NULL);
-    CHECK(rig_holds("disk", data, DISK_SIZE));
+    CHECK(!memcmp(rig_load("disk", NULL), lost, DISK_SIZE));
+    rig_await_holdings(&server, first);
     rig_stop(&server);
 }

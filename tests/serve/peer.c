@@ -15,10 +15,9 @@ static void open_endpoint(struct peer *peer, const struct process *server)
     CHECK_OK(pindown_fabric_open(&options, &peer->fabric));
     peer->staging =
         mmap(NULL, WIRE_CHUNK, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    struct pindown_region *region;
     CHECK_OK(pindown_region_expose(peer->fabric, peer->staging, WIRE_CHUNK,
-                                   PINDOWN_REMOTE_READ | PINDOWN_REMOTE_WRITE, &region));
-    pindown_region_descriptor(region, peer->descriptor);
+                                   PINDOWN_REMOTE_READ | PINDOWN_REMOTE_WRITE, &peer->region));
+    pindown_region_descriptor(peer->region, peer->descriptor);
 }
 
 void peer_connect(struct peer *peer, const struct process *server)

@@ -143,6 +143,25 @@ TEST(requests_beyond_the_window_wait_their_turn)
     check_unharmed(&peer, &server);
 }
 
+TEST(withdrawn_region_fails_the_request)
+{
+    rig_begin();
+    struct process server = {0};
+    rig_serve(&server, "disk", NULL);
+    struct peer peer = {0}, next = {0};
+    peer_open(&peer, &server);
+    CHECK_OK(pindown_region_withdraw(peer.region));
+    const unsigned char *const data = rig_pattern(1, WIRE_CHUNK);
+    memcpy(peer.staging, data, WIRE_CHUNK);
+    for (enum wire_kind kind = WIRE_READ; kind <= WIRE_WRITE; kind++) {
+        peer_send(&peer, (struct wire_message){kind, .length = WIRE_CHUNK});
+        EXPECT_REPLY(&peer, WIRE_FAILED, "withdrawn");
+    }
+    CHECK(memcmp(peer.staging, data, WIRE_CHUNK) == 0);
+    pindown_fabric_close(peer.fabric);
+    check_unharmed(&next, &server);
+}
+
 TEST(silent_stranger_is_dropped)
 {
     rig_begin();

@@ -207,7 +207,7 @@ bool rig_holds(const char *path, const void *bytes, size_t len)
     return got == len && memcmp(content, bytes, len) == 0;
 }
 
-void rig_await_start(const char *path, const void *bytes, size_t len)
+static void await_start(const char *path, const void *bytes, size_t len)
 {
     char *const start = malloc(len);
     const int fd = open(path, O_RDONLY | O_CLOEXEC);
@@ -224,6 +224,16 @@ int rig_pipe_into(struct process *process)
     CHECK(pipe2(ends, O_CLOEXEC) == 0);
     process->in = ends[0];
     return ends[1];
+}
+
+int rig_begin_write(struct process *writer, const struct process *server, const void *data,
+                    const char *const *args)
+{
+    const int input = rig_pipe_into(writer);
+    rig_client(writer, "write", server, args);
+    files_write(input, data, WIRE_CHUNK);
+    await_start("disk", data, WIRE_CHUNK);
+    return input;
 }
 
 size_t rig_count_entries(const char *folder)

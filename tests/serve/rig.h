@@ -58,11 +58,21 @@ void rig_save(const char *path, const void *bytes, size_t len);
 /* The whole file with a NUL after it, until the next call. len may be NULL. */
 const char *rig_load(const char *path, size_t *len);
 bool rig_holds(const char *path, const void *bytes, size_t len);
-/* Waits until the file starts with these bytes. */
-void rig_await_start(const char *path, const void *bytes, size_t len);
 /* Gives a process a pipe as its input, and returns the other end. */
 int rig_pipe_into(struct process *process);
+/* Starts a write from a pipe, and returns the pipe once the first chunk has reached "disk". */
+int rig_begin_write(struct process *writer, const struct process *server, const void *data,
+                    const char *const *args);
 size_t rig_count_entries(const char *folder);
+
+struct holdings {
+    long memory_kib, pinned_kib;
+    size_t descriptors;
+};
+
+struct holdings rig_holdings(const struct process *server);
+/* Fails unless the server comes back down to what it held. */
+void rig_await_holdings(const struct process *server, struct holdings first);
 
 /* A client that speaks the protocol by hand. */
 struct peer {
@@ -70,6 +80,7 @@ struct peer {
     uint64_t id, sequence;
     struct wire_key key;
     unsigned char *staging; /* one chunk */
+    struct pindown_region *region;
     unsigned char descriptor[WIRE_DESCRIPTOR];
 };
 

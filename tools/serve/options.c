@@ -35,7 +35,8 @@ static const char *const help[COMMANDS] = {
         "Examples:\n"
         "  fallocate -l 1G disk.img && pindown serve disk.img\n"
         "  (umask 077; head -c 32 /dev/urandom | base64 >secret)\n"
-        "  pindown serve /dev/dax0.0 --listen 192.0.2.1:7464 --secret-file secret\n",
+        "  pindown serve /dev/dax0.0 --listen 192.0.2.1:7464 --secret-file secret\n\n"
+        "Exit status: 0 after SIGINT or SIGTERM, 1 on failure, 2 for a wrong command line.\n",
     [COMMAND_WRITE] =
         "Usage: pindown write ADDRESS [FILE] [OPTION]...\n"
         "Copy FILE, or standard input, into the file that 'pindown serve' has at ADDRESS.\n"
@@ -45,7 +46,8 @@ static const char *const help[COMMANDS] = {
         "  -n, --length SIZE       copy exactly this much (default: all input)\n" CLIENT_OPTIONS
         "Examples:\n"
         "  pindown write " DEFAULT_ADDRESS " data.bin\n"
-        "  tar c logs | pindown write 192.0.2.1:7464 --offset 1G --secret-file secret\n",
+        "  tar c logs | pindown write 192.0.2.1:7464 --offset 1G --secret-file secret\n\n"
+        "Exit status: 0 if all is durable, 1 on failure, 2 for a wrong command line.\n",
     [COMMAND_READ] =
         "Usage: pindown read ADDRESS [FILE] [OPTION]...\n"
         "Copy from the file that 'pindown serve' has at ADDRESS to FILE, or standard output.\n"
@@ -55,7 +57,8 @@ static const char *const help[COMMANDS] = {
         "  -n, --length SIZE       copy exactly this much (default: to the end)\n" CLIENT_OPTIONS
         "Examples:\n"
         "  pindown read " DEFAULT_ADDRESS " copy.img\n"
-        "  pindown read 192.0.2.1:7464 --length 4K --secret-file secret | hexdump -C\n",
+        "  pindown read 192.0.2.1:7464 --length 4K --secret-file secret | hexdump -C\n\n"
+        "Exit status: 0 if all was copied, 1 on failure, 2 for a wrong command line.\n",
 };
 
 enum { OPTION_SECRET = 256, OPTION_PROVIDER, OPTION_TIMEOUT };

@@ -25,7 +25,9 @@ enum { SERVER_MAX_CLIENTS = 256, SERVER_MAX_STRANGERS = 256 };
 struct job {
     struct session *session;
     unsigned pending; /* completions still to come */
-    const char *failure;
+    unsigned tries;
+    int error; /* the first of this try */
+    const char *why;
     struct wire_message request;
     void *chunk; /* allocated at first use */
     STAILQ_ENTRY(job) flushes;
@@ -49,7 +51,7 @@ struct session {
     uint64_t peer, next_sequence;
     struct pindown_address address;
     struct wire_key key;
-    struct pindown_remote *staging;
+    unsigned char descriptor[WIRE_DESCRIPTOR]; /* of the client's staging region */
     uint64_t written, written_end;
     uint64_t sync_failures; /* the server's count at this session's first write */
     bool write_failed;
@@ -89,6 +91,12 @@ void session_complete(const struct pindown_completion *completion);
 void session_answer(struct job *job, const char *failure);
 /* Only once the endpoint is closed. */
 void session_free_all(struct server *server);
+
+/* transfer.c */
+int transfer_check_descriptor(const struct session *session);
+/* Serves the job's read or write, and ends in session_answer(). */
+void transfer_start(struct job *job);
+void transfer_complete(struct job *job, const struct pindown_completion *completion);
 
 /* flush.c */
 void flush_init(struct flusher *flusher);

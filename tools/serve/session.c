@@ -53,7 +53,6 @@ static void retire(const struct job *job)
     if (--session->active)
         return;
     struct server *const server = session->server;
-    pindown_remote_close(session->staging);
     free_session(session);
     /* Else freed chunks stay pinned until the next client makes the cache look. */
     if (TAILQ_EMPTY(&server->sessions))
@@ -118,25 +117,17 @@ static void challenge(struct job *job)
     reply(job, &message);
 }
 
-static int check_writable(const struct store *store)
-{
-    return store->unwritable ? pindown_fail(-EROFS, "the %s cannot be written: %s", store->kind,
-                                            store->unwritable)
-                             : 0;
-}
-
 static int check_open(struct session *session, const struct wire_message *request, uint64_t *size)
 {
     const struct server *const server = session->server;
     if (server->clients == SERVER_MAX_CLIENTS)
         return pindown_fail(-EBUSY, "it has %d clients already; try again later",
                             SERVER_MAX_CLIENTS);
-    int error = request->flags & WIRE_FOR_WRITING ? check_writable(&server->store) : 0;
+    int error = request->flags & WIRE_FOR_WRITING ? store_check_writable(&server->store) : 0;
     if (!error)
         error = store_size(&server->store, size);
-    return error ? error
-                 : pindown_remote_open(server->fabric, session->peer, request->body,
-                                       request->body_len, &session->staging);
+    memcpy(session->descriptor, request->body, sizeof session->descriptor);
+    return error ? error : transfer_check_descriptor(session);
 }
 
 static void admit(struct job *job)
@@ -155,74 +146,6 @@ static void admit(struct job *job)
     for (size_t i = 1; i < WIRE_WINDOW; i++)
         await_request(&session->jobs[i]);
     reply(job, &message);
-}
-
-static int start_write(struct job *job)
-{
-    const struct server *const server = job->session->server;
-    const struct wire_message *const request = &job->request;
-    int error = check_writable(&server->store);
-    if (!error)
-        error = pindown_remote_read(job->session->staging, request->staging, job->chunk,
-                                    request->length, server->timeout_ms, job);
-    job->pending += !error;
-    return error;
-}
-
-static int finish_write(const struct job *job)
-{
-    struct session *const session = job->session;
-    const struct wire_message *const request = &job->request;
-    if (session->written == 0)
-        session->sync_failures = session->server->flusher.failures;
-    const int error =
-        store_write(&session->server->store, job->chunk, request->length, request->offset);
-    if (error)
-        return error;
-    session->written += request->length;
-    if (session->written_end < request->offset + request->length)
-        session->written_end = request->offset + request->length;
-    return 0;
-}
-
-/* The flush keeps the reply from reaching the client before the bytes do. */
-static int start_read(struct job *job)
-{
-    const struct server *const server = job->session->server;
-    const struct wire_message *const request = &job->request;
-    int error = store_read(&server->store, job->chunk, request->length, request->offset);
-    if (!error)
-        error = pindown_remote_write(job->session->staging, request->staging, job->chunk,
-                                     request->length, server->timeout_ms, job);
-    job->pending += !error;
-    if (!error)
-        error = pindown_remote_flush(job->session->staging, request->staging, request->length,
-                                     PINDOWN_FLUSH_VISIBLE, server->timeout_ms, job);
-    job->pending += !error;
-    return error;
-}
-
-static void start_transfer(struct job *job)
-{
-    int error =
-        job->chunk ? 0 : pindown_pool_alloc(job->session->server->pool, WIRE_CHUNK, &job->chunk);
-    if (!error)
-        error = job->request.kind == WIRE_WRITE ? start_write(job) : start_read(job);
-    job->failure = error ? "the transfer could not be confirmed" : NULL;
-    if (!job->pending)
-        session_answer(job, pindown_last_error());
-}
-
-static void transfer_completed(struct job *job, const struct pindown_completion *completion)
-{
-    if (completion->error && !job->failure)
-        job->failure = *completion->why ? completion->why : "the transfer failed";
-    if (--job->pending)
-        return;
-    if (!job->failure && job->request.kind == WIRE_WRITE && finish_write(job) != 0)
-        session_answer(job, pindown_last_error());
-    else
-        session_answer(job, job->failure);
 }
 
 static bool is_expected(enum session_state state, enum wire_kind kind)
@@ -267,7 +190,7 @@ static void request_arrived(struct job *job, const struct pindown_completion *co
     else if (job->request.kind == WIRE_FLUSH)
         flush_enqueue(job);
     else
-        start_transfer(job);
+        transfer_start(job);
 }
 
 void session_complete(const struct pindown_completion *completion)
@@ -275,7 +198,7 @@ void session_complete(const struct pindown_completion *completion)
     if (completion->kind == PINDOWN_RECEIVED)
         request_arrived(completion->context, completion);
     else
-        transfer_completed(completion->context, completion);
+        transfer_complete(completion->context, completion);
 }
 
 /* The oldest goes, so that strangers who sit and wait cannot keep a client out. */

@@ -166,6 +166,13 @@ int store_check_range(const struct store *store, uint64_t offset, uint64_t len)
                         len, offset, store->kind, size);
 }
 
+int store_check_writable(const struct store *store)
+{
+    return store->unwritable ? pindown_fail(-EROFS, "the %s cannot be written: %s", store->kind,
+                                            store->unwritable)
+                             : 0;
+}
+
 int store_read(const struct store *store, void *buffer, size_t len, uint64_t offset)
 {
     const int error = store_check_range(store, offset, len);

@@ -25,6 +25,7 @@ void store_close(const struct store *store);
 /* The size now, which another program may change at any time. */
 int store_size(const struct store *store, uint64_t *size);
 int store_check_range(const struct store *store, uint64_t offset, uint64_t len);
+int store_check_writable(const struct store *store);
 
 int store_read(const struct store *store, void *buffer, size_t len, uint64_t offset);
 int store_write(const struct store *store, const void *buffer, size_t len, uint64_t offset);

@@ -1,0 +1,46 @@
+/* SPDX-License-Identifier: MIT */
+#include "rig.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static long status_kib(const struct process *server, const char *field)
+{
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/status", (int)server->pid);
+    const char *const line = strstr(rig_load(path, NULL), field);
+    CHECK(line);
+    return strtol(line + strlen(field), NULL, 10);
+}
+
+static size_t descriptors(const struct process *server)
+{
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/fd", (int)server->pid);
+    return rig_count_entries(path);
+}
+
+struct holdings rig_holdings(const struct process *server)
+{
+    return (struct holdings){status_kib(server, "RssAnon:"), status_kib(server, "VmPin:"),
+                             descriptors(server)};
+}
+
+/* A leak would be 2 MiB and a socket for each client. */
+void rig_await_holdings(const struct process *server, struct holdings first)
+{
+    enum { SLACK_KIB = 3 << 10, TRIES = 400 };
+    for (int tries = 0;; tries++) {
+        const struct holdings now = rig_holdings(server);
+        if (now.memory_kib <= first.memory_kib + SLACK_KIB && now.pinned_kib <= first.pinned_kib &&
+            now.descriptors <= first.descriptors)
+            return;
+        if (tries == TRIES)
+            FAIL("KiB in use %ld to %ld, KiB pinned %ld to %ld, descriptors %zu to %zu",
+                 first.memory_kib, now.memory_kib, first.pinned_kib, now.pinned_kib,
+                 first.descriptors, now.descriptors);
+        usleep(100000);
+    }
+}
