@@ -14,6 +14,15 @@ PAGE = mmap.PAGESIZE
 BUFFER = 4 * PAGE
 
 
+def shape(value, path=""):
+    """The path and type of each field."""
+    if isinstance(value, dict):
+        return {field for key in value for field in shape(value[key], f"{path}.{key}")}
+    if isinstance(value, list):
+        return {field for item in value for field in shape(item, f"{path}[]")}
+    return {(path, type(value))}
+
+
 class Planted(Case):
     def play(self, scene, **settings):
         return self.trace(subject("planted-uring"), scene, **settings)
@@ -188,6 +197,15 @@ class FakeVerbs(Case):
         for scene in [*scenes, "rereg-translation", "rereg-access", "failures", "huge"]:
             with self.subTest(scene):
                 self.assertEqual(self.assert_caught(self.play(scene))["use"]["call"], "ibv_post_recv")
+
+    def test_the_json_keeps_every_field_of_format_1(self):
+        sample = json.loads(Path(__file__).with_name("format-1.json").read_bytes())
+        run = self.play("plain")
+        if "libc hooks" not in run.err:
+            self.skipTest("without the hooks, a release has fewer fields")
+        self.assertEqual(shape(sample) - shape(run.reports[0]), set())
+        for key in "format", "verdict", "operations", "gaps":
+            self.assertEqual(run.reports[0][key], sample[key])
 
     def test_an_entry_point_that_calls_another_counts_once(self):
         self.assertEqual(self.play("plain").total("registrations", "count"), 1)

@@ -326,8 +326,10 @@ static void print_monitor(const struct journal *journal)
     const uint32_t programs = journal->programs, monitored = journal->monitored;
     const uint32_t means = journal->monitor_uses & (PINDOWN_USES_HOOKS | PINDOWN_USES_EVENTS);
     if (!journal->root_loaded)
-        fputs("  the program was not traced: it is static or setuid, or ignores LD_PRELOAD\n",
-              stderr);
+        fputs(
+            "  the program was not traced: it is static or setuid, ignores LD_PRELOAD, or is short "
+            "of address space\n",
+            stderr);
     if (programs)
         fprintf(stderr, "  %" PRIu32 " program%s followed, %" PRIu32 " with a monitor%s\n",
                 programs, plural(programs), monitored,

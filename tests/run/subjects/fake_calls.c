@@ -34,7 +34,8 @@ static void post(const struct ibv_mr *mr, const char *addr)
 
 static void plain(void)
 {
-    const struct ibv_mr *const mr = AT("registration", register_and_discard(0));
+    const struct ibv_mr *const mr =
+        AT("registration", register_and_discard(IBV_ACCESS_REMOTE_WRITE));
     AT("use", post(mr, buffer));
 }
 
