@@ -229,6 +229,7 @@ struct pindown_fabric {
     struct pd_peer **table;
     size_t table_size, next_slot;
     uint64_t peers_made;
+    bool wedged; /* a connection fails everything, and the provider does not replace it */
 
     /* message.c; [1] is for tagged messages */
     struct pd_list receives[2], arrivals[2];

@@ -5,7 +5,7 @@
 enum {
     MAX_POSTS = 48, /* so that a stalled peer cannot fill the provider's queue */
     TCP_WINDOW = 256,
-    VERBS_WINDOW = 32, /* with the pings, less than rxm takes for a peer that does not poll */
+    VERBS_WINDOW = 32, /* a peer that does not poll has 4,096 buffers for all its peers */
     ACK_EVERY = 16,
     CREDIT_EVERY = 64 << 10,
     MAX_QUEUED = 8 << 20, /* reached only by a peer that asks and never acknowledges */
@@ -57,6 +57,12 @@ static void packet_reported(struct pindown_fabric *f, struct pd_post *post, int 
         peer->fenced = true;
     if (pd_list_empty(&out->link))
         pd_buffer_free(f, out);
+    /* After a refused access a queue pair fails all work, and rxm keeps it: only a restart helps.
+     */
+    if (error && f->verbs && peer->broken && f->awake - peer->broken_at > f->grace_ms / 2) {
+        f->wedged = true;
+        pd_tick_in(f, 0);
+    }
     after_report(peer, error);
 }
 

@@ -367,12 +367,13 @@ static void restart(struct pindown_fabric *f)
         peer->writing = false;
     }
     pd_provider_restart(f);
+    f->wedged = false;
     pd_tick_in(f, f->ep ? 0 : MEND_EVERY_MS);
 }
 
 void pd_peers_tick(struct pindown_fabric *f)
 {
-    bool stuck = !f->ep;
+    bool stuck = !f->ep || f->wedged;
     PD_EACH (struct pd_peer, peer, &f->peers) {
         if (peer->state == PD_CONNECTING)
             tick_connecting(peer);

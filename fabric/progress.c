@@ -313,6 +313,8 @@ int pindown_fabric_poll(struct pindown_fabric *fabric, size_t max, int timeout_m
     const bool in_hand = max && !pd_list_empty(&f->completed);
     if (in_hand)
         read_clock(f);
+    if (!f->ep)
+        pd_tick_in(f, 0);
     if (!in_hand || f->now != f->progressed_at)
         wait_as(f, &waiter, timeout_ms ? pd_deadline(f, timeout_ms) : 0, has_news, &poller);
     const size_t count = pd_ops_collect(f, max, completions);

@@ -40,18 +40,15 @@ static int find(struct pindown_fabric *f, bool verbs)
             FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
     else
         hints->tx_attr->iov_limit = hints->tx_attr->rma_iov_limit = 2;
-    hints->fabric_attr->prov_name = strdup(verbs ? "verbs;ofi_rxm" : "tcp");
+    hints->fabric_attr->prov_name = (char *)(verbs ? "verbs;ofi_rxm" : "tcp");
     hints->addr_format = f->address.any.sa_family == AF_INET ? FI_SOCKADDR_IN : FI_SOCKADDR_IN6;
     hints->src_addrlen = pd_address_size(&f->address);
-    hints->src_addr = malloc(hints->src_addrlen);
-    int result = -FI_ENOMEM;
-    if (hints->src_addr && hints->fabric_attr->prov_name) {
-        /* For a port that is taken, verbs says FI_ENODATA, as if it lacked a NIC. */
-        union pd_address any_port = f->address;
-        pd_address_set_port(&any_port, 0);
-        memcpy(hints->src_addr, &any_port, hints->src_addrlen);
-        result = fi_getinfo(FI_VERSION(1, 13), NULL, NULL, 0, hints, &f->info);
-    }
+    /* For a port that is taken, verbs says FI_ENODATA, as if it lacked a NIC. */
+    union pd_address any_port = f->address;
+    pd_address_set_port(&any_port, 0);
+    hints->src_addr = &any_port;
+    const int result = fi_getinfo(FI_VERSION(1, 13), NULL, NULL, 0, hints, &f->info);
+    hints->src_addr = hints->fabric_attr->prov_name = NULL;
     fi_freeinfo(hints);
     f->verbs = verbs;
     return result;
@@ -236,6 +233,22 @@ static int start(struct pindown_fabric *f)
     return 0;
 }
 
+/*
+ * When a connection closes, rxm (1.17 to 2.6 at least) posts the buffers of its unread receives
+ * again, to the endpoint that it has just freed. A shared receive queue outlives connections. rxm
+ * uses one under FI_OFI_RXM_USE_SRX, which a library cannot safely set, or if the provider's name
+ * starts with tcp; the last core provider named is still the one that it takes.
+ */
+static int share_receives(struct fi_fabric_attr *attr)
+{
+    char *const name = strdup("tcp;verbs;ofi_rxm");
+    if (!name)
+        return pindown_fail(-ENOMEM, "no memory for an endpoint");
+    free(attr->prov_name);
+    attr->prov_name = name;
+    return 0;
+}
+
 int pd_provider_open(struct pindown_fabric *f)
 {
     struct fi_av_attr av_attr = {.type = FI_AV_TABLE};
@@ -248,6 +261,8 @@ int pd_provider_open(struct pindown_fabric *f)
     f->reads_are_unsafe = !f->verbs && FI_VERSION_LT(fi_version(), FI_VERSION(1, 18));
     f->max_posts = f->info->tx_attr->size;
     error = check(fi_fabric(f->info->fabric_attr, &f->fi_fabric, NULL), "fi_fabric");
+    if (!error && f->verbs)
+        error = share_receives(f->info->fabric_attr);
     if (!error)
         error = check(fi_domain(f->fi_fabric, f->info, &f->domain, NULL), "fi_domain");
     if (!error)

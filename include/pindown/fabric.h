@@ -18,8 +18,9 @@
  * the provider can no longer touch its buffer. On verbs, a buffer that is also being sent to
  * another peer waits for that send too.
  *
- * Restarts. To stop a stalled peer's transfer, the endpoint may have to cut all its connections.
- * The other peers stay, and lose nothing but their one-sided accesses in flight, which get -EIO.
+ * Restarts. To stop a stalled peer's transfer, or to mend a connection after a NIC refused an
+ * access, the endpoint cuts all its connections and makes them anew. The other peers stay, and lose
+ * nothing but the one-sided accesses in flight, which get -EIO.
  *
  * Threads. Any calls may overlap, except that none may overlap the call that ends its object. An
  * endpoint does not survive fork(): calls in the child return -ECHILD.
@@ -103,7 +104,7 @@ struct pindown_fabric_info {
     uint64_t bytes_waiting;         /* held for messages that no receive has matched */
     uint64_t bytes_copied;          /* payload that pindown has copied so far */
     uint64_t rejected;              /* malformed or unexpected packets so far */
-    uint64_t restarts;              /* times that all connections were cut to stop a transfer */
+    uint64_t restarts;              /* times that all connections were cut */
 };
 
 /* Flags of a file region. */

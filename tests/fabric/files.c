@@ -1,17 +1,15 @@
 /* SPDX-License-Identifier: MIT */
-/* Regions of files and DAX devices. Files are made in TEST_DISK, or in the current folder. */
+/* Regions of files and DAX devices. */
 #include "pair.h"
 
 #include <endian.h>
 #include <fcntl.h>
-#include <linux/magic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
 enum { LEN = 2 * MIB + 8 * KIB, CACHESTAT = 451 };
@@ -27,19 +25,6 @@ int fdatasync(int fildes)
     pthread_mutex_unlock(&sync_gate);
     errno = atomic_exchange(&sync_error, 0);
     return errno ? -1 : (int)syscall(SYS_fdatasync, fildes);
-}
-
-static int make_file(off_t len)
-{
-    char path[4096];
-    snprintf(path, sizeof path, "%s/fabric-XXXXXX",
-             getenv("TEST_DISK") ? getenv("TEST_DISK") : ".");
-    const int fd = mkostemp(path, O_CLOEXEC);
-    struct statfs fs;
-    CHECK(fd >= 0 && unlink(path) == 0 && ftruncate(fd, len) == 0 && fstatfs(fd, &fs) == 0);
-    if (fs.f_type == TMPFS_MAGIC)
-        test_skip("the folder is in memory: set TEST_DISK");
-    return fd;
 }
 
 static struct pindown_remote *share(const struct pair *p, int fd, uint64_t offset, unsigned flags)

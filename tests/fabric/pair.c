@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 #include "pair.h"
 
+#include <fcntl.h>
+#include <linux/magic.h>
 #include <rdma/fabric.h>
 #include <sched.h>
 #include <signal.h>
@@ -9,6 +11,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/vfs.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -20,6 +23,8 @@ __attribute__((constructor)) static void start_libfabric(void)
     for (size_t i = 0; i < sizeof signals / sizeof *signals; i++)
         signal(signals[i], SIG_DFL);
     setenv("FI_PROVIDER", on_verbs() ? "verbs,ofi_rxm" : "tcp,ofi_rxm", 1);
+    /* rxm's 4,096 buffers for each endpoint would be most of each case's time. */
+    setenv("FI_OFI_RXM_MSG_RX_SIZE", "512", 0);
     struct fi_param *params;
     int count;
     /* A child may not use the verbs devices that its parent opened. */
@@ -261,6 +266,19 @@ uint64_t connect_to_told(int fd, struct pindown_fabric *fabric)
     return peer;
 }
 
+int make_file(off_t len)
+{
+    char path[4096];
+    snprintf(path, sizeof path, "%s/fabric-XXXXXX",
+             getenv("TEST_DISK") ? getenv("TEST_DISK") : ".");
+    const int fd = mkostemp(path, O_CLOEXEC);
+    struct statfs fs;
+    CHECK(fd >= 0 && unlink(path) == 0 && ftruncate(fd, len) == 0 && fstatfs(fd, &fs) == 0);
+    if (fs.f_type == TMPFS_MAGIC)
+        test_skip("the folder is in memory: set TEST_DISK");
+    return fd;
+}
+
 unsigned char *make_buffer(size_t len, uint64_t seed)
 {
     void *const buffer =
@@ -296,13 +314,4 @@ bool holds(const void *buffer, size_t len, uint64_t seed)
         if (memcmp((const char *)buffer + at, &(uint64_t){word_at(at, seed)}, 8) != 0)
             return false;
     return memcmp((const char *)buffer + whole, &(uint64_t){word_at(whole, seed)}, len % 8) == 0;
-}
-
-size_t resident_bytes(void)
-{
-    char text[128] = "";
-    FILE *const file = fopen("/proc/self/statm", "re");
-    CHECK(file && fgets(text, sizeof text, file));
-    fclose(file);
-    return strtoul(strchr(text, ' '), NULL, 10) * (size_t)getpagesize();
 }

@@ -73,11 +73,12 @@ uint64_t connect_to_told(int fd, struct pindown_fabric *fabric);
 /* Moves the case into a new network namespace that has only loopback, or skips it. */
 void enter_own_network(void);
 
+/* A nameless file in TEST_DISK, or in the current folder. */
+int make_file(off_t len);
 /* Fresh pages that hold the pattern of a seed. Seed 0 is all zeros. */
 unsigned char *make_buffer(size_t len, uint64_t seed);
 void free_buffer(void *buffer, size_t len);
 void fill(void *buffer, size_t len, uint64_t seed);
 bool holds(const void *buffer, size_t len, uint64_t seed);
-size_t resident_bytes(void);
 
 #endif
