@@ -16,3 +16,5 @@ pindown_example(copy pindown-uring)
 pindown_example(rdma-write pindown-verbs loopback)
 pindown_example(forking-server pindown-verbs loopback)
 pindown_example(two-domains pindown-verbs loopback)
+
+pindown_example(replicated-log pindown-fabric)
