@@ -369,7 +369,7 @@ static void *use_in_real_time(void *buffer)
     const int error = pthread_setschedparam(pthread_self(), SCHED_FIFO, &priority);
     if (error)
         test_skip("no real-time scheduling: %s", strerror(error));
-    for (int i = 0; i < 200; i++) {
+    for (size_t i = 0; i < rounds(1000); i++) {
         rig_use(&rig, buffer, 1);
         raw_replace(buffer, pages(1));
         rig_replace(&rig, buffer, pages(1));
@@ -381,6 +381,8 @@ static void *use_in_real_time(void *buffer)
 /* On one CPU, a real-time thread that spins for an ordinary one never lets it run. */
 TEST_EACH(a_real_time_thread_never_spins_for_another, watching_monitors)
 {
+    if (!getenv("TEST_IN_GUEST"))
+        test_skip("a real-time thread could stall this machine, so it runs only in a guest");
     cpu_set_t one;
     CPU_ZERO(&one);
     CPU_SET(sched_getcpu(), &one);

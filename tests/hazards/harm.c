@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -169,6 +170,9 @@ static void *outlive_the_first_thread(void *monitor)
 
 static void end_the_first_thread(int monitor)
 {
+#ifndef __GLIBC__
+    test_skip("in a forked child of musl 1.2.3, nothing can join the first thread");
+#endif
     static int kept;
     kept = monitor;
     first_thread = pthread_self();
@@ -302,6 +306,11 @@ TEST_EACH(setuid_returns_and_the_cache_goes_on, watching_monitors)
 
 static void lock_all(void)
 {
+    const size_t reserved = (size_t)1 << 30;
+    void *const room = mmap(NULL, reserved, PROT_NONE, ANONYMOUS | MAP_LOCKED, -1, 0);
+    if (room == MAP_FAILED)
+        test_skip("the lock limit is too small");
+    unmap(room, reserved);
     if (mlockall(MCL_CURRENT | MCL_FUTURE) != 0)
         test_skip("mlockall: %s", strerror(errno));
 }
@@ -320,6 +329,19 @@ TEST_EACH(mlockall_before_the_open_costs_little, watching_monitors)
     rig_open(&rig, variant);
     rig_prove(&rig);
     CHECK_OP(resident_kib(), <, before + (16 << 10));
+}
+
+TEST_EACH(mlockall_under_a_small_lock_limit_fails_the_open_and_nothing_else, watching_monitors)
+{
+    rig.on_paper = true;
+    set_limit(RLIMIT_MEMLOCK, 4 << 20);
+    become_ordinary_user();
+    CHECK_EQ(mlockall(MCL_FUTURE), 0);
+    CHECK_EQ(rig_try_open(&rig, variant), -ENOMEM);
+    CHECK_EQ(munlockall(), 0);
+    rig_open(&rig, variant);
+    rig_prove(&rig);
+    rig_close(&rig);
 }
 
 TEST_EACH(mlockall_after_the_open_locks_tables_but_no_reservation, watching_monitors)
@@ -361,7 +383,7 @@ static void prove_at_exit(void)
 
 TEST_EACH(exit_without_closing_while_threads_work, all_monitors)
 {
-    for (int i = 0; i < 5; i++) {
+    for (size_t i = 0; i < rounds(20); i++) {
         const pid_t child = child_start();
         if (child == 0) {
             static struct crew crew;
@@ -393,7 +415,7 @@ TEST_EACH(caches_open_and_close_while_eight_threads_unmap, watching_monitors)
     struct crew crew = {0};
     crew_add(&crew, 8, step_map_and_unmap, NULL);
     uint64_t random = 1;
-    for (int i = 0; i < 10; i++) {
+    for (size_t i = 0; i < rounds(40); i++) {
         struct rig own = {.on_paper = true};
         rig_open(&own, variant);
         /* The first choice must not be lost to a self-test that the other threads disturb. */

@@ -243,6 +243,11 @@ void deny_userfaultfd(void)
     deny(SYS_ioctl, UINT32_MAX, _IO(UFFDIO, 0), EPERM);
 }
 
+void deny_maps_query(void)
+{
+    deny(SYS_ioctl, UINT16_MAX, _IO('f', 17), ENOTTY);
+}
+
 int userfaultfd_watch(int fd, void *addr, size_t len)
 {
     struct uffdio_register watch = {{(uintptr_t)addr, len}, UFFDIO_REGISTER_MODE_WP, 0};

@@ -66,6 +66,7 @@ void step_map_and_unmap(void *unused, uint64_t *random);
 /* From now on the system call fails with this error, in every thread and child. */
 void deny_call(long nr, int error);
 void deny_userfaultfd(void); /* the system call and the device */
+void deny_maps_query(void);  /* PROCMAP_QUERY, as before Linux 6.11 */
 int open_userfaultfd(void);  /* one that can watch anonymous memory, or -1 */
 int userfaultfd_watch(int fd, void *addr, size_t len); /* 0 or a negative errno */
 void become_ordinary_user(void);                       /* as root: one that nothing else runs as */

@@ -327,6 +327,7 @@ TEST_EACH(a_range_over_several_mappings_is_watched_in_each, watching_monitors)
 
 TEST_EACH(one_shared_page_keeps_the_whole_range_uncached, watching_monitors)
 {
+    rig.on_paper = true; /* on Linux 6.1 io_uring takes one kind of memory at a time */
     rig_open(&rig, variant);
     char *const array = map_apart(pages(3));
     rig_use(&rig, array, pages(3));

@@ -14,7 +14,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-enum { ARENA = 16, ROUNDS = 400, CALLS = 8, UNTOUCHED_ERRNO = 12345 };
+enum { ARENA = 16, ROUNDS = 1600, CALLS = 8, UNTOUCHED_ERRNO = 12345 };
 
 struct record {
     char call[96];
@@ -199,11 +199,11 @@ static const struct record *run_in_child(int monitor)
     rig.on_paper = true;
     if (monitor >= 0)
         rig_open(&rig, monitor);
-    for (size_t round = 0; round < ROUNDS; round++)
+    for (size_t round = 0; round < rounds(ROUNDS); round++)
         run_round(records + round * CALLS, round);
     if (monitor >= 0) {
-        CHECK_OP(rig_stats(&rig).hits, >, 100);
-        CHECK_OP(rig_stats(&rig).invalidations, >, 100);
+        CHECK_OP(rig_stats(&rig).hits, >, rounds(ROUNDS) / 4);
+        CHECK_OP(rig_stats(&rig).invalidations, >, rounds(ROUNDS) / 4);
     }
     child_done();
 }
@@ -222,7 +222,7 @@ TEST_EACH(every_memory_call_gives_the_same_result, watching_monitors)
     const struct record *const plain = run_in_child(-1), *const hooked = run_in_child(variant);
     const bool has_hooks = variant != PINDOWN_MONITOR_USERFAULTFD && hooks_should_work();
     size_t failed_calls = 0, differences = 0;
-    for (size_t i = 0; i < ROUNDS * CALLS; i++) {
+    for (size_t i = 0; i < rounds(ROUNDS) * CALLS; i++) {
         failed_calls += plain[i].error != UNTOUCHED_ERRNO;
         if (plain[i].result == hooked[i].result && plain[i].error == hooked[i].error &&
             memcmp(plain[i].layout, hooked[i].layout, ARENA) == 0)
@@ -237,7 +237,7 @@ TEST_EACH(every_memory_call_gives_the_same_result, watching_monitors)
         i += CALLS - 1 - i % CALLS;
     }
     CHECK_EQ(differences, 0);
-    CHECK(failed_calls > ROUNDS && failed_calls < ROUNDS * (CALLS - 1));
+    CHECK(failed_calls > rounds(ROUNDS) && failed_calls < rounds(ROUNDS) * (CALLS - 1));
 }
 
 TEST_EACH(the_break_moves_and_fails_as_it_would, watching_monitors)
