@@ -53,11 +53,9 @@ if(found)
                        ENVIRONMENT UCX_MEM_MMAP_HOOK_MODE=reloc)
 endif()
 
+# Only a provider that has a cache of its own starts them, so tests/platforms runs this in a guest.
 pindown_need("the test beside libfabric's hooks" found libfabric)
 if(found)
   add_neighbour(libfabric libfabric.c)
   target_include_directories(test-neighbours-libfabric SYSTEM PRIVATE ${libfabric_INCLUDE_DIRS})
-  # Only a provider that has a cache of its own starts them.
-  pindown_rdma_test(neighbours-libfabric COMMAND $<TARGET_FILE:test-neighbours-libfabric> /auto
-                    either_order/memhooks)
 endif()

@@ -2,5 +2,92 @@ if(NOT TARGET test-rig)
   return()
 endif()
 
-pindown_test(platforms-addresses SOURCES addresses.c LIBS test-rig)
-pindown_test(platforms-hooks SOURCES hooks.c LIBS test-rig)
+add_library(platform-cases OBJECT addresses.c)
+target_link_libraries(platform-cases PRIVATE test-host)
+pindown_test(platforms-addresses SOURCES $<TARGET_OBJECTS:platform-cases> LIBS test-rig)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|aarch64)$")
+  pindown_test(platforms-hooks SOURCES hooks.c LIBS test-rig)
+endif()
+
+# The hazard cases as one program, for running elsewhere.
+set(cases $<TARGET_OBJECTS:platform-cases>)
+foreach(name deadlock signals fork running_out ranges same_results harm confined)
+  list(APPEND cases $<TARGET_OBJECTS:hazard-cases-${name}>)
+endforeach()
+add_executable(test-platform ${cases})
+target_link_libraries(test-platform PRIVATE test-rig)
+add_executable(test-platform-static-core EXCLUDE_FROM_ALL ${cases})
+target_link_libraries(test-platform-static-core PRIVATE test-rig-static)
+
+set(here ${CMAKE_CURRENT_SOURCE_DIR})
+set(there ${CMAKE_CURRENT_BINARY_DIR})
+
+# A test whose name ends in "-in-full" is too slow for "make test-all": "ctest -C full" adds it.
+function(add_platform name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "GUEST" "" "")
+  set(environment TEST_PERCENT=25)
+  if(name MATCHES "-in-full$")
+    set(only CONFIGURATIONS full)
+  elseif(arg_GUEST)
+    set(environment TEST_PERCENT=4 STALE_ROUNDS=60)
+  endif()
+  add_test(NAME platforms-${name} ${only} COMMAND ${arg_UNPARSED_ARGUMENTS}
+           WORKING_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  if(arg_GUEST)
+    list(APPEND environment TEST_IN_GUEST=1 TEST_TIME_SCALE=10)
+    set_tests_properties(platforms-${name} PROPERTIES PROCESSORS 2 RESOURCE_LOCK guest)
+  endif()
+  set_tests_properties(platforms-${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 3000 LABELS all
+                       ENVIRONMENT "${environment}")
+endfunction()
+
+find_library(PINDOWN_STATIC_LIBURING liburing.a HINTS ${liburing_LIBDIR})
+include(CheckCSourceCompiles)
+set(CMAKE_REQUIRED_LINK_OPTIONS -static)
+check_c_source_compiles("int main(void) { return 0; }" PINDOWN_CAN_LINK_STATICALLY)
+if(PINDOWN_STATIC_LIBURING AND PINDOWN_CAN_LINK_STATICALLY)
+  # By file, since the targets would bring the shared liburing along.
+  add_executable(test-platform-static ${cases})
+  foreach(library test-rig-static test-host test-pinned-static check-ways test-harness
+                  pindown-uring-static pindown-static)
+    add_dependencies(test-platform-static ${library})
+    target_link_libraries(test-platform-static PRIVATE $<TARGET_FILE:${library}>)
+  endforeach()
+  target_link_libraries(test-platform-static PRIVATE ${PINDOWN_STATIC_LIBURING} Threads::Threads)
+  target_link_options(test-platform-static PRIVATE -static)
+  add_platform(static test-platform-static /auto /manual unconfined)
+endif()
+
+set(hooks platforms/test-platforms-hooks)
+set(default_monitor "stale/test-stale /auto" "platforms/test-platform /auto")
+set(other_monitors "stale/test-stale /strict /userfaultfd /memhooks"
+                   "platforms/test-platform /strict /userfaultfd /memhooks")
+
+add_platform(musl ${here}/on-musl ${there}/musl)
+add_platform(newer-glibc ${here}/with-glibc trixie ${hooks} ${default_monitor}
+             "stale/test-stale /memhooks" hazards/test-hazards-loading)
+add_platform(ordinary-user ${here}/as-ordinary-user ${hooks} ${default_monitor})
+
+if(NOT CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  return()
+endif()
+
+# Before Linux 6.10 "auto" is "memhooks" on arm64, so the hooks must see each way by themselves.
+set(arm64 GUEST ${here}/on-arm64 ${there}/arm64)
+add_platform(arm64-16k ${arm64} 16k trixie ${hooks} "stale/test-stale /memhooks"
+             "platforms/test-platform /auto")
+add_platform(arm64-16k-in-full ${arm64} 16k trixie ${hooks} ${default_monitor} ${other_monitors})
+add_platform(arm64-4k-in-full ${arm64} 4k bookworm ${hooks} ${default_monitor} ${other_monitors})
+
+# libfabric's hooks need a verbs device, and share this boot.
+if(TARGET test-neighbours-libfabric)
+  set(also_6.12 "neighbours/test-neighbours-libfabric /auto")
+  set(also_in_full_6.12 neighbours/test-neighbours-libfabric)
+endif()
+foreach(kernel 6.1 6.12)
+  set(guest GUEST ${PROJECT_SOURCE_DIR}/tests/guest/softroce-vm --kernel ${kernel} --timeout 2700 --
+            ${here}/run-each)
+  add_platform(linux-${kernel} ${guest} ${default_monitor} ${also_${kernel}})
+  add_platform(linux-${kernel}-in-full ${guest} ${default_monitor} ${other_monitors}
+               ${also_in_full_${kernel}})
+endforeach()
