@@ -188,7 +188,6 @@ int pd_events_start(void)
     }
     atomic_store(&state->heap_watched, false);
     atomic_store(&state->heap_may_grow, true);
-    atomic_store(&state->moves_stop_at_watches, pd_kernel_at_least(6, 17));
     error = self_test(state);
     if (error)
         pd_events_stop();

@@ -53,15 +53,14 @@ struct pd_state {
     pthread_t event_thread;        /* setup */
     char *event_memory;            /* setup */
 
-    _Atomic bool listening;             /* hooks have somebody to tell */
-    _Atomic bool aliased;               /* there has been a node with PD_NODE_ALIASED */
-    _Atomic bool heap_watched;          /* so the brk hook extends the watch */
-    _Atomic bool heap_may_grow;         /* false while the watches are being taken off */
-    _Atomic bool moves_stop_at_watches; /* see the mremap hook */
-    _Atomic int maps_fd;                /* 0: none */
-    _Atomic int event_fd;               /* 0: none */
-    _Atomic long trial_thread;          /* hooks note this thread's calls in trial_seen */
-    _Atomic uint32_t trial_seen;        /* pd_call_bit() of each */
+    _Atomic bool listening;      /* hooks have somebody to tell */
+    _Atomic bool aliased;        /* there has been a node with PD_NODE_ALIASED */
+    _Atomic bool heap_watched;   /* so the brk hook extends the watch */
+    _Atomic bool heap_may_grow;  /* false while the watches are being taken off */
+    _Atomic int maps_fd;         /* 0: none */
+    _Atomic int event_fd;        /* 0: none */
+    _Atomic long trial_thread;   /* hooks note this thread's calls in trial_seen */
+    _Atomic uint32_t trial_seen; /* pd_call_bit() of each */
 
     _Alignas(PD_LINE) _Atomic uint32_t drains; /* odd while draining; a futex */
     _Atomic uint32_t drain_waiters;

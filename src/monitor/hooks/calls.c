@@ -185,11 +185,13 @@ static bool clear_piece(void *moved, const struct pd_vma *vma)
     return true;
 }
 
-/* Since Linux 6.17 one call can move several mappings, but it stops halfway at a watched one. */
+/*
+ * A move to a fixed address cannot be tried twice. When it fails at a watch's edge it has unmapped
+ * its target and what it shrinks by, or since Linux 6.17 has moved the mappings before the edge.
+ */
 static void unwatch_for_move(const struct pd_call *call, struct pd_span from)
 {
-    if (call->args[3] & MREMAP_FIXED && atomic_load(&pd_state()->moves_stop_at_watches) &&
-        pd_span_len(from) == pd_span_len(pages_of(call->args[4], call->args[2])))
+    if (call->args[3] & MREMAP_FIXED && atomic_load(&pd_state()->event_fd))
         pd_maps_walk(-1, from.start, clear_piece, &from);
 }
 
