@@ -131,7 +131,7 @@ enum pindown_uncached {
     PINDOWN_UNCACHED_SHARED,      /* shared or file memory without PINDOWN_REQUEST_SHARED */
     PINDOWN_UNCACHED_UNWATCHABLE, /* the kernel refused to watch or describe the mapping */
     PINDOWN_UNCACHED_RACE,        /* a release touched the range while it was being pinned */
-    PINDOWN_UNCACHED_MAP_COUNT,   /* the process has half of vm.max_map_count mappings */
+    PINDOWN_UNCACHED_MAP_COUNT,   /* the process has too many mappings */
     PINDOWN_UNCACHED_LOCK_LIMIT,  /* idle pins would pass half of RLIMIT_MEMLOCK */
     PINDOWN_UNCACHED_FORK,        /* PINDOWN_BACKEND_FORK_HOLES, and not pool memory */
     PINDOWN_UNCACHED_SLOTS = 16,  /* room in pindown_stats; not a reason */

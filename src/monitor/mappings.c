@@ -16,12 +16,13 @@
 #include "os/process.h"
 
 enum { ATTEMPTS = 3, UNCOUNTED_WATCHES = 256, REFUSALS_PER_COUNT = 1 << 14 };
+enum { LINES_PER_MISS = 256, MOST_LINES_OWED = 1 << 18 };
 enum { THREAD_HEAP = 64 << 20 }; /* glibc's size and alignment */
 
 struct survey {
     struct pd_span asked, whole; /* whole: the mappings that hold what was asked */
     unsigned kinds;              /* enum pd_vma_kind, of all of them */
-    unsigned count;
+    unsigned count, lines;
     uint64_t identity, last_piece;
 };
 
@@ -33,6 +34,7 @@ static bool add_to_survey(void *ctx, const struct pd_vma *vma)
     survey->whole = survey->kinds ? pd_span_hull(survey->whole, vma->span) : vma->span;
     survey->kinds |= vma->kind;
     survey->count++;
+    survey->lines = vma->line;
 
     /* The same file at the same offset, however mprotect has cut it up. */
     const uint64_t odd = 0x9e3779b97f4a7c15U, device = (uint64_t)vma->major << 32 | vma->minor;
@@ -94,6 +96,17 @@ static bool may_watch(struct pd_state *state)
     state->watch_allowance -= allowed;
     pd_unlock(&state->mappings);
     return allowed;
+}
+
+/*
+ * Before Linux 6.11 a survey reads the list of mappings from its start, so a survey of each would
+ * take quadratic time. Each miss pays for some lines, and one that finds too many owed is not
+ * cached.
+ */
+static bool may_survey(struct pd_state *state)
+{
+    return atomic_load(&state->lines_owed) <= 0 ||
+           atomic_fetch_sub(&state->lines_owed, LINES_PER_MISS) < MOST_LINES_OWED;
 }
 
 static void forget(struct pd_state *state, struct pd_node *node)
@@ -265,6 +278,10 @@ int pd_cover(const struct pd_client *client, struct pd_span pages, bool opt_in,
         cover->why = PINDOWN_UNCACHED_DISABLED;
         return pd_check_mapped(pages);
     }
+    if (!may_survey(pd_state())) {
+        cover->why = PINDOWN_UNCACHED_MAP_COUNT;
+        return pd_check_mapped(pages);
+    }
     for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
         struct survey survey;
         if (!take_survey(pages, &survey)) {
@@ -274,6 +291,8 @@ int pd_cover(const struct pd_client *client, struct pd_span pages, bool opt_in,
                 return error;
             continue;
         }
+        if (survey.lines)
+            atomic_fetch_add(&pd_state()->lines_owed, survey.lines);
         pd_step(PD_STEP_MISS_QUERIED);
         const bool anonymous = survey.kinds == PD_VMA_ANONYMOUS;
         if (events && (anonymous || opt_in) && !may_watch(pd_state())) {

@@ -83,6 +83,7 @@ struct pd_state {
     size_t watches_made;               /* mappings: up to the first count */
     size_t watch_allowance;            /* mappings: new watches before the next count */
     size_t watch_refusals;             /* mappings: refusals before the next count */
+    _Atomic long lines_owed;           /* see may_survey() */
 
     struct pd_lock watches;
     struct pd_node_list free_watches; /* watches */

@@ -63,7 +63,7 @@ static int walk_by_text(int fd, uintptr_t from, pd_vma_visitor *visit, void *ctx
 {
     struct pd_maps_parser parser = {0};
     char text[1024] = ""; /* small, for a hook on a signal stack */
-    for (;;) {
+    for (uint32_t lines = 0;;) {
         const long got = pd_syscall(SYS_read, fd, text, sizeof text);
         if (got <= 0 && got != -EINTR)
             return (int)got;
@@ -72,6 +72,8 @@ static int walk_by_text(int fd, uintptr_t from, pd_vma_visitor *visit, void *ctx
             const int result = pd_maps_parse(&parser, text[i], &vma);
             if (result < 0)
                 return result;
+            lines += (uint32_t)result;
+            vma.line = lines;
             if (result && vma.span.end > from && !visit(ctx, &vma))
                 return 0;
         }

@@ -4,7 +4,7 @@ endif()
 
 add_executable(test-scale growth.c entries.c mappings.c)
 target_link_libraries(test-scale PRIVATE test-rig)
-add_test(NAME scale COMMAND test-scale /auto)
+add_test(NAME scale COMMAND test-scale /auto small-table)
 add_test(NAME scale-by-name COMMAND test-scale /userfaultfd /memhooks)
 set_tests_properties(scale scale-by-name PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 900)
 set_tests_properties(scale-by-name PROPERTIES LABELS all)

@@ -3,8 +3,10 @@
 #include "growth.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 
 static void many_regions(struct pindown_cache *cache, size_t count)
 {
@@ -209,4 +211,40 @@ TEST_EACH_FOR(two_thousand_caches_and_then_a_refusal, watching_monitors, 250)
     }
     rig_open(&rigs[0], variant);
     rig_prove(&rigs[0]);
+}
+
+static int export_piece(struct pindown_cache *cache, char *array, size_t piece,
+                        struct pindown_ref **ref)
+{
+    return pindown_get(cache, array + piece * 256, 256, PINDOWN_REMOTE_READ, ref);
+}
+
+static const char *const tables[] = {"small-table", "whole-table", NULL};
+
+/* A limited address space gets a smaller table. */
+TEST_EACH_FOR(a_full_table_refuses_while_all_is_held_and_evicts_otherwise, tables, 250)
+{
+    const size_t promised = variant ? 8000000 : 100000, beyond = 3 * promised;
+    if (variant == 0)
+        set_limit(RLIMIT_AS, 384 << 20);
+    struct pindown_cache *const cache = counting_open(PINDOWN_MONITOR_AUTO);
+    char *const array = map(2 * beyond * 256);
+    struct pindown_ref **const refs = (struct pindown_ref **)map(beyond * sizeof(void *));
+    size_t held = 0;
+    int error;
+    while ((error = export_piece(cache, array, held, &refs[held])) == 0)
+        CHECK_OP(++held, <, beyond);
+    printf("    %zu held: %s\n", held, pindown_last_error());
+    CHECK_EQ(error, -ENOMEM);
+    CHECK(strstr(pindown_last_error(), "ranges"));
+    CHECK_OP(held, >=, promised);
+    for (size_t i = 0; i < held; i++)
+        pindown_put(refs[i]);
+    for (size_t i = held; i < held + promised; i++) {
+        CHECK_OK(export_piece(cache, array, i, refs));
+        pindown_put(*refs);
+    }
+    CHECK_OP(counted_live(), <=, held);
+    CHECK_OK(pindown_close(cache));
+    CHECK_EQ(counted_live(), 0);
 }

@@ -122,7 +122,9 @@ static struct cost measure(const struct workload *workload, int monitor, size_t 
 void measure_growth(const struct workload *workload, int monitor)
 {
     const char *const factor = getenv("TEST_SIZE_FACTOR");
-    const size_t size = workload->size * (factor ? strtoul(factor, NULL, 10) : 1);
+    const size_t size = (size_t)((double)workload->size * (factor ? strtod(factor, NULL) : 1));
+    if (getenv("TEST_NO_MAPS_QUERY"))
+        deny_maps_query();
     const struct cost small = measure(workload, monitor, size / 10);
     const struct cost large = measure(workload, monitor, size);
     /* Linear is 10 and quadratic is 100. The rest is room for CPU caches and a busy machine. */

@@ -16,7 +16,10 @@ struct workload {
     size_t bytes_per_unit; /* the most that the process may grow by, beyond a fixed allowance */
 };
 
-/* Fails if CPU time grows more than four times as fast as the size. Prints the figures. */
+/*
+ * Fails if CPU time grows more than four times as fast as the size. Prints the figures. With
+ * TEST_NO_MAPS_QUERY set, they are those of a kernel before Linux 6.11.
+ */
 void measure_growth(const struct workload *workload, int monitor);
 
 /* A workload calls it once, when the most is cached. Its own cost is left out. */

@@ -3,13 +3,24 @@
 #include "growth.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 static size_t map_limit(void)
 {
     return read_number("/proc/sys/vm/max_map_count", "");
+}
+
+static bool has_maps_query(void)
+{
+    uint64_t query[13] = {sizeof query, 0, (uintptr_t)query};
+    const int fd = open("/proc/self/maps", O_RDONLY);
+    const bool works = syscall(SYS_ioctl, fd, _IOWR('f', 17, query), query) == 0;
+    close(fd);
+    return works;
 }
 
 /* Every other page, so that there are as many mappings as pages. */
@@ -23,6 +34,12 @@ static char *map_striped(size_t count)
     return array;
 }
 
+/* Each buffer was got twice, and each miss is either still cached or counted. */
+static void expect_the_rest_counted(struct pindown_cache *cache, size_t count, size_t hits)
+{
+    CHECK_EQ(uncached(cache, PINDOWN_UNCACHED_MAP_COUNT) + counted_live(), 2 * count - hits);
+}
+
 static void existing_mappings(struct pindown_cache *cache, size_t count)
 {
     char *const array = map_striped(count);
@@ -34,15 +51,46 @@ static void existing_mappings(struct pindown_cache *cache, size_t count)
     }
     note_peak();
     CHECK_OP(count_mappings(), <=, before + 16);
-    /* What is not cached is counted, and only a crowded process has any. */
-    CHECK_EQ(uncached(cache, PINDOWN_UNCACHED_MAP_COUNT), 2 * (count - hits));
-    CHECK(hits == count || before > map_limit() / 2);
+    expect_the_rest_counted(cache, count, hits);
+    CHECK(hits == count || before > map_limit() / 2 || !has_maps_query());
     unmap(array, pages(count));
 }
 
 TEST_EACH_FOR(fifty_thousand_mappings, watching_monitors, 250)
 {
     measure_growth(&(struct workload){"mappings", existing_mappings, 50000, 1024}, variant);
+}
+
+/* The stripes come later, so they lie lower, and before the array in the list. */
+static void regions_behind_mappings(struct pindown_cache *cache, size_t count)
+{
+    char *const array = map_apart(pages(count));
+    map_striped(count);
+    for (size_t i = 0; i < count; i++) {
+        CHECK(!touch(cache, array + pages(i), 8));
+        CHECK(touch(cache, array + pages(i), 8));
+    }
+    note_peak();
+}
+
+TEST_EACH_FOR(an_older_kernels_list_is_read_for_a_mapping_not_for_a_miss, watching_monitors, 250)
+{
+    deny_maps_query();
+    measure_growth(&(struct workload){"regions", regions_behind_mappings, 20000, 1024}, variant);
+}
+
+TEST_EACH(a_long_list_is_read_only_so_often_and_a_busy_buffer_is_still_cached, watching_monitors)
+{
+    enum { MAPPINGS = 10000, LINES_PER_MISS = 256, USED = 200 };
+    deny_maps_query();
+    struct pindown_cache *const cache = counting_open(variant);
+    char *const last = map_striped(MAPPINGS) + pages(MAPPINGS - 1);
+    for (size_t i = 1; i <= USED; i++)
+        touch(cache, last - pages(i), 8);
+    CHECK_OP(counted_live(), <, USED / 4);
+    CHECK_EQ(uncached(cache, PINDOWN_UNCACHED_MAP_COUNT), USED - counted_live());
+    for (size_t misses = 0; !touch(cache, last, 8); misses++)
+        CHECK_OP(misses, <, 2 * MAPPINGS / LINES_PER_MISS);
 }
 
 /* Without a cache all of these would be one mapping. */
@@ -57,7 +105,7 @@ static void new_mappings(struct pindown_cache *cache, size_t count)
     }
     note_peak();
     CHECK_OP(count_mappings(), <=, map_limit() / 10 * 6);
-    CHECK_EQ(uncached(cache, PINDOWN_UNCACHED_MAP_COUNT), 2 * (count - hits));
+    expect_the_rest_counted(cache, count, hits);
     CHECK(hits == count || hits > map_limit() / 3);
 }
 
@@ -87,7 +135,7 @@ static void growing_break(struct pindown_cache *cache, size_t steps)
     }
     note_peak();
     CHECK_OP(count_mappings(), <=, hooks_in(cache) ? before + 16 : map_limit() / 10 * 6);
-    CHECK(hits == steps || (!hooks_in(cache) && hits > map_limit() / 3));
+    CHECK(hits == steps || (!hooks_in(cache) && (hits > map_limit() / 3 || !has_maps_query())));
 }
 
 TEST_EACH_FOR(the_break_grows_a_page_at_a_time, watching_monitors, 250)
