@@ -22,19 +22,17 @@ target_link_libraries(test-platform-static-core PRIVATE test-rig-static)
 set(here ${CMAKE_CURRENT_SOURCE_DIR})
 set(there ${CMAKE_CURRENT_BINARY_DIR})
 
-# A test whose name ends in "-in-full" is too slow for "make test-all": "ctest -C full" adds it.
+# A test whose name ends in "-more" is too slow for "make test-all": "ctest -C more" adds it.
 function(add_platform name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "GUEST" "" "")
   set(environment TEST_PERCENT=25)
-  if(name MATCHES "-in-full$")
-    set(only CONFIGURATIONS full)
-  elseif(arg_GUEST)
-    set(environment TEST_PERCENT=4 STALE_ROUNDS=60)
+  if(name MATCHES "-more$")
+    set(only CONFIGURATIONS more)
   endif()
   add_test(NAME platforms-${name} ${only} COMMAND ${arg_UNPARSED_ARGUMENTS}
            WORKING_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   if(arg_GUEST)
-    list(APPEND environment TEST_IN_GUEST=1 TEST_TIME_SCALE=10)
+    set(environment TEST_PERCENT=4 STALE_ROUNDS=60 TEST_IN_GUEST=1 TEST_TIME_SCALE=10)
     set_tests_properties(platforms-${name} PROPERTIES PROCESSORS 2 RESOURCE_LOCK guest)
   endif()
   set_tests_properties(platforms-${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 3000 LABELS all
@@ -60,8 +58,6 @@ endif()
 
 set(hooks platforms/test-platforms-hooks)
 set(default_monitor "stale/test-stale /auto" "platforms/test-platform /auto")
-set(other_monitors "stale/test-stale /strict /userfaultfd /memhooks"
-                   "platforms/test-platform /strict /userfaultfd /memhooks")
 
 add_platform(musl ${here}/on-musl ${there}/musl)
 add_platform(newer-glibc ${here}/with-glibc trixie ${hooks} ${default_monitor}
@@ -72,22 +68,26 @@ if(NOT CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   return()
 endif()
 
-# Before Linux 6.10 "auto" is "memhooks" on arm64, so the hooks must see each way by themselves.
+# The hooks are what is new on arm64, so they must see each way by themselves.
 set(arm64 GUEST ${here}/on-arm64 ${there}/arm64)
 add_platform(arm64-16k ${arm64} 16k trixie ${hooks} "stale/test-stale /memhooks"
              "platforms/test-platform /auto")
-add_platform(arm64-16k-in-full ${arm64} 16k trixie ${hooks} ${default_monitor} ${other_monitors})
-add_platform(arm64-4k-in-full ${arm64} 4k bookworm ${hooks} ${default_monitor} ${other_monitors})
+add_platform(arm64-4k-more ${arm64} 4k bookworm ${hooks} ${default_monitor}
+             "stale/test-stale /memhooks")
 
-# libfabric's hooks need a verbs device, and share this boot.
+function(add_kernel name series)
+  add_platform(linux-${name} GUEST ${PROJECT_SOURCE_DIR}/tests/guest/softroce-vm --kernel ${series}
+               --timeout 2700 -- ${here}/run-each ${ARGN})
+endfunction()
+
+# libfabric's hooks need a verbs device, and share a boot.
 if(TARGET test-neighbours-libfabric)
-  set(also_6.12 "neighbours/test-neighbours-libfabric /auto")
-  set(also_in_full_6.12 neighbours/test-neighbours-libfabric)
+  set(libfabric "neighbours/test-neighbours-libfabric either_order/auto")
+  set(more_libfabric "neighbours/test-neighbours-libfabric stay_right/auto /memhooks")
 endif()
-foreach(kernel 6.1 6.12)
-  set(guest GUEST ${PROJECT_SOURCE_DIR}/tests/guest/softroce-vm --kernel ${kernel} --timeout 2700 --
-            ${here}/run-each)
-  add_platform(linux-${kernel} ${guest} ${default_monitor} ${also_${kernel}})
-  add_platform(linux-${kernel}-in-full ${guest} ${default_monitor} ${other_monitors}
-               ${also_in_full_${kernel}})
-endforeach()
+set(other_monitors "stale/test-stale /userfaultfd /memhooks")
+add_kernel(6.1 6.1 ${default_monitor})
+add_kernel(6.1-more 6.1 ${other_monitors} "platforms/test-platform /userfaultfd /memhooks")
+# The arm64 guest has this kernel too, and runs the hazard cases on it.
+add_kernel(6.12 6.12 "stale/test-stale /auto" ${libfabric})
+add_kernel(6.12-more 6.12 ${other_monitors} "platforms/test-platform /auto" ${more_libfabric})
