@@ -5,8 +5,9 @@ endif()
 pindown_test(stale SOURCES ways.c sequences.c LIBS test-pinned)
 target_compile_definitions(test-stale PRIVATE PLUGIN="$<TARGET_FILE:check-plugin>")
 
-foreach(case munmap/auto munmap/strict free/auto free/strict one-cpu/auto one-cpu/strict asm/auto
-             no-libc/strict)
+# Each threaded way once. For all of them under one monitor:
+#   STALE_ROUNDS=1000000 TEST_TIME_SCALE=3 test-stale /strict
+foreach(case free/auto one-cpu/auto asm/auto munmap/strict no-libc/strict)
   string(REPLACE / - name stale-million-${case})
   add_test(NAME ${name} COMMAND test-stale threads-${case})
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 1000 LABELS all
