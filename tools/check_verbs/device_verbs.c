@@ -2,19 +2,20 @@
 #include "device_verbs.h"
 #include "loopback.h"
 
+#include <pindown/pool.h>
 #include <pindown/verbs.h>
 
 #include <errno.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 struct verbs_device {
     struct device device;
     pthread_mutex_t lock; /* guards the connection and the inbox */
     struct loopback loop;
-    void *inbox; /* the peer's; mapped apart, so that it pins no page that a way replaces */
+    struct pindown_pool *pool;
+    void *inbox; /* the peer's */
     struct ibv_mr *inbox_mr;
 };
 
@@ -43,8 +44,7 @@ static int close_verbs(struct device *device)
         return error;
     if (self->inbox_mr)
         ibv_dereg_mr(self->inbox_mr);
-    if (self->inbox != MAP_FAILED)
-        munmap(self->inbox, DEVICE_MAX_READ);
+    pindown_pool_close(self->pool);
     loopback_close(&self->loop);
     free(self);
     return 0;
@@ -55,14 +55,14 @@ static int set_up(struct verbs_device *self, const char *name,
 {
     if (loopback_open(name, &self->loop) != 0)
         return pindown_fail(-ENODEV, "%s", loopback_error());
-    const int error = pindown_verbs_open(self->loop.near.pd, NULL, options, &self->device.cache);
+    int error = pindown_verbs_open(self->loop.near.pd, NULL, options, &self->device.cache);
     if (error)
         return error == -EPERM ? -ENODEV : error;
-    self->inbox =
-        mmap(NULL, DEVICE_MAX_READ, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    if (self->inbox != MAP_FAILED)
-        self->inbox_mr = ibv_reg_mr(self->loop.far.pd, self->inbox, DEVICE_MAX_READ,
-                                    IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
+    if ((error = pindown_pool_open(NULL, &self->pool)) ||
+        (error = pindown_pool_alloc(self->pool, DEVICE_MAX_READ, &self->inbox)))
+        return error;
+    self->inbox_mr = ibv_reg_mr(self->loop.far.pd, self->inbox, DEVICE_MAX_READ,
+                                IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
     if (!self->inbox_mr)
         return pindown_fail(-ENODEV, "cannot register a page: %s", strerror(errno));
     return 0;
@@ -77,7 +77,6 @@ static int open_for(unsigned access, const char *name, const struct pindown_opti
     *self = (struct verbs_device){
         .device = {.access = access, .read = read_at_peer, .close = close_verbs},
         .lock = PTHREAD_MUTEX_INITIALIZER,
-        .inbox = MAP_FAILED,
     };
     const int error = set_up(self, name, options);
     if (error) {
