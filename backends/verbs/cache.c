@@ -55,6 +55,10 @@ static int pin(void *ctx, const struct pindown_request *req, void **handle)
     const unsigned paging = host && domain->on_demand ? IBV_ACCESS_ON_DEMAND : 0;
     struct ibv_mr *mr;
     int error = register_hinted(domain, req, verbs_access(req->access) | paging, &mr);
+    if (error == -EINVAL && host && domain->info.fork == PINDOWN_BACKEND_FORK_HOLES)
+        return pindown_fail(error,
+                            "%s; after ibv_fork_init(), huge pages need RDMAV_HUGEPAGES_SAFE=1",
+                            pindown_last_error());
     if (error)
         return error;
     error = host && domain->must_mark ? pd_verbs_mark(req->addr, req->len) : 0;

@@ -8,8 +8,7 @@
 
 struct pd_verbs_fork {
     bool marked;      /* libibverbs marks them MADV_DONTFORK, so a child lacks them */
-    bool needs_marks; /* the kernel shares them with a child, so the parent's next write moves them
-                       */
+    bool needs_marks; /* a child would share them, so the parent's next write moves them */
 };
 
 int pd_verbs_find_fork(struct ibv_pd *pd, struct pd_verbs_fork *found);

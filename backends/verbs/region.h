@@ -5,8 +5,7 @@
 
 #include <infiniband/verbs.h>
 
-/* A negative errno from a result that is documented as a positive one, but is -1 in some drivers.
- */
+/* A negative errno from a result that should be a positive one, but is -1 in some drivers. */
 int pd_verbs_error(int result);
 
 const char *pd_verbs_device_name(const struct ibv_pd *pd);
@@ -16,8 +15,7 @@ int pd_verbs_register(struct ibv_pd *pd, void *addr, size_t len, unsigned access
                       struct ibv_mr **mr);
 int pd_verbs_deregister(struct ibv_mr *mr);
 
-/* For a region that no cache knows, and so none will try again. An error leaves it to the domain.
- */
+/* Tries twice, as no cache knows this region and would try again. An error leaks it. */
 int pd_verbs_discard(struct ibv_mr *mr);
 
 #endif

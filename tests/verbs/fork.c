@@ -128,10 +128,14 @@ TEST(without_marks_the_heap_is_cached_across_a_fork)
     if (rig_info(&rig).fork != 0)
         test_skip("marks are on, or this kernel needs them");
     make_blocks();
+    struct pindown_ref *held;
+    CHECK_OK(pindown_get(rig.cache, blocks[0], BLOCK_SIZE, 0, &held));
     CHECK(rig_send(&rig, blocks[BLOCKS / 2], BLOCK_SIZE));
     CHECK_EQ(in_child(use_inherited_cache, &rig), 0);
+    pindown_put(held);
+    CHECK(rig_send(&rig, blocks[0], BLOCK_SIZE));
     CHECK(rig_send(&rig, blocks[BLOCKS / 2], BLOCK_SIZE));
-    CHECK_EQ(rig_stats(&rig).hits, 1);
+    CHECK_EQ(rig_stats(&rig).hits, 2);
     rig_close(&rig);
 }
 
@@ -211,6 +215,35 @@ TEST(with_marks_pool_memory_is_cached_and_the_child_carries_on)
     CHECK(rig_send(&rig, neighbour, BLOCK_SIZE));
     CHECK_EQ(rig_stats(&rig).pins, 1);
     pindown_pool_close(from.pool);
+    rig_close(&rig);
+}
+
+static const char *const huge_settings[] = {"unset", "RDMAV_HUGEPAGES_SAFE", NULL};
+
+TEST_EACH(with_marks_part_of_a_huge_page_works_or_names_the_remedy, huge_settings)
+{
+    if (!getenv("TEST_HUGE_PAGES_RESERVED"))
+        test_skip("no huge pages are reserved");
+    if (variant)
+        setenv("RDMAV_HUGEPAGES_SAFE", "1", 1);
+    struct rig rig = open_with_marks();
+    const struct pindown_pool_options options = {.size = sizeof options,
+                                                 .flags = PINDOWN_POOL_HUGE_PAGES};
+    struct pindown_pool *pool;
+    void *buffer;
+    CHECK_OK(pindown_pool_open(&options, &pool));
+    CHECK_OK(pindown_pool_alloc(pool, BLOCK_SIZE, &buffer));
+    struct pindown_ref *ref = NULL;
+    CHECK_EQ(pindown_get(rig.cache, buffer, BLOCK_SIZE, PINDOWN_REMOTE_READ, &ref),
+             variant ? 0 : -EINVAL);
+    CHECK(variant || strstr(pindown_last_error(), "RDMAV_HUGEPAGES_SAFE"));
+    pindown_put(ref);
+    CHECK_OK(pindown_trim(rig.cache));
+
+    CHECK(rig_send(&rig, buffer, BLOCK_SIZE));
+    CHECK(rig_send(&rig, buffer, BLOCK_SIZE));
+    CHECK_EQ(rig_stats(&rig).hits, 1);
+    pindown_pool_close(pool);
     rig_close(&rig);
 }
 
