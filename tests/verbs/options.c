@@ -66,6 +66,16 @@ TEST(bad_arguments_are_refused)
     rig_close(&rig);
 }
 
+TEST(the_limits_are_the_devices_own)
+{
+    struct rig rig = rig_open();
+    struct ibv_device_attr device;
+    CHECK_EQ(ibv_query_device(rig.loop.context, &device), 0);
+    CHECK_EQ(rig_info(&rig).max_regions, device.max_mr);
+    CHECK_EQ(rig_info(&rig).max_len, device.max_mr_size < SIZE_MAX ? device.max_mr_size : 0);
+    rig_close(&rig);
+}
+
 TEST(the_largest_region_of_the_device_is_respected)
 {
     struct rig rig = rig_connect();

@@ -41,19 +41,20 @@ static bool is_right(const struct outcome *outcome, enum pindown_monitor monitor
     return (outcome->verdict == VERDICT_CAUGHT || never_cached) && outcome->bystander_hit;
 }
 
-static void run_ways(int variant, enum pindown_monitor monitor)
+static struct setup set_up(device_open_fn *open, enum pindown_monitor monitor)
 {
-    const struct setup setup = {
-        .open = variant ? device_open_verbs_remote : device_open_verbs,
+    return (struct setup){
+        .open = open,
         .device_name = getenv("PINDOWN_TEST_DEVICE"),
         .monitor = monitor,
         .rounds = THREAD_ROUNDS,
         .plugin = CHECK_PLUGIN,
     };
-    const struct outcome first = run_apart(way_named("munmap"), &setup);
-    if (first.verdict == VERDICT_UNAVAILABLE && !getenv("SOFTROCE_ADDR"))
-        test_skip("%s", first.detail);
+}
 
+static void run_ways(device_open_fn *open, enum pindown_monitor monitor)
+{
+    const struct setup setup = set_up(open, monitor);
     unsigned right = 0, wrong = 0;
     const struct way *way;
     for (size_t i = 0; (way = way_at(i)); i++) {
@@ -81,10 +82,16 @@ static const char *const transfers[] = {"rdma-write", "rdma-read", NULL};
 
 TEST_EACH(every_way_delivers_the_right_bytes, transfers)
 {
-    run_ways(variant, PINDOWN_MONITOR_AUTO);
+    run_ways(variant ? device_open_verbs_remote : device_open_verbs, PINDOWN_MONITOR_AUTO);
 }
 
-TEST_EACH(control_with_no_monitor_delivers_the_wrong_bytes, transfers)
+TEST(control_with_no_monitor_writes_the_wrong_bytes_in_every_way)
 {
-    run_ways(variant, PINDOWN_MONITOR_MANUAL);
+    run_ways(device_open_verbs, PINDOWN_MONITOR_MANUAL);
+}
+
+TEST(control_with_no_monitor_lets_the_peer_read_the_wrong_bytes)
+{
+    const struct setup setup = set_up(device_open_verbs_remote, PINDOWN_MONITOR_MANUAL);
+    CHECK_EQ(way_run(way_named("munmap"), &setup).verdict, VERDICT_STALE);
 }
