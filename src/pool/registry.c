@@ -20,7 +20,7 @@ static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct pd_range_node *listed; /* list_lock */
 static atomic_bool any_listed;       /* written under list_lock */
 static unsigned generation;          /* written only while a child has one thread */
-static bool handles_fork;            /* written once, by set_up() */
+static atomic_bool handles_fork, may_retry;
 
 static void lock_all(void)
 {
@@ -44,16 +44,22 @@ static void start_child(void)
     unlock_all();
 }
 
+static void add_handlers(void)
+{
+    const bool added = pthread_atfork(lock_all, unlock_all, start_child) == 0;
+    atomic_store(added ? &handles_fork : &may_retry, true);
+}
+
 static void set_up(void)
 {
     /* A child runs this again if it was forked while another thread was in here. */
-    if (generation == 0) {
-        for (size_t i = 0; i < POOL_LOCKS; i++)
-            pthread_mutex_init(&pool_locks[i].mutex, NULL);
-        if (pthread_atfork(lock_all, unlock_all, start_child) != 0)
-            return;
+    if (generation != 0) {
+        atomic_store(&handles_fork, true);
+        return;
     }
-    handles_fork = true;
+    for (size_t i = 0; i < POOL_LOCKS; i++)
+        pthread_mutex_init(&pool_locks[i].mutex, NULL);
+    add_handlers();
 }
 
 pthread_mutex_t *pd_registry_pool_lock(void)
@@ -61,6 +67,8 @@ pthread_mutex_t *pd_registry_pool_lock(void)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     static atomic_uint next;
     pthread_once(&once, set_up);
+    if (atomic_exchange(&may_retry, false))
+        add_handlers();
     const unsigned turn = atomic_fetch_add_explicit(&next, 1, memory_order_relaxed);
     return handles_fork ? &pool_locks[turn % POOL_LOCKS].mutex : NULL;
 }

@@ -3,7 +3,7 @@ if(NOT TARGET pindown)
 endif()
 
 pindown_test(pool SOURCES allocation.c faults.c LIBS pindown-seams)
-target_link_options(test-pool PRIVATE LINKER:--wrap=calloc,--wrap=free)
+target_link_options(test-pool PRIVATE LINKER:--wrap=calloc,--wrap=free,--wrap=pthread_atfork)
 if(TARGET test-pinned)
   pindown_test(pool-caching SOURCES caching.c LIBS test-pinned)
 endif()

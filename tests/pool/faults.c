@@ -6,6 +6,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -104,4 +105,22 @@ TEST_EACH(every_failure_is_reported_and_leaks_nothing, sweeps)
     const long pages = mapped_pages();
     sweep(flags);
     CHECK_EQ(mapped_pages(), pages);
+}
+
+__typeof__(pthread_atfork) __real_pthread_atfork, __wrap_pthread_atfork;
+static bool refuse_handlers;
+
+int __wrap_pthread_atfork(void (*before)(void), void (*in_parent)(void), void (*in_child)(void))
+{
+    return refuse_handlers ? ENOMEM : __real_pthread_atfork(before, in_parent, in_child);
+}
+
+TEST(a_refused_fork_handler_fails_only_that_open)
+{
+    struct pindown_pool *pool;
+    refuse_handlers = true;
+    CHECK_EQ(pindown_pool_open(NULL, &pool), -ENOMEM);
+    refuse_handlers = false;
+    CHECK_OK(pindown_pool_open(NULL, &pool));
+    pindown_pool_close(pool);
 }
