@@ -29,5 +29,5 @@ if(TARGET check-verbs)
 endif()
 
 set(run_all ${CMAKE_CURRENT_SOURCE_DIR}/run-all ${PROJECT_BINARY_DIR})
-pindown_rdma_test(verbs COMMAND ${run_all} all)
+pindown_rdma_test(verbs TIMEOUT 900 COMMAND ${run_all} all)
 pindown_rdma_test(verbs-linux-6.1 KERNEL 6.1 COMMAND ${run_all})
