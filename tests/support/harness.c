@@ -106,10 +106,16 @@ static enum outcome run_case(const struct test_case *test, int variant)
 
 static bool selected(const char *name, int argc, char *const *argv)
 {
-    for (int i = 1; i < argc; i++)
-        if (strstr(name, argv[i]))
-            return true;
-    return argc == 1;
+    bool any_named = false, named = false;
+    for (int i = 1; i < argc; i++) {
+        const bool excludes = argv[i][0] == '!';
+        const bool matches = strstr(name, argv[i] + excludes);
+        if (excludes && matches)
+            return false;
+        any_named |= !excludes;
+        named |= matches;
+    }
+    return named || !any_named;
 }
 
 int main(int argc, char **argv)

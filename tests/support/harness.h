@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * The test runner. Each case runs in a process group of its own, under a watchdog. Arguments select
- * the cases whose names contain them. TEST_TIME_SCALE multiplies the time limits, for emulators.
+ * the cases whose names contain them, or after a '!' leave them out. TEST_TIME_SCALE multiplies the
+ * time limits, for emulators.
  */
 #ifndef TESTS_HARNESS_H
 #define TESTS_HARNESS_H

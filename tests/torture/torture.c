@@ -251,22 +251,15 @@ static void fork_and_use(struct worker *self)
     self->world->forks++;
 }
 
-/* ThreadSanitizer cannot start a thread in the child of a threaded process. */
-#ifdef TESTS_NO_THREADS_AFTER_FORK
-enum { FORK_WEIGHT = 0 };
-#else
-enum { FORK_WEIGHT = 1 };
-#endif
-
 static void operate(struct worker *self)
 {
     static const struct {
         void (*run)(struct worker *self);
         unsigned weight; /* in 2,000; use() takes the rest */
     } operations[] = {
-        {release, 400},   {contest, 400}, {get_unlocked, 250},    {hand_over, 200},
-        {invalidate, 20}, {trim, 10},     {use_another_cache, 4}, {fork_and_use, FORK_WEIGHT},
-        {use, 2000},
+        {release, 400},         {contest, 400},    {get_unlocked, 250},
+        {hand_over, 200},       {invalidate, 20},  {trim, 10},
+        {use_another_cache, 4}, {fork_and_use, 1}, {use, 2000},
     };
     unsigned lot = roll(&self->dice, 2000);
     size_t i = 0;
