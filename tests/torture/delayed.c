@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* The same torture with sleeps at the protocol's steps, first whole and then with a defence out. */
+#include "os/lock.h"
 #include "os/seam.h"
 #include "support/harness.h"
 #include "support/seam_names.h"
@@ -8,17 +9,18 @@
 #include <inttypes.h>
 #include <stdatomic.h>
 #include <stdio.h>
-#include <time.h>
 
 static _Atomic uint64_t draws;
 static unsigned slow_steps; /* bit n: step n sleeps often; the others seldom do */
 
+/* Not libc's sleep: TSan's version takes a lock whose holder can be waiting for the event thread.
+ */
 static void dawdle(enum pd_step step)
 {
     uint64_t state = atomic_fetch_add_explicit(&draws, 1, memory_order_relaxed);
     const uint64_t lot = test_random(&state);
     if (step != PD_STEP_INDEX_NODE && lot % (slow_steps >> step & 1 ? 2 : 64) == 0)
-        nanosleep(&(struct timespec){.tv_nsec = (long)(lot >> 32) % 200000}, NULL);
+        pd_sleep_us((long)(lot >> 32) % 200);
 }
 
 TEST_EACH_FOR(no_violation_with_delays, torture_plan_names, 120)

@@ -1,0 +1,173 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The rows of the manual's table that "pindown check" has no way for. Each case has one letter for
+ * each monitor: Caught, Not cached, or Stale, which the manual calls blind.
+ */
+#include "support/harness.h"
+#include "support/pinned.h"
+#include "support/secluded.h"
+#include "ways/trial.h"
+
+#include <linux/magic.h>
+#include <stdlib.h>
+#include <sys/shm.h>
+#include <sys/statfs.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static const char *const monitors[] = {"auto", "strict", "userfaultfd", "memhooks", NULL};
+
+static char *buffer, *alias;
+static size_t page;
+static int file;
+
+static void reserve(void)
+{
+    page = (size_t)getpagesize();
+    buffer = secluded_pages(3 * page) + page;
+}
+
+static void attach_segment(void)
+{
+    reserve();
+    const int id = shmget(IPC_PRIVATE, page, 0600);
+    if (id < 0)
+        test_skip("needs SysV shared memory");
+    const void *const attached = shmat(id, buffer, SHM_REMAP);
+    alias = shmat(id, NULL, 0);
+    CHECK_EQ(shmctl(id, IPC_RMID, NULL), 0);
+    CHECK(attached == buffer && alias != MAP_FAILED);
+}
+
+static void map_file(void)
+{
+    reserve();
+    file = memfd_create("shared", 0);
+    CHECK_EQ(ftruncate(file, (off_t)page), 0);
+    CHECK(mmap(buffer, page, READ_WRITE, MAP_SHARED | MAP_FIXED, file, 0) == buffer);
+    alias = mmap(NULL, page, READ_WRITE, MAP_SHARED, file, 0);
+    CHECK(alias != MAP_FAILED);
+}
+
+static void remove_through_alias(void)
+{
+    CHECK_EQ(madvise(alias, page, MADV_REMOVE), 0);
+}
+
+static void remove_in_a_child(void)
+{
+    const pid_t child = fork();
+    if (child == 0) {
+        remove_through_alias();
+        _exit(EXIT_SUCCESS);
+    }
+    int status;
+    CHECK_EQ(waitpid(child, &status, 0), child);
+    CHECK_EQ(status, 0);
+}
+
+static void remove_without_libc(void)
+{
+    CHECK_EQ(raw_syscall(SYS_madvise, (long)buffer, (long)page, MADV_REMOVE, 0, 0, 0), 0);
+}
+
+static void discard_without_libc(void)
+{
+    CHECK_EQ(raw_syscall(SYS_madvise, (long)buffer, (long)page, MADV_DONTNEED, 0, 0, 0), 0);
+}
+
+static void map_over_without_libc(void)
+{
+    CHECK(raw_mmap(buffer, page, ANONYMOUS | MAP_FIXED) == buffer);
+}
+
+static void truncate_file(void)
+{
+    CHECK(ftruncate(file, 0) == 0 && ftruncate(file, (off_t)page) == 0);
+}
+
+static bool use(struct device *device, unsigned flags)
+{
+    const struct pindown_request request = {sizeof request, buffer, page, device->access, flags};
+    struct pindown_ref *ref;
+    CHECK_OK(pindown_get_ex(device->cache, &request, &ref));
+    const bool fresh = pinned_fresh(device, ref, buffer, page);
+    pindown_put(ref);
+    return fresh;
+}
+
+static void expect(int monitor, unsigned flags, void (*release)(void), const char *verdicts)
+{
+    struct device *const device = pinned_open((enum pindown_monitor)monitor);
+    struct pindown_monitor_info info = {.size = sizeof info};
+    CHECK_OK(pindown_describe(device->cache, &info));
+    if (info.monitor != (uint32_t)monitor)
+        test_skip("%s", info.why);
+    CHECK(use(device, flags) && use(device, flags));
+    const bool cached = pinned_stats(device).hits;
+    release();
+    const int found = !use(device, flags) ? 'S' : cached ? 'C' : 'N';
+    if (found != verdicts[monitor])
+        FAIL("%c, not %c", found, verdicts[monitor]);
+}
+
+TEST_EACH(a_segment_is_emptied_through_another_attachment, monitors)
+{
+    attach_segment();
+    expect(variant, 0, remove_through_alias, "CCNC");
+}
+
+TEST_EACH(a_segment_is_emptied_by_another_process, monitors)
+{
+    attach_segment();
+    expect(variant, 0, remove_in_a_child, "SSNS");
+}
+
+TEST_EACH(a_segment_is_emptied_without_libc, monitors)
+{
+    attach_segment();
+    expect(variant, 0, remove_without_libc, "SSNS");
+}
+
+TEST_EACH(a_segment_is_mapped_over_without_libc, monitors)
+{
+    attach_segment();
+    expect(variant, 0, map_over_without_libc, "CCNS");
+}
+
+TEST_EACH(an_opted_in_file_is_truncated, monitors)
+{
+    map_file();
+    expect(variant, PINDOWN_REQUEST_SHARED, truncate_file, "SSSS");
+}
+
+TEST_EACH(an_opted_in_file_is_emptied_by_another_process, monitors)
+{
+    map_file();
+    expect(variant, PINDOWN_REQUEST_SHARED, remove_in_a_child, "SSSS");
+}
+
+TEST_EACH(an_opted_in_file_is_emptied_through_another_mapping, monitors)
+{
+    map_file();
+    expect(variant, PINDOWN_REQUEST_SHARED, remove_through_alias, "CCSC");
+}
+
+TEST_EACH(an_opted_in_file_is_mapped_over_without_libc, monitors)
+{
+    map_file();
+    expect(variant, PINDOWN_REQUEST_SHARED, map_over_without_libc, "CCCS");
+}
+
+/* The program's data is a private mapping of its file. */
+TEST_EACH(an_opted_in_private_copy_is_discarded_without_libc, monitors)
+{
+    static _Alignas(64 << 10) char data[64 << 10] = {1};
+    page = (size_t)getpagesize();
+    buffer = data;
+    struct statfs files;
+    if (statfs("/proc/self/exe", &files) != 0 || files.f_type == TMPFS_MAGIC)
+        test_skip("needs a file that userfaultfd cannot watch, and this program is on tmpfs");
+    expect(variant, PINDOWN_REQUEST_SHARED, discard_without_libc, "SNNS");
+}
