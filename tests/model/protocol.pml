@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * The protocol, for one address. Threads get and put it while others release it, map it anew and
- * evict. Two things must hold: no get gives pages older than the last release or mapping that had
- * returned when it began, and nothing held is unpinned. Spin also reports any deadlock.
+ * evict. No get may give pages older than the last release or mapping that had returned when it
+ * began; nothing held may be unpinned; what waits for a put must be unpinned by it; and what stays
+ * cached must be watched. Spin also reports any deadlock.
  *
  * The words of the variable CASE choose the monitor, what the program does, and the step that is
  * left out, so that one compiled verifier serves every line of "cases".
@@ -22,12 +23,13 @@ bit hooks, events, probe;
 bit libc_unmap, libc_discard, libc_map, raw_unmap, raw_discard, raw_map, evicting, quiet_discard;
 bit no_probe_first, no_drain_flag, no_hit_recheck, no_holder_scan, no_barrier, no_pending;
 bit no_in_flight, no_hook_before, no_hook_after, no_map_result, no_watch_first;
+bit no_put_recheck, no_forget, no_recount, no_overtake_last, midway_only;
 
 /* The kernel. Pages are numbered in order of birth; 0 is "not mapped". */
 byte page = 1, newest = 1;
 bit watched;
 byte changing; /* events that are outstanding, as the probe sees them */
-bit queued;    /* an event can be read */
+bit queued, queued_unmap; /* an event can be read, and its kind */
 
 /* The oracle. */
 byte oldest_allowed = 1;
@@ -35,13 +37,16 @@ byte getting; /* gets in progress */
 bit discarding;
 
 /* The library. */
-mtype = { unused, pending, live, dead, unpinned };
+mtype = { unused, pending, live, dead, limbo, unpinned };
 mtype state[ENTRIES] = unused;
 byte pinned[ENTRIES];
-byte slot[GETTERS] = NONE;     /* a thread's reference, as other threads see it */
-byte buffered[GETTERS] = NONE; /* the same, still in that thread's store buffer */
+mtype mapping[GETTERS] = unused; /* "this is watched already", as each miss has noted it */
+byte own_slot[GETTERS] = NONE;   /* a thread's reference */
+byte slot[GETTERS] = NONE;       /* the same, but for what is still in its store buffer */
+bit locked;
 byte hint = NONE;
-byte in_flight;
+bit in_flight;
+bit inserted = 1; /* a node was added since the hook looked; 1 whenever that does not matter */
 bit draining;
 
 inline kill(e)
@@ -52,16 +57,26 @@ inline kill(e)
     fi
 }
 
-inline invalidate()
+inline forget(m)
+{
+    mapping[m] = (mapping[m] == unused -> unused : dead)
+}
+
+/* Advice leaves the mapping, and its watch. */
+inline invalidate(unmaps)
 {
     atomic { kill(0) }
+    if
+    :: unmaps && !no_forget -> atomic { forget(0); forget(1) }
+    :: else
+    fi;
     atomic { kill(1) }
 }
 
 /* The caller sleeps until the event has been read, not until it has been acted on. */
-inline report()
+inline report(unmaps)
 {
-    atomic { !queued -> queued = 1 }
+    atomic { !queued -> queued = 1; queued_unmap = unmaps }
     !queued -> changing--
 }
 
@@ -69,7 +84,7 @@ inline sys_unmap()
 {
     if
     :: atomic { watched -> changing++; page = 0; watched = 0 } /* free before it is reported */
-       report()
+       report(1)
     :: atomic { !watched -> page = 0 }
     fi
 }
@@ -78,7 +93,7 @@ inline sys_discard()
 {
     if
     :: atomic { watched -> changing++ }
-       report() /* reported before the pages go */
+       report(0) /* reported before the pages go */
     :: !watched
     fi;
     atomic { newest++; page = newest }
@@ -89,28 +104,32 @@ inline sys_map()
     atomic { page == 0 -> newest++; page = newest }
 }
 
-inline hook_enter()
+#define INDEXED(e) (state[e] != unused && state[e] != unpinned || mapping[e] != unused)
+
+/* A hook for an unmap walks the index only if something is, or may have come to be, in it. */
+inline hook_enter(unmaps)
 {
     if
     :: hooks ->
-        in_flight++;
+        atomic { in_flight = 1; inserted = !unmaps }
+        atomic { concerned = !unmaps || INDEXED(0) || INDEXED(1); inserted = inserted || concerned }
         if
-        :: !no_hook_before -> invalidate()
+        :: concerned && !no_hook_before -> invalidate(unmaps)
         :: else
         fi
     :: else
     fi
 }
 
-inline hook_leave()
+inline hook_leave(unmaps)
 {
     if
     :: hooks ->
         if
-        :: !no_hook_after -> invalidate()
+        :: (concerned || (inserted && !no_recount)) && !no_hook_after -> invalidate(unmaps)
         :: else
         fi;
-        in_flight--
+        atomic { in_flight = 0; inserted = 1; concerned = 0 }
     :: else
     fi
 }
@@ -122,14 +141,18 @@ inline returned()
 
 proctype releaser()
 {
+    bit concerned;
     if
     :: libc_unmap ->
-        hook_enter();
-        watched = watched && !hooks; /* saves the round trip to the event thread */
+        hook_enter(1);
+        if
+        :: concerned -> watched = 0 /* saves the round trip, where the mapping is known and small */
+        :: skip
+        fi;
         sys_unmap();
-        hook_leave()
+        hook_leave(1)
     :: raw_unmap -> sys_unmap()
-    :: libc_discard -> hook_enter(); sys_discard(); hook_leave(); returned()
+    :: libc_discard -> hook_enter(0); sys_discard(); hook_leave(0); returned()
     :: raw_discard -> sys_discard(); returned()
     :: atomic { quiet_discard && getting == 0 -> discarding = 1 }
        sys_discard(); returned()
@@ -142,7 +165,11 @@ proctype mapper()
 end:
     sys_map();
     if
-    :: libc_map && hooks && !no_map_result -> invalidate()
+    :: libc_map && hooks && !no_map_result ->
+        /* The unmap is evidently over, so its mark can go. */
+        in_flight = (no_overtake_last -> 0 : in_flight);
+        invalidate(1);
+        in_flight = 0
     :: raw_map || !hooks || no_map_result
     fi;
     returned()
@@ -155,7 +182,7 @@ end:
     :: queued ->
         draining = !no_drain_flag;
         queued = 0;
-        invalidate();
+        invalidate(queued_unmap);
         draining = 0
     od
 }
@@ -168,51 +195,99 @@ inline sync()
     fi
 }
 
-inline watch()
+/* A store may stay in its buffer for any time, so only a fence is sure to show it. */
+inline fence(thread)
+{
+    slot[thread] = own_slot[thread]
+}
+
+inline unpin_if_idle(e)
 {
     if
-    :: atomic { page != 0 -> watched = events }
-    :: atomic { page == 0 -> state[e] = dead }
+    :: state[e] == limbo && (no_holder_scan || slot[0] != e) ->
+        state[e] = (no_holder_scan || slot[1] != e -> unpinned : limbo)
+    :: else
+    fi
+}
+
+inline reap(e)
+{
+    atomic { !locked -> locked = 1 }
+    if
+    :: state[e] == dead ->
+        state[e] = limbo;
+        if
+        :: !no_barrier -> fence(0); fence(1)
+        :: else
+        fi
+    :: else
+    fi;
+    unpin_if_idle(e);
+    locked = 0
+}
+
+inline put(e)
+{
+    own_slot[me] = NONE;
+    if
+    :: evicting && !no_put_recheck && state[e] != live -> fence(me); reap(e)
+    :: else
+    fi
+}
+
+/* pd_cover(). A watch fails on a hole, and nothing is then remembered or cached. */
+inline cover()
+{
+    !draining;
+    if
+    :: mapping[0] == live || mapping[1] == live
+    :: else ->
+        atomic { mapping[me] = pending; inserted = 1 }
+        if
+        :: atomic { page != 0 -> watched = events }
+           mapping[me] = (in_flight -> dead : mapping[me]);
+           mapping[me] = (mapping[me] == pending -> live : dead)
+        :: atomic { page == 0 -> mapping[me] = dead; cacheable = 0 }
+        fi
     fi
 }
 
 proctype getter(byte me)
 {
     byte e, allowed;
+    bit cacheable = 1;
     atomic { !discarding -> allowed = oldest_allowed; getting++ }
     sync();
 
     e = hint;
     if
     :: e != NONE && state[e] == live ->
-        buffered[me] = e;
+        own_slot[me] = e;
         if
         :: no_hit_recheck || state[e] == live -> goto use
-        :: else -> atomic { buffered[me] = NONE; slot[me] = NONE }
+        :: else -> put(e)
         fi
     :: else
     fi;
 
     /* The miss. Each getter makes at most one entry, and holds it from the start. */
-    atomic { e = me; slot[me] = e; state[e] = pending }
+    atomic { e = me; own_slot[me] = e; fence(me); state[e] = pending }
+    inserted = 1;
     if
-    :: !no_watch_first -> watch()
-    :: else
-    fi;
-    atomic {
-        pinned[e] = page;
-        if
-        :: page == 0 -> state[e] = dead; getting--; goto put
-        :: else
-        fi
-    }
-    if
-    :: no_watch_first -> watch()
+    :: !no_watch_first -> cover()
     :: else
     fi;
     if
-    :: in_flight == 0 || no_in_flight ->
-        atomic { state[e] = (state[e] == pending -> live : state[e]) }
+    :: atomic { page == 0 -> state[e] = unpinned; getting--; goto done }
+    :: atomic { page != 0 -> pinned[e] = page }
+    fi;
+    if
+    :: no_watch_first -> cover()
+    :: else
+    fi;
+    if
+    :: cacheable && (in_flight == 0 || no_in_flight) ->
+        state[e] = (state[e] == pending -> live : state[e]);
         hint = e
     :: else -> state[e] = dead
     fi;
@@ -220,14 +295,9 @@ proctype getter(byte me)
 use:
     atomic { assert(pinned[e] >= allowed); getting-- }
     assert(state[e] != unpinned);
-put:
-    atomic { buffered[me] = NONE; slot[me] = NONE }
-}
-
-/* A store may stay in its buffer for any time, so only the barrier is sure to show it. */
-inline barrier(thread)
-{
-    slot[thread] = (buffered[thread] != NONE -> buffered[thread] : slot[thread])
+    put(e);
+done:
+    skip
 }
 
 proctype evictor()
@@ -235,22 +305,10 @@ proctype evictor()
     byte e;
 end:
     if
-    :: state[0] == live || state[0] == dead -> e = 0
-    :: state[1] == live || state[1] == dead -> e = 1
+    :: atomic { state[0] == live -> e = 0; state[e] = dead }
+    :: atomic { state[1] == live -> e = 1; state[e] = dead }
     fi;
-    state[e] = dead;
-    if
-    :: !no_barrier -> atomic { barrier(0) } atomic { barrier(1) }
-    :: else
-    fi;
-    if
-    :: no_holder_scan || slot[0] != e ->
-        if
-        :: no_holder_scan || slot[1] != e -> state[e] = unpinned
-        :: else
-        fi
-    :: else
-    fi
+    reap(e)
 }
 
 init
@@ -268,6 +326,7 @@ init
             now.raw_map = HAS("raw-map");
             now.quiet_discard = HAS("quiet-discard");
             now.evicting = HAS("evict");
+            now.midway_only = HAS("midway");
             now.no_probe_first = HAS("-probe-first");
             now.no_drain_flag = HAS("-drain-flag");
             now.no_hit_recheck = HAS("-hit-recheck");
@@ -278,6 +337,10 @@ init
             now.no_hook_before = HAS("-hook-before");
             now.no_hook_after = HAS("-hook-after");
             now.no_map_result = HAS("-map-result");
+            now.no_put_recheck = HAS("-put-recheck");
+            now.no_recount = HAS("-recount");
+            now.no_overtake_last = HAS("-overtake-last");
+            now.no_forget = HAS("-forget");
             now.no_watch_first = HAS("-watch-first");
         }
         run getter(0);
@@ -290,4 +353,11 @@ init
         :: else
         fi
     }
+    timeout;
+    if
+    :: midway_only /* for a case that also ends badly, which would hide its worse fault */
+    :: else ->
+        assert(state[0] != limbo && state[1] != limbo);
+        assert(!events || watched || (state[0] != live && state[1] != live))
+    fi
 }
