@@ -3,6 +3,7 @@ if(NOT TARGET test-pinned)
 endif()
 
 pindown_split_test(faults SOURCES sweep.c workload.c inject.c LIBS test-pinned-seams)
-foreach(call malloc calloc realloc free io_uring_register io_uring_register_buffers_sparse)
+foreach(call malloc calloc realloc free pthread_key_create pthread_setspecific pthread_atfork
+             io_uring_register io_uring_register_buffers_sparse)
   target_link_options(test-faults PRIVATE LINKER:--wrap=${call})
 endforeach()

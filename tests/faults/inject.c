@@ -1,17 +1,18 @@
 /* SPDX-License-Identifier: MIT */
-/* The core's calls come through its seam; the linker sends the heap's and liburing's here. */
+/* The core's calls come through its seam; the linker sends libc's and liburing's here. */
 #include "inject.h"
 
 #include "os/seam.h"
 
 #include <errno.h>
 #include <liburing.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/syscall.h>
 
-enum { HEAP = -100, BACKEND = -101 };
+enum { HEAP = -100, BACKEND = -101, THREADS = -102 };
 
 static struct fault plan;
 static atomic_bool armed;
@@ -55,6 +56,7 @@ const char *inject_describe(const struct victim *victim)
              victim->argument);
     return victim->nr == HEAP              ? "an allocation"
            : victim->nr == BACKEND         ? "an io_uring call"
+           : victim->nr == THREADS         ? "a call for a thread key or a fork handler"
            : victim->nr == PD_FAULT_THREAD ? "pthread_create"
                                            : text;
 }
@@ -95,6 +97,24 @@ void __wrap_free(void *block)
 {
     live_blocks -= block != NULL;
     __real_free(block);
+}
+
+__typeof__(pthread_key_create) __real_pthread_key_create, __wrap_pthread_key_create;
+int __wrap_pthread_key_create(pthread_key_t *key, void (*destroy)(void *))
+{
+    return decide(THREADS, 0, 0) ? EAGAIN : __real_pthread_key_create(key, destroy);
+}
+
+__typeof__(pthread_setspecific) __real_pthread_setspecific, __wrap_pthread_setspecific;
+int __wrap_pthread_setspecific(pthread_key_t key, const void *value)
+{
+    return decide(THREADS, 0, 0) ? ENOMEM : __real_pthread_setspecific(key, value);
+}
+
+__typeof__(pthread_atfork) __real_pthread_atfork, __wrap_pthread_atfork;
+int __wrap_pthread_atfork(void (*before)(void), void (*in_parent)(void), void (*in_child)(void))
+{
+    return decide(THREADS, 0, 0) ? ENOMEM : __real_pthread_atfork(before, in_parent, in_child);
 }
 
 __typeof__(io_uring_register) __real_io_uring_register, __wrap_io_uring_register;
