@@ -83,7 +83,7 @@ bool isolate(void (*job)(const void *ctx, int fd), const void *ctx, unsigned sec
     if (ended && got == size)
         return true;
     if (!ended)
-        snprintf(why, why_size, "still running after %u s", seconds);
+        snprintf(why, why_size, "still running after %u s; --timeout allows more", seconds);
     else if (WIFSIGNALED(status))
         snprintf(why, why_size, "the process died: %s", strsignal(WTERMSIG(status)));
     else
