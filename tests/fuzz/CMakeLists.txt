@@ -10,3 +10,12 @@ if(scanner)
   pindown_fuzz(scanner SOURCES scanner.c ${scanner} $<TARGET_FILE:pindown-static> INCLUDES ${src}
                ARGS -dict=scanner.dict -max_len=256)
 endif()
+if(scanner MATCHES x86_64)
+  pindown_fuzz(scanner-arm64 SOURCES scanner.c foreign_arm64.c $<TARGET_FILE:pindown-static>
+               INCLUDES ${src} ARGS -dict=scanner.dict -max_len=256)
+endif()
+
+# Each refused number prints a message.
+set(common ${PROJECT_SOURCE_DIR}/tools/common)
+pindown_fuzz(cli SOURCES cli.c ${common}/numbers.c ${common}/messages.c INCLUDES ${common}
+             RUNS 50000 ARGS -max_len=40 -close_fd_mask=2)

@@ -4,6 +4,7 @@
 #include "support/fuzz.h"
 
 #include <string.h>
+#include <sys/mman.h>
 
 enum { LONGEST_PATCH = 5 };
 
@@ -17,7 +18,7 @@ static void patch_a_copy(const uint8_t *code, size_t size, const struct pd_site 
     _Alignas(PD_ISLAND_SIZE) uint8_t island[PD_ISLAND_SIZE];
     const struct pd_site site = {.at = copy + offset, .nr = found->nr};
     pd_arch_write_island(island, &site);
-    const bool patched = pd_arch_redirect(&site, block);
+    const bool patched = pd_arch_redirect(site.at, &site, block);
     for (size_t i = 0; i < size; i++)
         REQUIRE(copy[i] == code[i] || (patched && i - offset < LONGEST_PATCH));
     struct pd_site again;
@@ -37,5 +38,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         REQUIRE(site.nr == PD_ANY_CALL || pd_call_bit(site.nr));
         patch_a_copy(code, size, &site);
     }
+    REQUIRE(pd_arch_text_protection(data, size) & PROT_EXEC);
     return 0;
 }
