@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <getopt.h>
 #include <inttypes.h>
+#include <malloc.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -40,7 +41,8 @@ static const char help[] =
     "  pindown stress steps.json\n"
     "  pindown stress steps.json --threads 32 --clients 16 --rounds 100\n"
     "  pindown stress --server --listen 192.0.2.1:7471\n"
-    "  pindown stress steps.json --connect 192.0.2.1:7471\n";
+    "  pindown stress steps.json --connect 192.0.2.1:7471\n\n"
+    "Exit status: 0 for a pass, 1 for a failure or a bad file, 2 for a wrong command line.\n";
 
 enum { OPTION_TIMEOUT = 256, OPTION_SERVER, OPTION_CONNECT, HELP_SHOWN = -1 };
 
@@ -175,7 +177,7 @@ static int serve_until_told(const struct settings *settings)
     /* A second Ctrl-C does not wait for the report. */
     sigprocmask(SIG_UNBLOCK, &stop, NULL);
     server_settle(10, &report);
-    report_server(&report, 0);
+    report_server(&report);
     return judge_server(&report);
 }
 
@@ -188,11 +190,24 @@ static void restore_signals(void)
         signal(taken[i], SIG_DFL);
 }
 
+/*
+ * Left alone, glibc learns to keep large blocks. Then no buffer would come back with new pages,
+ * which is what tests the cache, and the server's resident size would only tell of its busiest
+ * time.
+ */
+static void return_freed_memory(void)
+{
+#ifdef __GLIBC__
+    mallopt(M_MMAP_THRESHOLD, 256 << 10);
+#endif
+}
+
 int main(int argc, char **argv)
 {
     struct settings settings = {.timeout_s = 60};
     cli_set_name("pindown stress");
     restore_signals();
+    return_freed_memory();
     int status = read_command_line(argc, argv, &settings);
     if (status != CLI_OK)
         return cli_finish(status == HELP_SHOWN ? CLI_OK : status);

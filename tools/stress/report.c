@@ -42,18 +42,24 @@ void report_clients(const struct tally *tally)
     print_cache("client", &tally->cache);
 }
 
-void report_server(const struct server_report *report, uint64_t halfway)
+void report_server(const struct server_report *report)
 {
     printf("server: %" PRIu64 " answered, %" PRIu64 " failed, %" PRIu64 " cut short, %" PRIu64
            " refused\n",
            report->answered, report->failed, report->cut_short, report->refused);
     print_cache("server", &report->cache);
-    printf("server at the end: %" PRIu64 " clients, %" PRIu64 " pins %s, %" PRIu64 " KiB resident",
+    printf("server at the end: %" PRIu64 " clients, %" PRIu64 " pins %s, %" PRIu64
+           " KiB resident\n",
            report->clients, report->pins_left, report->clients ? "in use" : "left over",
            report->resident >> 10);
-    if (halfway)
-        printf(" (%" PRIu64 " KiB halfway)", halfway >> 10);
-    putchar('\n');
+}
+
+void report_memory(const uint64_t resident[MEMORY_SAMPLES])
+{
+    fputs("server after each fifth of the rounds:", stdout);
+    for (size_t i = 0; i < MEMORY_SAMPLES; i++)
+        printf(" %" PRIu64, resident[i] >> 10);
+    puts(" KiB");
 }
 
 int judge_server(const struct server_report *report)

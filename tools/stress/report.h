@@ -7,8 +7,11 @@
 
 void report_clients(const struct tally *tally);
 
-/* halfway is the resident size after half of the rounds, or 0. */
-void report_server(const struct server_report *report, uint64_t halfway);
+void report_server(const struct server_report *report);
+
+/* The server's resident size, after each fifth of the rounds. */
+enum { MEMORY_SAMPLES = 5 };
+void report_memory(const uint64_t resident[MEMORY_SAMPLES]);
 
 /* Returns CLI_OK, or CLI_FAILED with a message for each thing that is wrong. */
 int judge_server(const struct server_report *report);

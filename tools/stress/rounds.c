@@ -19,8 +19,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* Below this, memory is still warming up at the halfway mark. */
-enum { ROUNDS_FOR_HALFWAY = 10 };
+/* In a shorter run, memory is still warming up. */
+enum { ROUNDS_FOR_SAMPLES = 20 };
 
 struct run {
     const struct settings *settings;
@@ -28,7 +28,8 @@ struct run {
     pid_t server; /* 0 if it is elsewhere, or has ended */
     int channel;  /* a byte asks the server for a report; 1: once its clients have gone */
     struct server_report report;
-    uint64_t halfway;
+    uint64_t resident[MEMORY_SAMPLES];
+    size_t samples;
     pid_t clients[MAX_CLIENTS];
     struct tally *tallies; /* one for each client, then their sum */
 };
@@ -177,10 +178,10 @@ static int run_all(struct run *run)
         if (live)
             fprintf(stderr, "round %" PRIu64 " of %" PRIu64 "\r", round, rounds);
         status = run_round(run, round);
-        if (status == CLI_OK && run->server && rounds >= ROUNDS_FOR_HALFWAY &&
-            round == rounds / 2) {
+        if (status == CLI_OK && run->server && rounds >= ROUNDS_FOR_SAMPLES &&
+            round == rounds * (run->samples + 1) / MEMORY_SAMPLES) {
             status = ask_server(run, true);
-            run->halfway = run->report.resident;
+            run->resident[run->samples++] = run->report.resident;
         }
     }
     if (live)
@@ -198,7 +199,9 @@ static int conclude(struct run *run, int status)
         return status;
     if (ask_server(run, status == CLI_OK) != CLI_OK)
         return CLI_FAILED;
-    report_server(&run->report, run->halfway);
+    report_server(&run->report);
+    if (run->samples == MEMORY_SAMPLES)
+        report_memory(run->resident);
     fflush(stdout);
     if (run->report.clients && status == CLI_OK)
         status = cli_error("the server still holds %" PRIu64 " clients that have ended",
