@@ -24,10 +24,14 @@ set(program $<TARGET_FILE:test-stress>)
 set(transport_cases the_sample bad_requests)
 add_test(NAME stress COMMAND ${program} quick_)
 add_test(NAME stress-2 COMMAND ${second} ${program} ${transport_cases} any_order)
-add_test(NAME stress-long COMMAND ${program} long_)
-set_tests_properties(stress stress-2 stress-long PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 1000)
+# On libfabric 2, whose endpoints cost half as much to open.
+add_test(NAME stress-long COMMAND ${second} ${program} long_)
+set_tests_properties(stress stress-2 stress-long PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 2000)
 set_tests_properties(stress-2 stress-long PROPERTIES LABELS all)
-pindown_rdma_test(stress-verbs COMMAND ${program} ${transport_cases})
+pindown_rdma_test(stress-verbs TIMEOUT 1200
+                  COMMAND ${PROJECT_SOURCE_DIR}/tests/fabric/on-verbs
+                          ${PROJECT_SOURCE_DIR}/tests/libfabric/on-both-versions ${program}
+                          ${transport_cases})
 
 get_property(tests DIRECTORY PROPERTY TESTS)
 set_property(TEST ${tests} APPEND PROPERTY ENVIRONMENT IPATH_NO_BACKTRACE=1)

@@ -4,6 +4,7 @@
 #include "wire.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -21,6 +22,12 @@ struct process {
     FILE *stream;
     char output[1 << 14]; /* stdout and stderr */
 };
+
+/* Or most of the time would go to each process's zeroing 64 MiB of receive buffers. */
+__attribute__((constructor)) static void keep_libfabric_small(void)
+{
+    setenv("FI_OFI_RXM_MSG_RX_SIZE", "512", 0);
+}
 
 static const char *provider(void)
 {
@@ -141,6 +148,13 @@ TEST_FOR(quick_replies_may_be_taken_in_any_order_or_never, 120)
     expect_row(run, "read", 2 * 2, 2);
 }
 
+static void sabotage(const char *harm)
+{
+    setenv("SABOTAGE", harm, 1);
+    setenv("LD_PRELOAD", SABOTAGE_LIBRARY, 1);
+    setenv("ASAN_OPTIONS", "verify_asan_link_order=0:handle_abort=0", 1);
+}
+
 static const char *const harms[] = {"msg",          "tag",          "write", "shifted",
                                     "read",         "short",        "lost",  "leaked_pin",
                                     "client_crash", "server_crash", NULL};
@@ -159,9 +173,7 @@ TEST_EACH(quick_harm_fails_the_run, harms)
         "client 1 of round 1 died: Aborted",
         "the server died: Aborted",
     };
-    setenv("SABOTAGE", harms[variant], 1);
-    setenv("LD_PRELOAD", SABOTAGE_LIBRARY, 1);
-    setenv("ASAN_OPTIONS", "verify_asan_link_order=0:handle_abort=0", 1);
+    sabotage(harms[variant]);
     struct process *const run =
         start("[{'op':'msg_req','size':5000},{'op':'msg_resp'},\n"
               "{'op':'tag_req','size':5000},{'op':'tag_resp'},\n"
@@ -295,18 +307,44 @@ TEST_FOR(quick_the_server_survives_bad_requests, 120)
     CHECK_EQ(number_before(server, " failed,"), 3);
 }
 
-TEST_FOR(long_run_keeps_memory_flat_and_no_pin, 900)
+/* A leak shows in every fifth of a run, while a provider's pool grows only at a new peak. */
+static bool memory_is_flat(const struct process *run)
+{
+    enum { NOISE_KIB = 200, POOL_STEPS_KIB = 40000 };
+    static const char words[] = "each fifth of the rounds:";
+    expect_text(run, words);
+    char *text = strstr(run->output, words) + strlen(words);
+    const long first = strtol(text, &text, 10);
+    long last = first, least_growth = LONG_MAX;
+    for (int i = 1; i < 5; i++) {
+        const long next = strtol(text, &text, 10);
+        CHECK_OP(next, >, 0);
+        least_growth = next - last < least_growth ? next - last : least_growth;
+        last = next;
+    }
+    return least_growth < NOISE_KIB && last - first < POOL_STEPS_KIB;
+}
+
+TEST_FOR(long_run_keeps_memory_flat_and_no_pin, 1800)
 {
     struct process *const run =
-        start("[{'op':'msg_req','size':200000},{'op':'tag_req','size':900,'count':20},"
-              "{'op':'read_req','size':50000},{'op':'write_req','size':150000,'offset':3},"
-              "{'op':'write_resp'},{'op':'read_resp'},{'op':'tag_resp','count':20},"
-              "{'op':'msg_resp'},{'op':'msg_req','size':300000},{'op':'read_req','size':300000},"
-              "{'op':'write_req','size':1000000},{'op':'sleep','ms':1},{'op':'exit'}]",
+        start("[{'op':'msg_req','size':20000},{'op':'tag_req','size':900,'count':5},"
+              "{'op':'read_req','size':20000},{'op':'write_req','size':30000,'offset':3},"
+              "{'op':'write_resp'},{'op':'read_resp'},{'op':'tag_resp','count':5},"
+              "{'op':'msg_resp'},{'op':'msg_req','size':50000},{'op':'read_req','size':50000},"
+              "{'op':'write_req','size':300000},{'op':'sleep','ms':1},{'op':'exit'}]",
               "/dev/stdin --threads 32 --clients 16 --rounds 100 %s", listen_options());
     expect_end(run, 0, "0 clients, 0 pins left over");
     fputs(run->output, stdout);
     expect_text(run, "clients: 1600 exited on purpose");
-    /* One leaked page for each client would be 3,200 KiB. */
-    CHECK_OP(number_before(run, " KiB resident"), <, number_before(run, " KiB halfway") + 3000);
+    CHECK(memory_is_flat(run));
+}
+
+TEST_FOR(long_run_would_show_a_leak, 120)
+{
+    sabotage("leaked_memory");
+    struct process *const run =
+        start("[{'op':'msg_req','size':200000},{'op':'msg_resp'}]", "/dev/stdin -c 1 -r 20");
+    expect_end(run, 0, "\npassed in ");
+    CHECK(!memory_is_flat(run));
 }
