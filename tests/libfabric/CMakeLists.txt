@@ -6,7 +6,8 @@ add_library(test-net STATIC net.c)
 target_link_libraries(test-net PUBLIC test-harness PkgConfig::libfabric)
 
 pindown_test(libfabric-cache SOURCES cache.c LIBS test-net pindown-libfabric)
-pindown_test(libfabric-interleave SOURCES interleave.c LIBS test-net pindown-libfabric)
+pindown_test(libfabric-interleave SOURCES interleave.c
+             LIBS test-net pindown-libfabric ${CMAKE_DL_LIBS})
 # Static, so that the library's own calls can be failed too.
 pindown_test(libfabric-modes SOURCES modes.c LIBS test-net pindown-libfabric-static)
 target_link_options(test-libfabric-modes PRIVATE LINKER:--wrap=calloc,--wrap=getrandom)
@@ -21,9 +22,10 @@ endif()
 set(second ${CMAKE_CURRENT_SOURCE_DIR}/with-libfabric2)
 add_test(NAME libfabric-cache-2 COMMAND ${second} $<TARGET_FILE:test-libfabric-cache>)
 set_tests_properties(libfabric-cache-2 PROPERTIES SKIP_RETURN_CODE 77 LABELS all)
-pindown_rdma_test(libfabric-verbs COMMAND $<TARGET_FILE:test-libfabric-verbs>)
-pindown_rdma_test(libfabric-verbs-2 COMMAND ${second} $<TARGET_FILE:test-libfabric-verbs>
-                  transfers after_put write_only memhooks ours_ our_monitor)
+pindown_rdma_test(libfabric-verbs TIMEOUT 1200
+                  COMMAND ${PROJECT_SOURCE_DIR}/tests/fabric/on-verbs
+                          ${CMAKE_CURRENT_SOURCE_DIR}/on-both-versions
+                          $<TARGET_FILE:test-libfabric-verbs>)
 
 # Debian's libfabric loads PSM, which otherwise turns a crash into exit 1 and a file.
 get_property(tests DIRECTORY PROPERTY TESTS)

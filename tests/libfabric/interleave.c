@@ -6,7 +6,9 @@
 #include "net.h"
 #include "support/harness.h"
 
+#include <dlfcn.h>
 #include <errno.h>
+#include <pindown/monitor.h>
 #include <rdma/fi_ext.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -16,10 +18,40 @@
 #include <unistd.h>
 
 static struct fid_mem_monitor *monitor;
-static int import_error;
 static uint32_t version_claimed = FI_VERSION(1, 17);
 static pthread_mutex_t libfabric_lock = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic(const void *) last_dropped;
+static struct {
+    int calls, first, last; /* calls number first to last fail */
+} fault;
+
+static bool fails(void)
+{
+    fault.calls++;
+    return fault.calls >= fault.first && fault.calls <= fault.last;
+}
+
+#define REAL(function) ((__typeof__(&(function)))dlsym(RTLD_NEXT, #function))
+
+int pindown_watcher_open(const struct pindown_watcher_options *options,
+                         struct pindown_watcher **watcher)
+{
+    return fails() ? pindown_fail(-ENOMEM, "injected")
+                   : REAL(pindown_watcher_open)(options, watcher);
+}
+
+int pindown_watch_add(struct pindown_watcher *watcher, const void *addr, size_t len, unsigned flags,
+                      void *tag, struct pindown_watch **watch)
+{
+    return fails() ? pindown_fail(-ENOMEM, "injected")
+                   : REAL(pindown_watch_add)(watcher, addr, len, flags, tag, watch);
+}
+
+int pthread_create(pthread_t *thread, const pthread_attr_t *attr, void *(*start_routine)(void *),
+                   void *arg)
+{
+    return fails() ? EAGAIN : REAL(pthread_create)(thread, attr, start_routine, arg);
+}
 
 static void notify(struct fid_mem_monitor *from, const void *addr, size_t len)
 {
@@ -33,8 +65,8 @@ static int import(struct fid *cache, struct fid *imported, uint64_t flags)
 {
     static struct fi_ops_mem_notify ops = {sizeof ops, notify};
     (void)cache, (void)flags;
-    if (import_error)
-        return import_error;
+    if (fails())
+        return -FI_EBUSY;
     monitor = (struct fid_mem_monitor *)imported;
     monitor->import_ops = &ops;
     return 0;
@@ -55,7 +87,7 @@ int fi_open(uint32_t version, const char *name, void *attr, size_t attr_len, uin
     (void)version, (void)attr, (void)attr_len, (void)flags, (void)context;
     CHECK(strcmp(name, "mr_cache") == 0);
     *fid = &cache;
-    return 0;
+    return fails() ? -FI_ENOMEM : 0;
 }
 
 uint32_t fi_version(void)
@@ -259,18 +291,70 @@ TEST_EACH(disabled_turns_the_cache_off, switches)
     CHECK_OP(start(), <, 0);
 }
 
-TEST(a_failed_install_can_be_repeated)
+TEST(bad_options_are_refused)
 {
     struct pindown_libfabric_monitor_options options = {.size = sizeof options, .flags = 1};
     CHECK_EQ(pindown_libfabric_install_monitor(&options), -E2BIG);
     options = (struct pindown_libfabric_monitor_options){sizeof options, PINDOWN_MONITOR_MANUAL, 0};
     CHECK_EQ(pindown_libfabric_install_monitor(&options), -EINVAL);
-    import_error = -FI_EBUSY;
-    CHECK_EQ(pindown_libfabric_install_monitor(NULL), -EBUSY);
-    struct pindown_libfabric_monitor_stats none = {.size = sizeof none};
-    CHECK_EQ(pindown_libfabric_monitor_stats(&none), -ENOENT);
-    import_error = 0;
     set_up();
-    CHECK_OK(pindown_libfabric_install_monitor(NULL));
     cached_page();
+}
+
+static void an_admitted_entry_goes_stale(char *page)
+{
+    bool cached = false;
+    for (int tries = 0; tries < 3 && !cached; tries++)
+        cached = admitted(page);
+    if (!cached)
+        return;
+    CHECK(valid(page));
+    pthread_mutex_lock(&libfabric_lock);
+    discard(page);
+    CHECK(!valid(page));
+    entry_goes(page);
+    pthread_mutex_unlock(&libfabric_lock);
+}
+
+/* Gives whether a call was failed. */
+static bool use_the_monitor(void)
+{
+    const int error = pindown_libfabric_install_monitor(NULL);
+    struct pindown_libfabric_monitor_stats none = {.size = sizeof none};
+    if (error) {
+        CHECK(error < 0 && *pindown_last_error());
+        CHECK_EQ(pindown_libfabric_monitor_stats(&none), -ENOENT);
+    } else {
+        CHECK_EQ(start(), 0);
+        for (int i = 0; i < 3; i++)
+            an_admitted_entry_goes_stale(map_pages(PAGE));
+    }
+    const bool failed = fault.calls >= fault.first;
+    fault.last = 0;
+    set_up();
+    an_admitted_entry_goes_stale(cached_page());
+    monitor->export_ops->stop(monitor);
+    CHECK_EQ(stats().watches, 0);
+    return failed;
+}
+
+static const char *const durations[] = {"once", "from_then_on", NULL};
+
+/* libfabric takes one monitor for good, so each failure gets a process. */
+TEST_EACH_FOR(no_failure_makes_an_entry_stale_or_lasts, durations, 180)
+{
+    enum { NOTHING_FAILED = 10 };
+    struct fi_param *params;
+    CHECK_EQ(fi_getparams(&params, &(int){0}), 0); /* starts libfabric, once for all */
+    fi_freeparams(params);
+    int status = 0;
+    for (fault.first = 1; status == 0; fault.first++) {
+        fault.last = variant ? INT32_MAX : fault.first;
+        const pid_t child = fork();
+        if (child == 0)
+            _exit(use_the_monitor() ? 0 : NOTHING_FAILED);
+        CHECK_EQ(waitpid(child, &status, 0), child);
+    }
+    CHECK(WIFEXITED(status) && WEXITSTATUS(status) == NOTHING_FAILED);
+    CHECK_OP(fault.first, >, 8);
 }

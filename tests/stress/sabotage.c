@@ -34,7 +34,8 @@ int pindown_fabric_send(struct pindown_fabric *fabric, uint64_t peer, const void
     if (doing("leaked_pin", len))
         pindown_get(pindown_fabric_cache(fabric), buf, len, 0, &ref);
     if (doing("leaked_memory", len))
-        mmap(NULL, len, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+        (void)mmap(NULL, len, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE,
+                   -1, 0);
     return REAL(pindown_fabric_send)(fabric, peer, buf, len - doing("short", len), timeout_ms,
                                      context);
 }
