@@ -210,7 +210,7 @@ struct pindown_fabric {
     int64_t ping_ms, grace_ms;
     struct pd_list waiters;
     struct pd_waiter *leader; /* the waiter that sleeps on the provider */
-    int sleep_fd, bell_fd, user_fd, timer_fd;
+    int bell_fd, user_fd, timer_fd;
     bool rung;
     bool stirred;          /* whoever sleeps on the provider should look again */
     bool watched, armed;   /* user_fd was asked for; the program may be waiting on it */

@@ -77,7 +77,7 @@ static void init(struct pindown_fabric *f)
     for (size_t i = 0; i < PD_REGION_BUCKETS; i++)
         pd_list_init(&f->regions[i]);
     pthread_mutex_init(&f->lock, NULL);
-    f->cq_fd = f->listen_fd = f->sleep_fd = f->bell_fd = f->user_fd = f->timer_fd = -1;
+    f->cq_fd = f->listen_fd = f->bell_fd = f->user_fd = f->timer_fd = -1;
     f->next_tick = f->next_deadline = PD_NEVER;
 }
 

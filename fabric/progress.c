@@ -6,6 +6,7 @@
 #include "endpoint.h"
 
 #include <limits.h>
+#include <poll.h>
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
@@ -65,18 +66,17 @@ static int descriptor_error(void)
 int pd_progress_open(struct pindown_fabric *f)
 {
     read_clock(f);
-    if ((f->sleep_fd = epoll_create1(EPOLL_CLOEXEC)) < 0 ||
-        (f->bell_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0 ||
+    if ((f->bell_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0 ||
         (f->user_fd = epoll_create1(EPOLL_CLOEXEC)) < 0 ||
         (f->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK)) < 0 ||
-        add(f->sleep_fd, f->bell_fd) || add(f->user_fd, f->timer_fd))
+        add(f->user_fd, f->timer_fd))
         return descriptor_error();
     return 0;
 }
 
 void pd_progress_close(struct pindown_fabric *f)
 {
-    const int fds[] = {f->sleep_fd, f->bell_fd, f->user_fd, f->timer_fd};
+    const int fds[] = {f->bell_fd, f->user_fd, f->timer_fd};
     for (size_t i = 0; i < sizeof fds / sizeof *fds; i++)
         if (fds[i] >= 0)
             close(fds[i]);
@@ -84,10 +84,10 @@ void pd_progress_close(struct pindown_fabric *f)
 
 int pd_progress_watch(struct pindown_fabric *f, int fd, bool on)
 {
-    if (on)
-        return add(f->sleep_fd, fd) || (f->watched && add(f->user_fd, fd)) ? descriptor_error() : 0;
-    epoll_ctl(f->sleep_fd, EPOLL_CTL_DEL, fd, NULL);
-    epoll_ctl(f->user_fd, EPOLL_CTL_DEL, fd, NULL);
+    if (f->watched && on)
+        return add(f->user_fd, fd) ? descriptor_error() : 0;
+    if (f->watched)
+        epoll_ctl(f->user_fd, EPOLL_CTL_DEL, fd, NULL);
     return 0;
 }
 
@@ -170,7 +170,7 @@ int pd_leave(struct pindown_fabric *f, int result)
 {
     pass_on_news(f);
     if (!f->leader && !pd_list_empty(&f->waiters))
-        wake(f, PD_FIRST(&f->waiters, struct pd_waiter));
+        wake(f, PD_OWNER(f->waiters.next, struct pd_waiter, link));
     pthread_mutex_unlock(&f->lock);
     return result;
 }
@@ -207,15 +207,15 @@ static void lead(struct pindown_fabric *f, struct pd_waiter *waiter, int64_t dea
 {
     const int64_t until = earlier(deadline, next_work(f));
     const int timeout = (int)earlier(until - f->now, INT_MAX);
-    struct epoll_event events[2];
+    /* Not epoll: each packet would pay for waking one more set, even while nobody sleeps. */
+    struct pollfd fds[] = {{f->bell_fd, POLLIN, 0}, {f->cq_fd, POLLIN, 0}};
     f->leader = waiter;
     pthread_mutex_unlock(&f->lock);
-    const int count = timeout > 0 ? epoll_wait(f->sleep_fd, events, 2, timeout) : 0;
+    if (timeout > 0)
+        poll(fds, 2, timeout);
     pthread_mutex_lock(&f->lock);
     f->leader = NULL;
-    for (int i = 0; i < count; i++)
-        f->rung |= events[i].data.fd == f->bell_fd;
-    if (f->rung)
+    if (f->rung || fds[0].revents)
         eventfd_read(f->bell_fd, &(eventfd_t){0});
     f->rung = false;
 }

@@ -290,7 +290,7 @@ void pd_provider_stop(struct pindown_fabric *f)
     f->cq = NULL;
     f->cq_fd = f->listen_fd = -1;
     while (!pd_list_empty(&f->posts))
-        report(f, PD_FIRST(&f->posts, struct pd_post), -ECONNRESET, 0);
+        report(f, PD_OWNER(f->posts.next, struct pd_post, link), -ECONNRESET, 0);
 }
 
 void pd_provider_restart(struct pindown_fabric *f)
@@ -306,7 +306,10 @@ void pd_provider_close(struct pindown_fabric *f)
 {
     pindown_put(f->slots_ref);
     /* A registration that will not end must keep its domain and its memory. */
-    if (pindown_close(f->cache) != 0 && pindown_close(f->cache) != 0)
+    int error = pindown_close(f->cache);
+    if (error)
+        error = pindown_close(f->cache);
+    if (error)
         return;
     pindown_pool_close(f->pool);
     if (f->av)
