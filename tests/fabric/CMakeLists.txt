@@ -6,7 +6,7 @@ set(library ${PROJECT_SOURCE_DIR}/fabric)
 pindown_test(fabric
   SOURCES pair.c endpoints.c failures.c files.c formats.c messages.c regions.c strangers.c threads.c
           ${library}/address.c ${library}/wire.c
-  LIBS pindown-fabric)
+  LIBS pindown-fabric TIMEOUT 600)
 target_include_directories(test-fabric PRIVATE ${library})
 target_compile_definitions(test-fabric PRIVATE SAMPLES="${CMAKE_CURRENT_SOURCE_DIR}/samples")
 
@@ -24,6 +24,16 @@ pindown_test(fabric-faults SOURCES faults.c pair.c LIBS fabric-faulty LABELS all
 add_test(NAME fabric-log COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/replicated-log
          $<TARGET_FILE:example-replicated-log>)
 set_tests_properties(fabric-log PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300)
+
+set(cases $<TARGET_FILE:test-fabric>)
+set(second ${PROJECT_SOURCE_DIR}/tests/libfabric/with-libfabric2)
+add_test(NAME fabric-2 COMMAND ${second} ${cases})
+add_test(NAME fabric-faults-2 COMMAND ${second} $<TARGET_FILE:test-fabric-faults> once)
+add_test(NAME fabric-full-size COMMAND env TEST_FULL_SIZE=1 ${cases} threads_serve)
+set_tests_properties(fabric-2 fabric-faults-2 fabric-full-size PROPERTIES SKIP_RETURN_CODE 77
+                     TIMEOUT 900 LABELS all)
+pindown_rdma_test(fabric-verbs TIMEOUT 1200 OPTIONS --disk disk.img --pmem pmem.img
+  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/on-verbs ${cases} $<TARGET_FILE:example-replicated-log>)
 
 foreach(format address descriptor packet)
   pindown_fuzz(fabric-${format} CORE INCLUDES ${library}

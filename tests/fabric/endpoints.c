@@ -207,10 +207,13 @@ TEST(a_forked_child_is_refused_and_the_parent_goes_on)
 {
     struct pair p;
     pair_open(&p, default_options());
+    const struct pindown_address address = info_of(p.b).address;
     const pid_t pid = fork();
     if (pid == 0)
         _exit(pindown_fabric_inject(p.a, p.to_b, "c", 1) != -ECHILD ||
-              pindown_fabric_close(p.a) != -ECHILD);
+              pindown_fabric_close(p.a) != -ECHILD ||
+              (!on_verbs() && pindown_fabric_connect(open_endpoint(default_options()), address.text,
+                                                     LONG_MS, &p.to_b)));
     child_finish(&(struct child){pid, -1});
     char got = 0;
     CHECK_OK(pindown_fabric_inject(p.a, p.to_b, "p", 1));

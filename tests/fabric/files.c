@@ -204,9 +204,10 @@ TEST(files_that_cannot_do_it_are_refused)
 
 TEST(dax_is_flushed_by_a_read_only_where_the_nic_persists)
 {
-    if (!getenv("TEST_SCRATCH_DAX"))
+    const char *const device = getenv("TEST_SCRATCH_DAX");
+    if (!device)
         test_skip("TEST_SCRATCH_DAX names no DAX device to overwrite");
-    const int fd = open(getenv("TEST_SCRATCH_DAX"), O_RDWR | O_CLOEXEC);
+    const int fd = open(device, O_RDWR | O_CLOEXEC);
     const char *const view = mmap(NULL, 2 * MIB, PROT_READ, MAP_SHARED, fd, 0);
     CHECK(view != MAP_FAILED);
     struct pair p;
