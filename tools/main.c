@@ -20,7 +20,7 @@ static const struct command commands[] = {
     {"check", "show which monitors catch which ways of replacing pages here", check_main, NULL,
      "liburing and jansson"},
     {"run", "find stale registrations in an unchanged program", run_main, NULL,
-     "libibverbs, libdw and jansson"},
+     "libibverbs, liburing, libdw and jansson"},
     {"serve", "expose a file for remote reads and durable writes", NULL, "pindown-serve",
      "libfabric, libsodium and libpmem"},
     {"write", "write to a served file", NULL, "pindown-serve", "libfabric, libsodium and libpmem"},

@@ -89,7 +89,7 @@ struct process_row {
     int32_t pid;
     uint32_t program; /* in text */
     uint32_t fabric, fabric_error /* in text */;
-    uint64_t fabric_hits, fabric_stale, fabric_misses;
+    uint64_t fabric_hits, fabric_misses;
     _Atomic uint64_t counts[COUNTERS];
 };
 

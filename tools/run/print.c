@@ -280,11 +280,11 @@ static void print_libfabric_of(const json_t *process, const json_t *fabric)
 {
     const char *const name = base_name(text_of(process, "program"));
     const uint64_t pid = number_of(process, "pid"), hits = number_of(fabric, "hits");
-    const uint64_t stale = number_of(fabric, "stale"), misses = number_of(fabric, "misses");
+    const uint64_t misses = number_of(fabric, "misses");
     if (says(fabric, "monitor", "refused"))
         headline(CLI_YELLOW, "--libfabric failed in %s (process %" PRIu64 "): %s", name, pid,
                  text_of(fabric, "error"));
-    else if (json_object_get(fabric, "hits") && !hits && !stale && !misses)
+    else if (json_object_get(fabric, "hits") && !hits && !misses)
         headline(CLI_YELLOW,
                  "--libfabric had no effect in %s (process %" PRIu64 "): the monitor was "
                  "installed, but no provider's cache asked it anything",
@@ -292,8 +292,8 @@ static void print_libfabric_of(const json_t *process, const json_t *fabric)
     else if (json_object_get(fabric, "hits"))
         headline(CLI_PLAIN,
                  "libfabric used pindown's monitor in %s (process %" PRIu64 "): hits %" PRIu64
-                 ", misses %" PRIu64 ", dropped as stale %" PRIu64,
-                 name, pid, hits, misses, stale);
+                 ", misses %" PRIu64,
+                 name, pid, hits, misses);
     else
         headline(CLI_PLAIN, "libfabric was given pindown's monitor in %s (process %" PRIu64 ")",
                  name, pid);

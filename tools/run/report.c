@@ -230,9 +230,8 @@ static json_t *libfabric_json(const struct journal *journal, const struct proces
 {
     switch (row->fabric) {
     case FABRIC_COUNTED:
-        return json_pack("{s:s, s:o, s:o, s:o}", "monitor", "installed", "hits",
-                         number(row->fabric_hits), "stale", number(row->fabric_stale), "misses",
-                         number(row->fabric_misses));
+        return json_pack("{s:s, s:o, s:o}", "monitor", "installed", "hits",
+                         number(row->fabric_hits), "misses", number(row->fabric_misses));
     case FABRIC_INSTALLED:
         return json_pack("{s:s}", "monitor", "installed");
     case FABRIC_REFUSED:

@@ -26,7 +26,6 @@ static void copy_counters(void)
         return;
     struct process_row *const row = record_process();
     row->fabric_hits = stats.hits;
-    row->fabric_stale = stats.stale;
     row->fabric_misses = stats.kept + stats.deferred + stats.unwatched;
     row->fabric = FABRIC_COUNTED;
 }
