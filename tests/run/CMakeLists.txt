@@ -4,7 +4,7 @@ if(NOT TARGET pindown-preload OR NOT Python3_FOUND)
 endif()
 add_subdirectory(subjects)
 
-set(python ${CMAKE_COMMAND} -E env PINDOWN=$<TARGET_FILE:pindown-command>
+set(python env PINDOWN=$<TARGET_FILE:pindown-command>
            SUBJECTS=${CMAKE_CURRENT_BINARY_DIR}/subjects CC=${CMAKE_C_COMPILER}
            ${Python3_EXECUTABLE} -B)
 foreach(name findings passthrough)

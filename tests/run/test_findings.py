@@ -31,7 +31,8 @@ class Planted(Case):
         self.assert_planted_bugs_caught(subject("planted-uring"))
 
     def test_the_heap_is_trimmed_as_it_is_without_the_tracer(self):
-        self.assertIn(self.assert_caught(self.play("heap-top"))["release"]["call"], ("brk", "munmap"))
+        found = self.assert_caught(self.play("heap-top"))
+        self.assertIn(found["release"]["call"], ("brk", "munmap"))
 
     def test_only_released_pages_are_stale(self):
         found = self.assert_caught(self.play("one-page"))
@@ -196,7 +197,8 @@ class FakeVerbs(Case):
         scenes = ["plain", "zero-based", "extended", "extended-iova", "providers-buffer"]
         for scene in [*scenes, "rereg-translation", "rereg-access", "failures", "huge"]:
             with self.subTest(scene):
-                self.assertEqual(self.assert_caught(self.play(scene))["use"]["call"], "ibv_post_recv")
+                found = self.assert_caught(self.play(scene))
+                self.assertEqual(found["use"]["call"], "ibv_post_recv")
 
     def test_the_json_keeps_every_field_of_format_1(self):
         sample = json.loads(Path(__file__).with_name("format-1.json").read_bytes())

@@ -130,7 +130,8 @@ class Programs(Case):
         self.assertIn("port_read", subprocess.check_output(lookup, text=True))
 
     def test_a_provider_without_a_cache_is_named(self):
-        run = self.trace(subject("on-libfabric"), "tcp;ofi_rxm", "127.0.0.1", options=["--libfabric"])
+        command = [subject("on-libfabric"), "tcp;ofi_rxm", "127.0.0.1"]
+        run = self.trace(*command, options=["--libfabric"])
         self.assertIn("device new", run.out, run.err)
         self.assertIn("no provider's cache asked it anything", run.err)
 

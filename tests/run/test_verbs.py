@@ -74,6 +74,10 @@ class RealBugs(Case):
 
 
 class CorrectPrograms(Case):
+    def assert_clean(self, run, at_least=1):
+        super().assert_clean(run, at_least)
+        print(f"[{run.total('operations', 'checked')} checked]", end=" ", flush=True)
+
     def wait_for_listener(self, server, port):
         deadline = time.monotonic() + TIMEOUT
         while server.process.poll() is None and time.monotonic() < deadline:

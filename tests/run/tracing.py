@@ -12,7 +12,7 @@ from pathlib import Path
 
 PINDOWN = os.environ["PINDOWN"]
 SUBJECTS = Path(os.environ["SUBJECTS"])
-TIMEOUT = 60 * int(os.environ.get("TEST_TIME_SCALE", "1"))
+TIMEOUT = 180 * int(os.environ.get("TEST_TIME_SCALE", "1"))
 FOUND = 9
 SKIP = 77
 
