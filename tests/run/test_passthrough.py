@@ -135,9 +135,14 @@ class Passthrough(Case):
             signal.signal(signal.SIGHUP, signal.SIG_IGN)
             signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR2])
 
+        # glibc keeps signals 32 and 33 for itself, and takes 33 when a thread starts.
+        def masks(text):
+            return [int(mask, 16) & ~(3 << 31) for mask in text.split()[1::2]]
+
         command = ["grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status"]
         plain = subprocess.check_output(command, preexec_fn=prepare, text=True)
-        self.assertEqual(self.trace(*command, preexec_fn=prepare).out, plain)
+        self.assertEqual([bool(mask) for mask in masks(plain)], [True, True])
+        self.assertEqual(masks(self.trace(*command, preexec_fn=prepare).out), masks(plain))
 
     def test_signals_are_passed_on(self):
         run = Run(self, [sys.executable, "-c", LISTENER])

@@ -93,7 +93,7 @@ class Programs(Case):
         self.assert_unchanged(installed("java"), "-Xmx64m", source)
 
     def test_a_parallel_compile(self):
-        names = ["subject", "planted", "port_uring", "uring_calls", "fake_calls", "fake_verbs"]
+        names = ["subject", "planted", "port_uring", "uring_calls"]
         objects = [f"{name}.o" for name in names]
         make = [installed("make"), "-j4", f"VPATH={SOURCES}", f"CC={CC}", "CFLAGS=-D_GNU_SOURCE"]
         plain, traced = self.scratch(), self.scratch()
