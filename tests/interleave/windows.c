@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Single windows that the scheduler's scenes do not reach, each held open by a callback. */
+#include "monitor/state.h"
 #include "os/seam.h"
 #include "support/harness.h"
 #include "support/pinned.h"
@@ -352,6 +353,29 @@ TEST(a_dead_entry_in_a_slot_gets_a_barrier_even_with_one_known_thread)
     pd_seams.fault = count_barriers;
     CHECK_OK(pindown_invalidate(cache, buffer, page));
     CHECK_OP(barriers, >, 0);
+}
+
+static int refuse_close_range(long nr, long arg0, long arg1)
+{
+    (void)arg0, (void)arg1;
+    return nr == SYS_close_range ? -EPERM : 0;
+}
+
+TEST(caching_stops_if_the_event_thread_loses_its_descriptor)
+{
+    buffer = lone_page();
+    pd_seams.fault = refuse_close_range;
+    device = pinned_open(PINDOWN_MONITOR_STRICT);
+    CHECK(pinned_use(device, buffer, page));
+    CHECK_EQ(close(pd_state()->event_fd), 0);
+    CHECK_EQ(raw_syscall(SYS_madvise, (long)buffer, (long)page, MADV_DONTNEED, 0, 0, 0), 0);
+    struct pindown_monitor_info info = {.size = sizeof info};
+    do
+        CHECK_OK(pindown_describe(device->cache, &info));
+    while (info.monitor != PINDOWN_MONITOR_DISABLED && usleep(1000) == 0);
+    CHECK(pinned_use(device, buffer, page) && pinned_use(device, buffer, page));
+    CHECK_EQ(pinned_stats(device).hits, 0);
+    pinned_close(device);
 }
 
 static void drop_capabilities(void)

@@ -82,6 +82,17 @@ static void map_over_without_libc(void)
     CHECK(raw_mmap(buffer, page, ANONYMOUS | MAP_FIXED) == buffer);
 }
 
+static void detach_without_libc(void)
+{
+    CHECK_EQ(raw_syscall(SYS_shmdt, (long)buffer, 0, 0, 0, 0, 0), 0);
+    CHECK(raw_mmap(buffer, page, ANONYMOUS) == buffer);
+}
+
+static void map_over(void)
+{
+    CHECK(mmap(buffer, page, READ_WRITE, ANONYMOUS | MAP_FIXED, -1, 0) == buffer);
+}
+
 static void truncate_file(void)
 {
     CHECK(ftruncate(file, 0) == 0 && ftruncate(file, (off_t)page) == 0);
@@ -97,13 +108,19 @@ static bool use(struct device *device, unsigned flags)
     return fresh;
 }
 
-static void expect(int monitor, unsigned flags, void (*release)(void), const char *verdicts)
+static struct device *open_exactly(int monitor)
 {
     struct device *const device = pinned_open((enum pindown_monitor)monitor);
     struct pindown_monitor_info info = {.size = sizeof info};
     CHECK_OK(pindown_describe(device->cache, &info));
     if (info.monitor != (uint32_t)monitor)
         test_skip("%s", info.why);
+    return device;
+}
+
+static void expect(int monitor, unsigned flags, void (*release)(void), const char *verdicts)
+{
+    struct device *const device = open_exactly(monitor);
     CHECK(use(device, flags) && use(device, flags));
     const bool cached = pinned_stats(device).hits;
     release();
@@ -134,6 +151,18 @@ TEST_EACH(a_segment_is_mapped_over_without_libc, monitors)
 {
     attach_segment();
     expect(variant, 0, map_over_without_libc, "CCNS");
+}
+
+TEST_EACH(a_segment_is_detached_without_libc, monitors)
+{
+    attach_segment();
+    expect(variant, 0, detach_without_libc, "CCNS");
+}
+
+TEST_EACH(an_opted_in_file_is_mapped_over, monitors)
+{
+    map_file();
+    expect(variant, PINDOWN_REQUEST_SHARED, map_over, "CCCC");
 }
 
 TEST_EACH(an_opted_in_file_is_truncated, monitors)
@@ -170,4 +199,34 @@ TEST_EACH(an_opted_in_private_copy_is_discarded_without_libc, monitors)
     if (statfs("/proc/self/exe", &files) != 0 || files.f_type == TMPFS_MAGIC)
         test_skip("needs a file that userfaultfd cannot watch, and this program is on tmpfs");
     expect(variant, PINDOWN_REQUEST_SHARED, discard_without_libc, "SNNS");
+}
+
+static bool is_cached(struct device *device)
+{
+    CHECK(use(device, 0));
+    const uint64_t hits = pinned_stats(device).hits;
+    CHECK(use(device, 0));
+    return pinned_stats(device).hits > hits;
+}
+
+TEST_EACH(the_host_closes_the_descriptors, monitors)
+{
+    enum { FIRST = 500, END = 1024 };
+    reserve();
+    map_over();
+    struct device *const device = open_exactly(variant);
+    CHECK(is_cached(device));
+    unsigned closed = 0;
+    for (int fd = FIRST; fd < END; fd++)
+        closed += close(fd) == 0;
+    if (!closed || syscall(SYS_close_range, END, END, 0) != 0)
+        test_skip("needs close_range, and a limit of more than %d descriptors", FIRST);
+
+    const bool events = variant != PINDOWN_MONITOR_MEMHOOKS;
+    CHECK_EQ(is_cached(device), !events || variant == PINDOWN_MONITOR_AUTO);
+    if (events)
+        discard_without_libc();
+    CHECK(use(device, 0));
+    map_over();
+    CHECK_EQ(is_cached(device), !events);
 }
