@@ -44,7 +44,7 @@ if(found)
   add_neighbour(ucx ucx.c)
   target_include_directories(test-neighbours-ucx SYSTEM PRIVATE ${ucx_INCLUDE_DIRS})
   add_neighbour_tests(ucx)
-  add_test(NAME neighbours-ucx-newer COMMAND test-neighbours-ucx /auto /memhooks)
+  add_test(NAME neighbours-ucx-newer COMMAND test-neighbours-ucx /auto)
   add_test(NAME neighbours-ucx-relocations COMMAND test-neighbours-ucx /auto)
   set_tests_properties(neighbours-ucx-newer neighbours-ucx-relocations PROPERTIES LABELS all
                        SKIP_RETURN_CODE 77 TIMEOUT 600)

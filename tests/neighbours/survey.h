@@ -18,8 +18,7 @@ struct survey {
 
 const struct survey *survey(enum pindown_monitor monitor, enum order order);
 
-/* Counts and prints the ways in which pindown does worse than it did in "before". A way that is
- * no longer available is not one: UCX 1.13 breaks mremap() with five arguments all by itself. */
+/* Counts and prints the ways in which pindown does worse than it did in "before". */
 size_t count_losses(const struct survey *before, const struct survey *now, bool may_stop_caching);
 
 #endif

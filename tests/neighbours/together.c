@@ -23,6 +23,27 @@ static size_t count_lost_events(const struct survey *alone, const struct survey 
     return lost;
 }
 
+static bool fails(const struct survey *findings, size_t way)
+{
+    return findings->ways[way].name && findings->ways[way].pindown.verdict == VERDICT_UNAVAILABLE;
+}
+
+/* A call may fail only if it does so with one side alone, as mremap() does under UCX 1.13. */
+static size_t count_broken_calls(const struct survey *theirs, const struct survey *ours,
+                                 const struct survey *both)
+{
+    size_t broken = 0;
+    for (size_t i = 0; way_at(i); i++) {
+        if (!fails(both, i) || fails(ours, i))
+            continue;
+        printf("    %s fails, %s: %s\n", both->ways[i].name,
+               fails(theirs, i) ? "as with the neighbour alone" : "only with both",
+               both->ways[i].pindown.detail);
+        broken += !fails(theirs, i);
+    }
+    return broken;
+}
+
 static size_t count_caught(const struct survey *findings)
 {
     size_t caught = 0;
@@ -46,6 +67,8 @@ TEST_EACH_FOR(neither_side_loses_anything_in_either_order, watching_monitors, 25
         /* With nothing to fall back on, "memhooks" gives up if a neighbour has taken brk(). */
         const bool gave_up = variant == PINDOWN_MONITOR_MEMHOOKS && count_caught(both) == 0;
         losses += count_losses(our_own, both, neighbour.uses_userfaultfd || gave_up);
+        if (!gave_up)
+            losses += count_broken_calls(their_own, our_own, both);
         if (gave_up && order == NEIGHBOUR_FIRST)
             continue;
         losses += count_lost_events(their_own, both);
