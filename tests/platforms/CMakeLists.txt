@@ -86,8 +86,9 @@ if(TARGET test-neighbours-libfabric)
   set(more_libfabric "neighbours/test-neighbours-libfabric stay_right/auto /memhooks")
 endif()
 set(other_monitors "stale/test-stale /userfaultfd /memhooks")
-add_kernel(6.1 6.1 ${default_monitor})
-add_kernel(6.1-more 6.1 ${other_monitors} "platforms/test-platform /userfaultfd /memhooks")
+add_kernel(6.1 6.1 "stale/test-stale /auto" "hazards/test-hazards-same-results /auto"
+           "hazards/test-hazards-confined /auto" "hazards/test-hazards-deadlock for_another/auto")
+add_kernel(6.1-more 6.1 ${other_monitors} "platforms/test-platform /auto")
 # The arm64 guest has this kernel too, and runs the hazard cases on it.
 add_kernel(6.12 6.12 "stale/test-stale /auto" ${libfabric})
 add_kernel(6.12-more 6.12 ${other_monitors} "platforms/test-platform /auto" ${more_libfabric})
