@@ -215,7 +215,8 @@ TEST(idle_server_sleeps)
     sleep(rig_verbs_address() ? 3 : 1);
     const double share = (seconds_of(cpu) - used) / (seconds_of(CLOCK_MONOTONIC) - began);
     printf("    with one idle client: %.3f%% of a core\n", 100 * share);
-    CHECK(share < 0.02);
+    /* Emulation makes each wake-up dozens of times dearer. A server that spins still shows. */
+    CHECK(share < (rig_verbs_address() ? 0.1 : 0.02));
     close(input);
     EXPECT(&writer, 0, NULL);
     rig_stop(&server);

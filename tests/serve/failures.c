@@ -114,6 +114,7 @@ TEST(stalled_client_holds_up_nobody)
             pindown_fabric_inject(peer.fabric, peer.id, bytes, peer_encode(&peer, request, bytes)));
     }
     check_still_serves(&server, 1);
+    pindown_fabric_close(peer.fabric);
     rig_stop(&server);
 }
 
@@ -134,7 +135,7 @@ TEST(transfer_is_repeated_after_a_broken_connection)
         test_skip("over tcp the library repeats transfers itself");
     rig_begin();
     struct process server = {0};
-    rig_serve(&server, "disk", NULL);
+    rig_serve(&server, "disk", ARGS("--timeout", "1200"));
     struct peer peer = {0};
     peer_open(&peer, &server);
     for (unsigned round = 0; round < 4; round++) {

@@ -35,8 +35,11 @@ void rig_await_holdings(const struct process *server, struct holdings first)
     for (int tries = 0;; tries++) {
         const struct holdings now = rig_holdings(server);
         if (now.memory_kib <= first.memory_kib + SLACK_KIB && now.pinned_kib <= first.pinned_kib &&
-            now.descriptors <= first.descriptors)
+            now.descriptors <= first.descriptors) {
+            printf("    the server holds %ld KiB, has %ld KiB pinned, and %zu descriptors\n",
+                   now.memory_kib, now.pinned_kib, now.descriptors);
             return;
+        }
         if (tries == TRIES)
             FAIL("KiB in use %ld to %ld, KiB pinned %ld to %ld, descriptors %zu to %zu",
                  first.memory_kib, now.memory_kib, first.pinned_kib, now.pinned_kib,

@@ -9,8 +9,11 @@
 
 static void open_endpoint(struct peer *peer, const struct process *server)
 {
+    /* Under emulation, making a verbs connection anew takes seconds. */
     const struct pindown_fabric_options options = {.size = sizeof options,
-                                                   .toward = server->address};
+                                                   .toward = server->address,
+                                                   .peer_timeout_ms = 600000,
+                                                   .reconnect_ms = rig_verbs_address() ? 60000 : 0};
     CHECK(sodium_init() >= 0);
     CHECK_OK(pindown_fabric_open(&options, &peer->fabric));
     peer->staging =

@@ -147,7 +147,7 @@ TEST(withdrawn_region_fails_the_request)
 {
     rig_begin();
     struct process server = {0};
-    rig_serve(&server, "disk", NULL);
+    rig_serve(&server, "disk", ARGS("--timeout", "1200"));
     struct peer peer = {0}, next = {0};
     peer_open(&peer, &server);
     CHECK_OK(pindown_region_withdraw(peer.region));

@@ -132,7 +132,7 @@ void rig_await_listening(struct process *server)
         usleep(POLL_US);
     }
     CHECK(sscanf(line, "Listening on %63s", server->address) == 1);
-    CHECK(strstr(line, rig_verbs_address() ? "(verbs" : "(tcp"));
+    CHECK(strstr(line, rig_verbs_address() ? "(verbs)" : "(tcp)"));
 }
 
 void rig_serve(struct process *server, const char *file, const char *const *args)

@@ -9,6 +9,6 @@ target_include_directories(serve-protocol PUBLIC .)
 target_link_libraries(serve-protocol PUBLIC pindown PkgConfig::libsodium)
 
 pindown_program(pindown-serve ${PINDOWN_HELPER_DIR}
-                SOURCES client.c copy.c flush.c main.c options.c progress.c serve.c session.c store.c
-                        transfer.c
+                SOURCES client.c copy.c flush.c main.c network.c options.c progress.c serve.c
+                        session.c store.c transfer.c
                 LIBS serve-protocol pindown-cli pindown-fabric PkgConfig::libpmem Threads::Threads)

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 #include "client.h"
 
+#include "network.h"
+
 #include <errno.h>
 #include <sodium.h>
 #include <string.h>
@@ -109,22 +111,15 @@ static void *keep_polling(void *argument)
 static int connect_to(const struct options *options, const struct pindown_address *address,
                       struct client *client)
 {
-    const struct pindown_fabric_options endpoint = {
-        .size = sizeof endpoint,
-        .toward = address->text,
-        .provider = options->provider,
-        .max_peers = 1,
-        .peer_timeout_ms = (uint32_t)options->timeout_ms,
-    };
-    int error = pindown_fabric_open(&endpoint, &client->fabric);
+    const struct pindown_fabric_options settings = {.toward = address->text, .max_peers = 1};
+    int error = network_open(options, settings, &client->fabric);
     if (error)
         return error;
     error =
         pindown_fabric_connect(client->fabric, address->text, options->connect_ms, &client->peer);
     if (error != -ETIMEDOUT)
         return error;
-    struct pindown_fabric_info info = {.size = sizeof info};
-    pindown_fabric_describe(client->fabric, &info);
+    const struct pindown_fabric_info info = network_describe(client->fabric);
     return pindown_fail(error,
                         "no answer in %d s; is 'pindown serve' running there, with the same "
                         "--provider (%s)?",

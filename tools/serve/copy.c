@@ -3,6 +3,7 @@
 #include "cli.h"
 #include "client.h"
 #include "files.h"
+#include "network.h"
 #include "progress.h"
 
 #include <errno.h>
@@ -22,13 +23,12 @@ struct copy {
     uint64_t requested;
 };
 
-static int parse_address(const char *text, struct pindown_address *address)
+static int find_server(struct copy *copy)
 {
-    const int error = pindown_address_parse(text, address);
-    if (error)
-        return (error == -EINVAL ? cli_usage_error : cli_error)("%s", pindown_last_error());
-    return address->port ? CLI_OK
-                         : cli_usage_error("port 0 is no server's; use the one that it printed");
+    const int status = network_resolve(copy->options, &copy->address);
+    if (status == CLI_OK && !copy->address.port)
+        return cli_usage_error("port 0 is no server's; use the one that it printed");
+    return status;
 }
 
 static int local_failure(const struct copy *copy, int error)
@@ -131,7 +131,7 @@ int write_command(const struct options *options)
 {
     struct copy copy = {.options = options,
                         .name = options->file ? options->file : "standard input"};
-    int status = parse_address(options->address, &copy.address);
+    int status = find_server(&copy);
     if (status != CLI_OK)
         return status;
     copy.fd = options->file ? open(options->file, O_RDONLY | O_NOCTTY | O_CLOEXEC) : STDIN_FILENO;
@@ -190,7 +190,7 @@ int read_command(const struct options *options)
 {
     struct copy copy = {.options = options,
                         .name = options->file ? options->file : "standard output"};
-    int status = parse_address(options->address, &copy.address);
+    int status = find_server(&copy);
     if (status != CLI_OK)
         return status;
     copy.fd = options->file ? files_open_output(options->file) : STDOUT_FILENO;

@@ -40,7 +40,7 @@ static int run(enum command command, int argc, char **argv)
         return cli_error("libsodium did not start");
     /* "ulimit -f" is to be an error like a full disk. */
     signal(SIGXFSZ, SIG_IGN);
-    /* Over tcp, rxm would fill 68 MiB of receive buffers at start; this is its number for verbs. */
+    /* Else rxm fills, and on verbs locks, 4,096 receive buffers of 16 KiB. Requests are few. */
     setenv("FI_OFI_RXM_MSG_RX_SIZE", "128", 0);
     return commands[command].run(&options);
 }

@@ -3,9 +3,8 @@
 #include "server.h"
 
 #include "cli.h"
-#include "options.h"
+#include "network.h"
 
-#include <errno.h>
 #include <signal.h>
 
 enum { BATCH = 16 };
@@ -49,9 +48,8 @@ static int run_loop(struct server *server)
 /* Scripts wait for this line, and take the port from it. */
 static void announce(const struct server *server, const struct options *options)
 {
-    struct pindown_fabric_info info = {.size = sizeof info};
+    const struct pindown_fabric_info info = network_describe(server->fabric);
     uint64_t size = 0;
-    pindown_fabric_describe(server->fabric, &info);
     store_size(&server->store, &size);
     if (server->store.unwritable && !options->read_only)
         cli_note("%s: writes will be refused: %s", options->file, server->store.unwritable);
@@ -68,17 +66,10 @@ static void announce(const struct server *server, const struct options *options)
 static int listen_and_serve(struct server *server, const struct options *options,
                             const struct pindown_address *address)
 {
-    const struct pindown_fabric_options endpoint = {
-        .size = sizeof endpoint,
-        .listen = address->text,
-        .provider = options->provider,
-        .peer_timeout_ms = (uint32_t)options->timeout_ms,
-        .flags = PINDOWN_FABRIC_PEER_EVENTS,
-    };
-    const int error = pindown_fabric_open(&endpoint, &server->fabric);
-    if (error)
-        return cli_error("cannot listen on %s: %s%s", address->text, pindown_last_error(),
-                         error == -EADDRINUSE ? "; choose another port with --listen" : "");
+    const struct pindown_fabric_options settings = {.listen = address->text,
+                                                    .flags = PINDOWN_FABRIC_PEER_EVENTS};
+    if (network_open(options, settings, &server->fabric) != 0)
+        return cli_error("%s", pindown_last_error());
     to_wake = server->fabric;
     set_stop_handler(request_stop);
     signal(SIGPIPE, SIG_IGN);
@@ -95,9 +86,9 @@ int serve_command(const struct options *options)
 {
     /* Resolved once, so that the address that is bound is the one that was judged. */
     struct pindown_address address;
-    const int error = pindown_address_parse(options->address, &address);
-    if (error)
-        return (error == -EINVAL ? cli_usage_error : cli_error)("%s", pindown_last_error());
+    int status = network_resolve(options, &address);
+    if (status != CLI_OK)
+        return status;
     if (!address.loopback && !options->secret_file)
         return cli_usage_error("%s is not a loopback address, so it needs --secret-file",
                                address.text);
@@ -109,9 +100,9 @@ int serve_command(const struct options *options)
         return cli_error("%s", pindown_last_error());
     if (store_open(options->file, options->read_only, &server.store) != 0)
         return cli_error("%s: %s", options->file, pindown_last_error());
-    const int status = pindown_pool_open(NULL, &server.pool) == 0
-                           ? listen_and_serve(&server, options, &address)
-                           : cli_error("%s", pindown_last_error());
+    status = pindown_pool_open(NULL, &server.pool) == 0
+                 ? listen_and_serve(&server, options, &address)
+                 : cli_error("%s", pindown_last_error());
     pindown_pool_close(server.pool);
     store_close(&server.store);
     return status;

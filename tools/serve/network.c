@@ -1,0 +1,51 @@
+/* SPDX-License-Identifier: MIT */
+#include "network.h"
+
+#include "cli.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/resource.h>
+
+enum { MIN_RECONNECT_MS = 3000, RECONNECTS_PER_TIMEOUT = 20 };
+
+int network_resolve(const struct options *options, struct pindown_address *address)
+{
+    const int error = pindown_address_parse(options->address, address);
+    if (error)
+        return (error == -EINVAL ? cli_usage_error : cli_error)("%s", pindown_last_error());
+    return CLI_OK;
+}
+
+static int explain(int error)
+{
+    struct rlimit locked;
+    if (error == -EADDRINUSE)
+        return pindown_fail(error, "%s; choose another port with --listen", pindown_last_error());
+    if (error == -ENOMEM && getrlimit(RLIMIT_MEMLOCK, &locked) == 0 &&
+        locked.rlim_cur != RLIM_INFINITY)
+        return pindown_fail(error,
+                            "%s; verbs locks about 40 MiB and 'ulimit -l' allows %s, so raise "
+                            "that, or give both sides --provider tcp",
+                            pindown_last_error(), cli_format_size(locked.rlim_cur).text);
+    return error;
+}
+
+int network_open(const struct options *options, struct pindown_fabric_options settings,
+                 struct pindown_fabric **fabric)
+{
+    const uint32_t share = (uint32_t)options->timeout_ms / RECONNECTS_PER_TIMEOUT;
+    settings.size = sizeof settings;
+    settings.provider = options->provider;
+    settings.peer_timeout_ms = (uint32_t)options->timeout_ms;
+    settings.reconnect_ms = share > MIN_RECONNECT_MS ? share : MIN_RECONNECT_MS;
+    return explain(pindown_fabric_open(&settings, fabric));
+}
+
+struct pindown_fabric_info network_describe(struct pindown_fabric *fabric)
+{
+    struct pindown_fabric_info info = {.size = sizeof info};
+    pindown_fabric_describe(fabric, &info);
+    info.provider[strcspn(info.provider, ";")] = '\0';
+    return info;
+}
