@@ -212,7 +212,11 @@ static void send_request(struct client *client, enum kind kind, uint64_t size, u
 {
     struct pending *const pending = allocate(client, sizeof *pending);
     client->seed = client->seed * 6364136223846793005U + 1;
-    *pending = (struct pending){.request = {kind, ++client->last_id, size, offset, client->seed},
+    *pending = (struct pending){.request = {.kind = kind,
+                                            .id = ++client->last_id,
+                                            .size = size,
+                                            .offset = offset,
+                                            .seed = client->seed},
                                 .step = client->step};
     if (is_rma(kind))
         expose(client, pending);
