@@ -23,8 +23,7 @@ set(second ${CMAKE_CURRENT_SOURCE_DIR}/with-libfabric2)
 add_test(NAME libfabric-cache-2 COMMAND ${second} $<TARGET_FILE:test-libfabric-cache>)
 set_tests_properties(libfabric-cache-2 PROPERTIES SKIP_RETURN_CODE 77 LABELS all)
 pindown_rdma_test(libfabric-verbs TIMEOUT 1200
-                  COMMAND ${PROJECT_SOURCE_DIR}/tests/fabric/on-verbs
-                          ${CMAKE_CURRENT_SOURCE_DIR}/on-both-versions
+                  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/on-both-versions
                           $<TARGET_FILE:test-libfabric-verbs>)
 
 # Debian's libfabric loads PSM, which otherwise turns a crash into exit 1 and a file.

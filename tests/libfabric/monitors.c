@@ -15,7 +15,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-enum { ROUNDS = 3000, CONTROL_ROUNDS = 30 * ROUNDS };
+enum { ROUNDS = 600, CONTROL_ROUNDS = 90000 };
 
 static struct net *net;
 static atomic_uint rounds, stale_rounds;

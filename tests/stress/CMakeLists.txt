@@ -29,8 +29,7 @@ add_test(NAME stress-long COMMAND ${second} ${program} long_)
 set_tests_properties(stress stress-2 stress-long PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 2000)
 set_tests_properties(stress-2 stress-long PROPERTIES LABELS all)
 pindown_rdma_test(stress-verbs TIMEOUT 1200
-                  COMMAND ${PROJECT_SOURCE_DIR}/tests/fabric/on-verbs
-                          ${PROJECT_SOURCE_DIR}/tests/libfabric/on-both-versions ${program}
+                  COMMAND ${PROJECT_SOURCE_DIR}/tests/libfabric/on-both-versions ${program}
                           ${transport_cases})
 
 get_property(tests DIRECTORY PROPERTY TESTS)

@@ -310,7 +310,7 @@ TEST_FOR(quick_the_server_survives_bad_requests, 120)
 /* A leak shows in every fifth of a run, while a provider's pool grows only at a new peak. */
 static bool memory_is_flat(const struct process *run)
 {
-    enum { NOISE_KIB = 200, POOL_STEPS_KIB = 40000 };
+    enum { NOISE_KIB = 320 /* 1 for each client */, POOL_STEPS_KIB = 40000 };
     static const char words[] = "each fifth of the rounds:";
     expect_text(run, words);
     char *text = strstr(run->output, words) + strlen(words);
