@@ -169,8 +169,9 @@ int pd_enter(struct pindown_fabric *f)
 int pd_leave(struct pindown_fabric *f, int result)
 {
     pass_on_news(f);
-    if (!f->leader && !pd_list_empty(&f->waiters))
-        wake(f, PD_OWNER(f->waiters.next, struct pd_waiter, link));
+    struct pd_waiter *const next = PD_FIRST(&f->waiters, struct pd_waiter);
+    if (next && !f->leader)
+        wake(f, next);
     pthread_mutex_unlock(&f->lock);
     return result;
 }

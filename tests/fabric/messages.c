@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 #include "pair.h"
 
+#include <pindown/libfabric.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -64,6 +66,9 @@ TEST(a_large_reply_comes_from_malloc)
     enum { LEN = 1000032 };
     struct pair p;
     pair_open(&p, default_options());
+    struct pindown_libfabric_info domain = {.size = sizeof domain};
+    CHECK_OK(pindown_libfabric_describe(pindown_fabric_cache(p.b), &domain));
+    CHECK_EQ((domain.flags & PINDOWN_LIBFABRIC_NEEDS_DESC) != 0, on_verbs()); /* FI_MR_LOCAL */
     for (int round = 1; round <= 4; round++) {
         unsigned char *const reply = malloc(LEN), *const to = malloc(LEN);
         CHECK(reply && to);
@@ -234,6 +239,7 @@ TEST_FOR(reused_buffers_are_registered_once, 120)
         CHECK_OK(pindown_fabric_send(p.a, p.to_b, buffers[i % BUFFERS], LEN, -1, PINDOWN_BLOCK));
         CHECK(next_completion(p.b).error == 0 && holds(to, LEN, i % BUFFERS + 1));
     }
+    printf("    %d sends, %d registrations\n", SENDS, (int)(stats_of(p.a).pins - before));
     /* Up to two more for slabs of our own packets. */
     CHECK_OP(stats_of(p.a).pins - before, >=, BUFFERS);
     CHECK_OP(stats_of(p.a).pins - before, <=, BUFFERS + 2);
