@@ -4,6 +4,7 @@
 #include <linux/userfaultfd.h>
 #include <sys/ioctl.h>
 
+#include "os/signals.h"
 #include "os/syscall.h"
 
 /* The count keeps the descriptor's number from being closed and reused under a hook. */
@@ -28,10 +29,14 @@ int pd_userfaultfd_watch(struct pd_span pages)
 void pd_userfaultfd_extend_heap(struct pd_span grown)
 {
     struct pd_state *const state = pd_state();
+    if (!atomic_load(&state->heap_watched))
+        return;
+    const uint64_t signals = pd_hold_signals();
     atomic_fetch_add(&state->event_fd_users, 1);
     if (atomic_load(&state->heap_may_grow) && atomic_load(&state->heap_watched))
         pd_userfaultfd_watch(grown);
     atomic_fetch_sub(&state->event_fd_users, 1);
+    pd_allow_signals(signals);
 }
 
 void pd_userfaultfd_unwatch(struct pd_span pages)
@@ -42,9 +47,11 @@ void pd_userfaultfd_unwatch(struct pd_span pages)
 
 bool pd_userfaultfd_clear(struct pd_span pages)
 {
+    const uint64_t signals = pd_hold_signals();
     const bool ours = pd_userfaultfd_watch(pages) == 0;
     if (ours)
         pd_userfaultfd_unwatch(pages);
+    pd_allow_signals(signals);
     return ours;
 }
 

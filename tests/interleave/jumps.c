@@ -1,0 +1,61 @@
+/* SPDX-License-Identifier: MIT */
+/* A signal arrives at each step of a hook, and its handler never returns. */
+#include "os/seam.h"
+#include "support/harness.h"
+#include "support/pinned.h"
+#include "support/secluded.h"
+#include "ways/trial.h"
+
+#include <setjmp.h>
+#include <signal.h>
+#include <unistd.h>
+
+static const char *const hooking[] = {"auto", "memhooks", NULL};
+
+static sigjmp_buf out;
+static _Thread_local volatile unsigned steps_to_go; /* 0 on the event thread */
+
+static void jump_out(int number)
+{
+    (void)number;
+    siglongjmp(out, 1);
+}
+
+static void signal_when_due(enum pd_step step)
+{
+    (void)step;
+    if (steps_to_go && --steps_to_go == 0)
+        raise(SIGUSR1);
+}
+
+/* False once the call has fewer steps than that. */
+static bool jumps_at(unsigned step, char *buffer, size_t page)
+{
+    if (sigsetjmp(out, 1))
+        return true;
+    steps_to_go = step;
+    CHECK(mmap(buffer, page, READ_WRITE, ANONYMOUS | MAP_FIXED, -1, 0) == buffer);
+    steps_to_go = 0;
+    return false;
+}
+
+TEST_EACH_FOR(a_jump_out_of_a_hook_leaves_nothing_to_wait_for, hooking, 20)
+{
+    const size_t page = (size_t)getpagesize();
+    signal(SIGUSR1, jump_out);
+    pd_seams.step = signal_when_due;
+    unsigned step = 0;
+    for (bool jumped = true; jumped;) {
+        /* A new page each time, since the mark of a call that never ends keeps its own uncached. */
+        char *const buffer = secluded_pages(3 * page) + page;
+        CHECK_EQ(mprotect(buffer, page, READ_WRITE), 0);
+        struct device *const device =
+            pinned_open(variant ? PINDOWN_MONITOR_MEMHOOKS : PINDOWN_MONITOR_AUTO);
+        CHECK(pinned_use(device, buffer, page));
+        jumped = jumps_at(++step, buffer, page);
+        CHECK(pinned_use(device, buffer, page));
+        CHECK_OK(pindown_invalidate(device->cache, buffer, page));
+        pinned_close(device);
+    }
+    CHECK_OP(step, >, 6);
+}
