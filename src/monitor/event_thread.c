@@ -69,11 +69,9 @@ static struct pd_span bell(const struct pd_state *state)
 
 static int map_memory(struct pd_state *state)
 {
-    long result = pd_syscall(SYS_mmap, 0, MEMORY_SIZE, PROT_NONE,
-                             MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1);
+    long result = pd_reserve(MEMORY_SIZE, MAP_STACK);
     if (!pd_failed(result)) {
         char *const memory = state->event_memory = (char *)result;
-        pd_syscall(SYS_munlock, memory, MEMORY_SIZE);
         result = pd_syscall(SYS_mprotect, memory + STACK_AT, STACK_SIZE, PROT_READ | PROT_WRITE);
         if (result == 0)
             result = pd_syscall(SYS_mprotect, memory + BELL_AT, PD_MAX_PAGE, PROT_READ);

@@ -17,16 +17,38 @@ void pd_unmap(void *memory, size_t size)
     pd_syscall_sure(SYS_munmap, memory, size);
 }
 
+/* Even a reservation counts against the lock limit, but not one that grows once it is unlocked. */
+static long reserve_by_growing(size_t size, int flags)
+{
+    const long seed = pd_syscall(SYS_mmap, 0, 1, PROT_NONE, flags, -1);
+    if (pd_failed(seed))
+        return seed;
+    pd_syscall(SYS_munlock, seed, 1);
+    const long base = pd_syscall(SYS_mremap, seed, 1, size, MREMAP_MAYMOVE);
+    if (pd_failed(base))
+        pd_unmap((void *)seed, 1);
+    return base;
+}
+
+long pd_reserve(size_t size, int flags)
+{
+    flags |= MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+    const long base = pd_syscall(SYS_mmap, 0, size, PROT_NONE, flags, -1);
+    if (base == -EAGAIN)
+        return reserve_by_growing(size, flags);
+    if (!pd_failed(base))
+        pd_syscall(SYS_munlock, base, size);
+    return base;
+}
+
 static int reserve(size_t size, size_t kept, char **memory)
 {
     atomic_store(&pd_page_mask_, (uintptr_t)sysconf(_SC_PAGESIZE) - 1);
-    const long base =
-        pd_syscall(SYS_mmap, 0, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1);
+    const long base = pd_reserve(size, 0);
     if (pd_failed(base))
         return pindown_fail(-ENOMEM, "cannot reserve %zu bytes of address space: %s", size,
                             pd_strerror(base));
-    /* Under mlockall(), or with huge pages, sparse tables would become resident as a whole. */
-    pd_syscall(SYS_munlock, base, size);
+    /* With huge pages, sparse tables would become resident as a whole. */
     pd_syscall(SYS_madvise, base, size, MADV_NOHUGEPAGE);
     const long result = pd_syscall(SYS_madvise, base + (long)kept, size - kept, MADV_WIPEONFORK);
     if (result < 0) {

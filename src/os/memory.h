@@ -82,6 +82,8 @@ static inline void *pd_alloc(size_t count, size_t size)
 
 /* Zeroed, and resident only where touched. The first kept bytes survive a fork. */
 int pd_wiped_map(size_t size, size_t kept, void **memory);
+/* Inaccessible address space that mlockall(MCL_FUTURE) does not lock, or a negative errno. */
+long pd_reserve(size_t size, int flags);
 void pd_unmap(void *memory, size_t size);
 /* Fills *slot with such a mapping, unless another thread has. It is never unmapped. */
 int pd_wiped_once(void *_Atomic *slot, size_t size);

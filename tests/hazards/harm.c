@@ -331,15 +331,14 @@ TEST_EACH(mlockall_before_the_open_costs_little, watching_monitors)
     CHECK_OP(resident_kib(), <, before + (16 << 10));
 }
 
-TEST_EACH(mlockall_under_a_small_lock_limit_fails_the_open_and_nothing_else, watching_monitors)
+TEST_EACH(mlockall_under_a_small_lock_limit_still_lets_a_cache_open, event_monitors)
 {
     rig.on_paper = true;
     set_limit(RLIMIT_MEMLOCK, 4 << 20);
     become_ordinary_user();
     CHECK_EQ(mlockall(MCL_FUTURE), 0);
-    CHECK_EQ(rig_try_open(&rig, variant), -ENOMEM);
-    CHECK_EQ(munlockall(), 0);
     rig_open(&rig, variant);
+    CHECK_EQ(rig_info(&rig).monitor, variant);
     rig_prove(&rig);
     rig_close(&rig);
 }

@@ -82,13 +82,13 @@ static bool brk_is_hooked(void)
 }
 
 /* An allocator that keeps its memory shows nothing. One that takes or drops some unseen, does. */
-static bool allocator_is_hooked(void)
+static const char *allocator_leak(void)
 {
     const size_t pages_before = pd_virtual_pages();
     take_seen();
     char *volatile block = malloc(LARGE_BLOCK);
     if (!block)
-        return false;
+        return "for all that a test with no memory can tell, the allocator";
     const bool grew = pd_virtual_pages() >= pages_before + LARGE_BLOCK / 2 / (pd_page_mask() + 1);
     const bool took_unseen = grew && !take_seen();
     const uintptr_t page = pd_pages((uintptr_t)block + LARGE_BLOCK / 2, 1).start;
@@ -97,7 +97,7 @@ static bool allocator_is_hooked(void)
     free(block);
     unsigned char resident = 0;
     pd_syscall_sure(SYS_mincore, page, 1, &resident);
-    return !took_unseen && (resident & 1 || take_seen());
+    return !took_unseen && (resident & 1 || take_seen()) ? NULL : "the allocator";
 }
 
 static const char *find_leak(void)
@@ -106,7 +106,7 @@ static const char *find_leak(void)
         return "brk";
     if (!intact_site(SYS_munmap, true) || !intact_site(SYS_mmap, true))
         return "the dynamic loader";
-    return allocator_is_hooked() ? NULL : "the allocator";
+    return allocator_leak();
 }
 
 const char *pd_hooks_try(void)
