@@ -191,7 +191,8 @@ static void contest(struct worker *self)
     pthread_rwlock_wrlock(&held.slot->lock);
     const bool mine_to_vacate = !world->vacated;
     world->vacated = mine_to_vacate || !page_refill(held.addr, &self->dice);
-    if (!world->vacated) {
+    /* Not always, so that some unmaps find nothing registered. */
+    if (!world->vacated && roll(&self->dice, 3)) {
         CHECK_OK(pindown_get(device->cache, held.addr, 1, device->access, &held.ref));
         judge(self, device, &held, "a reference to a page that was handed out anew");
         pindown_put(held.ref);
