@@ -338,7 +338,8 @@ TEST_EACH(mlockall_under_a_small_lock_limit_still_lets_a_cache_open, event_monit
     become_ordinary_user();
     CHECK_EQ(mlockall(MCL_FUTURE), 0);
     rig_open(&rig, variant);
-    CHECK_EQ(rig_info(&rig).monitor, variant);
+    if (hooks_should_work() && events_should_work())
+        CHECK_EQ(rig_info(&rig).monitor, variant);
     rig_prove(&rig);
     rig_close(&rig);
 }
