@@ -5,7 +5,8 @@
 #include <stdio.h>
 #include <string.h>
 
-static size_t count_lost_events(const struct survey *alone, const struct survey *together)
+static size_t count_lost_events(const struct survey *alone, const struct survey *together,
+                                size_t fewest_ways)
 {
     size_t lost = 0, seen = 0;
     for (size_t i = 0; way_at(i); i++) {
@@ -19,7 +20,7 @@ static size_t count_lost_events(const struct survey *alone, const struct survey 
             lost++;
         }
     }
-    CHECK_OP(seen, >=, 3);
+    CHECK_OP(seen, >=, fewest_ways);
     return lost;
 }
 
@@ -71,7 +72,8 @@ TEST_EACH_FOR(neither_side_loses_anything_in_either_order, watching_monitors, 25
             losses += count_broken_calls(their_own, our_own, both);
         if (gave_up && order == NEIGHBOUR_FIRST)
             continue;
-        losses += count_lost_events(their_own, both);
+        /* Where the ways share a process, each open after the first is then refused. */
+        losses += count_lost_events(their_own, both, gave_up && neighbour.slow_start ? 1 : 3);
         CHECK(gave_up || count_caught(both) > count_caught(our_own) / 2);
     }
     CHECK_EQ(losses, 0);
