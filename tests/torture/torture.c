@@ -238,8 +238,13 @@ static void in_child(struct worker *self)
     pinned_close(device);
 }
 
+/* A sanitizer's allocator can be left locked in the child of a process with busy threads. */
+size_t __sanitizer_get_heap_size(void) __attribute__((weak));
+
 static void fork_and_use(struct worker *self)
 {
+    if (__sanitizer_get_heap_size)
+        return;
     const pid_t child = fork();
     CHECK(child >= 0);
     if (child == 0) {
