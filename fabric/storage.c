@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include "storage.h"
+#include "../backends/common/medium.h"
 #include "wire.h"
 
 #include <endian.h>
@@ -8,25 +9,17 @@
 #include <inttypes.h>
 #include <libpmem.h>
 #include <limits.h>
-#include <linux/magic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <sys/sysmacros.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
 static int fail_errno(const char *what)
 {
     return pindown_fail(-errno, "%s: %s", what, strerror(errno));
-}
-
-static bool is_volatile(const struct statfs *fs)
-{
-    const uint32_t type = (uint32_t)fs->f_type;
-    return type == TMPFS_MAGIC || type == RAMFS_MAGIC || type == HUGETLBFS_MAGIC;
 }
 
 /* Whether a line of /proc/self/maps is a shared mapping of a stored file, within a range. */
@@ -41,7 +34,7 @@ static bool maps_stored_file(char *line, uintptr_t start, uintptr_t end)
     struct stat status;
     struct statfs fs;
     return stat(path, &status) == 0 && S_ISREG(status.st_mode) && statfs(path, &fs) == 0 &&
-           !is_volatile(&fs);
+           !pd_file_system_is_volatile(&fs);
 }
 
 static bool touches_stored_file(uintptr_t start, uintptr_t end)
@@ -67,42 +60,11 @@ int pd_storage_open_memory(void *addr, size_t len, bool nic_writes, struct pd_st
     if (msync((char *)addr - lead, lead + len, MS_ASYNC) != 0 && errno == ENOMEM)
         return pindown_fail(-EFAULT, "part of the %zu bytes at %p is not mapped", len, addr);
     if (nic_writes && touches_stored_file(start, start + len))
-        return pindown_fail(-ENOTSUP, "a NIC's writes to a mapped file would not be written back: "
-                                      "use pindown_region_expose_file()");
+        return pindown_fail(-EOPNOTSUPP,
+                            "a NIC's writes to a mapped file would not be written back: "
+                            "use pindown_region_expose_file()");
     *storage = (struct pd_storage){.addr = addr, .len = len, .fd = -1};
     return 0;
-}
-
-static void sysfs_path(dev_t device, const char *name, char path[PATH_MAX])
-{
-    snprintf(path, PATH_MAX, "/sys/dev/char/%u:%u/%s", major(device), minor(device), name);
-}
-
-static uint64_t sysfs_number(dev_t device, const char *name)
-{
-    char path[PATH_MAX], text[32] = "";
-    sysfs_path(device, name, path);
-    FILE *const file = fopen(path, "re");
-    if (!file)
-        return 0;
-    const bool found = fgets(text, sizeof text, file) != NULL;
-    fclose(file);
-    return found ? strtoull(text, NULL, 0) : 0;
-}
-
-static bool sysfs_link_has(dev_t device, const char *name, const char *word)
-{
-    char path[PATH_MAX], target[PATH_MAX];
-    sysfs_path(device, name, path);
-    return realpath(path, target) && strstr(target, word);
-}
-
-static bool is_ram_disk(dev_t device)
-{
-    char path[PATH_MAX], target[PATH_MAX];
-    snprintf(path, sizeof path, "/sys/dev/block/%u:%u", major(device), minor(device));
-    return realpath(path, target) &&
-           (strstr(target, "/virtual/block/ram") || strstr(target, "/virtual/block/zram"));
 }
 
 static int fit(uint64_t size, uint64_t offset, uint64_t *len)
@@ -117,10 +79,10 @@ static int fit(uint64_t size, uint64_t offset, uint64_t *len)
     return *len ? 0 : pindown_fail(-EINVAL, "there is no byte to expose");
 }
 
-static int open_dax(int fd, dev_t device, uint64_t offset, uint64_t len, unsigned access,
-                    struct pd_storage *storage)
+static int open_dax(int fd, const struct stat *status, uint64_t offset, uint64_t len,
+                    unsigned access, struct pd_storage *storage)
 {
-    const uint64_t size = sysfs_number(device, "size");
+    const uint64_t size = pd_medium_dax_size(status);
     const int error = fit(size, offset, &len);
     if (error)
         return error;
@@ -129,13 +91,12 @@ static int open_dax(int fd, dev_t device, uint64_t offset, uint64_t len, unsigne
     char *const mapping = mmap(NULL, size, protection, MAP_SHARED, fd, 0);
     if (mapping == MAP_FAILED)
         return fail_errno("cannot map the DAX device");
-    /* Ordinary and CXL memory can be a DAX device too; persistent memory is on an NVDIMM bus. */
     *storage = (struct pd_storage){.addr = mapping + offset,
                                    .len = len,
                                    .fd = -1,
                                    .mapping = mapping,
                                    .mapping_len = size,
-                                   .persistent = sysfs_link_has(device, "", "/ndbus")};
+                                   .persistent = !pd_medium_is_volatile(fd, status)};
     return 0;
 }
 
@@ -152,15 +113,14 @@ int pd_storage_open_file(int fd, uint64_t offset, uint64_t len, unsigned access,
                          struct pd_storage *storage)
 {
     struct stat status;
-    struct statfs fs;
     const int flags = fcntl(fd, F_GETFL), mode = flags & O_ACCMODE;
-    if (flags < 0 || fstat(fd, &status) != 0 || fstatfs(fd, &fs) != 0)
+    if (flags < 0 || fstat(fd, &status) != 0)
         return fail_errno("cannot examine the file");
     if ((flags & O_PATH) || (mode == O_WRONLY && (access & PINDOWN_REMOTE_READ)) ||
         (mode == O_RDONLY && (access & PINDOWN_REMOTE_WRITE)))
         return pindown_fail(-EBADF, "the file is not open for the access that peers would get");
-    if (S_ISCHR(status.st_mode) && sysfs_link_has(status.st_rdev, "subsystem", "/dax"))
-        return open_dax(fd, status.st_rdev, offset, len, access, storage);
+    if (pd_medium_is_dax(&status))
+        return open_dax(fd, &status, offset, len, access, storage);
     if (!S_ISREG(status.st_mode))
         return pindown_fail(-EINVAL, "the file is neither a regular file nor a DAX device");
     if (flags & (O_APPEND | O_DIRECT))
@@ -174,7 +134,7 @@ int pd_storage_open_file(int fd, uint64_t offset, uint64_t len, unsigned access,
     *storage = (struct pd_storage){.len = len,
                                    .fd = own,
                                    .file_offset = offset,
-                                   .persistent = !is_volatile(&fs) && !is_ram_disk(status.st_dev)};
+                                   .persistent = !pd_medium_is_volatile(fd, &status)};
     return 0;
 }
 

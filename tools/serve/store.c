@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "store.h"
 
-#include "files.h"
+#include "../../backends/common/medium.h"
 
 #include <pindown/pindown.h>
 
@@ -10,14 +10,11 @@
 #include <inttypes.h>
 #include <libpmem.h>
 #include <limits.h>
-#include <linux/magic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <sys/sysmacros.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
 static const char volatile_memory[] =
@@ -29,48 +26,11 @@ static int fail_errno(const char *what)
     return pindown_fail(-error, "%s: %s", what, strerror(error));
 }
 
-/* Resolves an entry of a device's sysfs folder. */
-static bool find_in_sysfs(const struct stat *info, const char *entry, char path[PATH_MAX])
-{
-    char link[96];
-    snprintf(link, sizeof link, "/sys/dev/%s/%u:%u/%s", S_ISBLK(info->st_mode) ? "block" : "char",
-             major(info->st_rdev), minor(info->st_rdev), entry);
-    return realpath(link, path) != NULL;
-}
-
-static bool is_dax(const struct stat *info)
-{
-    char path[PATH_MAX];
-    return S_ISCHR(info->st_mode) && find_in_sysfs(info, "subsystem", path) &&
-           strcmp(strrchr(path, '/'), "/dax") == 0;
-}
-
-static bool is_volatile(int fd, const struct stat *info)
-{
-    char path[PATH_MAX];
-    /* A DAX device that is not on an NVDIMM bus is plain memory. */
-    if (S_ISCHR(info->st_mode))
-        return !find_in_sysfs(info, ".", path) || !strstr(path, "/ndbus");
-    const struct stat disk = {.st_mode = S_IFBLK,
-                              .st_rdev = S_ISBLK(info->st_mode) ? info->st_rdev : info->st_dev};
-    if (find_in_sysfs(&disk, ".", path))
-        return strstr(path, "/virtual/block/ram") || strstr(path, "/virtual/block/zram");
-    struct statfs system;
-    if (!S_ISREG(info->st_mode) || fstatfs(fd, &system) != 0)
-        return false;
-    const uint32_t type = (uint32_t)system.f_type;
-    return type == TMPFS_MAGIC || type == RAMFS_MAGIC || type == HUGETLBFS_MAGIC;
-}
-
 static int map_dax(struct store *store, const struct stat *info)
 {
-    char path[PATH_MAX], text[32] = "";
-    const int fd = find_in_sysfs(info, "size", path) ? open(path, O_RDONLY | O_CLOEXEC) : -1;
-    if (fd < 0)
-        return fail_errno("cannot learn the DAX device's size");
-    files_read(fd, text, sizeof text - 1);
-    close(fd);
-    store->map_size = strtoull(text, NULL, 10);
+    store->map_size = pd_medium_dax_size(info);
+    if (!store->map_size)
+        return pindown_fail(-ENODEV, "the DAX device is empty, or sysfs does not give its size");
     void *const map = mmap(NULL, store->map_size, PROT_READ | (store->unwritable ? 0 : PROT_WRITE),
                            MAP_SHARED, store->fd, 0);
     if (map == MAP_FAILED)
@@ -98,13 +58,13 @@ static int classify(const char *path, struct store *store)
     struct stat info;
     if (fstat(store->fd, &info) != 0)
         return fail_errno("fstat");
-    store->kind = S_ISREG(info.st_mode)   ? "file"
-                  : S_ISBLK(info.st_mode) ? "block device"
-                  : is_dax(&info)         ? "DAX device"
-                                          : NULL;
+    store->kind = S_ISREG(info.st_mode)     ? "file"
+                  : S_ISBLK(info.st_mode)   ? "block device"
+                  : pd_medium_is_dax(&info) ? "DAX device"
+                                            : NULL;
     if (!store->kind)
         return pindown_fail(-EINVAL, "not a regular file, a block device or a DAX device");
-    if (!store->unwritable && is_volatile(store->fd, &info))
+    if (!store->unwritable && pd_medium_is_volatile(store->fd, &info))
         store->unwritable = volatile_memory;
     if (!store->unwritable && S_ISREG(info.st_mode))
         sync_name(path);
