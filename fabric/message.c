@@ -122,7 +122,7 @@ void pd_message_arrived(struct pd_peer *peer, const struct pd_packet *packet)
 void pd_message_taken(struct pd_peer *peer, uint64_t id, int error)
 {
     PD_EACH (struct pd_op, op, &peer->ops) {
-        if (op->result.kind == PINDOWN_SENT && op->id == id && !op->transfer.pushing) {
+        if (op->result.kind == PINDOWN_OP_SEND && op->id == id && !op->transfer.pushing) {
             if (error)
                 pd_op_fail(op, error, "the receiver could not take the message");
             pd_op_complete(peer->fabric, op);
@@ -281,7 +281,7 @@ static int send_message(struct pindown_fabric *f, uint64_t peer, const uint64_t 
                         const void *buf, size_t len, int timeout_ms, void *context)
 {
     const struct pd_op op = {
-        .result = {context, peer, tag ? *tag : 0, len, .kind = PINDOWN_SENT},
+        .result = {context, peer, tag ? *tag : 0, len, .kind = PINDOWN_OP_SEND},
         .buf = (char *)buf,
         .len = len,
         .tagged = tag != NULL,
@@ -345,7 +345,7 @@ static int receive(struct pindown_fabric *f, uint64_t peer, const struct pattern
                    struct pindown_completion *out)
 {
     const struct pd_op op = {
-        .result = {context, peer, pattern ? pattern->tag : 0, .kind = PINDOWN_RECEIVED},
+        .result = {context, peer, pattern ? pattern->tag : 0, .kind = PINDOWN_OP_RECV},
         .buf = buf,
         .len = len,
         .timeout_ms = timeout_ms,

@@ -28,8 +28,8 @@ static int give_to_nic(struct pindown_fabric *f, struct pindown_region *region)
     struct pindown_libfabric_info info = {.size = sizeof info};
     int error = pindown_libfabric_describe(f->cache, &info);
     if (!error && (info.flags & PINDOWN_LIBFABRIC_PROVIDER_CACHE))
-        return pindown_fail(-ENOTSUP, "the provider's own cache is on, so a region could not be "
-                                      "withdrawn: set FI_MR_CACHE_MAX_COUNT=0");
+        return pindown_fail(-EOPNOTSUPP, "the provider's own cache is on, so a region could not be "
+                                         "withdrawn: set FI_MR_CACHE_MAX_COUNT=0");
     if (!error)
         error = pindown_get_ex(f->cache, &request, &region->ref);
     if (error)
@@ -43,9 +43,10 @@ static int give_to_nic(struct pindown_fabric *f, struct pindown_region *region)
 static int check_flags(const struct pd_storage *storage, unsigned flags)
 {
     if ((flags & PINDOWN_REGION_PERSISTENT) && !storage->persistent)
-        return pindown_fail(-ENOTSUP, "the file lives in volatile memory, and cannot persist");
+        return pindown_fail(-EOPNOTSUPP, "the file lives in volatile memory, and cannot persist");
     if ((flags & PINDOWN_REGION_NIC_PERSISTS) && !(storage->persistent && storage->mapping))
-        return pindown_fail(-ENOTSUP, "a NIC can persist writes only to a persistent DAX device");
+        return pindown_fail(-EOPNOTSUPP,
+                            "a NIC can persist writes only to a persistent DAX device");
     return 0;
 }
 

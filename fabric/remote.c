@@ -26,9 +26,9 @@ static enum pindown_flush_method method_for(const struct pd_descriptor *region, 
 static bool is_one_sided(const struct pd_op *op)
 {
     const struct pd_descriptor *const region = &op->remote->descriptor;
-    if (op->result.kind == PINDOWN_FLUSHED)
+    if (op->result.kind == PINDOWN_OP_FLUSH)
         return method_for(region, op->value) == PINDOWN_METHOD_READ_AFTER_WRITE;
-    return op->result.kind != PINDOWN_COMMITTED && (region->traits & PD_ONE_SIDED);
+    return op->result.kind != PINDOWN_OP_COMMIT && (region->traits & PD_ONE_SIDED);
 }
 
 static void release(struct pindown_remote *remote)
@@ -42,9 +42,9 @@ static void release(struct pindown_remote *remote)
 static void complete(struct pd_peer *peer, struct pd_op *op)
 {
     struct pindown_fabric *const f = peer->fabric;
-    if (op->result.kind == PINDOWN_FLUSHED && op->remote->failed)
+    if (op->result.kind == PINDOWN_OP_FLUSH && op->remote->failed)
         pd_op_fail(op, -EIO, "an earlier write or flush on this remote failed");
-    if (op->result.error && op->result.kind != PINDOWN_READ)
+    if (op->result.error && op->result.kind != PINDOWN_OP_READ)
         op->remote->failed = true;
     release(op->remote);
     pd_hold_release(&op->transfer.hold);
@@ -71,7 +71,7 @@ static void finish(struct pd_peer *peer, struct pd_op *op, int error, const char
 static void transferred(struct pd_peer *peer, struct pd_transfer *transfer, int error)
 {
     struct pd_op *const op = PD_OWNER(transfer, struct pd_op, transfer);
-    if (!error && op->bounce && op->result.kind == PINDOWN_READ) {
+    if (!error && op->bounce && op->result.kind == PINDOWN_OP_READ) {
         memcpy(op->buf, op->bounce, op->len);
         peer->fabric->counters.bytes_copied += op->len;
     }
@@ -86,13 +86,13 @@ static int prepare_transfer(struct pd_peer *peer, struct pd_op *op)
 {
     const struct pd_descriptor *const region = &op->remote->descriptor;
     struct pd_transfer *const transfer = &op->transfer;
-    const bool flush = op->result.kind == PINDOWN_FLUSHED;
+    const bool flush = op->result.kind == PINDOWN_OP_FLUSH;
     const uint64_t end = op->offset + op->len;
     *transfer = (struct pd_transfer){.buf = op->buf,
                                      .len = flush ? 1 : op->len,
                                      .key = region->key,
                                      .addr = region->addr + (flush ? end - (end > 0) : op->offset),
-                                     .write = op->result.kind == PINDOWN_WRITTEN,
+                                     .write = op->result.kind == PINDOWN_OP_WRITE,
                                      .one_sided = true,
                                      .done = transferred};
     if (!transfer->len)
@@ -117,11 +117,11 @@ static int send_request(struct pd_peer *peer, struct pd_op *op)
 {
     struct pd_packet packet = {.word = {op->remote->descriptor.id, op->offset, op->len, op->value}};
     int error = 0;
-    if (op->result.kind == PINDOWN_READ) {
+    if (op->result.kind == PINDOWN_OP_READ) {
         packet.type = PD_READ;
-    } else if (op->result.kind == PINDOWN_FLUSHED) {
+    } else if (op->result.kind == PINDOWN_OP_FLUSH) {
         packet.type = PD_FLUSH;
-    } else if (op->result.kind == PINDOWN_COMMITTED) {
+    } else if (op->result.kind == PINDOWN_OP_COMMIT) {
         packet.type = PD_COMMIT;
         packet.word[2] = op->value;
     } else if (op->len <= PINDOWN_MAX_INJECT) {
@@ -144,7 +144,7 @@ static int send_request(struct pd_peer *peer, struct pd_op *op)
 /* The NIC and the target's CPU work side by side, so neither may overtake the other. */
 static bool may_start(const struct pd_peer *peer, const struct pd_op *op)
 {
-    if (op->result.kind == PINDOWN_COMMITTED)
+    if (op->result.kind == PINDOWN_OP_COMMIT)
         return peer->accesses.next == &op->link;
     if (is_one_sided(op))
         return !peer->committing;
@@ -160,9 +160,9 @@ void pd_remote_advance(struct pd_peer *peer)
         peer->unstarted = op->link.next;
         op->state = PD_OP_STARTED;
         int error = 0;
-        if (op->result.kind == PINDOWN_COMMITTED && op->remote->failed)
+        if (op->result.kind == PINDOWN_OP_COMMIT && op->remote->failed)
             finish(peer, op, -ECANCELED, "a write or flush before the commit failed");
-        else if (!op->len && op->result.kind != PINDOWN_FLUSHED)
+        else if (!op->len && op->result.kind != PINDOWN_OP_FLUSH)
             finish(peer, op, 0, NULL);
         else if (is_one_sided(op))
             pd_link_transfer(peer, &op->transfer);
@@ -195,7 +195,7 @@ static void chunk_read(struct pd_peer *peer, struct pd_transfer *transfer, int e
 
 static bool take_chunk(struct pd_peer *peer, struct pd_op *op, const struct pd_packet *packet)
 {
-    if (op->result.kind != PINDOWN_READ || packet->word[0] > op->len - op->received)
+    if (op->result.kind != PINDOWN_OP_READ || packet->word[0] > op->len - op->received)
         return false;
     op->transfer.done = chunk_read;
     const int error = pd_link_pull(peer, op->buf + op->received, packet->word[0], packet->word[1],
@@ -211,22 +211,22 @@ static const char *explain(const struct pd_op *op, int error)
         return "the region is withdrawn, or the target refused the access";
     if (error == -ERANGE)
         return "the range passes the end of the target's file";
-    return op->result.kind == PINDOWN_FLUSHED ? "the target could not persist the range"
-           : op->result.kind == PINDOWN_READ  ? "the target could not read the range"
-                                              : "the target could not write the range";
+    return op->result.kind == PINDOWN_OP_FLUSH  ? "the target could not persist the range"
+           : op->result.kind == PINDOWN_OP_READ ? "the target could not read the range"
+                                                : "the target could not write the range";
 }
 
 static bool take_answer(struct pd_peer *peer, struct pd_op *op, const struct pd_packet *packet)
 {
     const int error = -(int)packet->word[0];
-    const bool has_bytes = op->result.kind == PINDOWN_READ && !error;
+    const bool has_bytes = op->result.kind == PINDOWN_OP_READ && !error;
     if (packet->len != (has_bytes ? op->len - op->received : 0))
         return false;
     if (packet->len)
         memcpy(op->buf + op->received, packet->payload, packet->len);
     peer->fabric->counters.bytes_copied += packet->len;
     peer->open_requests--;
-    peer->committing &= op->result.kind != PINDOWN_COMMITTED;
+    peer->committing &= op->result.kind != PINDOWN_OP_COMMIT;
     finish(peer, op, error, explain(op, error));
     return true;
 }
@@ -272,7 +272,7 @@ static int start(struct pindown_fabric *f, struct pd_op *op)
 static int check(const struct pd_op *op)
 {
     const struct pd_descriptor *const region = &op->remote->descriptor;
-    const bool reading = op->result.kind == PINDOWN_READ;
+    const bool reading = op->result.kind == PINDOWN_OP_READ;
     if (!(region->access & (reading ? PINDOWN_REMOTE_READ : PINDOWN_REMOTE_WRITE)))
         return pindown_fail(-EACCES, "the region is not %s", reading ? "readable" : "writable");
     if (!pd_in_bounds(op->offset, op->len, region->len))
@@ -280,11 +280,12 @@ static int check(const struct pd_op *op)
                             "%zu bytes at offset %" PRIu64 " pass the end of a region of "
                             "%" PRIu64 " bytes",
                             op->len, op->offset, region->len);
-    if (op->result.kind == PINDOWN_COMMITTED && (region->skew + op->offset) % 8)
+    if (op->result.kind == PINDOWN_OP_COMMIT && (region->skew + op->offset) % 8)
         return pindown_fail(-EINVAL, "offset %" PRIu64 " is not aligned to 8 bytes at the target",
                             op->offset);
-    if (op->result.kind == PINDOWN_FLUSHED && method_for(region, op->value) == PINDOWN_METHOD_NONE)
-        return pindown_fail(-ENOTSUP, "the region is volatile, so no flush can make it persistent");
+    if (op->result.kind == PINDOWN_OP_FLUSH && method_for(region, op->value) == PINDOWN_METHOD_NONE)
+        return pindown_fail(-EOPNOTSUPP,
+                            "the region is volatile, so no flush can make it persistent");
     return 0;
 }
 
@@ -293,7 +294,7 @@ static int run(struct pd_op *op, enum pindown_completion_kind kind, int timeout_
     if (!op->remote)
         return pindown_fail(-EINVAL, "the remote is NULL");
     op->result = (struct pindown_completion){context, op->remote->peer, 0, op->len, .kind = kind};
-    int error = kind == PINDOWN_READ || kind == PINDOWN_WRITTEN
+    int error = kind == PINDOWN_OP_READ || kind == PINDOWN_OP_WRITE
                     ? pd_op_check_buffer(op->buf, op->len, PINDOWN_MAX_TRANSFER)
                     : 0;
     if (!error)
@@ -301,7 +302,7 @@ static int run(struct pd_op *op, enum pindown_completion_kind kind, int timeout_
     if (error)
         return error;
     error = pd_op_run(op->remote->fabric, op, timeout_ms, start, NULL);
-    if (error && error != -EAGAIN && kind != PINDOWN_READ)
+    if (error && error != -EAGAIN && kind != PINDOWN_OP_READ)
         op->remote->failed = true;
     return error;
 }
@@ -310,14 +311,14 @@ int pindown_remote_read(struct pindown_remote *remote, uint64_t offset, void *bu
                         int timeout_ms, void *context)
 {
     struct pd_op op = {.remote = remote, .offset = offset, .buf = buf, .len = len};
-    return run(&op, PINDOWN_READ, timeout_ms, context);
+    return run(&op, PINDOWN_OP_READ, timeout_ms, context);
 }
 
 int pindown_remote_write(struct pindown_remote *remote, uint64_t offset, const void *buf,
                          size_t len, int timeout_ms, void *context)
 {
     struct pd_op op = {.remote = remote, .offset = offset, .buf = (char *)buf, .len = len};
-    return run(&op, PINDOWN_WRITTEN, timeout_ms, context);
+    return run(&op, PINDOWN_OP_WRITE, timeout_ms, context);
 }
 
 int pindown_remote_flush(struct pindown_remote *remote, uint64_t offset, uint64_t len,
@@ -326,14 +327,14 @@ int pindown_remote_flush(struct pindown_remote *remote, uint64_t offset, uint64_
     if (kind != PINDOWN_FLUSH_VISIBLE && kind != PINDOWN_FLUSH_PERSISTENT)
         return pindown_fail(-EINVAL, "%d is not a kind of flush", (int)kind);
     struct pd_op op = {.remote = remote, .offset = offset, .len = len, .value = kind};
-    return run(&op, PINDOWN_FLUSHED, timeout_ms, context);
+    return run(&op, PINDOWN_OP_FLUSH, timeout_ms, context);
 }
 
 int pindown_remote_commit(struct pindown_remote *remote, uint64_t offset, uint64_t value,
                           int timeout_ms, void *context)
 {
     struct pd_op op = {.remote = remote, .offset = offset, .len = sizeof value, .value = value};
-    return run(&op, PINDOWN_COMMITTED, timeout_ms, context);
+    return run(&op, PINDOWN_OP_COMMIT, timeout_ms, context);
 }
 
 static int open_remote(struct pindown_fabric *f, uint64_t peer,

@@ -107,7 +107,7 @@ static int flush(struct request *request)
     if (request->packet.word[3] == PINDOWN_FLUSH_VISIBLE)
         return 0;
     if (!storage->persistent)
-        return -ENOTSUP;
+        return -EOPNOTSUPP;
     pd_list_append(&request->peer->fabric->syncs, &request->sync);
     return UNDER_WAY;
 }

@@ -60,12 +60,12 @@ struct pindown_fabric_options {
 };
 
 enum pindown_completion_kind {
-    PINDOWN_SENT = 1,
-    PINDOWN_RECEIVED,
-    PINDOWN_READ,
-    PINDOWN_WRITTEN,
-    PINDOWN_FLUSHED,
-    PINDOWN_COMMITTED,
+    PINDOWN_OP_SEND = 1,
+    PINDOWN_OP_RECV,
+    PINDOWN_OP_READ,
+    PINDOWN_OP_WRITE,
+    PINDOWN_OP_FLUSH,
+    PINDOWN_OP_COMMIT,
     PINDOWN_PEER_JOINED, /* it connected to us; comes before its first message */
     PINDOWN_PEER_LEFT,   /* comes after all operations with it; error is 0 if it said goodbye */
 };
@@ -372,11 +372,11 @@ PINDOWN_API int pindown_fabric_cancel(struct pindown_fabric *fabric, void *conte
  * withdrawn. It counts as volatile: for persistence use pindown_region_expose_file().
  *
  * Errors:
- *   -EINVAL   NULL, length 0, a range that wraps, or other access bits
- *   -EFAULT   part of the range is not mapped
- *   -ENOTSUP  the provider's own cache is on: set FI_MR_CACHE_MAX_COUNT=0; or a NIC would write to
- *             a mapped file
- *   other     what pindown_get() returned
+ *   -EINVAL      NULL, length 0, a range that wraps, or other access bits
+ *   -EFAULT      part of the range is not mapped
+ *   -EOPNOTSUPP  the provider's own cache is on: set FI_MR_CACHE_MAX_COUNT=0; or a NIC would write
+ *                to a mapped file
+ *   other        what pindown_get() returned
  */
 PINDOWN_API int pindown_region_expose(struct pindown_fabric *fabric, void *addr, size_t len,
                                       unsigned access, struct pindown_region **region);
@@ -391,11 +391,11 @@ PINDOWN_API int pindown_region_expose(struct pindown_fabric *fabric, void *addr,
  * fails.
  *
  * Errors:
- *   -EINVAL   another kind of file, an empty range, or bad access bits or flags
- *   -ERANGE   the range passes the end
- *   -EBADF    fd is not open for that access, or is open for appending or O_DIRECT
- *   -ENOTSUP  PINDOWN_REGION_PERSISTENT on volatile memory; PINDOWN_REGION_NIC_PERSISTS on anything
- *             but a DAX device; or as for pindown_region_expose()
+ *   -EINVAL      another kind of file, an empty range, or bad access bits or flags
+ *   -ERANGE      the range passes the end
+ *   -EBADF       fd is not open for that access, or is open for appending or O_DIRECT
+ *   -EOPNOTSUPP  PINDOWN_REGION_PERSISTENT on volatile memory; PINDOWN_REGION_NIC_PERSISTS on
+ *                anything but a DAX device; or as for pindown_region_expose()
  */
 PINDOWN_API int pindown_region_expose_file(struct pindown_fabric *fabric, int fd, uint64_t offset,
                                            uint64_t len, unsigned access, unsigned flags,
@@ -486,7 +486,7 @@ PINDOWN_API int pindown_remote_write(struct pindown_remote *remote, uint64_t off
  * len.
  *
  * Errors:
- *   -ENOTSUP  persistence, and the region is volatile
+ *   -EOPNOTSUPP  persistence, and the region is volatile
  */
 PINDOWN_API int pindown_remote_flush(struct pindown_remote *remote, uint64_t offset, uint64_t len,
                                      enum pindown_flush kind, int timeout_ms, void *context);

@@ -180,11 +180,11 @@ TEST(files_that_cannot_do_it_are_refused)
     struct pindown_region *r;
     CHECK_FAILS(
         pindown_region_expose_file(p.b, memory, 0, 0, READ_WRITE, PINDOWN_REGION_PERSISTENT, &r),
-        -ENOTSUP, "volatile");
-    CHECK_FAILS(persist(share(&p, memory, 0, 0), 8), -ENOTSUP, "volatile");
+        -EOPNOTSUPP, "volatile");
+    CHECK_FAILS(persist(share(&p, memory, 0, 0), 8), -EOPNOTSUPP, "volatile");
     CHECK_FAILS(
         pindown_region_expose_file(p.b, fd, 0, 0, READ_WRITE, PINDOWN_REGION_NIC_PERSISTS, &r),
-        -ENOTSUP, "DAX");
+        -EOPNOTSUPP, "DAX");
     CHECK_FAILS(pindown_region_expose_file(p.b, memory, 1, 8, READ_WRITE, 0, &r), -ERANGE, "end");
     CHECK_FAILS(pindown_region_expose_file(p.b, memory, 8, 0, READ_WRITE, 0, &r), -EINVAL,
                 "no byte");

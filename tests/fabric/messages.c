@@ -34,8 +34,8 @@ static struct pindown_completion exchange(const struct pair *p, int way, const v
             wait_for_arrival(p->b);
     }
     const struct pindown_completion sent = next_completion(p->a), got = next_completion(p->b);
-    CHECK(sent.kind == PINDOWN_SENT && sent.error == 0 && sent.peer == p->to_b);
-    CHECK(got.kind == PINDOWN_RECEIVED && got.context == to && got.peer == p->to_a);
+    CHECK(sent.kind == PINDOWN_OP_SEND && sent.error == 0 && sent.peer == p->to_b);
+    CHECK(got.kind == PINDOWN_OP_RECV && got.context == to && got.peer == p->to_a);
     CHECK(got.len == len && got.tag == (way & 1 ? len : 0));
     return got;
 }

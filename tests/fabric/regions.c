@@ -108,7 +108,7 @@ TEST(bounds_rights_and_methods_are_checked_at_once)
     CHECK_FAILS(pindown_remote_read(both, 100, &byte, 1, -1, NULL), -ERANGE, "100 bytes");
     CHECK_FAILS(pindown_remote_read(both, UINT64_MAX, target, 2, -1, NULL), -ERANGE, "the end");
     CHECK_FAILS(pindown_remote_commit(writable, 8, 1, -1, NULL), -EINVAL, "aligned");
-    CHECK_FAILS(flush(both, PINDOWN_FLUSH_PERSISTENT), -ENOTSUP, "volatile");
+    CHECK_FAILS(flush(both, PINDOWN_FLUSH_PERSISTENT), -EOPNOTSUPP, "volatile");
     CHECK_OK(flush(writable, PINDOWN_FLUSH_VISIBLE));
 
     struct pindown_remote_info info = {.size = sizeof info};
@@ -161,7 +161,7 @@ TEST(the_target_checks_too)
     CHECK_EQ(pindown_remote_read(overstate(&p, readable), 0, mine, LEN + 1, -1, wait), outside);
     CHECK_EQ(pindown_remote_commit(overstate(&p, readable), 0, 1, -1, wait), -EACCES);
     CHECK_EQ(pindown_remote_commit(overstate(&p, writable), 0, 1, -1, wait), -EINVAL);
-    CHECK_EQ(flush(overstate(&p, writable), PINDOWN_FLUSH_PERSISTENT), -ENOTSUP);
+    CHECK_EQ(flush(overstate(&p, writable), PINDOWN_FLUSH_PERSISTENT), -EOPNOTSUPP);
     CHECK_EQ(
         pindown_remote_flush(overstate(&p, writable), 1, LEN, PINDOWN_FLUSH_PERSISTENT, -1, wait),
         -ERANGE);
@@ -270,5 +270,5 @@ TEST(no_region_is_exposed_over_the_providers_cache)
     struct pindown_region *region;
     CHECK_FAILS(pindown_region_expose(open_endpoint(default_options()), make_buffer(8, 1), 8,
                                       READ_WRITE, &region),
-                -ENOTSUP, "FI_MR_CACHE_MAX_COUNT=0");
+                -EOPNOTSUPP, "FI_MR_CACHE_MAX_COUNT=0");
 }

@@ -195,7 +195,7 @@ static void request_arrived(struct job *job, const struct pindown_completion *co
 
 void session_complete(const struct pindown_completion *completion)
 {
-    if (completion->kind == PINDOWN_RECEIVED)
+    if (completion->kind == PINDOWN_OP_RECV)
         request_arrived(completion->context, completion);
     else
         transfer_complete(completion->context, completion);

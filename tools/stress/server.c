@@ -223,7 +223,7 @@ static void handle(const struct pindown_completion *completion)
 {
     bool stays = completion->kind != PINDOWN_PEER_LEFT;
     pthread_mutex_lock(&lock);
-    if (completion->kind == PINDOWN_RECEIVED) {
+    if (completion->kind == PINDOWN_OP_RECV) {
         stays = take_request(completion);
     } else if (completion->kind == PINDOWN_PEER_JOINED) {
         stays = add_client(completion->peer);
@@ -237,7 +237,7 @@ static void handle(const struct pindown_completion *completion)
     pthread_mutex_unlock(&lock);
     if (!stays)
         pindown_fabric_disconnect(fabric, completion->peer);
-    if (completion->kind == PINDOWN_RECEIVED)
+    if (completion->kind == PINDOWN_OP_RECV)
         post_receive(completion->context);
 }
 
