@@ -21,9 +21,9 @@ target_compile_definitions(test-stress PRIVATE PINDOWN_COMMAND="$<TARGET_FILE:pi
 add_dependencies(test-stress pindown-command pindown-stress stress-sabotage)
 
 set(program $<TARGET_FILE:test-stress>)
-set(transport_cases the_sample bad_requests)
+set(transport_cases clients_exit bad_requests)
 add_test(NAME stress COMMAND ${program} quick_)
-add_test(NAME stress-2 COMMAND ${second} ${program} ${transport_cases} any_order)
+add_test(NAME stress-2 COMMAND ${second} ${program} ${transport_cases} the_sample any_order)
 # On libfabric 2, whose endpoints cost half as much to open.
 add_test(NAME stress-long COMMAND ${second} ${program} long_)
 set_tests_properties(stress stress-2 stress-long PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 2000)

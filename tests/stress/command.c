@@ -133,6 +133,20 @@ TEST_FOR(quick_the_sample_passes, 120)
     CHECK_OP(number_before(run, " cut short"), >=, 2);
 }
 
+TEST_FOR(quick_clients_exit_while_the_server_is_busy, 120)
+{
+    struct process *const run =
+        start("[{'op':'msg_req','size':1000000},{'op':'tag_req'},{'op':'read_req','size':64000},"
+              "{'op':'write_req','size':56000},{'op':'write_resp'},{'op':'read_resp'},"
+              "{'op':'tag_resp'},{'op':'msg_resp'},{'op':'write_req','size':10000000},"
+              "{'op':'msg_req','count':8},{'op':'sleep','ms':1},{'op':'exit'}]",
+              "/dev/stdin -c 3 -r 1 %s", listen_options());
+    expect_end(run, 0, "0 clients, 0 pins left over");
+    expect_text(run, provider());
+    expect_row(run, "msg", 3 * 9, 3);
+    expect_row(run, "write", 3 * 2, 3);
+}
+
 TEST_FOR(quick_replies_may_be_taken_in_any_order_or_never, 120)
 {
     struct process *const run =
@@ -310,7 +324,9 @@ TEST_FOR(quick_the_server_survives_bad_requests, 120)
 /* A leak shows in every fifth of a run, while a provider's pool grows only at a new peak. */
 static bool memory_is_flat(const struct process *run)
 {
-    enum { NOISE_KIB = 320 /* 1 for each client */, POOL_STEPS_KIB = 40000 };
+    enum { CLIENTS_IN_A_FIFTH = 320, POOL_STEPS_KIB = 40000 };
+    /* Under rxm, each client touches 2 KiB more of a block that was allocated at the start. */
+    const long noise_kib = CLIENTS_IN_A_FIFTH * (strstr(run->output, "ofi_rxm") ? 4L : 1L);
     static const char words[] = "each fifth of the rounds:";
     expect_text(run, words);
     char *text = strstr(run->output, words) + strlen(words);
@@ -322,7 +338,7 @@ static bool memory_is_flat(const struct process *run)
         least_growth = next - last < least_growth ? next - last : least_growth;
         last = next;
     }
-    return least_growth < NOISE_KIB && last - first < POOL_STEPS_KIB;
+    return least_growth < noise_kib && last - first < POOL_STEPS_KIB;
 }
 
 TEST_FOR(long_run_keeps_memory_flat_and_no_pin, 1800)
@@ -344,7 +360,7 @@ TEST_FOR(long_run_would_show_a_leak, 120)
 {
     sabotage("leaked_memory");
     struct process *const run =
-        start("[{'op':'msg_req','size':200000},{'op':'msg_resp'}]", "/dev/stdin -c 1 -r 20");
+        start("[{'op':'msg_req','size':500000},{'op':'msg_resp'}]", "/dev/stdin -c 1 -r 20");
     expect_end(run, 0, "\npassed in ");
     CHECK(!memory_is_flat(run));
 }
