@@ -176,8 +176,9 @@ struct pindown_remote {
     struct pindown_fabric *fabric;
     struct pd_descriptor descriptor;
     uint64_t peer;
-    unsigned users;     /* the caller, and each operation */
-    atomic_bool failed; /* also set without the lock, by a call that could not start */
+    unsigned users;            /* the caller, and each operation */
+    atomic_bool failed;        /* also set without the lock, by a call that could not start */
+    atomic_bool flush_refused; /* the latest one, for its arguments */
 };
 
 struct pindown_fabric {

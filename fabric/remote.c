@@ -299,6 +299,10 @@ static int run(struct pd_op *op, enum pindown_completion_kind kind, int timeout_
                     : 0;
     if (!error)
         error = check(op);
+    if (kind == PINDOWN_OP_FLUSH)
+        op->remote->flush_refused = error != 0;
+    if (!error && kind == PINDOWN_OP_COMMIT && op->remote->flush_refused)
+        error = pindown_fail(-ECANCELED, "the flush before the commit was refused");
     if (error)
         return error;
     error = pd_op_run(op->remote->fabric, op, timeout_ms, start, NULL);

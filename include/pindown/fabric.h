@@ -499,7 +499,8 @@ PINDOWN_API int pindown_remote_flush(struct pindown_remote *remote, uint64_t off
  * pindown_remote_write().
  *
  * Errors:
- *   -EINVAL  the place is not aligned to 8 bytes at the target
+ *   -EINVAL     the place is not aligned to 8 bytes at the target
+ *   -ECANCELED  the latest flush on the remote was refused
  */
 PINDOWN_API int pindown_remote_commit(struct pindown_remote *remote, uint64_t offset,
                                       uint64_t value, int timeout_ms, void *context);

@@ -109,6 +109,9 @@ TEST(bounds_rights_and_methods_are_checked_at_once)
     CHECK_FAILS(pindown_remote_read(both, UINT64_MAX, target, 2, -1, NULL), -ERANGE, "the end");
     CHECK_FAILS(pindown_remote_commit(writable, 8, 1, -1, NULL), -EINVAL, "aligned");
     CHECK_FAILS(flush(both, PINDOWN_FLUSH_PERSISTENT), -EOPNOTSUPP, "volatile");
+    CHECK_FAILS(pindown_remote_commit(both, 0, 1, -1, NULL), -ECANCELED, "refused");
+    CHECK_OK(flush(both, PINDOWN_FLUSH_VISIBLE));
+    CHECK_OK(pindown_remote_commit(both, 0, 1, -1, PINDOWN_BLOCK));
     CHECK_OK(flush(writable, PINDOWN_FLUSH_VISIBLE));
 
     struct pindown_remote_info info = {.size = sizeof info};
