@@ -6,6 +6,7 @@ import ctypes.util
 import json
 import os
 import platform
+import statistics
 import subprocess
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -51,6 +52,7 @@ ROWS: list[tuple[str, str, str, Optional[float]]] = [
 ]
 MONITORS = ["auto", "strict", "userfaultfd", "memhooks"]
 MONITOR_ROWS = ["hit-one", "miss", "cycle", "unrelated"]
+DIFFERENCES = ["unrelated", "unrelated-alone", "heap"]
 Best = dict[Run, float]
 
 
@@ -60,18 +62,18 @@ def allocators() -> dict[str, str]:
 
 
 def plan(with_ucx: bool) -> list[Run]:
-    runs = [Run("one-thread"), Run("cycle-alone")]
+    runs = [Run("one-thread"), Run("cycle-alone"), Run("unrelated-alone")]
     for row, *_ in ROWS:
         runs += [Run(row)] + ([Run(row, "ucx")] if with_ucx else [])
         runs += [Run(row, monitor) for monitor in MONITORS[1:] if row in MONITOR_ROWS]
     for preload in allocators().values():
-        runs += [Run(row, preload=preload) for row in ("heap-alone", "heap")]
+        runs += [Run(row, preload=preload) for row in ("heap-alone", "heap-watched", "heap")]
     return runs
 
 
 def measure(runs: list[Run], options: argparse.Namespace) -> Best:
-    """The least of all turns: noise only ever adds. A monitor that does not work is left out."""
-    best: Best = {}
+    """A monitor that does not work is left out."""
+    turns: dict[Run, list[float]] = {}
     for _ in range(options.turns):
         for run in runs:
             program = options.ucx if run.cache == "ucx" else options.pindown
@@ -79,12 +81,23 @@ def measure(runs: list[Run], options: argparse.Namespace) -> Best:
             done = subprocess.run([program, run.row], env=os.environ | changes, text=True,
                                   stdout=subprocess.PIPE, check=run.cache in ("auto", "ucx"))
             if done.returncode == 0:
-                best[run] = min(best.get(run, float("inf")), float(done.stdout))
-    return best
+                turns.setdefault(run, []).append(float(done.stdout))
+    # Noise only ever adds to a time, but moves a difference either way.
+    return {run: statistics.median(values) if run.row in DIFFERENCES else min(values)
+            for run, values in turns.items()}
 
 
 def figure(best: Best, row: str, cache: str) -> Optional[float]:
-    return best.get(Run(row, cache))
+    value = best.get(Run(row, cache))
+    if value is not None and row == "unrelated":
+        return value - best[Run("unrelated-alone")]
+    return value
+
+
+def heap_percent(best: Best, preload: str) -> dict[str, float]:
+    paired, watched, alone = (best[Run(row, preload=preload)]
+                              for row in ("heap", "heap-watched", "heap-alone"))
+    return {"with_threads": paired, "single_threaded": 100 * (watched / alone - 1)}
 
 
 def number(value: Optional[float], unit: str = "") -> str:
@@ -120,8 +133,7 @@ def report(best: Best, options: argparse.Namespace) -> None:
     monitors = {monitor: {row: figure(best, row, monitor) for row in MONITOR_ROWS}
                 for monitor in MONITORS}
     scaling = best[Run("one-thread")] / best[Run("two-threads")]
-    heap = {name: 100 * (best[Run("heap", preload=path)] / best[Run("heap-alone", preload=path)] - 1)
-            for name, path in allocators().items()}
+    heap = {name: heap_percent(best, path) for name, path in allocators().items()}
 
     print(machine(), end="\n\n")
     print_table(["row", "pindown", peer, "ratio", "target"],
@@ -133,7 +145,8 @@ def report(best: Best, options: argparse.Namespace) -> None:
     print(f"An mmap and munmap with no cache take {number(best[Run('cycle-alone')], ' ns')}.")
     print(f"Two threads do {scaling:.2f} times the work of one.")
     for name, percent in heap.items():
-        print(f"Watching costs a malloc-heavy program {percent:+.1f}% under {name}.")
+        print(f"Watching costs a malloc-heavy program {percent['with_threads']:+.1f}% under {name}, "
+              f"or {percent['single_threaded']:+.1f}% if it had only one thread.")
 
     document = {"machine": machine(), "peer": peer, "turns": options.turns,
                 "rows": [asdict(r) | {"ratio": r.ratio()} for r in results],
@@ -150,7 +163,7 @@ def main() -> None:
     parser.add_argument("--pindown", required=True, help="the rows program built on pindown")
     parser.add_argument("--ucx", help="the one built on UCX")
     parser.add_argument("--ucx-version", default="")
-    parser.add_argument("--turns", type=int, choices=range(1, 101), metavar="1..100", default=5)
+    parser.add_argument("--turns", type=int, choices=range(1, 101), metavar="1..100", default=9)
     parser.add_argument("--out", type=Path, default=Path("."))
     options = parser.parse_args()
     report(measure(plan(options.ucx is not None), options), options)

@@ -229,12 +229,10 @@ static int by_value(const void *a, const void *b)
  * A small difference of two large times, so they are taken in turns within one process: through
  * libc, and past it and its hooks. The result is the median of the pairs.
  */
-static double unrelated(size_t rounds)
+static double libc_over_raw(void)
 {
     enum { PAIRS = 2001, BATCH = 20 };
     static float added[PAIRS];
-    (void)rounds;
-    fill(subject_open(0), map_apart(1000 * STRIDE), 1000);
     for (size_t pair = 0; pair < PAIRS; pair++) {
         const double start = now_ns();
         for (size_t i = 0; i < BATCH; i++)
@@ -250,6 +248,20 @@ static double unrelated(size_t rounds)
     }
     qsort(added, PAIRS, sizeof *added, by_value);
     return added[PAIRS / 2];
+}
+
+static double unrelated(size_t rounds)
+{
+    (void)rounds;
+    fill(subject_open(0), map_apart(1000 * STRIDE), 1000);
+    return libc_over_raw();
+}
+
+/* What libc's own wrappers add, which is no cache's doing. */
+static double unrelated_alone(size_t rounds)
+{
+    (void)rounds;
+    return libc_over_raw();
 }
 
 static double resident_bytes(void)
@@ -333,47 +345,71 @@ static double tail(size_t rounds)
     return samples[count - count / 1000];
 }
 
-/* Mostly small blocks, some up to 1 MiB, of which one in 16 is registered. All pages are written.
- */
-static double allocate_and_free(subject *user, size_t rounds)
+/* Mostly small blocks, and some up to 1 MiB, one in 16 of them registered. Pages are written. */
+static double allocate_and_free(subject *user)
 {
-    enum { BLOCKS = 4096, STEPS = 200000 };
+    enum { BLOCKS = 4096, STEPS = 100000 };
     static char *blocks[BLOCKS];
-    double best = 0;
-    for (size_t round = 0; round < rounds / 3; round++) {
-        uint64_t seed = 1;
-        const double start = now_ns();
-        for (size_t step = 0; step < STEPS; step++) {
-            char **const block = &blocks[next_random(&seed) % BLOCKS];
-            const bool large = next_random(&seed) % 64 == 0;
-            const size_t size = 1 + next_random(&seed) % (large ? 1 << 20 : 1 << 10);
-            free(*block);
-            if (!(*block = malloc(size)))
-                die("out of memory");
-            for (size_t at = 0; at < size; at += PAGE)
-                ((volatile char *)*block)[at] = 1;
-            if (large && next_random(&seed) % 16 == 0 && user)
-                subject_use(user, *block, size);
-        }
-        for (size_t i = 0; i < BLOCKS; i++) {
-            free(blocks[i]);
-            blocks[i] = NULL;
-        }
-        keep_least(&best, start, STEPS);
+    uint64_t seed = 1;
+    const double start = now_ns();
+    for (size_t step = 0; step < STEPS; step++) {
+        char **const block = &blocks[next_random(&seed) % BLOCKS];
+        const bool large = next_random(&seed) % 64 == 0;
+        const size_t size = 1 + next_random(&seed) % (large ? 1 << 20 : 1 << 10);
+        free(*block);
+        if (!(*block = malloc(size)))
+            die("out of memory");
+        for (size_t at = 0; at < size; at += PAGE)
+            ((volatile char *)*block)[at] = 1;
+        if (large && next_random(&seed) % 16 == 0 && user)
+            subject_use(user, *block, size);
     }
-    if (user && pins == 0)
+    for (size_t i = 0; i < BLOCKS; i++) {
+        free(blocks[i]);
+        blocks[i] = NULL;
+    }
+    return (now_ns() - start) / STEPS;
+}
+
+/* In percent: the median of pairs within one process, with a cache open and with none. */
+static double heap(size_t rounds)
+{
+    enum { PAIRS = 31 };
+    float percent[PAIRS];
+    (void)rounds;
+    for (size_t pair = 0; pair < PAIRS; pair++) {
+        subject *const cache = subject_open(0);
+        allocate_and_free(cache);
+        const double watched = allocate_and_free(cache);
+        subject_close(cache);
+        allocate_and_free(NULL);
+        percent[pair] = (float)(100 * (watched / allocate_and_free(NULL) - 1));
+    }
+    if (pins == 0)
         die("nothing was registered");
+    qsort(percent, PAIRS, sizeof *percent, by_value);
+    return percent[PAIRS / 2];
+}
+
+static double least_heap_time(subject *user, size_t rounds)
+{
+    double best = allocate_and_free(user);
+    while (rounds--) {
+        const double time = allocate_and_free(user);
+        best = time < best ? time : best;
+    }
     return best;
 }
 
-static double heap(size_t rounds)
+/* These two also differ in that glibc's malloc takes locks once there has been a second thread. */
+static double heap_watched(size_t rounds)
 {
-    return allocate_and_free(subject_open(0), rounds);
+    return least_heap_time(subject_open(0), rounds);
 }
 
 static double heap_alone(size_t rounds)
 {
-    return allocate_and_free(NULL, rounds);
+    return least_heap_time(NULL, rounds);
 }
 
 int main(int argc, char **argv)
@@ -393,6 +429,8 @@ int main(int argc, char **argv)
         {"unrelated", unrelated},
         {"cycle-alone", cycle_alone},
         {"heap", heap},
+        {"heap-watched", heap_watched},
+        {"unrelated-alone", unrelated_alone},
         {"heap-alone", heap_alone},
         {"tail", tail},
         {"memory", memory_per_region},

@@ -77,7 +77,7 @@ struct pd_live {
 };
 _Static_assert(sizeof(struct pd_live) <= PD_MAX_PAGE, "the state fits its part");
 
-enum { PD_HINTS = 1 << 22 };
+enum { PD_HINTS = 1 << 22, PD_HINTS_APART = 0x3b6c0 /* no power of two: one multiplication */ };
 #define PD_CACHE_SIZE (2 * PD_MAX_PAGE + sizeof(uint32_t) * PD_HINTS)
 
 static inline struct pd_live *pd_live(const struct pindown_cache *cache)
@@ -94,8 +94,8 @@ static inline _Atomic uint32_t *pd_hint(const struct pindown_cache *cache, uintp
                                         size_t len, unsigned access)
 {
     _Atomic uint32_t *const hints = (_Atomic uint32_t *)((uintptr_t)cache + 2 * PD_MAX_PAGE);
-    const uint32_t granule = (uint32_t)((len >> 16 ? addr >> 4 : addr) >> 12);
-    return &hints[(granule + (access / 2 << 19)) % PD_HINTS];
+    const uint32_t granule = (uint32_t)((len < 1 << 16 ? addr : addr >> 4) >> 12);
+    return &hints[(granule + access * PD_HINTS_APART) % PD_HINTS];
 }
 
 static inline struct pd_entry *pd_entry_at(uint32_t id)

@@ -7,7 +7,8 @@
 
 enum { BATCH = 64 };
 
-struct pd_zone pd_node_zone;
+char *pd_nodes;
+static struct pd_zone zone;
 static void *_Atomic owner_table;
 
 static struct pd_owner *_Atomic *owners(void)
@@ -19,8 +20,10 @@ int pd_nodes_init(void)
 {
     int error = pd_wiped_once(&owner_table, PD_MAX_OWNERS * sizeof(void *));
     if (!error)
-        error = pd_zone_reserve(&pd_node_zone, (size_t)PD_MAX_NODES * PD_NODE_SIZE);
-    if (!error && pd_node_count() == 0 && !pd_zone_take(&pd_node_zone, BATCH * PD_NODE_SIZE))
+        error = pd_zone_reserve(&zone, (size_t)PD_MAX_NODES * PD_NODE_SIZE);
+    if (!error && !pd_nodes)
+        pd_nodes = atomic_load(&zone.base);
+    if (!error && pd_node_count() == 0 && !pd_zone_take(&zone, BATCH * PD_NODE_SIZE))
         error = pindown_fail(-ENOMEM, "no memory for the table of ranges");
     return error;
 }
@@ -45,13 +48,13 @@ void pd_owner_remove(struct pd_owner *owner)
 
 uint32_t pd_node_count(void)
 {
-    return (uint32_t)(atomic_load(&pd_node_zone.used) / PD_NODE_SIZE);
+    return (uint32_t)(atomic_load(&zone.used) / PD_NODE_SIZE);
 }
 
 struct pd_node *pd_node_take(struct pd_node_list *list)
 {
     if (!list->first) {
-        char *const batch = pd_zone_take(&pd_node_zone, BATCH * PD_NODE_SIZE);
+        char *const batch = pd_zone_take(&zone, BATCH * PD_NODE_SIZE);
         if (!batch)
             return NULL;
         for (size_t i = BATCH; i-- > 0;)

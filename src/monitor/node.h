@@ -55,13 +55,13 @@ struct pd_owner {
     uint32_t id;
 };
 
-extern struct pd_zone pd_node_zone;
+/* Set once, before any client exists. Not atomic, which spares a hit two instructions. */
+extern char *pd_nodes __attribute__((visibility("hidden")));
 
 /* Ids 0 and 1 name nodes that are never used. */
 static inline struct pd_node *pd_node_at(uint32_t id)
 {
-    char *const base = atomic_load_explicit(&pd_node_zone.base, memory_order_relaxed);
-    return (struct pd_node *)(base + (size_t)id * PD_NODE_SIZE);
+    return (struct pd_node *)(pd_nodes + (size_t)id * PD_NODE_SIZE);
 }
 
 static inline uint32_t pd_node_id(const struct pd_node *node)

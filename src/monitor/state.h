@@ -35,7 +35,7 @@ struct pd_alert_line {
     const void *_Atomic canary;
 };
 /* Outside the state, to spare a hit one load; a child's first client clears it. */
-extern struct pd_alert_line pd_alert;
+extern struct pd_alert_line pd_alert __attribute__((visibility("hidden")));
 
 /* Not zero if munmap() has been patched since the self-test. */
 static inline uint32_t pd_canary_change(void)
