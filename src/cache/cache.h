@@ -118,7 +118,7 @@ static inline struct pd_entry *pd_ref_entry(const struct pd_ref *ref, uint32_t i
 
 static inline void pd_mark_recent(struct pd_entry *entry)
 {
-    if (__builtin_expect(!atomic_load_explicit(&entry->recent, memory_order_relaxed), 0))
+    if (PD_UNLIKELY(!atomic_load_explicit(&entry->recent, memory_order_relaxed)))
         atomic_store_explicit(&entry->recent, true, memory_order_relaxed);
 }
 

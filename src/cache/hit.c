@@ -5,7 +5,6 @@
 #include "cache/cache.h"
 #include "os/error.h"
 
-#define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 #define OUT_OF_LINE __attribute__((noinline, cold))
 
 static OUT_OF_LINE int get_slowly(struct pindown_cache *cache, const void *addr, size_t len,
@@ -32,10 +31,11 @@ static inline __attribute__((always_inline)) int get(struct pindown_cache *cache
 {
     const struct pd_live *const live = pd_live(cache);
     /* Acquire, paired with the event thread lowering its flag: what it killed is then seen dead. */
-    if (UNLIKELY(atomic_load_explicit(&pd_alert.bits, memory_order_acquire) | pd_canary_change() |
-                 atomic_load_explicit(&live->client.owner.dead, memory_order_relaxed)))
+    if (PD_UNLIKELY(atomic_load_explicit(&pd_alert.bits, memory_order_acquire) |
+                    pd_canary_change() |
+                    atomic_load_explicit(&live->client.owner.dead, memory_order_relaxed)))
         return get_slowly(cache, addr, len, access, ref);
-    if (UNLIKELY(!ref))
+    if (PD_UNLIKELY(!ref))
         return get_slowly(cache, addr, len, access, ref);
     pd_step(PD_STEP_HIT_SYNCED);
 
@@ -44,22 +44,22 @@ static inline __attribute__((always_inline)) int get(struct pindown_cache *cache
         atomic_load_explicit(pd_hint(cache, start, len, access), memory_order_acquire);
     struct pd_entry *const entry = pd_entry_at(id);
     const uint64_t state = atomic_load_explicit(&entry->node.state, memory_order_acquire);
-    if (UNLIKELY(((uint32_t)state & live->fast[access].mask) != live->fast[access].wanted))
+    if (PD_UNLIKELY(((uint32_t)state & live->fast[access].mask) != live->fast[access].wanted))
         return get_slowly(cache, addr, len, access, ref);
-    if (UNLIKELY(start < atomic_load_explicit(&entry->node.start, memory_order_acquire)))
+    if (PD_UNLIKELY(start < atomic_load_explicit(&entry->node.start, memory_order_acquire)))
         return get_slowly(cache, addr, len, access, ref);
     size_t room;
-    if (UNLIKELY(__builtin_sub_overflow(
+    if (PD_UNLIKELY(__builtin_sub_overflow(
             atomic_load_explicit(&entry->node.end, memory_order_acquire), start, &room)))
         return get_slowly(cache, addr, len, access, ref);
-    if (UNLIKELY(len - 1 >= room))
+    if (PD_UNLIKELY(len - 1 >= room))
         return get_slowly(cache, addr, len, access, ref);
     pd_step(PD_STEP_HIT_FOUND);
 
     atomic_store_explicit(&slot->id, id, memory_order_relaxed);
     atomic_signal_fence(memory_order_seq_cst);
     pd_step(PD_STEP_HIT_HELD);
-    if (UNLIKELY(atomic_load_explicit(&entry->node.state, memory_order_acquire) != state) &&
+    if (PD_UNLIKELY(atomic_load_explicit(&entry->node.state, memory_order_acquire) != state) &&
         pd_defends(PD_DEFENCE_HIT_RECHECK))
         return back_out(cache, addr, len, access, ref, slot);
 
@@ -82,12 +82,12 @@ __attribute__((aligned(PD_LINE))) int pindown_get(struct pindown_cache *cache, c
                                                   size_t len, unsigned access,
                                                   struct pindown_ref **ref)
 {
-    if (UNLIKELY(!cache))
+    if (PD_UNLIKELY(!cache))
         return get_slowly(cache, addr, len, access, ref);
-    if (UNLIKELY(access >= PD_ACCESSES))
+    if (PD_UNLIKELY(access >= PD_ACCESSES))
         return get_slowly(cache, addr, len, access, ref);
     struct pd_thread *const self = pd_self;
-    if (UNLIKELY(!pd_slot_is_free(self->slots)))
+    if (PD_UNLIKELY(!pd_slot_is_free(self->slots)))
         return get_with_later_slot(cache, addr, len, access, ref);
     return get(cache, addr, len, access, ref, self, self->slots);
 }
@@ -135,11 +135,11 @@ void pd_put_counted(struct pd_entry *entry)
 __attribute__((aligned(PD_LINE))) void pindown_put(struct pindown_ref *ref)
 {
     struct pd_ref *const own = (struct pd_ref *)ref;
-    if (UNLIKELY(!own))
+    if (PD_UNLIKELY(!own))
         return;
     const uint32_t id = atomic_load_explicit(&own->id, memory_order_relaxed);
     /* As a signed number: slow, wiped or free, in one comparison. */
-    if (UNLIKELY((int32_t)id <= (int32_t)PD_REF_FREE)) {
+    if (PD_UNLIKELY((int32_t)id <= (int32_t)PD_REF_FREE)) {
         put_slowly(own, id);
         return;
     }
@@ -148,6 +148,7 @@ __attribute__((aligned(PD_LINE))) void pindown_put(struct pindown_ref *ref)
     atomic_signal_fence(memory_order_seq_cst);
     pd_step(PD_STEP_PUT_CLEARED);
     struct pd_entry *const entry = pd_entry_at(id);
-    if (UNLIKELY(!(atomic_load_explicit(&entry->node.state, memory_order_relaxed) & PD_NODE_LIVE)))
+    if (PD_UNLIKELY(
+            !(atomic_load_explicit(&entry->node.state, memory_order_relaxed) & PD_NODE_LIVE)))
         pd_settle(entry);
 }

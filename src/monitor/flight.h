@@ -17,17 +17,54 @@
 
 /* A mark that stands for every address: what a call gets when the slots run out. */
 enum { PD_FLIGHT_EVERYWHERE = PD_FLIGHT_SLOTS };
+enum { PD_FLIGHT_UNMAPS = 1 }; /* in a slot's end, which is a page boundary */
 
-unsigned pd_flight_begin(struct pd_span span);
 unsigned pd_flight_begin_everywhere(void);
+
+/* Inline, as is all that every mmap and munmap runs: a system call leaves the predictors cold. */
+static inline unsigned pd_flight_begin(struct pd_span span)
+{
+    struct pd_state *const state = pd_state();
+    uint64_t taken = atomic_load_explicit(&state->flight_taken, memory_order_relaxed);
+    unsigned slot;
+    do {
+        if (PD_UNLIKELY(taken == UINT64_MAX))
+            return pd_flight_begin_everywhere();
+        slot = (unsigned)__builtin_ctzl(~taken);
+    } while (PD_UNLIKELY(
+        !atomic_compare_exchange_weak(&state->flight_taken, &taken, taken | 1UL << slot)));
+    /* A miss that still reads the slot's last range has a node that our walk will find. */
+    atomic_store_explicit(&state->flights[slot].start, span.start, memory_order_relaxed);
+    atomic_store(&state->flights[slot].end, span.end);
+    return slot;
+}
+
 /*
  * A thread is often preempted as munmap returns, and for that long nobody could cache the addresses
  * that it freed. But once the kernel has handed some of them out again the call is over. Whoever
  * got them invalidates them, in the place of the unmap's hook, and then takes them out of its mark.
  */
-unsigned pd_flight_begin_unmap(struct pd_span span);
-void pd_flight_overtake(struct pd_span handed_out);
-void pd_flight_end(unsigned mark);
+static inline unsigned pd_flight_begin_unmap(struct pd_span span)
+{
+    return pd_flight_begin((struct pd_span){span.start, span.end | PD_FLIGHT_UNMAPS});
+}
+
+void pd_flight_shorten_unmaps(struct pd_span handed_out);
+
+static inline void pd_flight_overtake(struct pd_span handed_out)
+{
+    if (PD_UNLIKELY(atomic_load(&pd_state()->flight_taken)))
+        pd_flight_shorten_unmaps(handed_out);
+}
+
+static inline void pd_flight_end(unsigned mark)
+{
+    if (PD_UNLIKELY(mark == PD_FLIGHT_EVERYWHERE))
+        atomic_fetch_sub(&pd_state()->flight_everywhere, 1);
+    else
+        atomic_fetch_and(&pd_state()->flight_taken, ~(1UL << mark));
+}
+
 /* Ask after inserting the node: a call that this misses will find the node. */
 bool pd_flight_overlaps(struct pd_span span);
 

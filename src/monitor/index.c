@@ -21,7 +21,6 @@ struct index {
     _Atomic uint32_t classes;   /* bit c: class c has ever had a node */
     _Atomic uint32_t inherited; /* nodes below this id were the parent's, and are blank */
     _Alignas(PD_LINE) _Atomic uint32_t population[CLASSES];
-    _Atomic uint64_t insertions;
     struct {
         _Alignas(PD_LINE) struct pd_lock lock; /* for removal; nothing is taken under it */
     } stripes[STRIPES];
@@ -36,6 +35,7 @@ struct walk {
 };
 
 static void *_Atomic the_index;
+_Alignas(PD_LINE) _Atomic uint64_t pd_index_insertions_;
 
 static struct index *get_index(void)
 {
@@ -91,7 +91,7 @@ void pd_index_insert(struct pd_node *node, struct pd_span span, uint64_t bits)
         pd_step(PD_STEP_INDEX_LINKING);
     } while (!atomic_compare_exchange_weak(&index->buckets[bucket], &head, pd_node_id(node)));
     pd_step(PD_STEP_INDEX_LINKED);
-    atomic_fetch_add(&index->insertions, 1);
+    atomic_fetch_add(&pd_index_insertions_, 1);
 }
 
 void pd_index_remove(struct pd_node *node)
@@ -210,11 +210,6 @@ bool pd_index_has(struct pd_span span)
     bool found = false;
     walk_overlaps(span, note_any, &found);
     return found;
-}
-
-uint64_t pd_index_insertions(void)
-{
-    return atomic_load(&get_index()->insertions);
 }
 
 void pd_index_covers(struct pd_span span, pd_node_visitor *visit, void *ctx)

@@ -25,8 +25,13 @@ void pd_index_overlaps(struct pd_span span, pd_node_visitor *visit, void *ctx);
 void pd_index_covers(struct pd_span span, pd_node_visitor *visit, void *ctx);
 /* Whether pd_index_overlaps() would visit anything. */
 bool pd_index_has(struct pd_span span);
+extern _Atomic uint64_t pd_index_insertions_ __attribute__((visibility("hidden")));
 /* Goes up once a node can be found, and before pd_index_insert() returns. */
-uint64_t pd_index_insertions(void);
+static inline uint64_t pd_index_insertions(void)
+{
+    return atomic_load(&pd_index_insertions_);
+}
+
 /* Visits each node once. */
 void pd_index_all(pd_node_visitor *visit, void *ctx);
 

@@ -26,6 +26,8 @@ struct pd_span {
     uintptr_t start, end;
 };
 
+#define PD_UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+
 /* Set by the first pd_wiped_map(), which comes before any use. */
 extern _Atomic uintptr_t pd_page_mask_;
 

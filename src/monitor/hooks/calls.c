@@ -47,7 +47,8 @@ static IN_ONE_FRAME long make_call(const struct pd_call *call)
 {
     pd_handler *const next = atomic_load_explicit(&pd_hooks.next, memory_order_relaxed);
     const long *const a = (const long *)call->args;
-    return next ? next(call) : pd_syscall_raw(call->nr, a[0], a[1], a[2], a[3], a[4], a[5]);
+    return PD_UNLIKELY(next) ? next(call)
+                             : pd_syscall_raw(call->nr, a[0], a[1], a[2], a[3], a[4], a[5]);
 }
 
 static IN_ONE_FRAME long make_guarded_call(const struct pd_call *call)
@@ -122,10 +123,11 @@ static IN_ONE_FRAME long replace(const struct pd_call *call, struct pd_span page
     pd_step(PD_STEP_HOOK_MARKED);
     const uint64_t insertions = pd_index_insertions();
     const bool watched = pd_index_has(pages);
-    if (watched)
+    if (PD_UNLIKELY(watched))
         tell_replaced(call, pages, cause, NULL);
     const long result = make_guarded_call(call);
-    if (watched || (pd_index_insertions() != insertions && pd_defends(PD_DEFENCE_RECOUNT)))
+    if (PD_UNLIKELY(watched) ||
+        PD_UNLIKELY(pd_index_insertions() != insertions && pd_defends(PD_DEFENCE_RECOUNT)))
         tell_replaced(call, pages, cause, &result);
     pd_step(PD_STEP_HOOK_AFTER);
     pd_flight_end(mark);
@@ -149,7 +151,7 @@ static size_t mapped_len(const struct pd_call *call)
     size_t unit = page;
     if (flags & MAP_ANONYMOUS) {
         /* By default a huge page is what one page of eight-byte table entries maps. */
-        if (flags & MAP_HUGETLB)
+        if (PD_UNLIKELY(flags & MAP_HUGETLB))
             unit = shift ? (size_t)1 << shift : page / 8 * page;
     } else if (flags & MAP_FIXED && call->args[0] % PD_MAX_PAGE == 0) {
         struct statfs files = {0};
@@ -164,13 +166,13 @@ static IN_ONE_FRAME long on_mmap(const struct pd_call *call)
 {
     const unsigned long flags = call->args[3];
     const size_t len = mapped_len(call);
-    if ((flags & (MAP_FIXED | MAP_NO_REPLACE)) == MAP_FIXED)
+    if (PD_UNLIKELY((flags & (MAP_FIXED | MAP_NO_REPLACE)) == MAP_FIXED))
         return replace(call, pages_of(call->args[0], len), PINDOWN_CAUSE_MMAP);
     const long result = make_call(call);
-    if (pd_failed(result))
+    if (PD_UNLIKELY(pd_failed(result)))
         return result;
     const struct pd_span pages = pages_of((uintptr_t)result, len);
-    if (pd_index_has(pages))
+    if (PD_UNLIKELY(pd_index_has(pages)))
         handed_out(pages, PINDOWN_CAUSE_MMAP);
     pd_flight_overtake(pages_of((uintptr_t)result, call->args[1]));
     return result;
@@ -454,11 +456,11 @@ long pd_hooks_handle(const struct pd_call *call)
 {
     struct pd_state *const state = pd_state();
     const long trial_thread = atomic_load_explicit(&state->trial_thread, memory_order_relaxed);
-    if (trial_thread && trial_thread == pd_syscall_sure(SYS_gettid))
+    if (PD_UNLIKELY(trial_thread) && trial_thread == pd_syscall_sure(SYS_gettid))
         atomic_fetch_or(&state->trial_seen, pd_call_bit(call->nr));
-    if (call->nr == SYS_mprotect)
+    if (PD_UNLIKELY(call->nr == SYS_mprotect))
         return on_mprotect(call);
-    if (!atomic_load(&state->listening))
+    if (PD_UNLIKELY(!atomic_load(&state->listening)))
         return make_call(call);
 
     if (call->nr == SYS_mmap)
