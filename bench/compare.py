@@ -52,7 +52,8 @@ ROWS: list[tuple[str, str, str, Optional[float]]] = [
 ]
 MONITORS = ["auto", "strict", "userfaultfd", "memhooks"]
 MONITOR_ROWS = ["hit-one", "miss", "cycle", "unrelated"]
-DIFFERENCES = ["unrelated", "unrelated-alone", "heap"]
+HEAP_ROWS = {"heap": "watching", "heap-gets": "watching and gets", "heap-thread": "a second thread"}
+DIFFERENCES = ["unrelated", "unrelated-alone", *HEAP_ROWS]
 Best = dict[Run, float]
 
 
@@ -67,7 +68,7 @@ def plan(with_ucx: bool) -> list[Run]:
         runs += [Run(row)] + ([Run(row, "ucx")] if with_ucx else [])
         runs += [Run(row, monitor) for monitor in MONITORS[1:] if row in MONITOR_ROWS]
     for preload in allocators().values():
-        runs += [Run(row, preload=preload) for row in ("heap-alone", "heap-watched", "heap")]
+        runs += [Run(row, preload=preload) for row in HEAP_ROWS]
     return runs
 
 
@@ -92,12 +93,6 @@ def figure(best: Best, row: str, cache: str) -> Optional[float]:
     if value is not None and row == "unrelated":
         return value - best[Run("unrelated-alone")]
     return value
-
-
-def heap_percent(best: Best, preload: str) -> dict[str, float]:
-    paired, watched, alone = (best[Run(row, preload=preload)]
-                              for row in ("heap", "heap-watched", "heap-alone"))
-    return {"with_threads": paired, "single_threaded": 100 * (watched / alone - 1)}
 
 
 def number(value: Optional[float], unit: str = "") -> str:
@@ -133,7 +128,8 @@ def report(best: Best, options: argparse.Namespace) -> None:
     monitors = {monitor: {row: figure(best, row, monitor) for row in MONITOR_ROWS}
                 for monitor in MONITORS}
     scaling = best[Run("one-thread")] / best[Run("two-threads")]
-    heap = {name: heap_percent(best, path) for name, path in allocators().items()}
+    heap = {name: {title: best[Run(row, preload=path)] for row, title in HEAP_ROWS.items()}
+            for name, path in allocators().items()}
 
     print(machine(), end="\n\n")
     print_table(["row", "pindown", peer, "ratio", "target"],
@@ -142,11 +138,11 @@ def report(best: Best, options: argparse.Namespace) -> None:
     print_table(["monitor"] + MONITOR_ROWS,
                 [[monitor] + [number(value, " ns") for value in rows.values()]
                  for monitor, rows in monitors.items()])
+    print_table(["added to a malloc-heavy program"] + list(HEAP_ROWS.values()),
+                [[name] + [f"{value:+.1f}%" for value in percent.values()]
+                 for name, percent in heap.items()])
     print(f"An mmap and munmap with no cache take {number(best[Run('cycle-alone')], ' ns')}.")
     print(f"Two threads do {scaling:.2f} times the work of one.")
-    for name, percent in heap.items():
-        print(f"Watching costs a malloc-heavy program {percent['with_threads']:+.1f}% under {name}, "
-              f"or {percent['single_threaded']:+.1f}% if it had only one thread.")
 
     document = {"machine": machine(), "peer": peer, "turns": options.turns,
                 "rows": [asdict(r) | {"ratio": r.ratio()} for r in results],

@@ -371,16 +371,18 @@ static double allocate_and_free(subject *user)
     return (now_ns() - start) / STEPS;
 }
 
-/* In percent: the median of pairs within one process, with a cache open and with none. */
-static double heap(size_t rounds)
+/*
+ * In percent: the median of pairs within one process, with a cache open and with none. The round
+ * before the timed one always registers, so the allocator's memory is watched.
+ */
+static double heap_in_pairs(bool with_gets)
 {
     enum { PAIRS = 31 };
     float percent[PAIRS];
-    (void)rounds;
     for (size_t pair = 0; pair < PAIRS; pair++) {
         subject *const cache = subject_open(0);
         allocate_and_free(cache);
-        const double watched = allocate_and_free(cache);
+        const double watched = allocate_and_free(with_gets ? cache : NULL);
         subject_close(cache);
         allocate_and_free(NULL);
         percent[pair] = (float)(100 * (watched / allocate_and_free(NULL) - 1));
@@ -391,25 +393,41 @@ static double heap(size_t rounds)
     return percent[PAIRS / 2];
 }
 
-static double least_heap_time(subject *user, size_t rounds)
+static double heap(size_t rounds)
 {
-    double best = allocate_and_free(user);
+    (void)rounds;
+    return heap_in_pairs(false);
+}
+
+static double heap_with_gets(size_t rounds)
+{
+    (void)rounds;
+    return heap_in_pairs(true);
+}
+
+static double least_heap_time(size_t rounds)
+{
+    double best = allocate_and_free(NULL);
     while (rounds--) {
-        const double time = allocate_and_free(user);
+        const double time = allocate_and_free(NULL);
         best = time < best ? time : best;
     }
     return best;
 }
 
-/* These two also differ in that glibc's malloc takes locks once there has been a second thread. */
-static double heap_watched(size_t rounds)
+static void *do_nothing(void *arg)
 {
-    return least_heap_time(subject_open(0), rounds);
+    return arg;
 }
 
-static double heap_alone(size_t rounds)
+/* In percent. glibc's malloc takes locks once there has been a second thread, such as ours. */
+static double heap_after_thread(size_t rounds)
 {
-    return least_heap_time(NULL, rounds);
+    const double before = least_heap_time(rounds);
+    pthread_t other;
+    if (pthread_create(&other, NULL, do_nothing, NULL) || pthread_join(other, NULL))
+        die("no second thread");
+    return 100 * (least_heap_time(rounds) / before - 1);
 }
 
 int main(int argc, char **argv)
@@ -427,11 +445,11 @@ int main(int argc, char **argv)
         {"miss", miss},
         {"cycle", cycle},
         {"unrelated", unrelated},
+        {"unrelated-alone", unrelated_alone},
         {"cycle-alone", cycle_alone},
         {"heap", heap},
-        {"heap-watched", heap_watched},
-        {"unrelated-alone", unrelated_alone},
-        {"heap-alone", heap_alone},
+        {"heap-gets", heap_with_gets},
+        {"heap-thread", heap_after_thread},
         {"tail", tail},
         {"memory", memory_per_region},
         {"memory-aligned", memory_when_aligned},
