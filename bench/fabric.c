@@ -38,12 +38,6 @@ static void enter_own_network(void)
     close(fd);
 }
 
-static int compare(const void *a, const void *b)
-{
-    const double x = *(const double *)a, y = *(const double *)b;
-    return (x > y) - (x < y);
-}
-
 /* Gives the median time of polling over that of fi_pingpong. */
 static double measure(struct report *report, size_t len, size_t exchanges, size_t rounds)
 {
@@ -55,9 +49,8 @@ static double measure(struct report *report, size_t len, size_t exchanges, size_
         }
     }
     for (int way = 0; way < WAYS; way++) {
-        qsort(times[way], rounds, sizeof(double), compare);
-        const double least = times[way][0], us = times[way][rounds / 2],
-                     most = times[way][rounds - 1];
+        const double us = workload_median(times[way], rounds);
+        const double least = times[way][0], most = times[way][rounds - 1];
         report_text(report, "%8zu  %-18s %9.2f %9.2f %9.2f %8.0f\n", len, names[way], us, least,
                     most, (double)len / us);
         report_row(report, "\"bytes\": %zu, \"way\": \"%s\", \"us\": %.2f", len, names[way], us);

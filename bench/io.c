@@ -10,7 +10,7 @@
 #include <string.h>
 #include <time.h>
 
-enum { MIN_ROUNDS = 3, DEFAULT_SECONDS = 48 };
+enum { MIN_ROUNDS = 3, MAX_PAIRS = 2001, DEFAULT_SECONDS = 192 };
 
 static const struct io_job *const jobs[] = {&io_reader, &io_sender};
 static const size_t lengths[] = {4 << 10, 64 << 10, 1 << 20, IO_MAX_LEN};
@@ -23,6 +23,7 @@ struct settings {
 
 struct row {
     struct io_cost best[IO_WAYS];
+    double over_pool;
     unsigned rounds;
 };
 
@@ -31,6 +32,20 @@ static double seconds_now(void)
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}
+
+/* A few percent drown in the noise between rounds, so this is the median of adjacent pairs. */
+static double measure_over_pool(struct io_workload *work, double seconds)
+{
+    double ratios[MAX_PAIRS];
+    size_t pairs = 0;
+    for (const double end = seconds_now() + seconds;
+         pairs < MIN_ROUNDS || (pairs < MAX_PAIRS && seconds_now() < end); pairs++) {
+        const double first = io_workload_run(work, pairs % 2 ? IO_POOL : IO_PINDOWN).cpu_ns;
+        const double second = io_workload_run(work, pairs % 2 ? IO_PINDOWN : IO_POOL).cpu_ns;
+        ratios[pairs] = pairs % 2 ? second / first : first / second;
+    }
+    return workload_median(ratios, pairs);
 }
 
 /* A round does each way once, and starts one way later than the round before. */
@@ -60,23 +75,24 @@ static void print_name(const struct report *report, const struct io_workload *wo
 
 static void print_row(struct report *report, const struct io_workload *work, const struct row *row)
 {
-    const struct io_cost *const plain = &row->best[IO_PLAIN], *const each =
-                                                                  &row->best[IO_EACH_TIME];
+    const struct io_cost *const plain = &row->best[IO_PLAIN];
+    const struct io_cost *const each = &row->best[IO_EACH_TIME];
     const struct io_cost *const ours = &row->best[IO_PINDOWN], *const pool = &row->best[IO_POOL];
     print_name(report, work);
     report_text(report, "%-5s %9.2f %9.2f %9.2f %9.2f %7.3f %7.3f %5.1f%% %6u\n",
                 work->frees ? "yes" : "no", plain->cpu_ns / 1e3, each->cpu_ns / 1e3,
                 ours->cpu_ns / 1e3, pool->cpu_ns / 1e3, ours->cpu_ns / plain->cpu_ns,
-                ours->cpu_ns / pool->cpu_ns, 100 * (1 - ours->pins), row->rounds);
+                row->over_pool, 100 * (1 - ours->pins), row->rounds);
     report_row(report,
                "\"job\": \"%s\", \"bytes\": %zu, \"frees\": %s, \"buffers\": %zu, \"rounds\": %u, "
-               "\"hit_rate\": %.4f, \"cpu_ns\": {\"plain\": %.0f, \"each_time\": %.0f, "
+               "\"hit_rate\": %.4f, \"over_pool\": %.4f, \"cpu_ns\": {\"plain\": %.0f, "
+               "\"each_time\": %.0f, "
                "\"pindown\": %.0f, \"pool\": %.0f}, \"wall_ns\": {\"plain\": %.0f, "
                "\"each_time\": %.0f, \"pindown\": %.0f, \"pool\": %.0f}",
                work->job->name, work->target->len, work->frees ? "true" : "false",
-               work->buffer_count, row->rounds, 1 - ours->pins, plain->cpu_ns, each->cpu_ns,
-               ours->cpu_ns, pool->cpu_ns, plain->wall_ns, each->wall_ns, ours->wall_ns,
-               pool->wall_ns);
+               work->buffer_count, row->rounds, 1 - ours->pins, row->over_pool, plain->cpu_ns,
+               each->cpu_ns, ours->cpu_ns, pool->cpu_ns, plain->wall_ns, each->wall_ns,
+               ours->wall_ns, pool->wall_ns);
 }
 
 static void print_skip(struct report *report, const struct io_workload *work, const char *why)
@@ -100,7 +116,9 @@ static void run_rows(struct report *report, struct io_workload *work, double sec
         print_skip(report, work, obstacle);
     for (int frees = 0; frees < 2 && !obstacle; frees++) {
         work->frees = frees;
-        const struct row row = measure(work, seconds);
+        struct row row = measure(work, seconds / 3);
+        row.over_pool = frees ? row.best[IO_PINDOWN].cpu_ns / row.best[IO_POOL].cpu_ns
+                              : measure_over_pool(work, seconds * 4 / 3);
         print_row(report, work, &row);
     }
     io_workload_end(work);
@@ -111,12 +129,12 @@ static const char usage[] =
     "Usage: bench-io [--dir FOLDER] [--seconds N] [--max-kib N] [--json[=FILE]]\n"
     "Measure the CPU time of io_uring reads and sends four ways: with plain buffers, registering\n"
     "each time, through pindown, and from a pool registered by hand.\n\n"
-    "Up to 64 buffers are reused in a Zipf pattern, up to 8 at a time. In the rows that free, "
-    "every\n"
-    "16th use ends with munmap and a new buffer, except in the pool. Each figure is the least of\n"
-    "the interleaved rounds. Sends go over loopback, where the kernel still copies once.\n\n"
+    "Up to 64 buffers are reused in a Zipf pattern, up to 8 at a time. In the rows that free,\n"
+    "every 16th use ends with munmap and a new buffer, except in the pool. Each time is the least\n"
+    "of the interleaved rounds; with no frees, /pool is the median of adjacent pairs. Sends go\n"
+    "over loopback, where the kernel still copies once.\n\n"
     "  --dir FOLDER   where the 48 MiB file to be read is made (default: here)\n"
-    "  --seconds N    time to spread over the rows, which get at least 3 rounds (default: 48)\n"
+    "  --seconds N    time to spread over the rows, which get at least 3 rounds (default: 192)\n"
     "  --max-kib N    leave out larger transfers\n"
     "  --json[=FILE]  write JSON to FILE, or print it in place of the table\n";
 

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The end-to-end benchmark: a job (what is done with a buffer), done each way (how it is pinned).
- */
+/* The end-to-end benchmark: a job (what is done with a buffer) each way (how it is pinned). */
 #ifndef BENCH_IO_H
 #define BENCH_IO_H
 

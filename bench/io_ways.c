@@ -173,8 +173,7 @@ static void run_batch(const struct pass *pass, size_t first, size_t count)
     }
 }
 
-/* The cache starts warm, as the pool does. It is closed between passes, so nothing else is watched.
- */
+/* The cache starts warm, as the pool does. It is closed between passes, so they are unwatched. */
 static void begin_pass(struct pass *pass)
 {
     const struct io_workload *const work = pass->work;

@@ -94,6 +94,18 @@ size_t workload_number(const char *option, const char *text, size_t min, size_t 
     return value;
 }
 
+static int compare(const void *a, const void *b)
+{
+    const double x = *(const double *)a, y = *(const double *)b;
+    return (x > y) - (x < y);
+}
+
+double workload_median(double *values, size_t count)
+{
+    qsort(values, count, sizeof *values, compare);
+    return values[count / 2];
+}
+
 void *workload_calloc(size_t count, size_t size)
 {
     void *const memory = calloc(count, size);

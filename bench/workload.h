@@ -35,6 +35,8 @@ void report_close(struct report *report);
 
 /* Ends the program with status 2 unless text is a whole number from min to max. */
 size_t workload_number(const char *option, const char *text, size_t min, size_t max);
+/* Sorts the values. */
+double workload_median(double *values, size_t count);
 void *workload_calloc(size_t count, size_t size);
 /* Fresh private pages, which munmap() really releases. */
 void *workload_map(size_t len);
