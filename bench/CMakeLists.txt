@@ -62,6 +62,6 @@ if(CMAKE_C_COMPILER_ID STREQUAL GNU AND CMAKE_C_COMPILER_VERSION MATCHES "^12\\.
    AND CMAKE_BUILD_TYPE STREQUAL RelWithDebInfo AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64
    AND NOT CMAKE_C_FLAGS)
   add_test(NAME hit-instructions COMMAND ${python} ${CMAKE_CURRENT_SOURCE_DIR}/instructions.py
-           $<TARGET_FILE:bench-rows> --recorded 103)
+           $<TARGET_FILE:bench-rows> --recorded 100)
   set_tests_properties(hit-instructions PROPERTIES LABELS all SKIP_RETURN_CODE 77)
 endif()

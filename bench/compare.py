@@ -52,7 +52,7 @@ ROWS: list[tuple[str, str, str, Optional[float]]] = [
 ]
 MONITORS = ["auto", "strict", "userfaultfd", "memhooks"]
 MONITOR_ROWS = ["hit-one", "miss", "cycle", "unrelated"]
-HEAP_ROWS = {"heap": "watching", "heap-gets": "watching and gets", "heap-thread": "a second thread"}
+HEAP_ROWS = {"heap": "watching", "heap-gets": "watching and gets"}
 DIFFERENCES = ["unrelated", "unrelated-alone", *HEAP_ROWS]
 Best = dict[Run, float]
 

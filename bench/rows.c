@@ -140,7 +140,7 @@ static void *teammate(void *team)
 /* Nanoseconds of wall time for each hit of any thread. */
 static double hit_with_threads(unsigned threads, size_t rounds)
 {
-    struct team team = {.cache = subject_open(0), .memory = map(REGION), .rounds = rounds / 3};
+    struct team team = {.cache = subject_open(0), .memory = map(REGION), .rounds = rounds};
     fill(team.cache, team.memory, 1);
     pthread_barrier_init(&team.line, NULL, threads);
     pthread_t other;
@@ -405,31 +405,6 @@ static double heap_with_gets(size_t rounds)
     return heap_in_pairs(true);
 }
 
-static double least_heap_time(size_t rounds)
-{
-    double best = allocate_and_free(NULL);
-    while (rounds--) {
-        const double time = allocate_and_free(NULL);
-        best = time < best ? time : best;
-    }
-    return best;
-}
-
-static void *do_nothing(void *arg)
-{
-    return arg;
-}
-
-/* In percent. glibc's malloc takes locks once there has been a second thread, such as ours. */
-static double heap_after_thread(size_t rounds)
-{
-    const double before = least_heap_time(rounds);
-    pthread_t other;
-    if (pthread_create(&other, NULL, do_nothing, NULL) || pthread_join(other, NULL))
-        die("no second thread");
-    return 100 * (least_heap_time(rounds) / before - 1);
-}
-
 int main(int argc, char **argv)
 {
     static const struct {
@@ -449,7 +424,6 @@ int main(int argc, char **argv)
         {"cycle-alone", cycle_alone},
         {"heap", heap},
         {"heap-gets", heap_with_gets},
-        {"heap-thread", heap_after_thread},
         {"tail", tail},
         {"memory", memory_per_region},
         {"memory-aligned", memory_when_aligned},
