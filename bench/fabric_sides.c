@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* The two ends of a ping-pong: pindown-fabric's, or fi_pingpong's. Each gets a CPU of its own. */
+#include "../tools/common/now.h"
 #include "fabric.h"
 #include "workload.h"
 
@@ -91,23 +92,16 @@ static struct side meet(size_t len, bool client)
     return side;
 }
 
-static double now_us(void)
-{
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec * 1e6 + (double)time.tv_nsec / 1e3;
-}
-
 static void run_pindown(const struct game *game, bool client)
 {
     struct side side = meet(game->len, client);
-    const double start = now_us();
+    const uint64_t start = cli_now_ns();
     for (size_t i = 0; i < game->exchanges; i++) {
         (client ? ping : await)(&side, game->way);
         (client ? await : ping)(&side, game->way);
     }
     spin(&side);
-    const double each = (now_us() - start) / 2 / (double)game->exchanges;
+    const double each = (double)(cli_now_ns() - start) / 1e3 / 2 / (double)game->exchanges;
     for (size_t i = 0; i < side.len; i++)
         if (side.in[i] != (client ? 's' : 'c'))
             errx(EXIT_FAILURE, "byte %zu is wrong", i);

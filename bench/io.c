@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* What the cache is worth to a program that does real I/O on really pinned pages. */
 #include "io.h"
+#include "../tools/common/now.h"
 #include "workload.h"
 
 #include <err.h>
@@ -8,7 +9,6 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 enum { MIN_ROUNDS = 3, MAX_PAIRS = 2001, DEFAULT_SECONDS = 192 };
 
@@ -29,9 +29,7 @@ struct row {
 
 static double seconds_now(void)
 {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+    return (double)cli_now_ns() / 1e9;
 }
 
 /* A few percent drown in the noise between rounds, so this is the median of adjacent pairs. */

@@ -9,8 +9,8 @@
 #include <stdint.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <time.h>
 
+#include "../tools/common/now.h"
 #include "../tools/common/raw_syscall.h"
 #include "subject.h"
 
@@ -23,9 +23,7 @@ enum { ROUNDS = 15, PICKS = 1 << 18, SHORT_PICKS = 1 << 12 };
 
 static double now_ns(void)
 {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec * 1e9 + (double)time.tv_nsec;
+    return (double)cli_now_ns();
 }
 
 static void keep_least(double *best, double start_ns, size_t operations)

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+#include "../common/now.h"
 #include "check.h"
 
 #include <errno.h>
@@ -18,17 +19,10 @@ void isolate_reply(int fd, const void *result, size_t size)
     _exit(write(fd, result, size) == (ssize_t)size ? EXIT_SUCCESS : EXIT_FAILURE);
 }
 
-static time_t now(void)
-{
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec;
-}
-
 /* Returns whether the pipe ended in time. */
 static bool read_to_end(int fd, unsigned seconds, char *result, size_t size, size_t *got)
 {
-    for (const time_t deadline = now() + seconds; now() <= deadline;) {
+    for (const time_t deadline = cli_now_seconds() + seconds; cli_now_seconds() <= deadline;) {
         struct pollfd pipe = {.fd = fd, .events = POLLIN};
         if (poll(&pipe, 1, 1000) <= 0)
             continue;

@@ -12,4 +12,9 @@ static inline uint64_t cli_now_ns(void)
     return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
 }
 
+static inline time_t cli_now_seconds(void)
+{
+    return (time_t)(cli_now_ns() / 1000000000);
+}
+
 #endif

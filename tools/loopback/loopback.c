@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include "loopback.h"
+#include "../common/now.h"
 
 #include <errno.h>
 #include <netinet/in.h>
@@ -207,22 +208,15 @@ void loopback_close(struct loopback *loop)
     *loop = (struct loopback){0};
 }
 
-static time_t seconds(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec;
-}
-
 int loopback_wait(struct loopback_end *end)
 {
     struct ibv_wc done;
     int count;
-    const time_t start = seconds();
+    const time_t start = cli_now_seconds();
     for (unsigned polls = 0; (count = ibv_poll_cq(end->cq, 1, &done)) == 0; polls++) {
         if (polls < BUSY_POLLS)
             continue;
-        if (seconds() - start > WAIT_SECONDS)
+        if (cli_now_seconds() - start > WAIT_SECONDS)
             return fail(-ETIMEDOUT, "a transfer did not complete in %d s", WAIT_SECONDS);
         /* A software device needs this CPU, and a yield does not hand it over. */
         nanosleep(&(struct timespec){.tv_nsec = PAUSE_NS}, NULL);

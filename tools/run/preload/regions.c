@@ -39,13 +39,6 @@ bool regions_start(void)
     return table != NULL;
 }
 
-uint64_t clock_ns(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
-}
-
 const struct registration *region_registration(const struct region *region)
 {
     return &region->is;

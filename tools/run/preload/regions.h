@@ -28,7 +28,6 @@ enum outcome { OUTCOME_EXEMPT, OUTCOME_CHECKED, OUTCOME_UNCHECKED, OUTCOME_STALE
 struct region;
 
 bool regions_start(void);
-uint64_t clock_ns(void);
 
 void regions_add(const struct registration *registration);
 void regions_add_failure(uint64_t ns);

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* liburing: buffers are followed as they are registered, and entries checked on submission. */
+#include "../../common/now.h"
 #include "interpose.h"
 #include "record.h"
 #include "regions.h"
@@ -30,7 +31,7 @@ struct change {
 static struct change begin(uintptr_t owner)
 {
     const bool traced = interpose_enter();
-    return (struct change){owner, traced, clock_ns()};
+    return (struct change){owner, traced, cli_now_ns()};
 }
 
 static void set_buffers(enum call call, uintptr_t owner, unsigned first,
@@ -61,7 +62,7 @@ static int finish(const struct change *change, enum call call, unsigned first,
                   const struct iovec *buffers, unsigned count, int result)
 {
     const int error = errno;
-    const uint64_t ns = clock_ns() - change->began;
+    const uint64_t ns = cli_now_ns() - change->began;
     if (change->traced && result < 0) {
         regions_add_failure(ns);
     } else if (change->traced && call == CALL_UPDATE_BUFFERS) {
@@ -80,7 +81,7 @@ static int finish_unregister(const struct change *change, int result)
 {
     const int error = errno;
     if (change->traced && result == 0) {
-        record_count(COUNT_DEREGISTER_NS, (int64_t)(clock_ns() - change->began));
+        record_count(COUNT_DEREGISTER_NS, (int64_t)(cli_now_ns() - change->began));
         regions_finish_owner(change->owner, true);
     }
     interpose_leave();

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* libibverbs: its exported functions. Posting is in verbs_post.c. */
+#include "../../common/now.h"
 #include "interpose.h"
 #include "record.h"
 #include "regions.h"
@@ -54,13 +55,13 @@ static struct attempt begin(enum call call, const void *addr, size_t length, uin
                             unsigned access)
 {
     const bool traced = interpose_enter();
-    return (struct attempt){call, {(uintptr_t)addr, length}, iova, access, traced, clock_ns()};
+    return (struct attempt){call, {(uintptr_t)addr, length}, iova, access, traced, cli_now_ns()};
 }
 
 static struct ibv_mr *finish(const struct attempt *attempt, struct ibv_mr *mr)
 {
     const int error = errno;
-    const uint64_t ns = clock_ns() - attempt->began;
+    const uint64_t ns = cli_now_ns() - attempt->began;
     if (attempt->traced && mr) {
         verbs_follow_context(mr->context);
         add_region(attempt->call, mr, attempt->range, attempt->iova, attempt->access, ns);
@@ -159,10 +160,10 @@ INTERPOSE(int, ibv_rereg_mr, struct ibv_mr *mr, int flags, struct ibv_pd *pd, vo
         return IBV_REREG_MR_ERR_INPUT;
     }
     struct region *const old = interpose_enter() ? regions_take(name_of(mr)) : NULL;
-    const uint64_t began = clock_ns();
+    const uint64_t began = cli_now_ns();
     const int result = REAL(ibv_rereg_mr)(mr, flags, pd, addr, length, access);
     const int error = errno;
-    const uint64_t ns = clock_ns() - began;
+    const uint64_t ns = cli_now_ns() - began;
     if (old && (result == 0 || result == IBV_REREG_MR_ERR_DO_FORK_OLD)) {
         note_rereg(old, mr, flags, (struct span){(uintptr_t)addr, length}, (unsigned)access, ns);
     } else if (old) {
@@ -179,11 +180,11 @@ INTERPOSE(int, ibv_dereg_mr, struct ibv_mr *mr)
     if (!REAL(ibv_dereg_mr))
         return ENOSYS;
     struct region *const region = interpose_enter() ? regions_take(name_of(mr)) : NULL;
-    const uint64_t began = clock_ns();
+    const uint64_t began = cli_now_ns();
     const int result = REAL(ibv_dereg_mr)(mr);
     const int error = errno;
     if (region)
-        record_count(COUNT_DEREGISTER_NS, (int64_t)(clock_ns() - began));
+        record_count(COUNT_DEREGISTER_NS, (int64_t)(cli_now_ns() - began));
     if (result == 0)
         regions_finish(region);
     else
