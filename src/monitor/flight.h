@@ -21,7 +21,7 @@ enum { PD_FLIGHT_UNMAPS = 1 }; /* in a slot's end, which is a page boundary */
 
 unsigned pd_flight_begin_everywhere(void);
 
-/* Inline, as is all that every mmap and munmap runs: a system call leaves the predictors cold. */
+/* Inline, since every munmap runs it, and calls are dear right after a system call. */
 static inline unsigned pd_flight_begin(struct pd_span span)
 {
     struct pd_state *const state = pd_state();
