@@ -19,7 +19,7 @@ function(subject name)
   add_dependencies(run-subjects run-${name})
 endfunction()
 
-foreach(module libfabric ucx ompi-c librpma)
+foreach(module libfabric ucx ompi-c librpma librdmacm)
   if(NOT TARGET PkgConfig::${module})
     pkg_check_modules(${module} QUIET IMPORTED_TARGET ${module})
   endif()
@@ -34,7 +34,8 @@ target_compile_definitions(run-ways PRIVATE PLUGIN="$<TARGET_FILE:check-plugin>"
 subject(on-libfabric SOURCES on_libfabric.c LIBS PkgConfig::libfabric)
 subject(on-ucx SOURCES on_ucx.c LIBS PkgConfig::ucx)
 subject(on-mpi SOURCES on_mpi.c LIBS PkgConfig::ompi-c)
-subject(on-rpma SOURCES on_rpma.c LIBS PkgConfig::librpma)
+# librpma.pc links librdmacm without requiring it, and so does Debian's package.
+subject(on-rpma SOURCES on_rpma.c LIBS PkgConfig::librpma PkgConfig::librdmacm)
 
 add_library(run-fake-verbs MODULE fake_verbs.c)
 set_target_properties(run-fake-verbs PROPERTIES OUTPUT_NAME fake-verbs
