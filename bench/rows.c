@@ -223,25 +223,30 @@ static int by_value(const void *a, const void *b)
     return (*(const float *)a > *(const float *)b) - (*(const float *)a < *(const float *)b);
 }
 
+/* Out of line, like libc's: on some CPUs the first return after a system call takes 250 ns. */
+static __attribute__((noinline)) long unhooked(long nr, long addr)
+{
+    const long result = raw_syscall(nr, addr, REGION, PROT_READ | PROT_WRITE, MAP_FLAGS, -1, 0);
+    if (result < 0)
+        die("a call without libc failed");
+    return result;
+}
+
 /*
  * A small difference of two large times, so they are taken in turns within one process: through
  * libc, and past it and its hooks. The result is the median of the pairs.
  */
 static double libc_over_raw(void)
 {
-    enum { PAIRS = 2001, BATCH = 20 };
+    enum { PAIRS = 201, BATCH = 20 };
     static float added[PAIRS];
     for (size_t pair = 0; pair < PAIRS; pair++) {
         const double start = now_ns();
         for (size_t i = 0; i < BATCH; i++)
             munmap(map(REGION), REGION);
         const double middle = now_ns();
-        for (size_t i = 0; i < BATCH; i++) {
-            const long memory =
-                raw_syscall(SYS_mmap, 0, REGION, PROT_READ | PROT_WRITE, MAP_FLAGS, -1, 0);
-            if (raw_syscall(SYS_munmap, memory, REGION, 0, 0, 0, 0))
-                die("munmap failed");
-        }
+        for (size_t i = 0; i < BATCH; i++)
+            unhooked(SYS_munmap, unhooked(SYS_mmap, 0));
         added[pair] = (float)((middle - start - (now_ns() - middle)) / BATCH);
     }
     qsort(added, PAIRS, sizeof *added, by_value);
