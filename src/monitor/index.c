@@ -12,6 +12,7 @@
 #include "os/lock.h"
 
 enum { BUCKET_BITS = 22, BUCKETS = 1 << BUCKET_BITS, STRIPES = 64, CLASSES = 26, SMALLEST = 12 };
+enum { SHORT_SPAN = 1 << 20 };
 #define END_MARK 0x80000000U
 
 /* Each kind of walk gets its own copy, with its test and, if known, its visitor built in. */
@@ -205,11 +206,26 @@ static inline bool note_any(void *found, struct pd_node *node, uint64_t state, s
     return false;
 }
 
-bool pd_index_has(struct pd_span span)
+static __attribute__((noinline)) bool has_by_walk(struct pd_span span)
 {
     bool found = false;
-    walk_overlaps(span, note_any, &found);
+    pd_index_overlaps(span, note_any, &found);
     return found;
+}
+
+/* Every mmap and munmap asks. It goes by the buckets alone, unless the span is long. */
+__attribute__((hot)) bool pd_index_has(struct pd_span span)
+{
+    struct index *const index = get_index();
+    bool found = false;
+    if (PD_UNLIKELY(pd_span_len(span) - 1 >= SHORT_SPAN))
+        return has_by_walk(span);
+    const struct walk walk = {span, false, note_any, &found};
+    uint32_t classes = atomic_load(&index->classes);
+    for (unsigned size_class; (size_class = next_class(index, &classes)) < CLASSES;)
+        if (!walk_class(&walk, index, size_class, span.end - 1))
+            return true;
+    return false;
 }
 
 void pd_index_covers(struct pd_span span, pd_node_visitor *visit, void *ctx)

@@ -452,7 +452,7 @@ static __attribute__((noinline)) long on_other(const struct pd_call *call)
     }
 }
 
-long pd_hooks_handle(const struct pd_call *call)
+__attribute__((hot)) long pd_hooks_handle(const struct pd_call *call)
 {
     struct pd_state *const state = pd_state();
     const long trial_thread = atomic_load_explicit(&state->trial_thread, memory_order_relaxed);

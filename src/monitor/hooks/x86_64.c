@@ -14,19 +14,22 @@ extern char __libc_single_threaded;
 enum { SITE_SIZE = 5, SYSCALL_SIZE = 2, MOV_EAX = 0xb8, REX_B = 0x41, JUMP = 0xe9 };
 
 void pd_trampoline(void);
+void pd_trampoline_filter(void);
 
 /*
  * Entered with the registers of a system call, and in %rcx, which that would destroy anyway, the
- * address after it. Calls of no interest go back to their own "syscall" with the stack untouched,
- * which clone, vfork and sigreturn need. The others keep all that the kernel would keep, and the
- * caller's red zone.
+ * address after it. syscall() enters at the filter: calls of no interest go back to their own
+ * "syscall" with the stack untouched, which clone, vfork and sigreturn need. The others keep all
+ * that the kernel would keep, and the caller's red zone.
  */
-__asm__(".pushsection .text\n"
-        ".globl pd_trampoline\n"
-        ".hidden pd_trampoline\n"
-        ".type pd_trampoline, @function\n"
-        ".p2align 4\n"
-        "pd_trampoline:\n"
+__asm__(".pushsection .text.hot, \"ax\"\n"
+        ".irp name, pd_trampoline_filter, pd_trampoline\n"
+        ".globl \\name\n"
+        ".hidden \\name\n"
+        ".type \\name, @function\n"
+        ".endr\n"
+        ".p2align 6\n"
+        "pd_trampoline_filter:\n"
         "    .cfi_startproc\n"
         "    .cfi_def_cfa %rsp, 0\n"
         "    .cfi_register %rip, %rcx\n"
@@ -44,6 +47,10 @@ __asm__(".pushsection .text\n"
         "    .endr\n"
         "    lea -2(%rcx), %r11\n"
         "    notrack jmp *%r11\n"
+        ".size pd_trampoline_filter, . - pd_trampoline_filter\n"
+        ".p2align 6\n"
+        "pd_trampoline:\n"
+        "    endbr64\n"
         "2:  lea -128(%rsp), %rsp\n"
         "    .cfi_adjust_cfa_offset 128\n"
         "    push %rcx\n"
@@ -135,12 +142,19 @@ static uint8_t *emit_offset(uint8_t *code, const uint8_t *runs_at, const uint8_t
 void pd_arch_write_island(uint8_t *island, const struct pd_site *site)
 {
     static const uint8_t lea_rcx[] = {0x48, 0x8d, 0x0d}, jump_via_next[] = {0xff, 0x25, 0, 0, 0, 0};
-    const uintptr_t trampoline = (uintptr_t)pd_trampoline;
+    const uintptr_t trampoline =
+        (uintptr_t)(site->nr == PD_ANY_CALL ? pd_trampoline_filter : pd_trampoline);
     uint8_t *code = emit(island, site->at, SITE_SIZE);
     code = emit(code, lea_rcx, sizeof lea_rcx);
     code = emit_offset(code, code, site->at + SITE_SIZE + SYSCALL_SIZE);
-    code = emit(code, jump_via_next, sizeof jump_via_next);
-    emit(code, &trampoline, sizeof trampoline);
+    /* A program that links pindown statically has it too far away for the quicker jump. */
+    if (trampoline - (uintptr_t)code + INT32_MAX / 2 < INT32_MAX) {
+        *code++ = JUMP;
+        emit_offset(code, code, (const uint8_t *)trampoline);
+    } else {
+        code = emit(code, jump_via_next, sizeof jump_via_next);
+        emit(code, &trampoline, sizeof trampoline);
+    }
 }
 
 bool pd_arch_redirect(uint8_t *code, const struct pd_site *site, const uint8_t *island)
