@@ -132,10 +132,12 @@ static int send_one(struct run *r, size_t len, struct pindown_completion *got)
     error = pindown_fabric_recv_tagged_wait(p->b, PINDOWN_ANY_PEER, r->seed, 0, r->to, len,
                                             r->limit_ms, got);
     CHECK(error || holds(r->to, len, r->seed));
-    struct pindown_completion sent;
-    do
-        sent = next_completion(p->a);
-    while (sent.context != r);
+    struct pindown_completion sent = {0};
+    while (sent.context != r) {
+        /* A lasting fault can keep the endpoint down before the send's time is up. */
+        const int count = pindown_fabric_poll(p->a, 1, -1, &sent);
+        CHECK(count >= 0 || (count == -ENETDOWN && lasting && first_fault));
+    }
     return error ? error : sent.error;
 }
 
