@@ -45,15 +45,19 @@ ROWS: list[tuple[str, str, str, Optional[float]]] = [
     ("two-threads", "hit, two threads on one region", "ns", 15),
     ("miss", "miss, in a mapping seen before", "ns", 3),
     ("cycle", "mmap, miss, munmap", "ns", 1),
+    ("cycle-hit", "mmap, miss, hit, munmap", "ns", None),
     ("unrelated", "added to an unrelated mmap and munmap", "ns", 2),
     ("memory", "memory per region", "B", 2),
     ("memory-aligned", "the same, regions aligned to 64 KiB", "B", None),
     ("tail", "99.9th percentile of a hit, under churn", "ns", None),
 ]
 MONITORS = ["auto", "strict", "userfaultfd", "memhooks"]
-MONITOR_ROWS = ["hit-one", "miss", "cycle", "unrelated"]
+MONITOR_ROWS = ["hit-one", "miss", "cycle", "cycle-hit", "unrelated"]
 HEAP_ROWS = {"heap": "watching", "heap-gets": "watching and gets"}
 DIFFERENCES = ["unrelated", "unrelated-alone", *HEAP_ROWS]
+# Processes in each turn, for rows that are quick and that vary from one process to the next.
+REPEATS = {"unrelated": 15, "unrelated-alone": 15, "cycle": 4, "cycle-alone": 4, "two-calls": 4,
+           "hit-one": 4, "hit-thousand": 4, "hit-part": 4, "miss": 4}
 Best = dict[Run, float]
 
 
@@ -63,7 +67,7 @@ def allocators() -> dict[str, str]:
 
 
 def plan(with_ucx: bool) -> list[Run]:
-    runs = [Run("one-thread"), Run("cycle-alone"), Run("unrelated-alone")]
+    runs = [Run("two-calls"), Run("one-thread"), Run("cycle-alone"), Run("unrelated-alone")]
     for row, *_ in ROWS:
         runs += [Run(row)] + ([Run(row, "ucx")] if with_ucx else [])
         runs += [Run(row, monitor) for monitor in MONITORS[1:] if row in MONITOR_ROWS]
@@ -72,11 +76,19 @@ def plan(with_ucx: bool) -> list[Run]:
     return runs
 
 
+def trimmed_mean(values: list[float]) -> float:
+    """Of the middle half. Processes fall into two groups, between which a median would jump."""
+    cut = len(values) // 4
+    return statistics.mean(sorted(values)[cut:len(values) - cut])
+
+
 def measure(runs: list[Run], options: argparse.Namespace) -> Best:
     """A monitor that does not work is left out."""
     turns: dict[Run, list[float]] = {}
+    turn = [run for repeat in range(max(REPEATS.values())) for run in runs
+            if repeat < REPEATS.get(run.row, 1)]
     for _ in range(options.turns):
-        for run in runs:
+        for run in turn:
             program = options.ucx if run.cache == "ucx" else options.pindown
             changes = {"PINDOWN_MONITOR": run.cache, "LD_PRELOAD": run.preload}
             done = subprocess.run([program, run.row], env=os.environ | changes, text=True,
@@ -84,7 +96,7 @@ def measure(runs: list[Run], options: argparse.Namespace) -> Best:
             if done.returncode == 0:
                 turns.setdefault(run, []).append(float(done.stdout))
     # Noise only ever adds to a time, but moves a difference either way.
-    return {run: statistics.median(values) if run.row in DIFFERENCES else min(values)
+    return {run: trimmed_mean(values) if run.row in DIFFERENCES else min(values)
             for run, values in turns.items()}
 
 
@@ -141,12 +153,15 @@ def report(best: Best, options: argparse.Namespace) -> None:
     print_table(["added to a malloc-heavy program"] + list(HEAP_ROWS.values()),
                 [[name] + [f"{value:+.1f}%" for value in percent.values()]
                  for name, percent in heap.items()])
+    print(f"Two calls into a library that do nothing take {number(best[Run('two-calls')], ' ns')}.")
     print(f"An mmap and munmap with no cache take {number(best[Run('cycle-alone')], ' ns')}.")
     print(f"Two threads do {scaling:.2f} times the work of one.")
 
     document = {"machine": machine(), "peer": peer, "turns": options.turns,
                 "rows": [asdict(r) | {"ratio": r.ratio()} for r in results],
-                "monitors_ns": monitors, "two_threads_over_one": scaling, "heap_percent": heap}
+                "monitors_ns": monitors, "two_threads_over_one": scaling, "heap_percent": heap,
+                "two_calls_ns": best[Run("two-calls")],
+                "mmap_and_munmap_ns": best[Run("cycle-alone")]}
     (options.out / "bench.json").write_text(json.dumps(document, indent=2) + "\n")
     bars = [chart.Pair(r.title, r.unit, r.pindown, r.ucx) for r in results if r.target and r.ucx]
     if bars:

@@ -102,6 +102,21 @@ static double hit_many(size_t rounds)
     return hits_among(100000, REGION, rounds);
 }
 
+/* What a get and a put would cost if they did nothing. */
+static double two_calls(size_t rounds)
+{
+    double best = 0;
+    for (size_t round = 0; round < rounds; round++) {
+        const double start = now_ns();
+        for (size_t i = 0; i < PICKS; i++) {
+            subject_do_nothing();
+            subject_do_nothing();
+        }
+        keep_least(&best, start, PICKS);
+    }
+    return best;
+}
+
 struct team {
     subject *cache;
     char *memory;
@@ -181,32 +196,37 @@ static double miss(size_t rounds)
 
 enum { CYCLES = 1000 };
 
-static double map_and_unmap(subject *user, size_t rounds)
+static double map_and_unmap(subject *user, unsigned uses, size_t rounds)
 {
     double best = 0;
     for (size_t round = 0; round < rounds; round++) {
         const double start = now_ns();
         for (size_t i = 0; i < CYCLES; i++) {
             char *const memory = map(REGION);
-            if (user)
+            for (unsigned use = 0; use < uses; use++)
                 subject_use(user, memory, REGION);
             munmap(memory, REGION);
         }
         keep_least(&best, start, CYCLES);
     }
+    expect_pins(uses ? rounds * CYCLES : 0);
     return best;
 }
 
 static double cycle(size_t rounds)
 {
-    const double best = map_and_unmap(subject_open(0), rounds);
-    expect_pins(rounds * CYCLES);
-    return best;
+    return map_and_unmap(subject_open(0), 1, rounds);
+}
+
+/* pindown stops watching mappings that are never hit. These it has to watch. */
+static double cycle_with_hit(size_t rounds)
+{
+    return map_and_unmap(subject_open(0), 2, rounds);
 }
 
 static double cycle_alone(size_t rounds)
 {
-    return map_and_unmap(NULL, rounds);
+    return map_and_unmap(NULL, 0, rounds);
 }
 
 /* Guards keep the cached regions from merging with what the row maps. */
@@ -414,6 +434,7 @@ int main(int argc, char **argv)
         const char *name;
         double (*measure)(size_t rounds);
     } rows[] = {
+        {"two-calls", two_calls},
         {"hit-one", hit_one},
         {"hit-thousand", hit_thousand},
         {"hit-part", hit_part},
@@ -422,6 +443,7 @@ int main(int argc, char **argv)
         {"two-threads", two_threads},
         {"miss", miss},
         {"cycle", cycle},
+        {"cycle-hit", cycle_with_hit},
         {"unrelated", unrelated},
         {"unrelated-alone", unrelated_alone},
         {"cycle-alone", cycle_alone},

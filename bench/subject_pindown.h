@@ -45,3 +45,8 @@ static inline void subject_use(subject *cache, void *addr, size_t len)
         die(pindown_last_error());
     pindown_put(ref);
 }
+
+static inline void subject_do_nothing(void)
+{
+    pindown_version();
+}

@@ -85,3 +85,8 @@ static inline void subject_use(subject *cache, void *addr, size_t len)
         die("ucs_rcache_get failed");
     ucs_rcache_region_put(cache, region);
 }
+
+static inline void subject_do_nothing(void)
+{
+    ucs_status_string(UCS_OK);
+}
