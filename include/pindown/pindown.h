@@ -103,11 +103,16 @@ struct pindown_allocation {
     uint64_t id;
 };
 
+/* Flags of the options. */
+enum {
+    PINDOWN_OPTION_CACHE_FIRST_USE = 1, /* never PINDOWN_UNCACHED_SINGLE_USE */
+};
+
 /* Options override the environment. */
 struct pindown_options {
     size_t size;
     size_t max_bytes, max_regions; /* SIZE_MAX: no limit */
-    uint32_t monitor, flags;       /* enum pindown_monitor; no flags yet */
+    uint32_t monitor, flags;       /* enum pindown_monitor; PINDOWN_OPTION_ bits */
     /* Optional. Gets messages in place of stderr, with no lock held and never from a hook. */
     void (*log)(void *ctx, enum pindown_log_level level, const char *message);
     /*
@@ -134,6 +139,7 @@ enum pindown_uncached {
     PINDOWN_UNCACHED_MAP_COUNT,   /* the process has too many mappings */
     PINDOWN_UNCACHED_LOCK_LIMIT,  /* idle pins would pass half of RLIMIT_MEMLOCK */
     PINDOWN_UNCACHED_FORK,        /* PINDOWN_BACKEND_FORK_HOLES, and not pool memory */
+    PINDOWN_UNCACHED_SINGLE_USE,  /* a new mapping, after many that were used once and unmapped */
     PINDOWN_UNCACHED_SLOTS = 16,  /* room in pindown_stats; not a reason */
 };
 
@@ -252,7 +258,8 @@ PINDOWN_API void pindown_ref_range(const struct pindown_ref *ref, void **addr, s
  * Ask whether a held registration has lost pages.
  *
  * Returns 1 if any part of what is registered was, or may have been, released or invalidated since
- * it was pinned, and 0 if not.
+ * it was pinned, and 0 if not. A registration made as PINDOWN_UNCACHED_SINGLE_USE is not watched,
+ * so once a process has asked this, it makes no more of those.
  *
  * Errors:
  *   -ENODATA  nothing watches this memory, so there is no answer

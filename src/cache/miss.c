@@ -8,6 +8,7 @@
 #include "cache/plan.h"
 #include "monitor/flight.h"
 #include "monitor/mappings.h"
+#include "monitor/single_use.h"
 #include "os/error.h"
 #include "os/process.h"
 
@@ -86,7 +87,16 @@ static void keep_identity(struct miss *miss, uint64_t identity)
         refuse_caching(miss, PINDOWN_UNCACHED_UNWATCHABLE);
 }
 
-/* Also for what will not be cached, so that pindown_ref_stale() has an answer. */
+static bool is_single_use(const struct miss *miss, struct pd_span pages)
+{
+    const struct pindown_cache *const cache = miss->cache;
+    return pd_single_use_expected() && !(cache->options.flags & PINDOWN_OPTION_CACHE_FIRST_USE) &&
+           miss->uncached == CACHEABLE && !miss->plan->widened && !miss->plan->in_pool &&
+           pd_client_uses(&pd_live(cache)->client) & PINDOWN_USES_HOOKS &&
+           pd_single_use_claim(pages);
+}
+
+/* Also for most that will not be cached, so that pindown_ref_stale() has an answer. */
 static int watch(struct miss *miss)
 {
     const struct pd_query *const query = miss->query;
@@ -97,6 +107,11 @@ static int watch(struct miss *miss)
         refuse_caching(miss, query->sync == PD_SYNC_BUSY ? PINDOWN_UNCACHED_RACE
                                                          : PINDOWN_UNCACHED_DISABLED);
         return device ? 0 : pd_check_mapped(pages);
+    }
+    if (!device && is_single_use(miss, pages)) {
+        refuse_caching(miss, PINDOWN_UNCACHED_SINGLE_USE);
+        pd_forget_dead_mappings();
+        return 0;
     }
     const int error = device ? 0
                              : pd_cover(&pd_live(miss->cache)->client, pages,
@@ -111,6 +126,8 @@ static int watch(struct miss *miss)
             return 0;
     }
     miss->cover = cover.bits;
+    if (miss->cache->options.flags & PINDOWN_OPTION_CACHE_FIRST_USE)
+        miss->cover &= ~(uint64_t)PD_NODE_SOLE;
     /* Before the pin: a release through another mapping finds the entry by this bit alone. */
     if (cover.bits & PD_NODE_ALIASED)
         atomic_fetch_or(&miss->entry->node.state, PD_NODE_ALIASED);

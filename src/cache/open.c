@@ -25,14 +25,27 @@ static int read_log_level(struct pindown_options *options)
     return error;
 }
 
+static int read_flags(struct pindown_options *options)
+{
+    static const char *const words[] = {"auto", "cache", NULL};
+    if (options->flags & ~(uint32_t)PINDOWN_OPTION_CACHE_FIRST_USE || options->reserved)
+        return pindown_fail(-E2BIG, "struct pindown_options: unknown flags, or reserved is not 0");
+    if (options->flags & PINDOWN_OPTION_CACHE_FIRST_USE)
+        return 0;
+    uint32_t always = 0;
+    const int error = pd_setting_word("PINDOWN_FIRST_USE", words, &always);
+    options->flags |= always ? PINDOWN_OPTION_CACHE_FIRST_USE : 0;
+    return error;
+}
+
 static int read_options(const struct pindown_options *given, struct pindown_cache *cache)
 {
     struct pindown_options *const options = &cache->options;
     int error = pindown_read_struct("struct pindown_options", given, sizeof *options, options);
     if (!error)
         error = read_log_level(options);
-    if (!error && (options->flags || options->reserved))
-        error = pindown_fail(-E2BIG, "struct pindown_options: flags and reserved must be 0");
+    if (!error)
+        error = read_flags(options);
     if (!error)
         error = pd_monitor_setting(&options->monitor);
     if (!error && !options->max_bytes)

@@ -11,6 +11,7 @@
 #include "monitor/flight.h"
 #include "monitor/hooks/hooks.h"
 #include "monitor/index.h"
+#include "monitor/single_use.h"
 #include "monitor/userfaultfd.h"
 #include "os/maps.h"
 #include "os/process.h"
@@ -115,15 +116,30 @@ static void forget(struct pd_state *state, struct pd_node *node)
     pd_node_give(&state->free_mappings, node);
 }
 
-/* NULL only means that the mapping will not be remembered. */
-static struct pd_node *note_mapping(struct pd_state *state, struct pd_span whole)
+static void forget_dead(struct pd_state *state)
 {
-    pd_lock(&state->mappings);
     for (uint32_t id = atomic_exchange(&state->mapping_owner.dead, 0); id;) {
         struct pd_node *const dead = pd_node_at(id);
         id = dead->link;
         forget(state, dead);
     }
+}
+
+void pd_forget_dead_mappings(void)
+{
+    struct pd_state *const state = pd_state();
+    if (!atomic_load(&state->mapping_owner.dead))
+        return;
+    pd_lock(&state->mappings);
+    forget_dead(state);
+    pd_unlock(&state->mappings);
+}
+
+/* NULL only means that the mapping will not be remembered. */
+static struct pd_node *note_mapping(struct pd_state *state, struct pd_span whole)
+{
+    pd_lock(&state->mappings);
+    forget_dead(state);
     struct pd_node *const node = pd_node_take(&state->free_mappings);
     pd_unlock(&state->mappings);
     if (node)
@@ -304,7 +320,11 @@ int pd_cover(const struct pd_client *client, struct pd_span pages, bool opt_in,
             break;
         }
         /* -EINVAL: something else was mapped into the rest of it after the survey. */
-        if (cover_anonymous(uses, &survey, mapping != 0, cover) != -EINVAL)
+        const int error = cover_anonymous(uses, &survey, mapping != 0, cover);
+        if (!error && !mapping && uses & PINDOWN_USES_HOOKS &&
+            pd_fills_mapping(pages, survey.whole))
+            cover->bits |= PD_NODE_SOLE;
+        if (error != -EINVAL)
             break;
     }
     return 0;

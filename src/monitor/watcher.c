@@ -189,7 +189,7 @@ void pindown_watch_remove(struct pindown_watch *watch)
 
 const char *pindown_uncached_name(enum pindown_uncached reason)
 {
-    static const char *const names[] = {"disabled", "exact",     "shared",     "unwatchable",
-                                        "race",     "map_count", "lock_limit", "fork"};
+    static const char *const names[] = {"disabled",  "exact",      "shared", "unwatchable", "race",
+                                        "map_count", "lock_limit", "fork",   "single_use"};
     return (unsigned)reason < sizeof names / sizeof *names ? names[reason] : NULL;
 }

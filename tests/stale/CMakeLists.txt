@@ -4,6 +4,7 @@ endif()
 
 pindown_test(stale SOURCES ways.c sequences.c LIBS test-pinned)
 target_compile_definitions(test-stale PRIVATE PLUGIN="$<TARGET_FILE:check-plugin>")
+pindown_test(single-use SOURCES single_use.c LIBS test-pinned test-host)
 
 # Each threaded way once. For all of them under one monitor:
 #   STALE_ROUNDS=1000000 TEST_TIME_SCALE=3 test-stale /strict

@@ -207,7 +207,8 @@ static const char *commonest_reason(const struct pindown_stats *stats)
 static void judge(struct trial *trial)
 {
     const struct setup *const setup = trial->setup;
-    const struct pindown_options options = {.size = sizeof options, .monitor = setup->monitor};
+    const struct pindown_options options = {
+        .size = sizeof options, .monitor = setup->monitor, .flags = PINDOWN_OPTION_CACHE_FIRST_USE};
     if (trial->way->threaded && trial->way->prepare)
         trial->way->prepare(trial);
     const int error = setup->open(setup->device_name, &options, &trial->device);
