@@ -216,7 +216,7 @@ PINDOWN_API int pindown_open(const struct pindown_backend *backend, void *ctx,
  * Errors:
  *   -EINVAL    NULL, length 0, a range that wraps, unknown access bits, or a range that the
  *              device's alignment would widen: at all for remote rights, else past its pages
- *   -EFAULT    part of the range is not mapped
+ *   -EFAULT    part of the range is not mapped; an unmap without libc may be left to pin to find
  *   -EMSGSIZE  the range is larger than the device or the byte limit can ever take
  *   -ENOSPC    a limit is reached and nothing is left to evict
  *   -ECHILD    the cache came through fork(), and its backend is not fork-safe
@@ -228,7 +228,9 @@ PINDOWN_API int pindown_get(struct pindown_cache *cache, const void *addr, size_
 /**
  * Get a reference, with request flags.
  *
- * Otherwise the same as pindown_get(), whose errors it shares.
+ * Otherwise the same as pindown_get(), whose errors it shares. A lookup does not find what was
+ * registered as PINDOWN_UNCACHED_SINGLE_USE, so once a process has made one, it makes no more of
+ * those. PINDOWN_OPTION_CACHE_FIRST_USE rules them out from the start.
  *
  * Errors:
  *   -ENOENT  PINDOWN_REQUEST_LOOKUP, and no entry covers the range

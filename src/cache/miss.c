@@ -7,6 +7,7 @@
 
 #include "cache/plan.h"
 #include "monitor/flight.h"
+#include "monitor/hooks/hooks.h"
 #include "monitor/mappings.h"
 #include "monitor/single_use.h"
 #include "os/error.h"
@@ -90,9 +91,17 @@ static void keep_identity(struct miss *miss, uint64_t identity)
 static bool is_single_use(const struct miss *miss, struct pd_span pages)
 {
     const struct pindown_cache *const cache = miss->cache;
-    return pd_single_use_expected() && !(cache->options.flags & PINDOWN_OPTION_CACHE_FIRST_USE) &&
-           miss->uncached == CACHEABLE && !miss->plan->widened && !miss->plan->in_pool &&
-           pd_client_uses(&pd_live(cache)->client) & PINDOWN_USES_HOOKS &&
+    if (!pd_single_use_expected() || cache->options.flags & PINDOWN_OPTION_CACHE_FIRST_USE ||
+        miss->uncached != CACHEABLE || miss->plan->widened || miss->plan->in_pool)
+        return false;
+    /* After a wrong guess the pages may be pinned twice at once, which has to fit the limits. */
+    const size_t twice = 2 * (size_t)PD_NOTED_MAPPINGS;
+    if (miss->charge > cache->options.max_bytes / twice || miss->charge > cache->budget / twice ||
+        cache->options.max_regions < twice * PD_NOTED_MAPPINGS)
+        return false;
+    /* Due at each miss in a new mapping, and this one may never reach pd_cover(). */
+    pd_hooks_audit();
+    return pd_client_uses(&pd_live(cache)->client) & PINDOWN_USES_HOOKS &&
            pd_single_use_claim(pages);
 }
 

@@ -115,7 +115,8 @@ bool pd_single_use_claim(struct pd_span pages)
         }
         const bool sole = pd_span_covers(mapping, pages) && pd_fills_mapping(pages, mapping) &&
                           !LOAD(&single->forbidden);
-        return change(&single->notes[i], note, sole ? note | CLAIMED : 0) && sole;
+        /* Only the pages, so that the note outlasts an unmap of the rest, as an entry would. */
+        return change(&single->notes[i], note, sole ? note_of(pages) | CLAIMED : 0) && sole;
     }
     return false;
 }

@@ -13,6 +13,7 @@
 
 static const char *const methods[] = {"mprotect", "raw-mprotect", "proc-mem", NULL};
 static enum { BY_MPROTECT, BY_RAW_MPROTECT, BY_PROC_MEM } method;
+static bool spares_mmap; /* and munmap */
 
 static void protect(char *page, int protection)
 {
@@ -37,6 +38,12 @@ static void restore_page(char *page, const char *original)
     protect(page, PROT_READ | PROT_EXEC);
 }
 
+static bool is_spared(const char *page)
+{
+    return spares_mmap && ((uintptr_t)mmap - (uintptr_t)page < pages(1) ||
+                           (uintptr_t)munmap - (uintptr_t)page < pages(1));
+}
+
 static int restore_libc(struct dl_phdr_info *object, size_t size, void *restored)
 {
     (void)size;
@@ -50,7 +57,7 @@ static int restore_libc(struct dl_phdr_info *object, size_t size, void *restored
              at += pages(1)) {
             char *const page = (char *)object->dlpi_addr + h->p_vaddr - lead + at;
             CHECK_EQ(pread(fd, original, pages(1), (off_t)(h->p_offset - lead + at)), pages(1));
-            if (memcmp(page, original, pages(1)) != 0) {
+            if (memcmp(page, original, pages(1)) != 0 && !is_spared(page)) {
                 restore_page(page, original);
                 ++*(size_t *)restored;
             }
@@ -125,6 +132,33 @@ TEST(memhooks_stops_caching)
     CHECK(!rig_use(&rig, page, 8));
     CHECK_EQ(rig_info(&rig).monitor, PINDOWN_MONITOR_DISABLED);
     rig_prove(&rig);
+    rig_close(&rig);
+}
+
+static void use_a_new_mapping_once(struct rig *rig)
+{
+    char *const page = map(pages(1));
+    rig_use(rig, page, 8);
+    unmap(page, pages(1));
+}
+
+TEST(memhooks_notices_at_a_miss_that_is_not_cached_for_its_single_use)
+{
+    choose(BY_PROC_MEM);
+    spares_mmap = true;
+    if (is_spared((const char *)((uintptr_t)shmat / pages(1) * pages(1))))
+        test_skip("this libc has shmat in the same page as mmap");
+    CHECK_EQ(unsetenv("PINDOWN_FIRST_USE"), 0);
+    struct rig rig = {0};
+    rig_open(&rig, PINDOWN_MONITOR_MEMHOOKS);
+    char *const kept = map_apart(pages(1));
+    rig_use(&rig, kept, 8);
+    while (!rig_stats(&rig).uncached[PINDOWN_UNCACHED_SINGLE_USE])
+        use_a_new_mapping_once(&rig);
+    CHECK(rig_use(&rig, kept, 8));
+    switch_hooks_off();
+    use_a_new_mapping_once(&rig);
+    CHECK(!rig_use(&rig, kept, 8));
     rig_close(&rig);
 }
 

@@ -207,6 +207,47 @@ TEST(single_use_ends_once_the_program_asks_about_staleness)
     }
 }
 
+TEST(single_use_ends_once_the_program_looks_up)
+{
+    open_default(PINDOWN_MONITOR_AUTO);
+    start_skipping(STREAK);
+    for (unsigned i = 0; i < 3 * STREAK; i++) {
+        char *const buffer = map_buffer();
+        use(buffer, LEN);
+        const struct pindown_request lookup = {sizeof lookup, buffer, LEN, device->access,
+                                               PINDOWN_REQUEST_LOOKUP};
+        struct pindown_ref *ref = NULL;
+        CHECK_EQ(pindown_get_ex(device->cache, &lookup, &ref), i ? 0 : -ENOENT);
+        pindown_put(ref);
+        unmap(buffer, LEN);
+    }
+}
+
+static const char *const limits[] = {"bytes", "regions", NULL};
+
+TEST_EACH(single_use_is_not_guessed_where_a_second_pin_would_not_fit, limits)
+{
+    open_default(PINDOWN_MONITOR_AUTO);
+    start_skipping(STREAK);
+    device = pinned_open_with(&(struct pindown_options){
+        sizeof(struct pindown_options), .max_bytes = variant ? 0 : LEN, .max_regions = !!variant});
+    char *const buffer = map_buffer();
+    struct pindown_ref *held;
+    CHECK_OK(pindown_get(device->cache, buffer, LEN, device->access, &held));
+    CHECK_EQ(use(buffer, LEN), HIT);
+}
+
+TEST(single_use_is_seen_to_be_wrong_after_the_rest_of_the_mapping_has_gone)
+{
+    open_default(PINDOWN_MONITOR_AUTO);
+    start_skipping(STREAK);
+    char *const buffer = map_buffer();
+    CHECK_EQ(use(buffer, pages(3)), SKIP);
+    unmap(buffer + pages(3), pages(1));
+    CHECK_EQ(use(buffer, pages(3)), MISS);
+    CHECK_EQ(use_once(), MISS);
+}
+
 TEST(single_use_can_be_switched_off_for_one_cache)
 {
     CHECK_EQ(setenv("PINDOWN_FIRST_USE", " Cache ", 1), 0);
