@@ -1,9 +1,11 @@
 find_package(Python3 QUIET COMPONENTS Interpreter)
-set(programs bench-rows)
-set(arguments --pindown $<TARGET_FILE:bench-rows>)
+set(programs bench-rows bench-heap)
+set(arguments --pindown $<TARGET_FILE:bench-rows> --heap $<TARGET_FILE:bench-heap>)
 
-add_executable(bench-rows rows.c)
-target_link_libraries(bench-rows PRIVATE pindown Threads::Threads)
+foreach(name rows heap)
+  add_executable(bench-${name} ${name}.c)
+  target_link_libraries(bench-${name} PRIVATE pindown Threads::Threads)
+endforeach()
 
 # UCX is only ever the yardstick: the system's, or the one under PINDOWN_UCX_PREFIX.
 if(DEFINED ENV{PINDOWN_UCX_PREFIX})

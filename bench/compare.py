@@ -89,7 +89,8 @@ def measure(runs: list[Run], options: argparse.Namespace) -> Best:
             if repeat < REPEATS.get(run.row, 1)]
     for _ in range(options.turns):
         for run in turn:
-            program = options.ucx if run.cache == "ucx" else options.pindown
+            program = (options.heap if run.row in HEAP_ROWS
+                       else options.ucx if run.cache == "ucx" else options.pindown)
             changes = {"PINDOWN_MONITOR": run.cache, "LD_PRELOAD": run.preload}
             done = subprocess.run([program, run.row], env=os.environ | changes, text=True,
                                   stdout=subprocess.PIPE, check=run.cache in ("auto", "ucx"))
@@ -173,6 +174,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pindown", required=True, help="the rows program built on pindown")
     parser.add_argument("--ucx", help="the one built on UCX")
+    parser.add_argument("--heap", required=True, help="the malloc-heavy program")
     parser.add_argument("--ucx-version", default="")
     parser.add_argument("--turns", type=int, choices=range(1, 101), metavar="1..100", default=9)
     parser.add_argument("--out", type=Path, default=Path("."))

@@ -10,8 +10,8 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "../tools/common/now.h"
 #include "../tools/common/raw_syscall.h"
+#include "samples.h"
 #include "subject.h"
 
 #define REGION ((size_t)64 << 10)
@@ -21,22 +21,11 @@
 #define MAP_FLAGS (MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE)
 enum { ROUNDS = 15, PICKS = 1 << 18, SHORT_PICKS = 1 << 12 };
 
-static double now_ns(void)
-{
-    return (double)cli_now_ns();
-}
-
 static void keep_least(double *best, double start_ns, size_t operations)
 {
     const double each = (now_ns() - start_ns) / (double)operations;
     if (*best == 0 || each < *best)
         *best = each;
-}
-
-static uint64_t next_random(uint64_t *state)
-{
-    *state = *state * 6364136223846793005U + 1442695040888963407U;
-    return *state >> 33;
 }
 
 static char *map(size_t size)
@@ -238,11 +227,6 @@ static char *map_apart(size_t size)
     return memory + REGION;
 }
 
-static int by_value(const void *a, const void *b)
-{
-    return (*(const float *)a > *(const float *)b) - (*(const float *)a < *(const float *)b);
-}
-
 /* Out of line, like libc's: on some CPUs the first return after a system call takes 250 ns. */
 static __attribute__((noinline)) long unhooked(long nr, long addr)
 {
@@ -368,66 +352,6 @@ static double tail(size_t rounds)
     return samples[count - count / 1000];
 }
 
-/* Mostly small blocks, and some up to 1 MiB, one in 16 of them registered. Pages are written. */
-static double allocate_and_free(subject *user)
-{
-    enum { BLOCKS = 4096, STEPS = 100000 };
-    static char *blocks[BLOCKS];
-    uint64_t seed = 1;
-    const double start = now_ns();
-    for (size_t step = 0; step < STEPS; step++) {
-        char **const block = &blocks[next_random(&seed) % BLOCKS];
-        const bool large = next_random(&seed) % 64 == 0;
-        const size_t size = 1 + next_random(&seed) % (large ? 1 << 20 : 1 << 10);
-        free(*block);
-        if (!(*block = malloc(size)))
-            die("out of memory");
-        for (size_t at = 0; at < size; at += PAGE)
-            ((volatile char *)*block)[at] = 1;
-        if (large && next_random(&seed) % 16 == 0 && user)
-            subject_use(user, *block, size);
-    }
-    for (size_t i = 0; i < BLOCKS; i++) {
-        free(blocks[i]);
-        blocks[i] = NULL;
-    }
-    return (now_ns() - start) / STEPS;
-}
-
-/*
- * In percent: the median of pairs within one process, with a cache open and with none. The round
- * before the timed one always registers, so the allocator's memory is watched.
- */
-static double heap_in_pairs(bool with_gets)
-{
-    enum { PAIRS = 31 };
-    float percent[PAIRS];
-    for (size_t pair = 0; pair < PAIRS; pair++) {
-        subject *const cache = subject_open(0);
-        allocate_and_free(cache);
-        const double watched = allocate_and_free(with_gets ? cache : NULL);
-        subject_close(cache);
-        allocate_and_free(NULL);
-        percent[pair] = (float)(100 * (watched / allocate_and_free(NULL) - 1));
-    }
-    if (pins == 0)
-        die("nothing was registered");
-    qsort(percent, PAIRS, sizeof *percent, by_value);
-    return percent[PAIRS / 2];
-}
-
-static double heap(size_t rounds)
-{
-    (void)rounds;
-    return heap_in_pairs(false);
-}
-
-static double heap_with_gets(size_t rounds)
-{
-    (void)rounds;
-    return heap_in_pairs(true);
-}
-
 int main(int argc, char **argv)
 {
     static const struct {
@@ -447,8 +371,6 @@ int main(int argc, char **argv)
         {"unrelated", unrelated},
         {"unrelated-alone", unrelated_alone},
         {"cycle-alone", cycle_alone},
-        {"heap", heap},
-        {"heap-gets", heap_with_gets},
         {"tail", tail},
         {"memory", memory_per_region},
         {"memory-aligned", memory_when_aligned},
