@@ -154,7 +154,7 @@ static void wait_for_hooks(struct pd_state *state)
 
 static void close_descriptor(struct pd_state *state)
 {
-    atomic_store(&state->heap_may_grow, false);
+    atomic_store(&state->heap_followed, false);
     if (state->event_memory)
         pd_userfaultfd_unwatch(bell(state));
     atomic_store(&state->event_fd, 0);
@@ -185,7 +185,7 @@ int pd_events_start(void)
         return error;
     }
     atomic_store(&state->heap_watched, false);
-    atomic_store(&state->heap_may_grow, true);
+    atomic_store(&state->heap_followed, true);
     error = self_test(state);
     if (error)
         pd_events_stop();
@@ -205,7 +205,7 @@ static bool clear_mapping(void *ctx, const struct pd_vma *vma)
  */
 static void unwatch_everything(struct pd_state *state)
 {
-    atomic_store(&state->heap_may_grow, false);
+    atomic_store(&state->heap_followed, false);
     wait_for_hooks(state);
     uint32_t remaps;
     do {

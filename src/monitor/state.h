@@ -67,7 +67,7 @@ struct pd_state {
     _Atomic bool single_use_expected; /* here, where a hook reads anyway */
     _Atomic bool aliased;             /* there has been a node with PD_NODE_ALIASED */
     _Atomic bool heap_watched;        /* so the brk hook extends the watch */
-    _Atomic bool heap_may_grow;       /* false while the watches are being taken off */
+    _Atomic bool heap_followed;       /* false while the watches are being taken off */
     _Atomic int maps_fd;              /* 0: none */
     _Atomic int event_fd;             /* 0: none */
     _Atomic long trial_thread;        /* hooks note this thread's calls in trial_seen */

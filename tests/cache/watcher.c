@@ -2,6 +2,8 @@
 /* The monitor on its own. */
 #include "recorder.h"
 
+#include "../../tools/common/raw_syscall.h"
+
 #include <pindown/monitor.h>
 
 #include <stdlib.h>
@@ -112,6 +114,23 @@ TEST(without_hooks_a_release_comes_as_an_event)
     CHECK_OK(pindown_watcher_describe(watcher, &info));
     CHECK_EQ(info.monitor, PINDOWN_MONITOR_USERFAULTFD);
     CHECK_EQ(info.uses, PINDOWN_USES_EVENTS | PINDOWN_USES_PROBE);
+}
+
+TEST(a_trim_of_heap_that_has_grown_needs_no_event_and_the_rest_stays_watched)
+{
+    open_watcher(PINDOWN_MONITOR_STRICT);
+    const intptr_t step = (intptr_t)(4 * page);
+    char *const bottom = sbrk(3 * step);
+    CHECK(bottom != MAP_FAILED);
+    char *const low = bottom + page - (uintptr_t)bottom % page;
+    static struct heard kept, trimmed;
+    watch(low, page, &kept);
+    watch(low + 2 * step, page, &trimmed);
+    CHECK(sbrk(step) != MAP_FAILED && sbrk(-3 * step) != MAP_FAILED);
+    CHECK_EQ(raw_syscall(SYS_madvise, (long)low, (long)page, MADV_DONTNEED, 0, 0, 0), 0);
+    pindown_watcher_sync(watcher);
+    CHECK(trimmed.befores == 1 && trimmed.afters == 1 && trimmed.events == 0);
+    CHECK(kept.events == 1 && kept.calls == 1);
 }
 
 TEST_EACH(a_watch_is_not_told_of_earlier_releases_nor_after_its_end, watching_monitors)

@@ -322,10 +322,9 @@ static long on_brk(const struct pd_call *call)
         pd_index_covers((struct pd_span){old_end - 1, old_end}, note_heap, heap_watched);
 
     if (new_end < old_end) {
-        struct pd_release release =
-            release_of((struct pd_span){new_end, old_end}, PINDOWN_CAUSE_BRK);
-        release.unwatch = true;
-        const struct guard guard = begin(release);
+        const struct pd_span trimmed = {new_end, old_end};
+        const struct guard guard = begin(release_of(trimmed, PINDOWN_CAUSE_BRK));
+        pd_userfaultfd_trim_heap(trimmed);
         const long result = make_guarded_call(call);
         end(&guard, (unsigned long)result == call->args[0]);
         return result;
