@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Which bytes are registered, with which rights, and for how long. */
 #include "rig.h"
+#include "support/secluded.h"
 
 #include <errno.h>
 #include <string.h>
@@ -258,6 +259,14 @@ static void expect_error(const void *addr, size_t len, unsigned access, unsigned
     CHECK(!ref && rig.pins == pins);
 }
 
+/* A thread's first error allocates its message, for which musl maps a page into the top hole. */
+static char *map_for_a_hole(void)
+{
+    char *const array = secluded_pages(pages(5)) + pages(1);
+    map_at(array, pages(3));
+    return array;
+}
+
 static void expect_errors_around(char *array)
 {
     expect_error(array, 0, 0, 0, -EINVAL);
@@ -283,7 +292,7 @@ static void expect_errors_around(char *array)
 TEST_EACH(a_bad_request_is_an_error_and_registers_nothing, all_monitors)
 {
     rig_open(&rig, variant);
-    char *const array = map_apart(pages(3));
+    char *const array = map_for_a_hole();
     rig_prove(&rig);
     unmap(array + pages(1), pages(1));
     expect_errors_around(array);
@@ -301,7 +310,7 @@ TEST_EACH(a_hole_is_an_error_even_if_the_device_would_take_it, watching_monitors
 {
     rig.on_paper = true;
     rig_open(&rig, variant);
-    char *const array = map_apart(pages(3));
+    char *const array = map_for_a_hole();
     rig_use(&rig, array, pages(3));
     unmap(array + pages(1), pages(1));
     expect_error(array, pages(3), 0, 0, -EFAULT);

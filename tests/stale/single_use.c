@@ -3,6 +3,7 @@
 #include "host.h"
 #include "support/harness.h"
 #include "support/pinned.h"
+#include "support/secluded.h"
 
 #include "../../tools/common/raw_syscall.h"
 
@@ -36,11 +37,16 @@ static void open_default(enum pindown_monitor monitor)
 }
 
 /* Readable all the same. Nothing else has this protection, so it merges with nothing else. */
-static char *map_buffer(void)
+static char *map_buffer_near(void *hint)
 {
-    char *const buffer = mmap(NULL, LEN, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    char *const buffer = mmap(hint, LEN, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     CHECK(buffer != MAP_FAILED);
     return buffer;
+}
+
+static char *map_buffer(void)
+{
+    return map_buffer_near(NULL);
 }
 
 static uint64_t skips(void)
@@ -176,14 +182,16 @@ TEST(single_use_does_not_hide_a_hole)
 {
     open_default(PINDOWN_MONITOR_AUTO);
     start_skipping(STREAK);
-    char *buffer = map_buffer();
+    char *const room = secluded_pages(3 * LEN);
+    unmap(room, 3 * LEN);
+    char *buffer = map_buffer_near(room);
     unmap(buffer + pages(1), pages(1));
     check_refused(buffer);
-    buffer = map_buffer();
+    buffer = map_buffer_near(room + LEN);
     CHECK(mremap(buffer, LEN, pages(3), 0) == buffer);
     check_refused(buffer);
 
-    buffer = map_buffer();
+    buffer = map_buffer_near(room + 2 * LEN);
     pinned_close(device);
     unmap(buffer + pages(1), pages(1));
     open_default(PINDOWN_MONITOR_AUTO);
