@@ -51,6 +51,7 @@ ROWS: list[tuple[str, str, str, Optional[float]]] = [
     ("memory-aligned", "the same, regions aligned to 64 KiB", "B", None),
     ("tail", "99.9th percentile of a hit, under churn", "ns", None),
 ]
+NOT_DRAWN = ["memory-aligned", "tail"]
 MONITORS = ["auto", "strict", "userfaultfd", "memhooks"]
 MONITOR_ROWS = ["hit-one", "miss", "cycle", "cycle-hit", "unrelated"]
 HEAP_ROWS = {"heap": "watching", "heap-gets": "watching and gets"}
@@ -164,7 +165,8 @@ def report(best: Best, options: argparse.Namespace) -> None:
                 "two_calls_ns": best[Run("two-calls")],
                 "mmap_and_munmap_ns": best[Run("cycle-alone")]}
     (options.out / "bench.json").write_text(json.dumps(document, indent=2) + "\n")
-    bars = [chart.Pair(r.title, r.unit, r.pindown, r.ucx) for r in results if r.target and r.ucx]
+    bars = [chart.Pair(r.title, r.unit, r.pindown, r.ucx) for (row, *_), r in zip(ROWS, results)
+            if r.ucx and row not in NOT_DRAWN]
     if bars:
         (options.out / "bench.svg").write_text(chart.draw(bars, "pindown", peer))
     print(f"\nWritten to {options.out}: bench.json" + (", bench.svg" if bars else ""))

@@ -70,8 +70,7 @@ void pd_single_use_unmapping(struct pd_span pages)
             STORE(&single->notes[i], 0);
 }
 
-/* A claimed note is never displaced, which bounds how many buffers a wrong guess registers twice.
- */
+/* A claimed note is never displaced, which bounds what a wrong guess registers twice. */
 void pd_single_use_mapped(struct pd_span mapping)
 {
     struct pd_single_use *const single = &pd_state()->single_use;
