@@ -12,7 +12,7 @@
 #include "os/lock.h"
 
 enum { BUCKET_BITS = 22, BUCKETS = 1 << BUCKET_BITS, STRIPES = 64, CLASSES = 26, SMALLEST = 12 };
-enum { SHORT_SPAN = 1 << 20 };
+enum { FEW_GRANULES = 64 }; /* never more than there are nodes, so not worth asking */
 #define END_MARK 0x80000000U
 
 /* Each kind of walk gets its own copy, with its test and, if known, its visitor built in. */
@@ -186,7 +186,8 @@ static SPECIALISED void walk_overlaps(struct pd_span span, pd_node_visitor *visi
         return;
     uint32_t classes = atomic_load(&index->classes);
     unsigned size_class = next_class(index, &classes);
-    if (size_class < CLASSES && pd_span_len(span) >> shift_of(size_class) > pd_node_count()) {
+    const size_t granules = size_class < CLASSES ? pd_span_len(span) >> shift_of(size_class) : 0;
+    if (PD_UNLIKELY(granules > FEW_GRANULES) && granules > pd_node_count()) {
         walk_every_node(walk, index);
         return;
     }
@@ -206,26 +207,11 @@ static inline bool note_any(void *found, struct pd_node *node, uint64_t state, s
     return false;
 }
 
-static __attribute__((noinline)) bool has_by_walk(struct pd_span span)
-{
-    bool found = false;
-    pd_index_overlaps(span, note_any, &found);
-    return found;
-}
-
-/* Every mmap and munmap asks. It goes by the buckets alone, unless the span is long. */
 __attribute__((hot)) bool pd_index_has(struct pd_span span)
 {
-    struct index *const index = get_index();
     bool found = false;
-    if (PD_UNLIKELY(pd_span_len(span) - 1 >= SHORT_SPAN))
-        return has_by_walk(span);
-    const struct walk walk = {span, false, note_any, &found};
-    uint32_t classes = atomic_load(&index->classes);
-    for (unsigned size_class; (size_class = next_class(index, &classes)) < CLASSES;)
-        if (!walk_class(&walk, index, size_class, span.end - 1))
-            return true;
-    return false;
+    walk_overlaps(span, note_any, &found);
+    return found;
 }
 
 void pd_index_covers(struct pd_span span, pd_node_visitor *visit, void *ctx)

@@ -10,8 +10,7 @@
 /* Taking a watch off walks the page tables. Trims are rare, so the event thread is slow to wake. */
 #define LARGEST_TRIM ((size_t)16 << 20)
 
-/* Until leave(), the descriptor's number is not closed and reused under a hook. 0: there is none.
- */
+/* The descriptor, or 0. Until leave(), its number is not closed and reused under a hook. */
 static int enter(void)
 {
     atomic_fetch_add(&pd_state()->event_fd_users, 1);

@@ -11,8 +11,7 @@
 int pd_userfaultfd_watch(struct pd_span pages);
 /* While it is untouched, new heap merges with the watched rest; later it never would. */
 void pd_userfaultfd_extend_heap(struct pd_span grown);
-/* Spares a trim its event, though no node knows how far the watch was extended. Tell nodes first.
- */
+/* Spares a trim its event, however far the watch was extended. Tell the nodes first. */
 void pd_userfaultfd_trim_heap(struct pd_span trimmed);
 /* Only for what is known to be ours: older kernels take anybody's watch off. */
 void pd_userfaultfd_unwatch(struct pd_span pages);
