@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <sys/mman.h>
 
+#include "monitor/flight.h"
 #include "monitor/userfaultfd.h"
 #include "os/signals.h"
 
@@ -27,6 +28,10 @@ static void call_back(struct pindown_watch *watch, uint64_t state, const struct 
     /* Shared pages outlive all advice but one. */
     if (state & PD_NODE_ALIASED && told.cause == PINDOWN_CAUSE_MADVISE &&
         told.advice != MADV_REMOVE)
+        told.flags &= ~(uint32_t)PINDOWN_RELEASE_CERTAIN;
+    /* The watch may be on the new pages. Asked only now, since its mmap came before it. */
+    if (release->mark_end && pd_node_span(&watch->node).start >=
+                                 (atomic_load(release->mark_end) & ~(uintptr_t)PD_FLIGHT_UNMAPS))
         told.flags &= ~(uint32_t)PINDOWN_RELEASE_CERTAIN;
 
     /* Paired with pindown_watch_remove(), which changes the generation and then reads the count. */

@@ -13,6 +13,8 @@ struct pd_release {
     uint32_t flags; /* PINDOWN_RELEASE_* */
     int advice;
     bool unwatch; /* the range is about to be unmapped: spare it the trip to the event thread */
+    /* Optional. Where a munmap's mark ends now: what lies above has been handed out again. */
+    const _Atomic uintptr_t *mark_end;
 };
 
 /* A node with PD_NODE_WATCH. It is never LIVE, and hears of releases until it is removed. */

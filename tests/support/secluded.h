@@ -4,6 +4,7 @@
 
 #include "harness.h"
 
+#include <stddef.h>
 #include <sys/mman.h>
 
 /*

@@ -67,7 +67,7 @@ static struct pd_span pages_of(uintptr_t addr, size_t len)
 
 static struct pd_release release_of(struct pd_span pages, enum pindown_cause cause)
 {
-    return (struct pd_release){pages, cause, PINDOWN_RELEASE_HOOK, -1, false};
+    return (struct pd_release){pages, cause, PINDOWN_RELEASE_HOOK, -1, false, NULL};
 }
 
 static void tell_before(struct pd_release release)
@@ -104,10 +104,12 @@ static void end(const struct guard *guard, bool certain)
 
 static __attribute__((noinline)) void tell_replaced(const struct pd_call *call,
                                                     struct pd_span pages, enum pindown_cause cause,
-                                                    const long *result)
+                                                    unsigned mark, const long *result)
 {
     struct pd_release release = release_of(pages, cause);
     release.unwatch = !(call->args[0] & pd_page_mask());
+    if (mark != PD_FLIGHT_EVERYWHERE)
+        release.mark_end = &pd_state()->flights[mark].end;
     if (result)
         tell_after(release, !pd_failed(*result));
     else
@@ -129,11 +131,11 @@ static IN_ONE_FRAME long replace(const struct pd_call *call, struct pd_span page
     const uint64_t insertions = pd_index_insertions();
     const bool watched = pd_index_has(pages);
     if (PD_UNLIKELY(watched))
-        tell_replaced(call, pages, cause, NULL);
+        tell_replaced(call, pages, cause, mark, NULL);
     const long result = make_guarded_call(call);
     if (PD_UNLIKELY(watched) ||
         PD_UNLIKELY(pd_index_insertions() != insertions && pd_defends(PD_DEFENCE_RECOUNT)))
-        tell_replaced(call, pages, cause, &result);
+        tell_replaced(call, pages, cause, mark, &result);
     pd_step(PD_STEP_HOOK_AFTER);
     pd_flight_end(mark);
     return result;
