@@ -62,7 +62,8 @@ set(default_monitor "stale/test-stale /auto" "platforms/test-platform /auto")
 add_platform(musl ${here}/on-musl ${there}/musl)
 add_platform(newer-glibc ${here}/with-glibc trixie ${hooks} ${default_monitor}
              "stale/test-stale /memhooks")
-add_platform(ordinary-user ${here}/as-ordinary-user ${hooks} ${default_monitor})
+add_platform(ordinary-user ${here}/as-ordinary-user ${hooks} ${default_monitor}
+             stale/test-single-use)
 
 if(NOT CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   return()

@@ -99,6 +99,8 @@ TEST_EACH(single_use_mappings_stop_being_cached_after_a_streak, hooked_names)
 TEST(single_use_is_learnt_of_blocks_that_malloc_maps)
 {
     enum { BLOCK = 1 << 20 };
+    /* Under an ordinary user's lock limit, a block this large would always be cached. */
+    CHECK_EQ(setenv("PINDOWN_MAX_BYTES", "unlimited", 1), 0);
     open_default(PINDOWN_MONITOR_AUTO);
 #ifdef M_MMAP_THRESHOLD
     if (!mallopt(M_MMAP_THRESHOLD, BLOCK / 2))
@@ -288,7 +290,8 @@ TEST_EACH(single_use_among_threads_gives_the_right_bytes, hooked_names)
     bool past_libc = hooked[variant] != PINDOWN_MONITOR_MEMHOOKS;
     struct crew crew = {0};
     crew_add(&crew, 4, step_use_and_release, &past_libc);
-    crew_finish(&crew, rounds(4000));
-    CHECK(skips() > 1 && pinned_stats(device).hits > 0);
+    crew_finish(&crew, 4000);
+    CHECK_OP(skips(), >, 1);
+    CHECK_OP(pinned_stats(device).hits, >, 0);
     pinned_close(device);
 }
