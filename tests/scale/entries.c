@@ -185,10 +185,11 @@ TEST_EACH_FOR(a_thousand_threads_at_once, watching_monitors, 250)
 
 TEST_EACH_FOR(two_thousand_caches_and_then_a_refusal, watching_monitors, 250)
 {
-    enum { PROMISED = 2000, BEYOND = 2 * PROMISED };
+    enum { PROMISED = 2000, BEYOND = 2 * PROMISED, PER_CACHE = 2, PER_PROCESS = 32 };
     struct rig *const rigs = (struct rig *)map(BEYOND * sizeof *rigs);
+    /* Before the count: pages mapped between the caches would merge or not, as gaps fall. */
+    char *const buffers = map_apart(pages(BEYOND)), *const page = map_apart(pages(1));
     const size_t mappings = count_mappings();
-    char *const page = map_apart(pages(1));
     size_t count = 0;
     int error = 0;
     for (; count < BEYOND; count++) {
@@ -197,11 +198,11 @@ TEST_EACH_FOR(two_thousand_caches_and_then_a_refusal, watching_monitors, 250)
             rig_open(&rigs[count], variant);
         else if ((error = rig_try_open(&rigs[count], variant)))
             break;
-        pindown_put(rig_get(&rigs[count], map(pages(1)), 8, 0));
+        pindown_put(rig_get(&rigs[count], buffers + pages(count), 8, 0));
     }
     CHECK_EQ(error, -EMFILE);
     CHECK_OP(count, >=, PROMISED);
-    CHECK_OP(count_mappings(), <, mappings + 3 * count);
+    CHECK_OP(count_mappings(), <=, mappings + PER_CACHE * count + PER_PROCESS);
     for (size_t i = 0; i < count; i += 10)
         rig_use(&rigs[i], page, 8);
     map_at(page, pages(1));
