@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* The cache over a domain: what the provider needs and does, as a pindown backend. */
-#include "../common/marks.h"
-#include "ranges.h"
+#include "probe.h"
 #include "region.h"
 #include "report.h"
 
@@ -10,8 +9,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 /* FI_MR_BASIC, FI_MR_SCALABLE and FI_LOCAL_MR, whose names draw warnings from newer headers. */
 enum { OLD_BASIC = 1, OLD_SCALABLE = 2, OLD_LOCAL_BIT = 55 };
@@ -63,6 +60,7 @@ static void read_info(const struct fi_info *info, struct pd_ofi_domain *domain)
 {
     domain->mr_mode = modern_mr_mode(info);
     domain->key_size = info->domain_attr->mr_key_size;
+    domain->verbs = has(info->fabric_attr->prov_name, "verbs");
     /* An iWARP read is answered by a write into the reader's buffer. */
     if (has(info->fabric_attr->name, "iWARP") ||
         (info->ep_attr && info->ep_attr->protocol == FI_PROTO_IWARP))
@@ -79,51 +77,6 @@ static void read_info(const struct fi_info *info, struct pd_ofi_domain *domain)
     }
 }
 
-static bool same_region(const struct pd_ofi_region *a, const struct pd_ofi_region *b)
-{
-    if (a->raw_size)
-        return !memcmp(a->raw_key, b->raw_key, a->raw_size);
-    return fi_mr_key(a->mr) == fi_mr_key(b->mr);
-}
-
-/* Three registrations, since pindown's own monitor keeps the first out of the provider's cache. */
-static int try_registering(struct pd_ofi_domain *domain, char *three_pages, size_t page)
-{
-    const struct pindown_request req = {sizeof req, three_pages + page, page, PINDOWN_REMOTE_READ,
-                                        0};
-    struct pd_ofi_region *regions[3];
-    const uint64_t admitted = pd_ofi_ranges_admitted();
-    size_t made = 0;
-    int error = 0;
-    while (made < 3 && (error = pd_ofi_register(domain, &req, &regions[made])) == 0)
-        made++;
-    if (!error) {
-        domain->provider_cache = same_region(regions[1], regions[2]);
-        domain->fork_marks = pd_middle_is_marked(three_pages, page);
-    }
-    domain->guarded = pd_ofi_ranges_admitted() != admitted;
-    while (made--) {
-        const int failed = pd_ofi_deregister(domain, regions[made]);
-        /* No cache will be there to try again later. */
-        if (failed && pd_ofi_deregister(domain, regions[made]))
-            free(regions[made]);
-        error = error ? error : failed;
-    }
-    return error;
-}
-
-static int probe(struct pd_ofi_domain *domain)
-{
-    const size_t page = (size_t)getpagesize(), len = 3 * page;
-    char *const scratch =
-        mmap(NULL, len, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
-    if (scratch == MAP_FAILED)
-        return pindown_fail(-ENOMEM, "no memory for a trial registration");
-    const int error = try_registering(domain, scratch, page);
-    munmap(scratch, len);
-    return error ? pindown_fail(error, "a trial registration failed: %s", pindown_last_error()) : 0;
-}
-
 static int examine(const struct fi_info *info, const struct pindown_libfabric_options *options,
                    struct pd_ofi_domain *domain)
 {
@@ -137,11 +90,12 @@ static int examine(const struct fi_info *info, const struct pindown_libfabric_op
     if ((domain->mr_mode & FI_MR_ENDPOINT) && !domain->options.endpoint)
         return pindown_fail(-EINVAL, "this domain binds regions to an endpoint (FI_MR_ENDPOINT): "
                                      "name one in pindown_libfabric_options");
-    error = probe(domain);
+    error = pd_ofi_probe(domain);
     if (error || !domain->provider_cache)
         return error;
     if (!domain->guarded && !(domain->options.flags & PINDOWN_LIBFABRIC_ALLOW_PROVIDER_CACHE))
-        return pindown_fail(-EBUSY, "the provider's own cache is on, and can be stale: call "
+        return pindown_fail(-EBUSY, "the provider's own cache is on, and can be stale, or is full "
+                                    "and does not show its monitor: call "
                                     "pindown_libfabric_disable_cache() before opening a domain, "
                                     "or set FI_MR_CACHE_MAX_COUNT=0");
     domain->by_send = PINDOWN_REMOTE_READ | WRITE_RIGHTS;

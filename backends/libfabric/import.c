@@ -3,6 +3,7 @@
  * libfabric's one slot for an imported monitor. It is never given back: libfabric crashes if its
  * monitor is closed before the last domain, and programs exit with domains open.
  */
+#include "import.h"
 #include "ranges.h"
 #include "report.h"
 
@@ -24,6 +25,12 @@ enum mode {
 static _Atomic enum mode mode;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static bool imported, installed; /* under lock */
+static _Thread_local uint64_t questions;
+
+uint64_t pd_ofi_import_questions(void)
+{
+    return questions;
+}
 
 static int start(struct fid_mem_monitor *monitor)
 {
@@ -45,6 +52,7 @@ static void stop(struct fid_mem_monitor *monitor)
 static int subscribe(struct fid_mem_monitor *monitor, const void *addr, size_t len)
 {
     (void)monitor;
+    questions++;
     return atomic_load(&mode) != OFF && pd_ofi_ranges_admit(addr, len) ? 0 : -FI_EAGAIN;
 }
 
@@ -57,6 +65,7 @@ static void unsubscribe(struct fid_mem_monitor *monitor, const void *addr, size_
 static bool valid(struct fid_mem_monitor *monitor, const void *addr, size_t len)
 {
     (void)monitor;
+    questions++;
     return pd_ofi_ranges_valid(addr, len);
 }
 

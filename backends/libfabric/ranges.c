@@ -54,7 +54,6 @@ static sem_t wake;
 
 /* The newest watch that existed when this thread last left here, so before it next registers. */
 static _Thread_local uint64_t seen_serial;
-static _Thread_local uint64_t admitted;
 
 static bool has_entries(const struct range *range)
 {
@@ -274,7 +273,6 @@ bool pd_ofi_ranges_admit(const void *addr, size_t len)
     if (admit) {
         atomic_fetch_add_explicit(&range->entries, 1, memory_order_relaxed);
         range->recent = true;
-        admitted++;
         counts.kept++;
     } else if (error == 0 || error == -EAGAIN) {
         counts.deferred++;
@@ -345,11 +343,6 @@ void pd_ofi_ranges_count(struct pindown_libfabric_monitor_stats *stats)
     *stats = counts;
     stats->watches = live;
     pthread_mutex_unlock(&lock);
-}
-
-uint64_t pd_ofi_ranges_admitted(void)
-{
-    return admitted;
 }
 
 /* Otherwise a child could inherit libfabric's lock from our thread, and never get it. */

@@ -31,7 +31,4 @@ void pd_ofi_ranges_entry_gone(const void *addr, size_t len);
 void pd_ofi_ranges_forget_all(void);
 void pd_ofi_ranges_count(struct pindown_libfabric_monitor_stats *stats);
 
-/* How many of this thread's registrations were admitted. */
-uint64_t pd_ofi_ranges_admitted(void);
-
 #endif

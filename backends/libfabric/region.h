@@ -14,9 +14,10 @@ struct pd_ofi_domain {
     size_t key_size;
     /* The remote rights that the provider adds for FI_SEND, FI_RECV and FI_READ. */
     uint32_t by_send, by_recv, by_read;
+    bool verbs;          /* the provider is verbs, or a layer over it */
     bool close_frees;    /* a failed fi_close() has freed the region all the same */
-    bool provider_cache; /* two registrations of one range are the same region */
-    bool guarded;        /* pindown is the monitor of that cache */
+    bool provider_cache; /* registrations pass through a cache of the provider's */
+    bool guarded;        /* pindown is known to be the monitor of that cache */
     bool fork_marks;     /* a child lacks registered pages */
 };
 

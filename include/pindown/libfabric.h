@@ -96,7 +96,7 @@ PINDOWN_API int pindown_libfabric_disable_cache(void);
  * Errors:
  *   -EINVAL  NULL, an incomplete info, or FI_MR_ENDPOINT without an endpoint
  *   -E2BIG   a field or flag that this version does not know
- *   -EBUSY   the provider's own cache is on, under a monitor that is not pindown's
+ *   -EBUSY   the provider's own cache is on, and is full or under a monitor that is not pindown's
  *   other    as pindown_open(), or what a trial registration returned
  */
 PINDOWN_API int pindown_libfabric_open(struct fid_domain *domain, const struct fi_info *info,

@@ -31,6 +31,10 @@ static struct fid_ep endpoint;
 static struct pindown_cache *cache;
 static int open_regions;
 static struct {
+    int registrations, hit; /* registration number hit gets the key of the one before */
+    uint64_t last_key;
+} own_cache;
+static struct {
     int calls, first, last, error; /* calls number first to last fail */
     bool close_frees;
 } fault;
@@ -111,6 +115,9 @@ static int register_attr(struct fid *fid, const struct fi_mr_attr *attr, uint64_
     struct region *const region = (struct region *)map_pages(PAGE);
     *region = (struct region){*real, real, NULL, *attr, flags, false};
     region->mr.fid.ops = &ops;
+    if (++own_cache.registrations == own_cache.hit)
+        region->mr.key = own_cache.last_key;
+    own_cache.last_key = region->mr.key;
     open_regions++;
     *mr = &region->mr;
     return 0;
@@ -248,6 +255,17 @@ TEST_EACH(implied_rights_stop_rounding, implications)
         pindown_ref_range(ref, NULL, &len);
         CHECK_EQ(len == 8, variant == 1 || (variant > 1 && access));
     }
+}
+
+static const char *const late_drops[] = {"after_the_first", "after_the_second", NULL};
+
+TEST_EACH(a_providers_cache_is_found_although_it_drops_an_entry, late_drops)
+{
+    set_up(0, 8, "layer");
+    own_cache.hit = variant ? 2 : 3;
+    CHECK_EQ(open_cache(NULL), -EBUSY);
+    CHECK_EQ(open_regions, 0);
+    CHECK_OK(open_cache(NULL));
 }
 
 static void expect_named(int result)

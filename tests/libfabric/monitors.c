@@ -196,3 +196,47 @@ TEST(ours_misses_nothing)
         CHECK_EQ(fi_close(&reg(net, page)->fid), 0);
     CHECK_EQ(munmap(page, PAGE), 0);
 }
+
+/* The open's trial lands where the last mapping of its size was, with an entry still to go. */
+TEST(the_open_finds_the_cache_where_an_entry_has_just_gone_stale)
+{
+    set_up("memhooks", true);
+    const struct net *const second = net_open(0);
+    for (int round = 0; round < 100; round++) {
+        char *const last = map_pages(3 * PAGE);
+        for (int i = 0; i < 2; i++)
+            CHECK_EQ(fi_close(&reg(second, last + PAGE)->fid), 0);
+        CHECK_EQ(munmap(last, 3 * PAGE), 0);
+        struct pindown_cache *cache;
+        CHECK_OK(pindown_libfabric_open(net->domain, net->info, NULL, NULL, &cache));
+        expect_no_exact_get(cache);
+    }
+}
+
+static const char *const guards[] = {"built_in", "ours", NULL};
+
+/* A full cache keeps nothing and asks no monitor, until the program closes a region. */
+TEST_EACH(the_open_finds_a_cache_that_is_full, guards)
+{
+    enum { ROOM = 64 };
+    setenv("FI_MR_CACHE_MAX_COUNT", "64", 1);
+    set_up("memhooks", variant == 1);
+    char *const pages = map_pages(2 * ROOM * PAGE);
+    struct fid_mr *held[ROOM];
+    for (size_t i = 0; i < ROOM; i++) {
+        CHECK_EQ(fi_close(&reg(net, pages + 2 * i * PAGE)->fid), 0);
+        held[i] = reg(net, pages + 2 * i * PAGE);
+    }
+    struct pindown_cache *cache;
+    CHECK_EQ(pindown_libfabric_open(net->domain, net->info, NULL, NULL, &cache), -EBUSY);
+    CHECK(strstr(pindown_last_error(), "is full"));
+    const struct pindown_libfabric_options anyway = {
+        .size = sizeof anyway, .flags = PINDOWN_LIBFABRIC_ALLOW_PROVIDER_CACHE};
+    CHECK_OK(pindown_libfabric_open(net->domain, net->info, &anyway, NULL, &cache));
+    expect_no_exact_get(cache);
+
+    for (size_t i = 0; i < ROOM; i++)
+        CHECK_EQ(fi_close(&held[i]->fid), 0);
+    CHECK_EQ(pindown_libfabric_open(net->domain, net->info, NULL, NULL, &cache),
+             variant == 1 ? 0 : -EBUSY);
+}
