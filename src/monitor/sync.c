@@ -70,14 +70,30 @@ static enum pd_sync probe(unsigned tries)
     return error ? PD_SYNC_OFF : PD_SYNCED;
 }
 
+/* Other clients' events reach the nodes of one that has only the hooks. */
+static enum pd_sync wait_for_others_events(unsigned tries)
+{
+    for (unsigned round = 0; !(atomic_load(&pd_alert.bits) & PD_ALERT_EVENTS_LOST) &&
+                             pd_userfaultfd_probe_as_guest() == -EAGAIN;
+         round++) {
+        if (round == tries)
+            return PD_SYNC_BUSY;
+        pd_back_off(round);
+    }
+    pd_events_wait_applied();
+    return PD_SYNCED;
+}
+
 enum pd_sync pd_client_sync(const struct pd_client *client, uint32_t more_uses, unsigned tries)
 {
     if (client->monitor == PINDOWN_MONITOR_MANUAL)
         return PD_SYNCED;
     settle_doubt(client);
     const uint32_t uses = pd_client_uses(client);
+    if (!uses)
+        return PD_SYNC_OFF;
     if (!(uses & PINDOWN_USES_EVENTS))
-        return uses ? PD_SYNCED : PD_SYNC_OFF;
+        return more_uses & PINDOWN_USES_PROBE ? wait_for_others_events(tries) : PD_SYNCED;
     if ((uses | more_uses) & PINDOWN_USES_PROBE && pd_defends(PD_DEFENCE_PROBE))
         return probe(tries);
     pd_events_wait_applied();

@@ -102,3 +102,10 @@ int pd_userfaultfd_probe(int fd)
     const int error = fd ? (int)pd_syscall(SYS_ioctl, fd, UFFDIO_WRITEPROTECT, &nothing) : -EBADF;
     return error == -EINVAL ? 0 : error;
 }
+
+int pd_userfaultfd_probe_as_guest(void)
+{
+    const int error = pd_userfaultfd_probe(enter());
+    leave();
+    return error;
+}

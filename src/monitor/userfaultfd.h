@@ -19,6 +19,8 @@ void pd_userfaultfd_unwatch(struct pd_span pages);
 bool pd_userfaultfd_clear(struct pd_span pages);
 /* 0 if no event is outstanding, -EAGAIN if one is, else the descriptor's error. */
 int pd_userfaultfd_probe(int fd);
+/* The same for a caller that does not use events, and so does not keep the descriptor open. */
+int pd_userfaultfd_probe_as_guest(void);
 
 /* event_loop.c */
 

@@ -1,16 +1,20 @@
 /* SPDX-License-Identifier: MIT */
-/* An unmap whose addresses are mapped and watched again before its hook has finished. */
+/* An unmap whose addresses are mapped and watched again before its hook or its event is done. */
 #include "os/seam.h"
+#include "os/syscall.h"
 #include "support/harness.h"
 #include "support/secluded.h"
 
 #include <pindown/monitor.h>
 
 #include <errno.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
 #include <unistd.h>
 
 struct heard {
-    unsigned calls, certain;
+    atomic_uint calls, certain;
 };
 
 static struct pindown_watcher *watcher;
@@ -41,14 +45,21 @@ static void overtake(enum pd_step step)
     map_and_watch(&of_new);
 }
 
-TEST(a_watch_on_new_pages_is_not_told_for_certain_of_the_unmap_before_them)
+static struct pindown_watcher *open_watcher(uint32_t monitor)
 {
     const struct pindown_watcher_options options = {
-        .size = sizeof options, .monitor = PINDOWN_MONITOR_MEMHOOKS, .released = note_release};
-    const int error = pindown_watcher_open(&options, &watcher);
+        .size = sizeof options, .monitor = monitor, .released = note_release};
+    struct pindown_watcher *opened;
+    const int error = pindown_watcher_open(&options, &opened);
     if (error == -ENOSYS)
         test_skip("%s", pindown_last_error());
     CHECK_OK(error);
+    return opened;
+}
+
+TEST(a_watch_on_new_pages_is_not_told_for_certain_of_the_unmap_before_them)
+{
+    watcher = open_watcher(PINDOWN_MONITOR_MEMHOOKS);
     const size_t page = (size_t)getpagesize();
     buffer = secluded_pages(3 * page) + page;
     CHECK_EQ(munmap(buffer, page), 0);
@@ -62,4 +73,52 @@ TEST(a_watch_on_new_pages_is_not_told_for_certain_of_the_unmap_before_them)
 
     CHECK_EQ(munmap(buffer, page), 0);
     CHECK_EQ(of_new.certain, 1);
+}
+
+static enum pd_step held_at;
+static atomic_bool holding, added;
+
+/* An add that rightly waits for the event cannot end the hold, so time does. */
+static void hold_event(enum pd_step step)
+{
+    if (step != held_at || atomic_exchange(&holding, true))
+        return;
+    for (int ms = 0; ms < 50 && !added; ms++)
+        usleep(1000);
+}
+
+static void *unmap_without_libc(void *unused)
+{
+    CHECK_EQ(pd_syscall_sure(SYS_munmap, buffer, getpagesize()), 0);
+    return unused;
+}
+
+static const char *const event_stages[] = {"queued", "read", NULL};
+
+TEST_EACH(a_watch_under_hooks_alone_is_not_told_of_anothers_late_event, event_stages)
+{
+    struct pindown_watcher *const by_hooks = open_watcher(PINDOWN_MONITOR_MEMHOOKS);
+    watcher = open_watcher(PINDOWN_MONITOR_USERFAULTFD);
+    const size_t page = (size_t)getpagesize();
+    buffer = secluded_pages(3 * page) + page;
+    CHECK_EQ(munmap(buffer, page), 0);
+    map_and_watch(&of_old);
+
+    held_at = variant ? PD_STEP_EVENT_READ : PD_STEP_EVENT_POLLED;
+    pd_seams.step = hold_event;
+    pthread_t thread;
+    CHECK_EQ(pthread_create(&thread, NULL, unmap_without_libc, NULL), 0);
+    while (!holding)
+        sched_yield();
+    CHECK(mmap(buffer, page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) == buffer);
+    struct pindown_watch *watch;
+    int error;
+    while ((error = pindown_watch_add(by_hooks, buffer, page, 0, &of_new, &watch)) == -EAGAIN)
+        continue;
+    CHECK_OK(error);
+    added = true;
+    CHECK_EQ(pthread_join(thread, NULL), 0);
+    pindown_watcher_sync(watcher);
+    CHECK_OP(of_old.certain, >, 0);
+    CHECK_EQ(of_new.calls, 0);
 }
