@@ -146,9 +146,9 @@ static int self_test(struct pd_state *state)
     return 0;
 }
 
-static void wait_for_hooks(struct pd_state *state)
+static void wait_for_zero(const _Atomic uint32_t *count)
 {
-    for (unsigned round = 0; atomic_load(&state->event_fd_users); round++)
+    for (unsigned round = 0; atomic_load(count); round++)
         pd_back_off(round);
 }
 
@@ -158,7 +158,8 @@ static void close_descriptor(struct pd_state *state)
     if (state->event_memory)
         pd_userfaultfd_unwatch(bell(state));
     atomic_store(&state->event_fd, 0);
-    wait_for_hooks(state);
+    wait_for_zero(&state->event_fd_users);
+    wait_for_zero(&state->event_fd_guests);
     pd_file_close(&descriptor);
 }
 
@@ -206,7 +207,7 @@ static bool clear_mapping(void *ctx, const struct pd_vma *vma)
 static void unwatch_everything(struct pd_state *state)
 {
     atomic_store(&state->heap_followed, false);
-    wait_for_hooks(state);
+    wait_for_zero(&state->event_fd_users);
     uint32_t remaps;
     do {
         /* mremap takes its watch along, perhaps to where the walk has already been. */

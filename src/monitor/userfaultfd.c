@@ -103,9 +103,14 @@ int pd_userfaultfd_probe(int fd)
     return error == -EINVAL ? 0 : error;
 }
 
+/* Counted apart, and only while there is a descriptor, or a stream of them holds up a close. */
 int pd_userfaultfd_probe_as_guest(void)
 {
-    const int error = pd_userfaultfd_probe(enter());
-    leave();
+    struct pd_state *const state = pd_state();
+    if (!atomic_load(&state->event_fd))
+        return -EBADF;
+    atomic_fetch_add(&state->event_fd_guests, 1);
+    const int error = pd_userfaultfd_probe(atomic_load(&state->event_fd));
+    atomic_fetch_sub(&state->event_fd_guests, 1);
     return error;
 }

@@ -14,7 +14,7 @@
 #include <unistd.h>
 
 struct heard {
-    atomic_uint calls, certain;
+    atomic_uint calls, certain, events;
 };
 
 static struct pindown_watcher *watcher;
@@ -27,6 +27,7 @@ static void note_release(void *ctx, void *tag, const struct pindown_release *rel
     struct heard *const heard = tag;
     heard->calls++;
     heard->certain += !!(release->flags & PINDOWN_RELEASE_CERTAIN);
+    heard->events += !(release->flags & PINDOWN_RELEASE_HOOK);
 }
 
 static void map_and_watch(struct heard *heard)
@@ -119,6 +120,6 @@ TEST_EACH(a_watch_under_hooks_alone_is_not_told_of_anothers_late_event, event_st
     added = true;
     CHECK_EQ(pthread_join(thread, NULL), 0);
     pindown_watcher_sync(watcher);
-    CHECK_OP(of_old.certain, >, 0);
+    CHECK_EQ(of_old.events, 1);
     CHECK_EQ(of_new.calls, 0);
 }
