@@ -47,7 +47,8 @@ struct pindown_watcher_options {
     uint32_t monitor, flags; /* enum pindown_monitor; no flags yet */
     /*
      * Optional. Called for every release that overlaps a watch, until that watch is removed; tag
-     * is the watch's. It runs underneath malloc, the dynamic loader and signal handlers, on several
+     * is the watch's. Once a watch is stale, even by a call that failed, releases made without libc
+     * may go untold. It runs underneath malloc, the dynamic loader and signal handlers, on several
      * threads at once. It must not allocate, unmap, take a lock, use stdio or call pindown.
      */
     void (*released)(void *ctx, void *tag, const struct pindown_release *release);

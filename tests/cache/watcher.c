@@ -7,6 +7,7 @@
 #include <pindown/monitor.h>
 
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <sys/shm.h>
 #include <unistd.h>
 
@@ -131,6 +132,49 @@ TEST(a_trim_of_heap_that_has_grown_needs_no_event_and_the_rest_stays_watched)
     pindown_watcher_sync(watcher);
     CHECK(trimmed.befores == 1 && trimmed.afters == 1 && trimmed.events == 0);
     CHECK(kept.events == 1 && kept.calls == 1);
+}
+
+static void fail_to_map_over(char *buffer)
+{
+    CHECK(mmap(buffer, page, PROT_READ, MAP_PRIVATE | MAP_FIXED, -1, 0) == MAP_FAILED);
+}
+
+static void fail_to_move(char *buffer)
+{
+    CHECK_EQ(mprotect(buffer + page, page, PROT_READ), 0);
+    CHECK(mremap(buffer, 2 * page, 2 * page, MREMAP_MAYMOVE | MREMAP_FIXED, buffer + page) ==
+          MAP_FAILED);
+}
+
+static void fail_to_trim(char *buffer)
+{
+    struct rlimit usual;
+    CHECK_EQ(getrlimit(RLIMIT_DATA, &usual), 0);
+    const void *const top = sbrk(0);
+    CHECK_EQ(setrlimit(RLIMIT_DATA, &(struct rlimit){page, usual.rlim_max}), 0);
+    brk(buffer);
+    CHECK_EQ(setrlimit(RLIMIT_DATA, &usual), 0);
+    CHECK(sbrk(0) == top);
+}
+
+static const char *const failing_calls[] = {"mmap", "mremap", "brk", NULL};
+
+/* Each of these hooks takes the userfaultfd off the range before its call, and leaves it off. */
+TEST_EACH(after_a_call_that_failed_a_watch_is_stale_and_a_new_one_hears, failing_calls)
+{
+    static void (*const fail[])(char *) = {fail_to_map_over, fail_to_move, fail_to_trim};
+    open_watcher(PINDOWN_MONITOR_STRICT);
+    char *const memory = variant == 2 ? sbrk((intptr_t)(4 * page)) : map_pages(4);
+    CHECK(memory != MAP_FAILED);
+    char *const buffer = memory + page - (uintptr_t)memory % page;
+    static struct heard old, heard;
+    const struct pindown_watch *const first = watch(buffer, page, &old);
+    fail[variant](buffer);
+    CHECK(old.befores > 0 && pindown_watch_stale(first));
+    watch(buffer, page, &heard);
+    CHECK_EQ(raw_syscall(SYS_madvise, (long)buffer, (long)page, MADV_DONTNEED, 0, 0, 0), 0);
+    pindown_watcher_sync(watcher);
+    CHECK_EQ(heard.events, 1);
 }
 
 TEST_EACH(a_watch_is_not_told_of_earlier_releases_nor_after_its_end, watching_monitors)
