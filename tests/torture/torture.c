@@ -224,7 +224,9 @@ static void use_another_cache(struct worker *self)
     self->world->opens++;
 }
 
-static void in_child(struct worker *self)
+enum { STATUS_STALE = 2 };
+
+static int in_child(struct worker *self)
 {
     struct buffer buffer;
     struct pindown_ref *ref;
@@ -232,10 +234,12 @@ static void in_child(struct worker *self)
     CHECK_EQ(pindown_get(self->world->device->cache, buffer.pages, 8, 0, &ref), -ECHILD);
     struct device *const device = pinned_open_with(&self->world->options);
     for (int i = 0; i < 4; i++) {
-        CHECK(pinned_use(device, buffer.pages, BUFFER_PAGES * (size_t)getpagesize()));
+        if (!pinned_use(device, buffer.pages, BUFFER_PAGES * (size_t)getpagesize()))
+            return STATUS_STALE;
         buffer_map_over(&buffer, &self->dice);
     }
     pinned_close(device);
+    return EXIT_SUCCESS;
 }
 
 /* A sanitizer's allocator can be left locked in the child of a process with busy threads. */
@@ -247,14 +251,17 @@ static void fork_and_use(struct worker *self)
         return;
     const pid_t child = fork();
     CHECK(child >= 0);
-    if (child == 0) {
-        in_child(self);
-        _exit(EXIT_SUCCESS);
-    }
+    if (child == 0)
+        _exit(in_child(self));
     int status;
     CHECK_EQ(waitpid(child, &status, 0), child);
-    CHECK_EQ(status, 0);
-    self->world->forks++;
+    struct world *const world = self->world;
+    if (!WIFEXITED(status) || WEXITSTATUS(status) != STATUS_STALE)
+        CHECK_EQ(status, 0);
+    else if (!atomic_exchange(&world->violated, true))
+        snprintf(world->findings.violation, sizeof world->findings.violation,
+                 "a new reference in a forked child: the device sees other pages");
+    world->forks++;
 }
 
 static void operate(struct worker *self)
