@@ -18,6 +18,8 @@ pindown_library(pindown DESCRIPTION "A registration cache that is never stale"
 # to bind a symbol, even in a static link, whose flags are the host's.
 target_compile_options(pindown-objects PRIVATE -ffunction-sections -fdata-sections -fno-plt
                        -fno-semantic-interposition)
+# Spans arrive as two words. Copied as one vector, each waits for its stores, which slows a miss.
+target_compile_options(pindown-objects PRIVATE -fno-tree-slp-vectorize)
 target_link_libraries(pindown PRIVATE ${CMAKE_DL_LIBS})
 target_link_libraries(pindown-static PUBLIC ${CMAKE_DL_LIBS})
 

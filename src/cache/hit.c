@@ -73,7 +73,7 @@ static __attribute__((noinline)) int get_with_later_slot(struct pindown_cache *c
                                                          const void *addr, size_t len,
                                                          unsigned access, struct pindown_ref **ref)
 {
-    struct pd_ref *const slot = pd_free_slot(pd_self);
+    struct pd_ref *const slot = pd_thread_is_real(pd_self) ? pd_free_slot(pd_self) : NULL;
     return slot ? get(cache, addr, len, access, ref, pd_self, slot)
                 : get_slowly(cache, addr, len, access, ref);
 }

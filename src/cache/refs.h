@@ -41,6 +41,12 @@ struct pd_thread {
     _Atomic uint64_t hits[PD_MAX_OWNERS];
 };
 
+/* False for the stand-in of a thread that has no record, and for a record wiped by a fork. */
+static inline bool pd_thread_is_real(const struct pd_thread *thread)
+{
+    return atomic_load_explicit(&thread->slots[0].id, memory_order_relaxed) != 0;
+}
+
 /* Acquire, paired with a put on another thread, which has then finished with the handle. */
 static inline bool pd_slot_is_free(const struct pd_ref *slot)
 {

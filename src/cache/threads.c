@@ -31,16 +31,11 @@ static struct records *records(void)
     return atomic_load_explicit(&the_records, memory_order_relaxed);
 }
 
-static bool is_real(const struct pd_thread *thread)
-{
-    return atomic_load_explicit(&thread->slots[0].id, memory_order_relaxed) != 0;
-}
-
 static void retire(void *record)
 {
     struct pd_thread *const thread = record;
     pd_self = &nobody;
-    if (!is_real(thread))
+    if (!pd_thread_is_real(thread))
         return;
     pd_lock(&records()->lock);
     thread->next_idle = records()->idle;
@@ -76,7 +71,7 @@ static struct pd_thread *take_record(struct records *all)
 
 struct pd_thread *pd_thread_self(void)
 {
-    if (is_real(pd_self))
+    if (pd_thread_is_real(pd_self))
         return pd_self;
     pd_lock(&records()->lock);
     struct pd_thread *const thread = take_record(records());
@@ -126,7 +121,7 @@ void pd_threads_choose_barrier(void)
 
 bool pd_threads_alone(void)
 {
-    return atomic_load(&records()->in_use) == is_real(pd_self);
+    return atomic_load(&records()->in_use) == pd_thread_is_real(pd_self);
 }
 
 void pd_threads_barrier(void)

@@ -170,7 +170,10 @@ static inline unsigned next_class(struct index *index, uint32_t *classes)
 static SPECIALISED bool walk_class(const struct walk *walk, struct index *index,
                                    unsigned size_class, uintptr_t last_byte)
 {
-    const uintptr_t first = walk->span.start >> shift_of(size_class);
+    /* A node that reaches an address starts at most one granule's length below it. */
+    const struct pd_span span = walk->span;
+    const uintptr_t reach = walk->must_cover && span.end > span.start ? span.end : span.start;
+    const uintptr_t first = reach >> shift_of(size_class);
     const uintptr_t last = last_byte >> shift_of(size_class);
     for (uintptr_t granule = first ? first - 1 : 0; granule <= last; granule++)
         if (!walk_bucket(walk, index, bucket_of(size_class, granule)))

@@ -127,6 +127,20 @@ TEST_EACH(finds_what_a_linear_search_finds, shapes)
     exercise(variant, 20000);
 }
 
+static bool forbid(void *ctx, struct pd_node *node, uint64_t state, struct pd_span span)
+{
+    (void)ctx, (void)node, (void)state;
+    FAIL("the walk came to %#zx-%#zx", span.start, span.end);
+}
+
+/* The hook of brk asks this if the kernel refuses to name the break. */
+TEST(a_span_that_wraps_does_not_walk_the_address_space)
+{
+    prepare(CROWDED);
+    pd_index_insert(members[0].node, (struct pd_span){1 << PAGE_BITS, 2 << PAGE_BITS}, 0);
+    pd_index_covers((struct pd_span){UINTPTR_MAX, 0}, forbid, NULL);
+}
+
 static int shape_in_use;
 static unsigned changes_left;
 
