@@ -201,10 +201,7 @@ int pindown_uring_open(struct io_uring *ring, const struct pindown_uring_options
     if (!ring || !cache)
         return pindown_fail(-EINVAL, "pindown_uring_open: %s is NULL", ring ? "cache" : "ring");
     struct pindown_uring_options part;
-    struct pindown_options own;
     int error = read_part(table, &part);
-    if (!error)
-        error = pindown_read_struct("struct pindown_options", options, sizeof own, &own);
     if (error)
         return error;
     struct table *const ctx = new_table(ring, &part);
@@ -212,9 +209,6 @@ int pindown_uring_open(struct io_uring *ring, const struct pindown_uring_options
         return pindown_fail(-ENOMEM, "no memory for the list of free io_uring slots");
 
     const bool one_thread = (ring->flags & IORING_SETUP_SINGLE_ISSUER) || ring->ring_fd < 0;
-    /* Other threads cannot register what the submitter's get has left uncached. */
-    own.flags |= one_thread ? PINDOWN_OPTION_CACHE_FIRST_USE : 0;
-    own.size = sizeof own;
     const struct pindown_backend backend = {
         .size = sizeof backend,
         .pin = pin,
@@ -229,7 +223,7 @@ int pindown_uring_open(struct io_uring *ring, const struct pindown_uring_options
     error = part.flags & PINDOWN_URING_EXISTING_TABLE ? borrow_table(ctx, end)
                                                       : register_table(ctx, end);
     if (!error)
-        error = pindown_open(&backend, ctx, &own, cache);
+        error = pindown_open(&backend, ctx, options, cache);
     if (error)
         release(ctx);
     return error;

@@ -105,7 +105,7 @@ struct pindown_allocation {
 
 /* Flags of the options. */
 enum {
-    PINDOWN_OPTION_CACHE_FIRST_USE = 1, /* never PINDOWN_UNCACHED_SINGLE_USE */
+    PINDOWN_OPTION_CACHE_FIRST_USE = 1, /* no effect: a first use is always cached */
 };
 
 /* Options override the environment. */
@@ -139,7 +139,7 @@ enum pindown_uncached {
     PINDOWN_UNCACHED_MAP_COUNT,   /* the process has too many mappings */
     PINDOWN_UNCACHED_LOCK_LIMIT,  /* idle pins would pass half of RLIMIT_MEMLOCK */
     PINDOWN_UNCACHED_FORK,        /* PINDOWN_BACKEND_FORK_HOLES, and not pool memory */
-    PINDOWN_UNCACHED_SINGLE_USE,  /* a new mapping, after many that were used once and unmapped */
+    PINDOWN_UNCACHED_SINGLE_USE,  /* never counted */
     PINDOWN_UNCACHED_SLOTS = 16,  /* room in pindown_stats; not a reason */
 };
 
@@ -228,9 +228,7 @@ PINDOWN_API int pindown_get(struct pindown_cache *cache, const void *addr, size_
 /**
  * Get a reference, with request flags.
  *
- * Otherwise the same as pindown_get(), whose errors it shares. A lookup does not find what was
- * registered as PINDOWN_UNCACHED_SINGLE_USE, so once a process has made one, it makes no more of
- * those. PINDOWN_OPTION_CACHE_FIRST_USE rules them out from the start.
+ * Otherwise the same as pindown_get(), whose errors it shares.
  *
  * Errors:
  *   -ENOENT  PINDOWN_REQUEST_LOOKUP, and no entry covers the range
@@ -260,8 +258,7 @@ PINDOWN_API void pindown_ref_range(const struct pindown_ref *ref, void **addr, s
  * Ask whether a held registration has lost pages.
  *
  * Returns 1 if any part of what is registered was, or may have been, released or invalidated since
- * it was pinned, and 0 if not. A registration made as PINDOWN_UNCACHED_SINGLE_USE is not watched,
- * so once a process has asked this, it makes no more of those.
+ * it was pinned, and 0 if not.
  *
  * Errors:
  *   -ENODATA  nothing watches this memory, so there is no answer

@@ -4,7 +4,6 @@
 
 #include "cache/cache.h"
 #include "monitor/mappings.h"
-#include "monitor/single_use.h"
 #include "os/error.h"
 
 /* NULL for a reference that a fork has wiped. */
@@ -27,8 +26,6 @@ void pindown_ref_range(const struct pindown_ref *ref, void **addr, size_t *len)
 
 static int staleness(const struct pindown_cache *cache, const struct pd_entry *entry)
 {
-    /* A program that asks needs its mappings watched, however briefly it uses them. */
-    pd_single_use_forbid();
     const enum pd_sync sync = pd_client_sync(&pd_live(cache)->client, 0, PD_SYNC_PATIENTLY);
     const uint64_t state = atomic_load(&entry->node.state);
     const struct pd_span span = pd_node_span(&entry->node);

@@ -5,7 +5,6 @@
 #include "cache/cache.h"
 #include "monitor/hooks/hooks.h"
 #include "monitor/mappings.h"
-#include "monitor/single_use.h"
 #include "os/error.h"
 
 enum { KNOWN_FLAGS = PINDOWN_REQUEST_EXACT | PINDOWN_REQUEST_LOOKUP | PINDOWN_REQUEST_SHARED };
@@ -149,9 +148,6 @@ int pd_get(struct pindown_cache *cache, const void *addr, size_t len, unsigned a
     if (atomic_load(&live->client.owner.dead))
         pd_reap(cache, PD_RETRY_ONE);
 
-    /* A lookup counts on what an earlier get has cached, and cannot make up for it. */
-    if (flags & PINDOWN_REQUEST_LOOKUP)
-        pd_single_use_forbid();
     struct pindown_ref *const hit =
         query.sync == PD_SYNCED && !(flags & PINDOWN_REQUEST_EXACT) ? look_up(cache, &query) : NULL;
     if (hit) {

@@ -7,9 +7,7 @@
 
 #include "cache/plan.h"
 #include "monitor/flight.h"
-#include "monitor/hooks/hooks.h"
 #include "monitor/mappings.h"
-#include "monitor/single_use.h"
 #include "os/error.h"
 #include "os/process.h"
 
@@ -88,23 +86,6 @@ static void keep_identity(struct miss *miss, uint64_t identity)
         refuse_caching(miss, PINDOWN_UNCACHED_UNWATCHABLE);
 }
 
-static bool is_single_use(const struct miss *miss, struct pd_span pages)
-{
-    const struct pindown_cache *const cache = miss->cache;
-    if (!pd_single_use_expected() || cache->options.flags & PINDOWN_OPTION_CACHE_FIRST_USE ||
-        miss->uncached != CACHEABLE || miss->plan->widened || miss->plan->in_pool)
-        return false;
-    /* After a wrong guess the pages may be pinned twice at once, which has to fit the limits. */
-    const size_t twice = 2 * (size_t)PD_NOTED_MAPPINGS;
-    if (miss->charge > cache->options.max_bytes / twice || miss->charge > cache->budget / twice ||
-        cache->options.max_regions < twice * PD_NOTED_MAPPINGS)
-        return false;
-    /* Due at each miss in a new mapping, and this one may never reach pd_cover(). */
-    pd_hooks_audit();
-    return pd_client_uses(&pd_live(cache)->client) & PINDOWN_USES_HOOKS &&
-           pd_single_use_claim(pages);
-}
-
 /* Also for most that will not be cached, so that pindown_ref_stale() has an answer. */
 static int watch(struct miss *miss)
 {
@@ -116,11 +97,6 @@ static int watch(struct miss *miss)
         refuse_caching(miss, query->sync == PD_SYNC_BUSY ? PINDOWN_UNCACHED_RACE
                                                          : PINDOWN_UNCACHED_DISABLED);
         return device ? 0 : pd_check_mapped(pages);
-    }
-    if (!device && is_single_use(miss, pages)) {
-        refuse_caching(miss, PINDOWN_UNCACHED_SINGLE_USE);
-        pd_forget_dead_mappings();
-        return 0;
     }
     const int error = device ? 0
                              : pd_cover(&pd_live(miss->cache)->client, pages,
@@ -135,8 +111,6 @@ static int watch(struct miss *miss)
             return 0;
     }
     miss->cover = cover.bits;
-    if (miss->cache->options.flags & PINDOWN_OPTION_CACHE_FIRST_USE)
-        miss->cover &= ~(uint64_t)PD_NODE_SOLE;
     /* Before the pin: a release through another mapping finds the entry by this bit alone. */
     if (cover.bits & PD_NODE_ALIASED)
         atomic_fetch_or(&miss->entry->node.state, PD_NODE_ALIASED);

@@ -25,17 +25,11 @@ static int read_log_level(struct pindown_options *options)
     return error;
 }
 
-static int read_flags(struct pindown_options *options)
+static int check_flags(const struct pindown_options *options)
 {
-    static const char *const words[] = {"auto", "cache", NULL};
     if (options->flags & ~(uint32_t)PINDOWN_OPTION_CACHE_FIRST_USE || options->reserved)
         return pindown_fail(-E2BIG, "struct pindown_options: unknown flags, or reserved is not 0");
-    if (options->flags & PINDOWN_OPTION_CACHE_FIRST_USE)
-        return 0;
-    uint32_t always = 0;
-    const int error = pd_setting_word("PINDOWN_FIRST_USE", words, &always);
-    options->flags |= always ? PINDOWN_OPTION_CACHE_FIRST_USE : 0;
-    return error;
+    return 0;
 }
 
 static int read_options(const struct pindown_options *given, struct pindown_cache *cache)
@@ -45,7 +39,7 @@ static int read_options(const struct pindown_options *given, struct pindown_cach
     if (!error)
         error = read_log_level(options);
     if (!error)
-        error = read_flags(options);
+        error = check_flags(options);
     if (!error)
         error = pd_monitor_setting(&options->monitor);
     if (!error && !options->max_bytes)

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Unpins dead entries once nobody holds them: chosen under the lock, unpinned after it. */
 #include "cache/cache.h"
-#include "monitor/single_use.h"
 #include "os/error.h"
 
 /* Entries in UNPINNING, linked through "next". */
@@ -24,9 +23,6 @@ static bool take_dead(struct pd_live *live)
         struct pd_entry *const entry = pd_entry_at(id);
         id = entry->node.link;
         live->endings[entry->ending]++;
-        const uint64_t state = atomic_load_explicit(&entry->node.state, memory_order_relaxed);
-        if (state & PD_NODE_SOLE && state & PD_NODE_LOST)
-            pd_single_use_learn(atomic_load_explicit(&entry->recent, memory_order_relaxed));
         pd_entry_move(live, entry, PD_LIMBO);
     }
     pd_step(PD_STEP_REAP_DEAD);

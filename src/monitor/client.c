@@ -8,7 +8,6 @@
 
 #include "monitor/hooks/hooks.h"
 #include "monitor/release.h"
-#include "monitor/single_use.h"
 #include "monitor/userfaultfd.h"
 #include "os/error.h"
 #include "os/file.h"
@@ -225,7 +224,6 @@ static void leave(struct pd_state *state, struct pd_client *client)
     client->why[0] = '\0';
     if (--state->clients)
         return;
-    pd_single_use_pause();
     atomic_store(&state->listening, false);
     pd_release_matching(PD_NODE_MAPPING, PD_NODE_MAPPING);
     atomic_store(&state->maps_fd, 0);

@@ -11,7 +11,6 @@
 #include "monitor/flight.h"
 #include "monitor/hooks/hooks.h"
 #include "monitor/index.h"
-#include "monitor/single_use.h"
 #include "monitor/userfaultfd.h"
 #include "os/maps.h"
 #include "os/process.h"
@@ -123,16 +122,6 @@ static void forget_dead(struct pd_state *state)
         id = dead->link;
         forget(state, dead);
     }
-}
-
-void pd_forget_dead_mappings(void)
-{
-    struct pd_state *const state = pd_state();
-    if (!atomic_load(&state->mapping_owner.dead))
-        return;
-    pd_lock(&state->mappings);
-    forget_dead(state);
-    pd_unlock(&state->mappings);
 }
 
 /* NULL only means that the mapping will not be remembered. */
@@ -321,9 +310,6 @@ int pd_cover(const struct pd_client *client, struct pd_span pages, bool opt_in,
         }
         /* -EINVAL: something else was mapped into the rest of it after the survey. */
         const int error = cover_anonymous(uses, &survey, mapping != 0, cover);
-        if (!error && !mapping && uses & PINDOWN_USES_HOOKS &&
-            pd_fills_mapping(pages, survey.whole))
-            cover->bits |= PD_NODE_SOLE;
         if (error != -EINVAL)
             break;
     }

@@ -17,8 +17,6 @@ struct pd_cover {
  */
 int pd_cover(const struct pd_client *client, struct pd_span pages, bool opt_in,
              struct pd_cover *cover);
-/* For a miss that skips pd_cover(): until then, each hook at their addresses takes the long way. */
-void pd_forget_dead_mappings(void);
 /* Whether the range still maps what it did, for PD_NODE_VERIFY. */
 bool pd_same_identity(struct pd_span pages, uint64_t identity);
 /* -EFAULT with a message if part of the range is not mapped. */

@@ -25,7 +25,6 @@ enum {
     PD_NODE_MAPPING = 1 << 14,
     PD_NODE_WATCH = 1 << 15,
     PD_NODE_FORK_MOVES = 1 << 16,
-    PD_NODE_SOLE = 1 << 17, /* its mapping was watched for it alone */
     PD_NODE_OWNER_SHIFT = 20,
 };
 #define PD_NODE_OWNER ((uint64_t)0xfff << PD_NODE_OWNER_SHIFT)

@@ -15,7 +15,7 @@
 #include "monitor/node.h"
 #include "os/lock.h"
 
-enum { PD_FLIGHT_SLOTS = 64, PD_NOTED_MAPPINGS = 16 };
+enum { PD_FLIGHT_SLOTS = 64 };
 
 /* Any bit sends every get off its fast path. */
 enum {
@@ -46,16 +46,6 @@ static inline uint32_t pd_canary_change(void)
     return code ^ atomic_load_explicit(&pd_alert.canary_value, memory_order_relaxed);
 }
 
-/* See single_use.h. */
-struct pd_single_use {
-    _Alignas(PD_LINE) _Atomic uint64_t streak; /* of watched mappings that ended with no hit */
-    _Atomic uint32_t doublings;                /* of the streak that is needed */
-    _Atomic uint32_t reach;                    /* notes from here on have never been used */
-    _Atomic uint32_t turn;                     /* the next note to displace */
-    _Atomic bool forbidden;
-    _Atomic uint64_t notes[PD_NOTED_MAPPINGS];
-};
-
 struct pd_state {
     struct pd_lock setup;
     bool ready;                    /* setup */
@@ -63,15 +53,14 @@ struct pd_state {
     pthread_t event_thread;        /* setup */
     char *event_memory;            /* setup */
 
-    _Atomic bool listening;           /* hooks have somebody to tell */
-    _Atomic bool single_use_expected; /* here, where a hook reads anyway */
-    _Atomic bool aliased;             /* there has been a node with PD_NODE_ALIASED */
-    _Atomic bool heap_watched;        /* so the brk hook extends the watch */
-    _Atomic bool heap_followed;       /* false while the watches are being taken off */
-    _Atomic int maps_fd;              /* 0: none */
-    _Atomic int event_fd;             /* 0: none */
-    _Atomic long trial_thread;        /* hooks note this thread's calls in trial_seen */
-    _Atomic uint32_t trial_seen;      /* pd_call_bit() of each */
+    _Atomic bool listening;      /* hooks have somebody to tell */
+    _Atomic bool aliased;        /* there has been a node with PD_NODE_ALIASED */
+    _Atomic bool heap_watched;   /* so the brk hook extends the watch */
+    _Atomic bool heap_followed;  /* false while the watches are being taken off */
+    _Atomic int maps_fd;         /* 0: none */
+    _Atomic int event_fd;        /* 0: none */
+    _Atomic long trial_thread;   /* hooks note this thread's calls in trial_seen */
+    _Atomic uint32_t trial_seen; /* pd_call_bit() of each */
 
     _Alignas(PD_LINE) _Atomic uint32_t drains; /* odd while draining; a futex */
     _Atomic uint32_t drain_waiters;
@@ -88,8 +77,6 @@ struct pd_state {
     struct {
         _Atomic uintptr_t start, end;
     } flights[PD_FLIGHT_SLOTS];
-
-    struct pd_single_use single_use;
 
     _Alignas(PD_LINE) struct pd_lock mappings;
     struct pd_owner mapping_owner;

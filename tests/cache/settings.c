@@ -84,7 +84,6 @@ TEST(a_bad_value_names_the_variable_and_what_it_takes)
     check_refused("PINDOWN_MAX_REGIONS", "number", (const char *[]){"1.5", "-3", "1 2", "0", NULL});
     check_refused("PINDOWN_MONITOR", "memhooks",
                   (const char *[]){"uffd", "auto,strict", "1", NULL});
-    check_refused("PINDOWN_FIRST_USE", "cache", (const char *[]){"1", "never", NULL});
     check_refused("PINDOWN_LOG", "debug", (const char *[]){"loud", NULL});
 }
 

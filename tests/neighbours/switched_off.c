@@ -135,29 +135,19 @@ TEST(memhooks_stops_caching)
     rig_close(&rig);
 }
 
-static void use_a_new_mapping_once(struct rig *rig)
-{
-    char *const page = map(pages(1));
-    rig_use(rig, page, 8);
-    unmap(page, pages(1));
-}
-
-TEST(memhooks_notices_at_a_miss_that_is_not_cached_for_its_single_use)
+TEST(memhooks_notices_at_a_miss_in_a_new_mapping)
 {
     choose(BY_PROC_MEM);
     spares_mmap = true;
     if (is_spared((const char *)((uintptr_t)shmat / pages(1) * pages(1))))
         test_skip("this libc has shmat in the same page as mmap");
-    CHECK_EQ(unsetenv("PINDOWN_FIRST_USE"), 0);
     struct rig rig = {0};
     rig_open(&rig, PINDOWN_MONITOR_MEMHOOKS);
     char *const kept = map_apart(pages(1));
     rig_use(&rig, kept, 8);
-    while (!rig_stats(&rig).uncached[PINDOWN_UNCACHED_SINGLE_USE])
-        use_a_new_mapping_once(&rig);
     CHECK(rig_use(&rig, kept, 8));
     switch_hooks_off();
-    use_a_new_mapping_once(&rig);
+    rig_use(&rig, map_apart(pages(1)), 8);
     CHECK(!rig_use(&rig, kept, 8));
     rig_close(&rig);
 }

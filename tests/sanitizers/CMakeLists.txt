@@ -63,7 +63,7 @@ if(TARGET core-asan)
   control(asan address heap-buffer-overflow)
   control(asan undefined "misaligned address")
   preloaded(asan cache)
-  preloaded(asan single-use !malloc)
+  preloaded(asan single-use)
   preloaded(asan torture no_violation)
   preloaded(asan hazards-same-results)
   # A sanitizer's allocator can be left locked in the child of a process with busy threads.

@@ -122,8 +122,6 @@ int main(int argc, char **argv)
 {
     static const char *const words[OUTCOMES] = {"ok  ", "FAIL", "skip"};
     unsigned counts[OUTCOMES] = {0};
-    /* What is not cached cannot go stale, so a loop of single uses would soon prove nothing. */
-    setenv("PINDOWN_FIRST_USE", "cache", 0);
     for (const struct test_case *test = first; test; test = test->next) {
         for (int i = 0; test->variants ? test->variants[i] != NULL : i == 0; i++) {
             char name[256];

@@ -223,24 +223,6 @@ TEST(on_a_single_issuer_ring_other_threads_hit_and_put_and_the_submitter_unpins)
         hold(map_page(), PAGE);
 }
 
-TEST(on_a_single_issuer_ring_every_first_use_is_cached_for_the_other_threads)
-{
-    CHECK_EQ(unsetenv("PINDOWN_FIRST_USE"), 0);
-    open_ring(IORING_SETUP_SINGLE_ISSUER);
-    CHECK_OK(pindown_uring_open(&ring, NULL, NULL, &cache));
-    struct pindown_monitor_info info = {.size = sizeof info};
-    CHECK_OK(pindown_describe(cache, &info));
-    if (!(info.uses & PINDOWN_USES_HOOKS))
-        test_skip("only the hooks note single uses: %s", info.why);
-    for (unsigned i = 0; i < 200; i++) {
-        char *const buffer = map(PAGE, PROT_WRITE);
-        pindown_put(hold(buffer, PAGE));
-        CHECK_EQ(munmap(buffer, PAGE), 0);
-    }
-    CHECK_EQ(stats().uncached[PINDOWN_UNCACHED_SINGLE_USE], 0);
-    CHECK_EQ(stats().invalidations, 200);
-}
-
 static void *miss(void *arg)
 {
     shared_ref = hold(shared_buffer, PAGE);

@@ -40,7 +40,6 @@ static void try_monitor(const void *ctx, int fd)
     const struct pindown_backend backend = {
         .size = sizeof backend, .pin = pin_nothing, .unpin = unpin_nothing};
     const struct pindown_options options = {.size = sizeof options,
-                                            .flags = PINDOWN_OPTION_CACHE_FIRST_USE,
                                             .monitor = *(const uint32_t *)ctx};
     struct monitor_answer answer = {.info.size = sizeof answer.info};
     struct pindown_cache *cache;
@@ -66,7 +65,6 @@ static void try_device(const void *ctx, int fd)
 {
     const struct setup *const setup = ctx;
     const struct pindown_options options = {.size = sizeof options,
-                                            .flags = PINDOWN_OPTION_CACHE_FIRST_USE,
                                             .monitor = PINDOWN_MONITOR_DISABLED};
     char error[TEXT_BYTES] = "";
     struct device *device;

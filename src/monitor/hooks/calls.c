@@ -16,7 +16,6 @@
 #include "monitor/flight.h"
 #include "monitor/hooks/arch.h"
 #include "monitor/release.h"
-#include "monitor/single_use.h"
 #include "monitor/userfaultfd.h"
 #include "os/maps.h"
 #include "os/syscall.h"
@@ -89,8 +88,6 @@ static struct guard begin(struct pd_release release)
 {
     const struct guard guard = {release, pd_flight_begin(release.pages)};
     pd_step(PD_STEP_HOOK_MARKED);
-    if (pd_single_use_expected())
-        pd_single_use_unmapping(release.pages);
     tell_before(release);
     return guard;
 }
@@ -126,8 +123,6 @@ static IN_ONE_FRAME long replace(const struct pd_call *call, struct pd_span page
     const unsigned mark =
         cause == PINDOWN_CAUSE_MUNMAP ? pd_flight_begin_unmap(pages) : pd_flight_begin(pages);
     pd_step(PD_STEP_HOOK_MARKED);
-    if (pd_single_use_expected())
-        pd_single_use_unmapping(pages);
     const uint64_t insertions = pd_index_insertions();
     const bool watched = pd_index_has(pages);
     if (PD_UNLIKELY(watched))
@@ -182,9 +177,6 @@ static IN_ONE_FRAME long on_mmap(const struct pd_call *call)
     if (PD_UNLIKELY(pd_index_has(pages)))
         handed_out(pages, PINDOWN_CAUSE_MMAP);
     pd_flight_overtake(pages_of((uintptr_t)result, call->args[1]));
-    if (pd_single_use_expected() &&
-        (flags & (MAP_TYPE | MAP_ANONYMOUS)) == (MAP_PRIVATE | MAP_ANONYMOUS))
-        pd_single_use_mapped(pages);
     return result;
 }
 

@@ -207,9 +207,7 @@ static const char *commonest_reason(const struct pindown_stats *stats)
 static void judge(struct trial *trial)
 {
     const struct setup *const setup = trial->setup;
-    /* What is not cached cannot go stale. */
-    const struct pindown_options options = {
-        .size = sizeof options, .monitor = setup->monitor, .flags = PINDOWN_OPTION_CACHE_FIRST_USE};
+    const struct pindown_options options = {.size = sizeof options, .monitor = setup->monitor};
     if (trial->way->threaded && trial->way->prepare)
         trial->way->prepare(trial);
     const int error = setup->open(setup->device_name, &options, &trial->device);
