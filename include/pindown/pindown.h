@@ -153,6 +153,8 @@ struct pindown_stats {
     uint64_t regions, bytes_pinned;            /* now, as the limits count them */
     uint64_t max_regions, max_bytes;           /* the limits in force */
     uint64_t uncached[PINDOWN_UNCACHED_SLOTS]; /* misses that were not kept, by reason */
+    /* They add up to hits. A slow one had to search, wait, unpin or make a system call. */
+    uint64_t fast_hits, slow_hits;
 };
 
 /* Flags of a listed entry. */
