@@ -17,6 +17,7 @@
 enum {
     PD_REMOTE = PINDOWN_REMOTE_READ | PINDOWN_REMOTE_WRITE | PINDOWN_REMOTE_ATOMIC,
     PD_ACCESSES = 16,
+    PD_STRIPES = 32,
 };
 
 enum pd_place { PD_PINNING, PD_CLOCK, PD_LIMBO, PD_PARKED, PD_UNPINNING, PD_FAILED, PD_PLACES };
@@ -71,9 +72,11 @@ struct pd_live {
     struct pd_node_list free_entries, free_notes;
     struct pindown_stats stats;
     uint64_t endings[PD_ENDINGS];
-    uint64_t hits_before; /* by earlier caches with this owner id */
-    _Atomic uint64_t hits_without_record;
+    uint64_t hits_before; /* fast ones, by earlier caches with this owner id */
     _Atomic size_t budget_used;
+    struct {
+        _Alignas(PD_LINE) _Atomic uint64_t count; /* relaxed: it orders nothing */
+    } slow_hits[PD_STRIPES];                      /* by thread, so that few share a line */
 };
 _Static_assert(sizeof(struct pd_live) <= PD_MAX_PAGE, "the state fits its part");
 

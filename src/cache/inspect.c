@@ -66,8 +66,10 @@ static struct pindown_stats read_stats(struct pd_live *live)
     stats.invalidations = endings[PD_INVALIDATED];
     stats.evictions = endings[PD_EVICTED];
     stats.merges = endings[PD_MERGED];
-    stats.hits = pd_threads_hits(live->client.owner.id) - live->hits_before +
-                 atomic_load(&live->hits_without_record);
+    stats.fast_hits = pd_threads_hits(live->client.owner.id) - live->hits_before;
+    for (size_t i = 0; i < PD_STRIPES; i++)
+        stats.slow_hits += atomic_load_explicit(&live->slow_hits[i].count, memory_order_relaxed);
+    stats.hits = stats.fast_hits + stats.slow_hits;
     return stats;
 }
 

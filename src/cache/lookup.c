@@ -102,12 +102,10 @@ static struct pindown_ref *look_up(struct pindown_cache *cache, const struct pd_
             pindown_put(ref);
             continue;
         }
-        if (self) {
-            pd_count_hit(self, found.entry, found.state);
-        } else {
-            atomic_fetch_add(&pd_live(cache)->hits_without_record, 1);
-            pd_mark_recent(found.entry);
-        }
+        const size_t stripe = (uintptr_t)self / sizeof *self % PD_STRIPES;
+        atomic_fetch_add_explicit(&pd_live(cache)->slow_hits[stripe].count, 1,
+                                  memory_order_relaxed);
+        pd_mark_recent(found.entry);
         return ref;
     }
 }

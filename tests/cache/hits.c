@@ -21,6 +21,22 @@ TEST_EACH(every_part_of_a_cached_range_is_a_hit, watching_monitors)
     CHECK_EQ(stats().hits, 2002);
 }
 
+TEST_EACH(a_hit_is_fast_unless_it_needs_the_probe, watching_monitors)
+{
+    open_cache(variant);
+    char *const buffer = map_pages(1);
+    /* The miss, and the hit in which the thread gets its slots. */
+    use(buffer, page, 0);
+    use(buffer, page, 0);
+    const struct pindown_stats before = stats();
+    for (unsigned i = 0; i < 100; i++)
+        use(buffer, page, 0);
+    const bool probes = variant == PINDOWN_MONITOR_STRICT || variant == PINDOWN_MONITOR_USERFAULTFD;
+    CHECK_EQ(stats().fast_hits - before.fast_hits, probes ? 0 : 100);
+    CHECK_EQ(stats().slow_hits - before.slow_hits, probes ? 100 : 0);
+    CHECK_EQ(stats().hits, 101);
+}
+
 TEST(one_byte_past_either_end_is_a_miss)
 {
     open_cache(PINDOWN_MONITOR_AUTO);

@@ -28,6 +28,7 @@ TEST(the_counters_follow_each_event)
         .bytes_pinned = 5 * page,
         .max_regions = 2,
         .max_bytes = 100 * page,
+        .slow_hits = 1, /* the first of its thread */
     };
     const struct pindown_stats found = stats();
     for (size_t i = 0; i < sizeof found / sizeof(uint64_t); i++)
