@@ -6,6 +6,7 @@
 
 #include "os/signals.h"
 #include "os/syscall.h"
+#include "os/uapi.h"
 
 /* Taking a watch off walks the page tables. Trims are rare, so the event thread is slow to wake. */
 #define LARGEST_TRIM ((size_t)16 << 20)

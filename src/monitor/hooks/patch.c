@@ -13,6 +13,7 @@
 #include "os/maps.h"
 #include "os/process.h"
 #include "os/syscall.h"
+#include "os/uapi.h"
 
 #define NOTE_NAME "pindown"
 enum { NOTE_TYPE = 1, MAP_NO_REPLACE = 0x100000 };

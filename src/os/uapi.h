@@ -1,0 +1,25 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * What the headers of an old system lack. The kernel that the library runs on may be newer than the
+ * one that it was built on, so no feature is left out at build time.
+ */
+#ifndef PD_OS_UAPI_H
+#define PD_OS_UAPI_H
+
+#include <elf.h>
+#include <linux/ioctl.h>
+#include <linux/userfaultfd.h>
+
+#ifndef PT_GNU_PROPERTY /* glibc 2.32 */
+#define PT_GNU_PROPERTY 0x6474e553
+#endif
+
+#ifndef UFFDIO_WRITEPROTECT /* Linux 5.7 */
+struct uffdio_writeprotect {
+    struct uffdio_range range;
+    __u64 mode;
+};
+#define UFFDIO_WRITEPROTECT _IOWR(UFFDIO, 0x06, struct uffdio_writeprotect)
+#endif
+
+#endif
