@@ -2,8 +2,10 @@ find_package(Python3 QUIET COMPONENTS Interpreter)
 set(programs bench-rows bench-heap)
 set(arguments --pindown $<TARGET_FILE:bench-rows> --heap $<TARGET_FILE:bench-heap>)
 
+set(rows rows.c rows_hits.c rows_misses.c rows_threads.c)
+set(heap heap.c)
 foreach(name rows heap)
-  add_executable(bench-${name} ${name}.c)
+  add_executable(bench-${name} ${${name}})
   target_link_libraries(bench-${name} PRIVATE pindown Threads::Threads)
 endforeach()
 
@@ -20,7 +22,7 @@ if(ucx_headers AND ucs AND ucm)
   string(REGEX MATCHALL "[0-9]+" ucx_version "${ucx_version}")
   list(JOIN ucx_version . ucx_version)
 
-  add_executable(bench-rows-ucx rows.c)
+  add_executable(bench-rows-ucx ${rows})
   target_compile_definitions(bench-rows-ucx PRIVATE SUBJECT_UCX)
   # The cache is not part of UCX's stable interface, so ask its header what it has.
   file(READ ${ucx_headers}/ucs/memory/rcache.h header)

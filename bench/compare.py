@@ -30,30 +30,40 @@ class Result:
     unit: str
     pindown: float
     ucx: Optional[float]
-    target: Optional[float]  # the least ucx / pindown that we aim for
 
     def ratio(self) -> Optional[float]:
         return self.ucx / self.pindown if self.ucx and self.pindown > 0 else None
 
 
-# row, title, unit, target
-ROWS: list[tuple[str, str, str, Optional[float]]] = [
-    ("hit-one", "hit, one region", "ns", 4),
-    ("hit-thousand", "hit, among 1,000", "ns", 4),
-    ("hit-part", "hit on a part, among 1,000", "ns", 4),
-    ("hit-many", "hit, among 100,000", "ns", 3),
-    ("two-threads", "hit, two threads on one region", "ns", 15),
-    ("miss", "miss, in a mapping seen before", "ns", 3),
-    ("cycle", "mmap, miss, munmap", "ns", 1),
-    ("cycle-hit", "mmap, miss, hit, munmap", "ns", None),
-    ("unrelated", "added to an unrelated mmap and munmap", "ns", 2),
-    ("memory", "memory per region", "B", 2),
-    ("memory-aligned", "the same, regions aligned to 64 KiB", "B", None),
-    ("tail", "99.9th percentile of a hit, under churn", "ns", None),
+# row, title, unit
+ROWS: list[tuple[str, str, str]] = [
+    ("in-flight-64", "hit, 64 references in flight", "ns"),
+    ("in-flight-1024", "hit, 1,024 references in flight", "ns"),
+    ("slices", "hit, random slices of 8 GiB", "ns"),
+    ("hand-over", "hit, put on another thread", "ns"),
+    ("discard", "madvise elsewhere in a cached mapping", "ns"),
+    ("cycle-hits", "mmap, miss, two hits, munmap", "ns"),
+    ("shuffled", "hit, 1,024 in flight, put in random order", "ns"),
+    ("beside-held", "hit, 64 in flight and 8 held for ever", "ns"),
+    ("pools", "hit, random slices of 16 pools of 4 MiB", "ns"),
+    ("flags", "hit, with request flags", "ns"),
+    ("identify", "hit, host memory with identify", "ns"),
+    ("hit-one", "hit, one region", "ns"),
+    ("hit-thousand", "hit, among 1,000", "ns"),
+    ("hit-part", "hit on a part, among 1,000", "ns"),
+    ("hit-many", "hit, among 100,000", "ns"),
+    ("two-threads", "hit, two threads on one region", "ns"),
+    ("miss", "miss, in a mapping seen before", "ns"),
+    ("miss-in-flight", "miss that evicts, 1,024 in flight", "ns"),
+    ("cycle", "mmap, miss, munmap", "ns"),
+    ("unrelated", "added to an unrelated mmap and munmap", "ns"),
+    ("memory", "memory per region", "B"),
+    ("memory-aligned", "the same, regions aligned to 64 KiB", "B"),
+    ("tail", "99.9th percentile of a hit, under churn", "ns"),
 ]
 NOT_DRAWN = ["memory-aligned", "tail"]
 MONITORS = ["auto", "strict", "userfaultfd", "memhooks"]
-MONITOR_ROWS = ["hit-one", "miss", "cycle", "cycle-hit", "unrelated"]
+MONITOR_ROWS = ["hit-one", "miss", "cycle", "cycle-hits", "discard", "unrelated"]
 HEAP_ROWS = {"heap": "watching", "heap-gets": "watching and gets"}
 DIFFERENCES = ["unrelated", "unrelated-alone", *HEAP_ROWS]
 # Processes in each turn, for rows that are quick and that vary from one process to the next.
@@ -122,13 +132,6 @@ def print_table(head: list[str], lines: list[list[str]]) -> None:
     print()
 
 
-def verdict(result: Result) -> str:
-    if result.target is None or result.ucx is None:
-        return ""
-    met = result.pindown * result.target <= result.ucx
-    return f"{result.target:g}: {'met' if met else 'not met'}"
-
-
 def machine() -> str:
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     cpu = next((line.split(":")[1].strip() for line in lines if "model name" in line), "")
@@ -137,8 +140,8 @@ def machine() -> str:
 
 def report(best: Best, options: argparse.Namespace) -> None:
     peer = f"UCX {options.ucx_version}"
-    results = [Result(title, unit, figure(best, row, "auto") or 0, figure(best, row, "ucx"), target)
-               for row, title, unit, target in ROWS]
+    results = [Result(title, unit, figure(best, row, "auto") or 0, figure(best, row, "ucx"))
+               for row, title, unit in ROWS]
     monitors = {monitor: {row: figure(best, row, monitor) for row in MONITOR_ROWS}
                 for monitor in MONITORS}
     scaling = best[Run("one-thread")] / best[Run("two-threads")]
@@ -146,9 +149,9 @@ def report(best: Best, options: argparse.Namespace) -> None:
             for name, path in allocators().items()}
 
     print(machine(), end="\n\n")
-    print_table(["row", "pindown", peer, "ratio", "target"],
+    print_table(["row", "pindown", peer, "ratio"],
                 [[r.title, number(r.pindown, " " + r.unit), number(r.ucx, " " + r.unit),
-                  number(r.ratio()), verdict(r)] for r in results])
+                  number(r.ratio())] for r in results])
     print_table(["monitor"] + MONITOR_ROWS,
                 [[monitor] + [number(value, " ns") for value in rows.values()]
                  for monitor, rows in monitors.items()])

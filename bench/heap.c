@@ -14,6 +14,8 @@
 #include "samples.h"
 #include "subject.h"
 
+_Atomic size_t pins;
+
 enum { PAIRS = 41, BLOCKS = 4096, STEPS = 100000, PAGE = 4096 };
 
 /* Mostly small blocks, and some up to 1 MiB, one in 16 of them registered. Pages are written. */

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 
-HITS_PER_ROUND = 1 << 18  # PICKS in rows.c
+HITS_PER_ROUND = 1 << 18  # PICKS in rows.h
 SKIPPED = 77
 
 

@@ -7,10 +7,11 @@
 #define BENCH_SUBJECT_H
 
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-static _Atomic size_t pins;
+extern _Atomic size_t pins;
 
 static inline _Noreturn void die(const char *what)
 {
@@ -29,5 +30,12 @@ static inline void count_pin(void)
 #else
 #include "subject_pindown.h"
 #endif
+
+static inline void subject_use(subject *cache, void *addr, size_t len)
+{
+    subject_ref *ref;
+    subject_get(cache, addr, len, &ref);
+    subject_put(cache, ref);
+}
 
 #endif

@@ -8,6 +8,7 @@
 #include <ucs/memory/rcache.h>
 
 typedef ucs_rcache_t subject;
+typedef ucs_rcache_region_t subject_ref;
 
 enum { UCX_ALIGNMENT = 4096 };
 
@@ -66,24 +67,58 @@ static inline subject *subject_open(size_t max_regions)
     return cache;
 }
 
+static inline subject *subject_open_identifying(void)
+{
+    return subject_open(0);
+}
+
 static inline void subject_close(subject *cache)
 {
     ucs_rcache_destroy(cache);
 }
 
-static inline void subject_use(subject *cache, void *addr, size_t len)
+static inline void subject_get(subject *cache, void *addr, size_t len, subject_ref **ref)
 {
     const int prot = PROT_READ | PROT_WRITE;
-    ucs_rcache_region_t *region;
 #ifndef UCX_HAS_FIXED_ALIGNMENT
-    const ucs_status_t status =
-        ucs_rcache_get(cache, addr, len, UCX_ALIGNMENT, prot, NULL, &region);
+    const ucs_status_t status = ucs_rcache_get(cache, addr, len, UCX_ALIGNMENT, prot, NULL, ref);
 #else
-    const ucs_status_t status = ucs_rcache_get(cache, addr, len, prot, NULL, &region);
+    const ucs_status_t status = ucs_rcache_get(cache, addr, len, prot, NULL, ref);
 #endif
     if (__builtin_expect(status != UCS_OK, 0))
         die("ucs_rcache_get failed");
-    ucs_rcache_region_put(cache, region);
+}
+
+static inline void subject_put(subject *cache, subject_ref *ref)
+{
+    ucs_rcache_region_put(cache, ref);
+}
+
+/* Its gets have no flags, so this is its plain hit. */
+static inline void subject_use_with_flags(subject *cache, void *addr, size_t len)
+{
+    subject_ref *ref;
+    subject_get(cache, addr, len, &ref);
+    subject_put(cache, ref);
+}
+
+static inline bool is_host_memory(const void *addr)
+{
+    return addr != NULL;
+}
+
+/* Its callers ask what kind of memory they have before they get. */
+static inline void subject_use_identifying(subject *cache, void *addr, size_t len)
+{
+    static bool (*volatile const identify)(const void *addr) = is_host_memory;
+    if (identify(addr))
+        subject_use_with_flags(cache, addr, len);
+}
+
+/* It does not tell fast hits from slow ones. */
+static inline void subject_expect_fast_hits(subject *cache)
+{
+    (void)cache;
 }
 
 static inline void subject_do_nothing(void)

@@ -1,0 +1,207 @@
+/* SPDX-License-Identifier: MIT */
+/* What a cache costs besides its hits: misses, the program's memory calls, and memory. */
+#include <string.h>
+
+#include "../tools/common/raw_syscall.h"
+#include "rows.h"
+
+double miss(size_t rounds)
+{
+    enum { MISSES = 4096 };
+    subject *const cache = subject_open(0);
+    char *const memory = map((MISSES + 1) * STRIDE);
+    double best = 0;
+    for (size_t round = 0; round < rounds; round++) {
+        /* Both caches drop the entries for this, and reclaim them in the get that is not timed. */
+        madvise(memory, (MISSES + 1) * STRIDE, MADV_DONTNEED);
+        subject_use(cache, memory + MISSES * STRIDE, REGION);
+        const double start = now_ns();
+        fill(cache, memory, MISSES);
+        keep_least(&best, start, MISSES);
+    }
+    expect_pins(rounds * (MISSES + 1));
+    return best;
+}
+
+enum { CYCLES = 1000 };
+
+/* Every miss evicts, and so has to find out what is held. */
+double miss_in_flight(size_t rounds)
+{
+    enum { HELD = 64, IDLE = 64, IN_FLIGHT = 1024 };
+    static subject_ref *refs[IN_FLIGHT];
+    subject *const cache = subject_open(HELD + IDLE);
+    char *const memory = map((HELD + CYCLES) * STRIDE);
+    for (size_t i = 0; i < IN_FLIGHT; i++)
+        subject_get(cache, memory + i % HELD * STRIDE, REGION, &refs[i]);
+    double best = 0;
+    for (size_t round = 0; round < rounds; round++) {
+        const double start = now_ns();
+        for (size_t i = 0; i < CYCLES; i++) {
+            subject_put(cache, refs[i]);
+            subject_get(cache, memory + i % HELD * STRIDE, REGION, &refs[i]);
+            subject_use(cache, memory + (HELD + i) * STRIDE, REGION);
+        }
+        keep_least(&best, start, CYCLES);
+    }
+    expect_pins(HELD + rounds * CYCLES);
+    return best;
+}
+
+static double map_and_unmap(subject *user, unsigned uses, size_t rounds)
+{
+    double best = 0;
+    for (size_t round = 0; round < rounds; round++) {
+        const double start = now_ns();
+        for (size_t i = 0; i < CYCLES; i++) {
+            char *const memory = map(REGION);
+            for (unsigned use = 0; use < uses; use++)
+                subject_use(user, memory, REGION);
+            munmap(memory, REGION);
+        }
+        keep_least(&best, start, CYCLES);
+    }
+    expect_pins(uses ? rounds * CYCLES : 0);
+    return best;
+}
+
+double cycle(size_t rounds)
+{
+    return map_and_unmap(subject_open(0), 1, rounds);
+}
+
+double cycle_with_hits(size_t rounds)
+{
+    return map_and_unmap(subject_open(0), 3, rounds);
+}
+
+double cycle_alone(size_t rounds)
+{
+    return map_and_unmap(NULL, 0, rounds);
+}
+
+static bool is_one_mapping(const char *memory, size_t size)
+{
+    FILE *const file = fopen("/proc/self/maps", "r");
+    char line[4096], *dash;
+    bool found = false;
+    while (file && fgets(line, sizeof line, file))
+        found |= strtoul(line, &dash, 16) <= (uintptr_t)memory &&
+                 strtoul(dash + 1, NULL, 16) >= (uintptr_t)memory + size;
+    if (!file || fclose(file))
+        die("cannot read /proc/self/maps");
+    return found;
+}
+
+/* As an allocator gives memory back. There is one page to free, whose fault is not timed. */
+double discard_elsewhere(size_t rounds)
+{
+    enum { DISCARDS = 200, REGIONS = 16 };
+    subject *const cache = subject_open(0);
+    char *const memory = map_apart(REGIONS * REGION), *const unused = memory + REGIONS / 2 * REGION;
+    double best = 0;
+    for (size_t round = 0; round < rounds; round++) {
+        subject_use(cache, memory, REGION);
+        double spent = 0;
+        for (size_t i = 0; i < DISCARDS; i++) {
+            *unused = 1;
+            const double start = now_ns();
+            const int error = madvise(unused, REGION, MADV_DONTNEED);
+            spent += now_ns() - start;
+            if (error)
+                die("madvise failed");
+        }
+        keep_least(&best, now_ns() - spent, DISCARDS);
+    }
+    if (*unused)
+        die("the page was not discarded");
+    if (!is_one_mapping(memory, REGIONS * REGION))
+        die("the mapping was left split");
+    subject_use(cache, memory, REGION);
+    expect_pins(1);
+    return best;
+}
+
+/* Out of line, like libc's: on some CPUs the first return after a system call takes 250 ns. */
+static __attribute__((noinline)) long unhooked(long nr, long addr)
+{
+    const long result = raw_syscall(nr, addr, REGION, PROT_READ | PROT_WRITE, MAP_FLAGS, -1, 0);
+    if (result < 0)
+        die("a call without libc failed");
+    return result;
+}
+
+/*
+ * A small difference of two large times, so they are taken in turns within one process: through
+ * libc, and past it and its hooks. The result is the median of the pairs.
+ */
+static double libc_over_raw(void)
+{
+    enum { PAIRS = 201, BATCH = 20 };
+    static float added[PAIRS];
+    for (size_t pair = 0; pair < PAIRS; pair++) {
+        const double start = now_ns();
+        for (size_t i = 0; i < BATCH; i++)
+            munmap(map(REGION), REGION);
+        const double middle = now_ns();
+        for (size_t i = 0; i < BATCH; i++)
+            unhooked(SYS_munmap, unhooked(SYS_mmap, 0));
+        added[pair] = (float)((middle - start - (now_ns() - middle)) / BATCH);
+    }
+    qsort(added, PAIRS, sizeof *added, by_value);
+    return added[PAIRS / 2];
+}
+
+double unrelated(size_t rounds)
+{
+    (void)rounds;
+    fill(subject_open(0), map_apart(1000 * STRIDE), 1000);
+    return libc_over_raw();
+}
+
+/* What libc's own wrappers add, which is no cache's doing. */
+double unrelated_alone(size_t rounds)
+{
+    (void)rounds;
+    return libc_over_raw();
+}
+
+static double resident_bytes(void)
+{
+    /* Counted from the page tables, where statm only estimates. */
+    FILE *const file = fopen("/proc/self/smaps_rollup", "r");
+    char line[256];
+    double kib = 0;
+    while (file && fgets(line, sizeof line, file))
+        if (strncmp(line, "Anonymous:", strlen("Anonymous:")) == 0)
+            kib = strtod(line + strlen("Anonymous:"), NULL);
+    if (!file || fclose(file))
+        die("cannot read /proc/self/smaps_rollup");
+    return kib * 1024;
+}
+
+static double memory_with_stride(size_t stride)
+{
+    enum { REGIONS = 100000 };
+    subject *const cache = subject_open(0);
+    char *const memory = map((REGIONS + 1) * stride);
+    char *const aligned = memory + (REGION - (uintptr_t)memory % REGION);
+    const double before = resident_bytes();
+    for (size_t i = 0; i < 2 * (size_t)REGIONS; i++)
+        subject_use(cache, aligned + i % REGIONS * stride, REGION);
+    expect_pins(REGIONS);
+    return (resident_bytes() - before) / REGIONS;
+}
+
+double memory_per_region(size_t rounds)
+{
+    (void)rounds;
+    return memory_with_stride(STRIDE);
+}
+
+/* The best case for a radix tree. */
+double memory_when_aligned(size_t rounds)
+{
+    (void)rounds;
+    return memory_with_stride(2 * REGION);
+}
