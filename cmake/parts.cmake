@@ -23,15 +23,20 @@ add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototy
                     $<$<BOOL:${PINDOWN_WERROR}>:-Werror>)
 
 # pindown_need(PART OUT MODULE...): sets OUT if pkg-config has every module, each as the target
-# PkgConfig::MODULE. Otherwise notes that PART is left out.
+# PkgConfig::MODULE. Otherwise notes that PART is left out. A module may end in ">=VERSION".
 function(pindown_need part out)
   set(missing)
-  foreach(module ${ARGN})
+  foreach(need ${ARGN})
+    string(REGEX MATCH "^([^>]+)>?=?(.*)" need ${need})
+    set(module ${CMAKE_MATCH_1})
+    set(oldest "${CMAKE_MATCH_2}")
     if(PKG_CONFIG_FOUND AND NOT TARGET PkgConfig::${module})
       pkg_check_modules(${module} QUIET IMPORTED_TARGET GLOBAL ${module})
     endif()
     if(NOT TARGET PkgConfig::${module})
       list(APPEND missing ${module})
+    elseif(${module}_VERSION VERSION_LESS oldest)
+      list(APPEND missing "${module} ${oldest} in place of ${${module}_VERSION}")
     endif()
   endforeach()
   if(missing)

@@ -1,4 +1,4 @@
-pindown_need(pindown-fabric have_modules libfabric libpmem)
+pindown_need(pindown-fabric have_modules libfabric>=1.15 libpmem)
 if(NOT have_modules OR NOT TARGET pindown-libfabric)
   return()
 endif()

@@ -80,9 +80,9 @@ struct pd_transfer {
 
 /* A thread that sleeps in the library. */
 struct pd_waiter {
-    struct pd_list link; /* in fabric.waiters */
-    pthread_cond_t cond;
-    bool collects; /* it takes queued completions */
+    struct pd_list link;  /* in fabric.waiters */
+    pthread_cond_t *cond; /* only while it sleeps as a follower */
+    bool collects;        /* it takes queued completions */
 };
 
 enum pd_op_state { PD_OP_NEW, PD_OP_STARTED, PD_OP_DONE, PD_OP_COMPLETED };

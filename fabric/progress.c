@@ -104,8 +104,8 @@ static void wake(struct pindown_fabric *f, struct pd_waiter *waiter)
 {
     if (waiter == f->leader)
         f->stirred = true;
-    else
-        pthread_cond_signal(&waiter->cond);
+    else if (waiter->cond)
+        pthread_cond_signal(waiter->cond);
     pd_list_remove(&waiter->link);
 }
 
@@ -223,11 +223,22 @@ static void lead(struct pindown_fabric *f, struct pd_waiter *waiter, int64_t dea
 
 static void follow(struct pindown_fabric *f, struct pd_waiter *waiter, int64_t deadline)
 {
+    /* The clock is an attribute, since glibc 2.28 has no pthread_cond_clockwait(). */
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_t cond;
+    pthread_cond_init(&cond, &monotonic);
+    pthread_condattr_destroy(&monotonic);
+
     const struct timespec until = to_timespec(deadline);
+    waiter->cond = &cond;
     if (deadline == PD_NEVER)
-        pthread_cond_wait(&waiter->cond, &f->lock);
+        pthread_cond_wait(&cond, &f->lock);
     else
-        pthread_cond_clockwait(&waiter->cond, &f->lock, CLOCK_MONOTONIC, &until);
+        pthread_cond_timedwait(&cond, &f->lock, &until);
+    waiter->cond = NULL;
+    pthread_cond_destroy(&cond);
 }
 
 static bool wait_as(struct pindown_fabric *f, struct pd_waiter *waiter, int64_t deadline,
@@ -253,7 +264,7 @@ static bool wait_as(struct pindown_fabric *f, struct pd_waiter *waiter, int64_t 
 bool pd_wait(struct pindown_fabric *f, int64_t deadline,
              bool (*ready)(struct pindown_fabric *f, void *arg), void *arg)
 {
-    struct pd_waiter waiter = {.cond = PTHREAD_COND_INITIALIZER};
+    struct pd_waiter waiter = {0};
     return wait_as(f, &waiter, deadline, ready, arg);
 }
 
@@ -265,7 +276,7 @@ static bool is_completed(struct pindown_fabric *f, void *arg)
 
 void pd_wait_for_op(struct pindown_fabric *f, struct pd_op *op)
 {
-    struct pd_waiter waiter = {.cond = PTHREAD_COND_INITIALIZER};
+    struct pd_waiter waiter = {0};
     op->waiter = &waiter;
     if (op->state != PD_OP_COMPLETED)
         wait_as(f, &waiter, PD_NEVER, is_completed, op);
@@ -309,7 +320,7 @@ int pindown_fabric_poll(struct pindown_fabric *fabric, size_t max, int timeout_m
     if (error)
         return error;
     struct poller poller = {max, f->wakes_taken};
-    struct pd_waiter waiter = {.cond = PTHREAD_COND_INITIALIZER, .collects = max > 0};
+    struct pd_waiter waiter = {.collects = max > 0};
     /* Asking the provider is a system call, and can wait while there is something to hand out. */
     const bool in_hand = max && !pd_list_empty(&f->completed);
     if (in_hand)

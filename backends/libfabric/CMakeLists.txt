@@ -1,4 +1,4 @@
-pindown_need(pindown-libfabric have_libfabric libfabric)
+pindown_need(pindown-libfabric have_libfabric libfabric>=1.15)
 if(NOT have_libfabric OR NOT TARGET pindown)
   return()
 endif()

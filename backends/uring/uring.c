@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 #include <pindown/uring.h>
 
+#include "register.h"
+
 #include <errno.h>
 #include <inttypes.h>
 #include <liburing.h>
@@ -50,15 +52,7 @@ static bool kernel_releases_late(void)
 
 static int set_slot(const struct table *table, uint32_t slot, void *addr, size_t len)
 {
-    const struct iovec buffer = {addr, len};
-    const struct io_uring_rsrc_update2 update = {
-        .offset = slot, .data = (uintptr_t)&buffer, .nr = 1};
-    /* liburing prefers a registered ring descriptor, which only one thread can use. */
-    const int result =
-        table->ring->ring_fd < 0
-            ? io_uring_register_buffers_update_tag(table->ring, slot, &buffer, NULL, 1)
-            : io_uring_register((unsigned)table->ring->ring_fd, IORING_REGISTER_BUFFERS_UPDATE,
-                                &update, sizeof update);
+    const int result = update_slot(table->ring, slot, &(struct iovec){addr, len});
     return result < 0 ? result : 0;
 }
 
@@ -141,7 +135,7 @@ static void release(void *ctx)
 
 static int register_table(struct table *table, uint32_t end)
 {
-    const int error = io_uring_register_buffers_sparse(table->ring, end);
+    const int error = register_empty_table(table->ring, end);
     if (error == -EBUSY)
         return pindown_fail(error, "the ring has a buffer table already; lend the cache some of "
                                    "its slots with PINDOWN_URING_EXISTING_TABLE");

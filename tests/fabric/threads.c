@@ -98,7 +98,11 @@ static void client(int fd)
 
 static size_t heap_in_use(void)
 {
+#if __GLIBC_PREREQ(2, 33)
     return mallinfo2().uordblks;
+#else
+    return (unsigned)mallinfo().uordblks;
+#endif
 }
 
 TEST_FOR(threads_serve_rounds_of_clients_with_flat_memory, 240)

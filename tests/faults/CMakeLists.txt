@@ -1,4 +1,5 @@
-if(NOT TARGET test-pinned)
+pindown_need("the tests that inject faults" found liburing>=2.3)
+if(NOT found)
   return()
 endif()
 

@@ -256,7 +256,7 @@ int userfaultfd_watch(int fd, void *addr, size_t len)
 
 int open_userfaultfd(void)
 {
-    const int fd = (int)syscall(SYS_userfaultfd, O_CLOEXEC | UFFD_USER_MODE_ONLY);
+    const int fd = (int)syscall(SYS_userfaultfd, O_CLOEXEC | 1 /* UFFD_USER_MODE_ONLY */);
     if (fd < 0)
         return -1;
     struct uffdio_api api = {.api = UFFD_API};

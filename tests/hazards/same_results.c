@@ -93,12 +93,12 @@ static void call_mremap(struct record *record, uint64_t *random, char *addr, siz
 
 static void call_process_madvise(struct record *record, uint64_t *random, char *addr, size_t len)
 {
-    const int self = (int)syscall(SYS_pidfd_open, getpid(), 0), advice = pick_advice(random);
+    const int self = (int)syscall(NR_PIDFD_OPEN, getpid(), 0), advice = pick_advice(random);
     const struct iovec range = {addr, len};
     /* A hook that reads the vector must survive a bad pointer and a bad count. */
     const struct iovec *const vectors[4] = {&range, &range, NULL, (void *)(arena - pages(1))};
     const size_t which = pick(random, 4), count = pick(random, 4) ? 1 : 1 << 30;
-    CALL(record, syscall(SYS_process_madvise, self, vectors[which], count, advice, 0),
+    CALL(record, syscall(NR_PROCESS_MADVISE, self, vectors[which], count, advice, 0),
          "process_madvise(vector %zu, %#tx, %#zx, count %zu, %d)", which, addr - arena, len, count,
          advice);
     close(self);

@@ -110,7 +110,7 @@ static void (*volatile intruder)(void);
 static void intrude_once(enum pd_step step)
 {
     void (*const run)(void) = intruder;
-    if (step == window && run && gettid() == getpid()) {
+    if (step == window && run && syscall(SYS_gettid) == getpid()) {
         intruder = NULL;
         run();
     }

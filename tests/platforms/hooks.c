@@ -154,7 +154,7 @@ static void trace_on_signal(int number)
 
 static void *wait_in_syscall(void *unused)
 {
-    waiter = gettid();
+    waiter = (pid_t)syscall(SYS_gettid);
     while (!traced)
         syscall(SYS_futex, &traced, FUTEX_WAIT, 0, NULL);
     CHECK(traced_to(__builtin_return_address(0)));

@@ -1,5 +1,6 @@
 find_package(Python3 3.9 COMPONENTS Interpreter QUIET)
-if(NOT TARGET pindown-preload OR NOT Python3_FOUND)
+pindown_need("the tests of pindown run" found libibverbs>=1.13 liburing>=2.3)
+if(NOT found OR NOT TARGET pindown-preload OR NOT Python3_FOUND)
   return()
 endif()
 add_subdirectory(subjects)

@@ -1,5 +1,5 @@
 # The core, compiled again under ASan with UBSan, and under TSan. Only GCC's runtimes are set up.
-if(NOT TARGET test-pinned OR NOT CMAKE_C_COMPILER_ID STREQUAL GNU OR CMAKE_CROSSCOMPILING
+if(NOT TARGET test-faults OR NOT CMAKE_C_COMPILER_ID STREQUAL GNU OR CMAKE_CROSSCOMPILING
    OR CMAKE_C_FLAGS MATCHES -fsanitize)
   return()
 endif()

@@ -14,9 +14,18 @@ target_compile_definitions(serve-rig PRIVATE PINDOWN_COMMAND="$<TARGET_FILE:pind
                            BUILD_FOLDER="${CMAKE_CURRENT_BINARY_DIR}")
 add_dependencies(serve-rig pindown-command pindown-serve)
 
-foreach(part commands durability requests)
+foreach(part commands requests)
   pindown_test(serve-${part} SOURCES ${part}.c LIBS serve-rig)
 endforeach()
+include(CheckSymbolExists)
+check_symbol_exists(SECCOMP_USER_NOTIF_FLAG_CONTINUE linux/seccomp.h PINDOWN_CAN_HOLD_CALLS)
+if(PINDOWN_CAN_HOLD_CALLS)
+  pindown_test(serve-durability SOURCES durability.c LIBS serve-rig)
+  set_tests_properties(serve-durability PROPERTIES ENVIRONMENT IPATH_NO_BACKTRACE=1)
+else()
+  set_property(GLOBAL APPEND PROPERTY PINDOWN_LEFT_OUT
+               "the test of durable writes (needs the headers of Linux 5.5)")
+endif()
 # These wait out time limits.
 foreach(part failures namespaces)
   pindown_test(serve-${part} SOURCES ${part}.c LIBS serve-rig LABELS all)
@@ -26,5 +35,5 @@ add_test(NAME serve-libfabric2 COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/elsewhere lib
 set_tests_properties(serve-libfabric2 PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600 LABELS all)
 pindown_rdma_test(serve-guest GUEST OPTIONS --disk disk.img --pmem pmem.img TIMEOUT 900
                   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/elsewhere guest)
-set_tests_properties(serve-commands serve-durability serve-requests serve-failures serve-namespaces
-                     serve-libfabric2 serve-guest PROPERTIES ENVIRONMENT IPATH_NO_BACKTRACE=1)
+set_tests_properties(serve-commands serve-requests serve-failures serve-namespaces serve-libfabric2
+                     serve-guest PROPERTIES ENVIRONMENT IPATH_NO_BACKTRACE=1)

@@ -1,3 +1,4 @@
-if(TARGET pindown-uring)
+pindown_need("the tests of pindown-uring" found liburing>=2.3)
+if(found)
   pindown_test(uring SOURCES uring.c LIBS pindown-uring)
 endif()

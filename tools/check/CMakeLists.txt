@@ -1,3 +1,4 @@
+pindown_need("pindown check" found liburing>=0.7 jansson)
 if(NOT TARGET pindown-uring)
   return()
 endif()
@@ -17,7 +18,6 @@ target_link_libraries(check-ways PUBLIC PkgConfig::liburing Threads::Threads ${C
 target_compile_options(check-ways PRIVATE -fno-builtin-malloc -fno-builtin-free)
 add_dependencies(check-ways check-plugin)
 
-pindown_need("pindown check" found jansson)
 if(found)
   add_library(check-table STATIC check.c isolate.c report.c report_json.c report_text.c survey.c)
   target_link_libraries(check-table PUBLIC check-ways pindown-cli pindown-uring

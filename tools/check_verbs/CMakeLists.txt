@@ -1,4 +1,5 @@
-if(NOT TARGET pindown-verbs OR NOT TARGET check-ways)
+pindown_need("pindown check --device" found libibverbs>=1.13)
+if(NOT found OR NOT TARGET check-ways)
   return()
 endif()
 

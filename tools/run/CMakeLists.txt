@@ -1,4 +1,4 @@
-pindown_need("pindown run" have_run libibverbs liburing libdw jansson)
+pindown_need("pindown run" have_run libibverbs>=1.8 liburing>=0.7 libdw jansson)
 if(NOT have_run OR NOT TARGET pindown)
   return()
 endif()

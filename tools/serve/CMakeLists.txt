@@ -1,4 +1,4 @@
-pindown_need("pindown serve, write and read" found libfabric libsodium libpmem)
+pindown_need("pindown serve, write and read" found libfabric>=1.15 libsodium libpmem)
 if(NOT found OR NOT TARGET pindown-fabric)
   return()
 endif()

@@ -1,4 +1,4 @@
-pindown_need("pindown stress" have_stress libfabric jansson)
+pindown_need("pindown stress" have_stress libfabric>=1.15 jansson)
 if(NOT have_stress OR NOT TARGET pindown-fabric)
   return()
 endif()

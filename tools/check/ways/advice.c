@@ -58,7 +58,7 @@ static void posix_advice(struct trial *trial)
 
 static void open_own_process(struct trial *trial)
 {
-    trial->fd = (int)syscall(SYS_pidfd_open, getpid(), 0);
+    trial->fd = (int)syscall(NR_PIDFD_OPEN, getpid(), 0);
     trial_need(trial, trial->fd >= 0, "pidfd_open");
 }
 

@@ -12,7 +12,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <time.h>
+#include <unistd.h>
 
 enum { PAUSE_NS = 20000000 };
 
@@ -34,7 +36,7 @@ static bool program_has_threads(void)
     DIR *const tasks = opendir("/proc/self/task");
     bool found = !tasks;
     for (const struct dirent *task; !found && (task = readdir(tasks));)
-        found = task->d_name[0] != '.' && strtol(task->d_name, NULL, 10) != gettid() &&
+        found = task->d_name[0] != '.' && strtol(task->d_name, NULL, 10) != syscall(SYS_gettid) &&
                 keeps_process_alive(dirfd(tasks), task->d_name);
     if (tasks)
         closedir(tasks);

@@ -14,6 +14,19 @@
 /* The kernel's numbers for what is newer than the oldest liburing that this builds with. */
 enum { OP_URING_CMD = 46, OP_SEND_ZC, OP_SENDMSG_ZC, OP_READV_FIXED = 60, OP_WRITEV_FIXED };
 enum { SEND_FIXED_BUFFER = 1 << 2, COMMAND_FIXED_BUFFER = 1 << 0, SETUP_WIDE_ENTRIES = 1 << 10 };
+enum { REGISTER_TABLE = 15, UPDATE_TABLE };
+
+/* The starts of their arguments, struct io_uring_rsrc_register and io_uring_rsrc_update2. */
+struct new_table {
+    uint32_t nr, flags;
+    uint64_t reserved, data;
+};
+
+struct table_update {
+    uint32_t offset, reserved;
+    uint64_t data, tags;
+    uint32_t nr;
+};
 
 /* The descriptor, since a struct io_uring may be moved. It is never a device context's address. */
 static uintptr_t owner_of(const struct io_uring *ring)
@@ -132,19 +145,18 @@ INTERPOSE(int, io_uring_register, unsigned fd, unsigned opcode, const void *arg,
     const struct change change = begin(fd);
     const int result = CALL_REAL(io_uring_register, fd, opcode, arg, count);
     /* The argument is read only if the kernel could read it. */
-    const struct io_uring_rsrc_register table = result >= 0 && opcode == IORING_REGISTER_BUFFERS2
-                                                    ? *(const struct io_uring_rsrc_register *)arg
-                                                    : (struct io_uring_rsrc_register){0};
-    const struct io_uring_rsrc_update2 update =
-        result >= 0 && opcode == IORING_REGISTER_BUFFERS_UPDATE
-            ? *(const struct io_uring_rsrc_update2 *)arg
-            : (struct io_uring_rsrc_update2){0};
+    const struct new_table table = result >= 0 && opcode == REGISTER_TABLE
+                                       ? *(const struct new_table *)arg
+                                       : (struct new_table){0};
+    const struct table_update update = result >= 0 && opcode == UPDATE_TABLE
+                                           ? *(const struct table_update *)arg
+                                           : (struct table_update){0};
     switch (opcode) {
     case IORING_REGISTER_BUFFERS:
         return finish(&change, CALL_REGISTER_BUFFERS, 0, arg, count, result);
-    case IORING_REGISTER_BUFFERS2:
+    case REGISTER_TABLE:
         return finish(&change, CALL_REGISTER_BUFFERS, 0, (void *)table.data, table.nr, result);
-    case IORING_REGISTER_BUFFERS_UPDATE:
+    case UPDATE_TABLE:
         return finish(&change, CALL_UPDATE_BUFFERS, update.offset, (void *)update.data, update.nr,
                       result);
     case IORING_UNREGISTER_BUFFERS:
