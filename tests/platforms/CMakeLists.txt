@@ -1,3 +1,4 @@
+add_executable(without-userfaultfd without_userfaultfd.c)
 if(NOT TARGET test-rig)
   return()
 endif()
@@ -10,7 +11,9 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|aarch64)$")
 endif()
 
 # The hazard cases as one program, for running elsewhere.
-set(cases $<TARGET_OBJECTS:platform-cases>)
+add_library(platform-in-force OBJECT in_force.c)
+target_link_libraries(platform-in-force PRIVATE test-host)
+set(cases $<TARGET_OBJECTS:platform-in-force> $<TARGET_OBJECTS:platform-cases>)
 foreach(name deadlock signals fork running_out ranges same_results harm confined)
   list(APPEND cases $<TARGET_OBJECTS:hazard-cases-${name}>)
 endforeach()
@@ -22,9 +25,11 @@ target_link_libraries(test-platform-static-core PRIVATE test-rig-static)
 set(here ${CMAKE_CURRENT_SOURCE_DIR})
 set(there ${CMAKE_CURRENT_BINARY_DIR})
 
+# add_platform(NAME MONITOR [GUEST] COMMAND...): MONITOR is what "auto" must become there, and the
+# command must run the case that checks it, which is one of test-platform's.
 # A test whose name ends in "-more" is too slow for "make test-all": "ctest -C more" adds it.
-function(add_platform name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "GUEST" "" "")
+function(add_platform name monitor)
+  cmake_parse_arguments(PARSE_ARGV 2 arg "GUEST" "" "")
   set(environment TEST_PERCENT=25)
   if(name MATCHES "-more$")
     set(only CONFIGURATIONS more)
@@ -36,7 +41,7 @@ function(add_platform name)
     set_tests_properties(platforms-${name} PROPERTIES PROCESSORS 2 RESOURCE_LOCK guest)
   endif()
   set_tests_properties(platforms-${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 3000 LABELS all
-                       ENVIRONMENT "${environment}")
+                       ENVIRONMENT "${environment};TEST_MONITOR=${monitor}")
 endfunction()
 
 find_library(PINDOWN_STATIC_LIBURING liburing.a HINTS ${liburing_LIBDIR})
@@ -51,34 +56,60 @@ if(PINDOWN_STATIC_LIBURING AND PINDOWN_CAN_LINK_STATICALLY)
     add_dependencies(test-platform-static ${library})
     target_link_libraries(test-platform-static PRIVATE $<TARGET_FILE:${library}>)
   endforeach()
-  target_link_libraries(test-platform-static PRIVATE ${PINDOWN_STATIC_LIBURING} Threads::Threads)
+  target_link_libraries(test-platform-static PRIVATE ${PINDOWN_STATIC_LIBURING} Threads::Threads
+                        ${CMAKE_DL_LIBS})
   target_link_options(test-platform-static PRIVATE -static)
-  add_platform(static test-platform-static /auto /manual unconfined)
+  add_platform(static userfaultfd test-platform-static /auto /manual unconfined)
 endif()
 
 set(hooks platforms/test-platforms-hooks)
+set(in_force "platforms/test-platform in_force")
 set(default_monitor "stale/test-stale /auto" "platforms/test-platform /auto")
 
-add_platform(musl ${here}/on-musl ${there}/musl)
-add_platform(newer-glibc ${here}/with-glibc trixie ${hooks} ${default_monitor}
+add_platform(musl userfaultfd ${here}/on-musl ${there}/musl)
+add_platform(newer-glibc auto ${here}/with-glibc trixie ${hooks} ${default_monitor}
              "stale/test-stale /memhooks")
-add_platform(ordinary-user ${here}/as-ordinary-user ${hooks} ${default_monitor}
+add_platform(ordinary-user auto ${here}/as-ordinary-user ${hooks} ${default_monitor}
              stale/test-single-use)
 
 if(NOT CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   return()
 endif()
 
+# This machine's allocators need its own glibc, so they cannot be preloaded on an older one.
+set(stale "stale/test-stale !jemalloc !tcmalloc !mimalloc")
+set(ways "${stale} /auto")
+add_platform(old-libraries auto ${here}/with-old-libraries ${there}/old-libraries ${in_force} ${ways}
+             "../bin/pindown check --monitor auto --way munmap")
+
+# Each of RHEL's C libraries on a kernel with userfaultfd, in a container that denies it, and on a
+# kernel that says it is too old for it, as RHEL 8's and 9's are.
+set(denied platforms/without-userfaultfd)
+set(old_kernel "setarch --uname-2.6")
+set(everywhere ${ways} ${here}/finds-planted)
+set(hazards "platforms/test-platform /auto")
+function(add_rhel name monitor launcher)
+  string(REGEX MATCH "^[0-9.]+" glibc ${name})
+  list(TRANSFORM ARGN PREPEND "${launcher} ")
+  add_platform(rhel-${name} ${monitor} ${here}/on-rhel ${there}/rhel ${glibc} ${ARGN})
+  set_tests_properties(platforms-rhel-${name} PROPERTIES RESOURCE_LOCK rhel)
+endfunction()
+foreach(glibc 2.28 2.34 2.39)
+  add_rhel(${glibc} auto env ${everywhere} ${hazards} ${hooks} "${stale} /memhooks")
+  add_rhel(${glibc}-container memhooks ${denied} ${everywhere} ${hazards})
+  add_rhel(${glibc}-old-kernel memhooks ${old_kernel} ${everywhere} ${in_force})
+endforeach()
+
 # The hooks are what is new on arm64, so they must see each way by themselves.
 set(arm64 GUEST ${here}/on-arm64 ${there}/arm64)
-add_platform(arm64-16k ${arm64} 16k trixie ${hooks} "stale/test-stale /memhooks"
+add_platform(arm64-16k auto ${arm64} 16k trixie ${hooks} "stale/test-stale /memhooks"
              "platforms/test-platform /auto")
-add_platform(arm64-4k-more ${arm64} 4k bookworm ${hooks} ${default_monitor}
+add_platform(arm64-4k-more auto ${arm64} 4k bookworm ${hooks} ${default_monitor}
              "stale/test-stale /memhooks")
 
 function(add_kernel name series)
-  add_platform(linux-${name} GUEST ${PROJECT_SOURCE_DIR}/tests/guest/softroce-vm --kernel ${series}
-               --timeout 2700 -- ${here}/run-each ${ARGN})
+  add_platform(linux-${name} auto GUEST ${PROJECT_SOURCE_DIR}/tests/guest/softroce-vm
+               --kernel ${series} --timeout 2700 -- ${here}/run-each ${in_force} ${ARGN})
 endfunction()
 
 # libfabric's hooks need a verbs device, and share a boot.

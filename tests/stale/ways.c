@@ -86,6 +86,9 @@ static enum pindown_monitor monitor_in_force(enum pindown_monitor monitor)
     struct pindown_monitor_info info = {.size = sizeof info};
     CHECK_OK(pindown_describe(device->cache, &info));
     CHECK_OK(device->close(device));
+    const char *const stated = monitor == PINDOWN_MONITOR_AUTO ? getenv("TEST_MONITOR") : NULL;
+    if (stated && strcmp(pindown_monitor_name(info.monitor), stated) != 0)
+        FAIL("not %s, but %s", stated, info.why);
     return info.monitor;
 }
 

@@ -118,8 +118,19 @@ static bool selected(const char *name, int argc, char *const *argv)
     return named || !any_named;
 }
 
+/* In main(), so that a case which starts its program again is held to it too. */
+static void check_libc(void)
+{
+    const char *const stated = getenv("TEST_LIBC");
+    char loaded[32] = "";
+    confstr(_CS_GNU_LIBC_VERSION, loaded, sizeof loaded);
+    if (stated && strcmp(loaded, stated) != 0)
+        FAIL("this runs on '%s', not on %s", loaded, stated);
+}
+
 int main(int argc, char **argv)
 {
+    check_libc();
     static const char *const words[OUTCOMES] = {"ok  ", "FAIL", "skip"};
     unsigned counts[OUTCOMES] = {0};
     for (const struct test_case *test = first; test; test = test->next) {

@@ -2,7 +2,8 @@
 /*
  * The test runner. Each case runs in a process group of its own, under a watchdog. Arguments select
  * the cases whose names contain them, or after a '!' leave them out. TEST_TIME_SCALE multiplies the
- * time limits, for emulators.
+ * time limits, for emulators. TEST_LIBC, such as "glibc 2.28", names the C library that must be
+ * loaded.
  */
 #ifndef TESTS_HARNESS_H
 #define TESTS_HARNESS_H
