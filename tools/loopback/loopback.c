@@ -137,7 +137,7 @@ static int make_queues(struct ibv_context *context, struct loopback_end *end)
     return end->qp ? 0 : call_failed("ibv_create_qp", 0);
 }
 
-static int connect_to(const struct loopback *loop, struct ibv_qp *qp, const struct ibv_qp *peer)
+int loopback_connect(const struct loopback *loop, struct ibv_qp *qp, uint32_t peer)
 {
     static const struct {
         enum ibv_qp_state state;
@@ -155,7 +155,7 @@ static int connect_to(const struct loopback *loop, struct ibv_qp *qp, const stru
             IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC,
         .ah_attr = loop->path,
         .path_mtu = loop->mtu,
-        .dest_qp_num = peer->qp_num,
+        .dest_qp_num = peer,
         .max_dest_rd_atomic = 1,
         .max_rd_atomic = 1,
         .min_rnr_timer = 12,
@@ -178,8 +178,8 @@ int loopback_reconnect(struct loopback *loop)
     if (!error)
         error = make_queues(loop->context, &loop->far);
     if (!error)
-        error = connect_to(loop, loop->near.qp, loop->far.qp);
-    return error ? error : connect_to(loop, loop->far.qp, loop->near.qp);
+        error = loopback_connect(loop, loop->near.qp, loop->far.qp->qp_num);
+    return error ? error : loopback_connect(loop, loop->far.qp, loop->near.qp->qp_num);
 }
 
 int loopback_open(const char *name, struct loopback *loop)

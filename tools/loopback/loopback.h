@@ -28,6 +28,9 @@ struct loopback {
 int loopback_open(const char *name, struct loopback *loop);
 void loopback_close(struct loopback *loop);
 
+/* Connects a new reliable queue pair to the one with that number on this port, in any process. */
+int loopback_connect(const struct loopback *loop, struct ibv_qp *qp, uint32_t peer);
+
 /* A failed transfer breaks the connection. This makes new queue pairs in the same domains. */
 int loopback_reconnect(struct loopback *loop);
 
