@@ -7,9 +7,9 @@ else()
 endif()
 
 file(GLOB sources CONFIGURE_DEPENDS os/*.c pool/*.c monitor/*.c cache/*.c)
-foreach(name audit calls patch trial ${cpu})
-  list(APPEND sources ${CMAKE_CURRENT_SOURCE_DIR}/monitor/hooks/${name}.c)
-endforeach()
+file(GLOB hooks CONFIGURE_DEPENDS monitor/hooks/*.c)
+list(FILTER hooks EXCLUDE REGEX "/(x86_64|aarch64|other)\\.c$")
+list(APPEND sources ${hooks} ${CMAKE_CURRENT_SOURCE_DIR}/monitor/hooks/${cpu}.c)
 set_property(GLOBAL PROPERTY PINDOWN_CORE_SOURCES ${sources})
 
 pindown_library(pindown DESCRIPTION "A registration cache that is never stale"
@@ -20,6 +20,8 @@ target_compile_options(pindown-objects PRIVATE -ffunction-sections -fdata-sectio
                        -fno-semantic-interposition)
 # Spans arrive as two words. Copied as one vector, each waits for its stores, which slows a miss.
 target_compile_options(pindown-objects PRIVATE -fno-tree-slp-vectorize)
+# Our references to libdl are weak, which does not make it "needed".
+target_link_options(pindown PRIVATE LINKER:--no-as-needed)
 target_link_libraries(pindown PRIVATE ${CMAKE_DL_LIBS})
 target_link_libraries(pindown-static PUBLIC ${CMAKE_DL_LIBS})
 

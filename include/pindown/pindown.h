@@ -131,16 +131,17 @@ struct pindown_ref {
 
 /* Why a request got a registration of its own, which ends at pindown_put(). */
 enum pindown_uncached {
-    PINDOWN_UNCACHED_DISABLED,    /* the monitor is "disabled", or has stopped working */
-    PINDOWN_UNCACHED_EXACT,       /* PINDOWN_REQUEST_EXACT */
-    PINDOWN_UNCACHED_SHARED,      /* shared or file memory without PINDOWN_REQUEST_SHARED */
-    PINDOWN_UNCACHED_UNWATCHABLE, /* the kernel refused to watch or describe the mapping */
-    PINDOWN_UNCACHED_RACE,        /* a release touched the range while it was being pinned */
-    PINDOWN_UNCACHED_MAP_COUNT,   /* the process has too many mappings */
-    PINDOWN_UNCACHED_LOCK_LIMIT,  /* idle pins would pass half of RLIMIT_MEMLOCK */
-    PINDOWN_UNCACHED_FORK,        /* PINDOWN_BACKEND_FORK_HOLES, and not pool memory */
-    PINDOWN_UNCACHED_SINGLE_USE,  /* never counted */
-    PINDOWN_UNCACHED_SLOTS = 16,  /* room in pindown_stats; not a reason */
+    PINDOWN_UNCACHED_DISABLED,     /* the monitor is "disabled", or has stopped working */
+    PINDOWN_UNCACHED_EXACT,        /* PINDOWN_REQUEST_EXACT */
+    PINDOWN_UNCACHED_SHARED,       /* shared or file memory without PINDOWN_REQUEST_SHARED */
+    PINDOWN_UNCACHED_UNWATCHABLE,  /* the kernel refused to watch or describe the mapping */
+    PINDOWN_UNCACHED_RACE,         /* a release touched the range while it was being pinned */
+    PINDOWN_UNCACHED_MAP_COUNT,    /* the process has too many mappings */
+    PINDOWN_UNCACHED_LOCK_LIMIT,   /* idle pins would pass half of RLIMIT_MEMLOCK */
+    PINDOWN_UNCACHED_FORK,         /* PINDOWN_BACKEND_FORK_HOLES, and not pool memory */
+    PINDOWN_UNCACHED_SINGLE_USE,   /* never counted */
+    PINDOWN_UNCACHED_INACCESSIBLE, /* PROT_NONE, so probably a GPU pointer with no identify() */
+    PINDOWN_UNCACHED_SLOTS = 16,   /* room in pindown_stats; not a reason */
 };
 
 /* Every successful get is one hit or one miss. */
@@ -294,6 +295,8 @@ PINDOWN_API int pindown_invalidate_notify(struct pindown_cache *cache, const voi
 
 /**
  * Unpin all that nobody holds.
+ *
+ * It also takes the userfaultfd off the mappings in which nothing is cached or watched any more.
  *
  * Errors:
  *   other  the first error of the backend's unpin; that registration is tried again later

@@ -74,6 +74,7 @@ struct pd_live {
     uint64_t endings[PD_ENDINGS];
     uint64_t hits_before; /* fast ones, by earlier caches with this owner id */
     _Atomic size_t budget_used;
+    _Atomic uint32_t warned, warned_setbacks; /* a bit for each cause: see warn.h */
     struct {
         _Alignas(PD_LINE) _Atomic uint64_t count; /* relaxed: it orders nothing */
     } slow_hits[PD_STRIPES];                      /* by thread, so that few share a line */
@@ -228,6 +229,8 @@ struct pd_shortage {
 bool pd_make_room(struct pindown_cache *cache, struct pd_shortage *shortage);
 /* The same for what the caches of a process share: it also evicts from the others. */
 bool pd_make_shared_room(struct pindown_cache *cache, struct pd_shortage *shortage, bool fairly);
+/* All that nobody holds. Returns the first error of the backend. */
+int pd_unpin_idle(struct pindown_cache *cache);
 
 /* hit.c */
 void pd_put_counted(struct pd_entry *entry);

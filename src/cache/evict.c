@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "cache/cache.h"
+#include "monitor/mappings.h"
 
 /* A batch shares one membarrier, and is small enough not to cost hits. */
 enum { BATCH_SHARE = 128, LARGEST_BATCH = 32, DOUBLINGS = 20, TRIM_PATIENCE = 1000 };
@@ -131,13 +132,9 @@ bool pd_make_shared_room(struct pindown_cache *cache, struct pd_shortage *shorta
            pd_make_room(cache, shortage) || evict_from(largest_other(cache, 0), shortage);
 }
 
-int pindown_trim(struct pindown_cache *cache)
+int pd_unpin_idle(struct pindown_cache *cache)
 {
-    if (!cache)
-        return pindown_fail(-EINVAL, "the cache is NULL");
     struct pd_live *const live = pd_live(cache);
-    if (!atomic_load(&live->client.attached))
-        return 0;
     pd_lock(&live->lock);
     evict(live, 0, SIZE_MAX);
     pd_unlock(&live->lock);
@@ -153,5 +150,17 @@ int pindown_trim(struct pindown_cache *cache)
         const int later = pd_reap(cache, PD_RETRY_NONE);
         error = error ? error : later;
     }
+    return error;
+}
+
+int pindown_trim(struct pindown_cache *cache)
+{
+    if (!cache)
+        return pindown_fail(-EINVAL, "the cache is NULL");
+    const struct pd_client *const client = &pd_live(cache)->client;
+    if (!atomic_load(&client->attached))
+        return 0;
+    const int error = pd_unpin_idle(cache);
+    pd_unwatch_unused(client);
     return error;
 }

@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "cache/cache.h"
+#include "cache/warn.h"
 #include "monitor/mappings.h"
 #include "os/error.h"
 
@@ -159,5 +160,9 @@ int pindown_describe(struct pindown_cache *cache, struct pindown_monitor_info *i
         return pindown_fail(-EINVAL, "the cache is NULL");
     const struct pd_client *const client = &pd_live(cache)->client;
     const int error = atomic_load(&client->attached) ? 0 : pd_revive(cache);
-    return error ? error : pd_client_describe(client, info);
+    if (error)
+        return error;
+    struct pindown_monitor_info now = pd_client_describe(client);
+    pd_explain_warnings(cache, now.why, sizeof now.why);
+    return pd_write_struct("struct pindown_monitor_info", &now, sizeof now, info);
 }

@@ -2,7 +2,7 @@
 /* A get that the fast path could not serve: checks, catching up, and a search of the index. */
 #include <errno.h>
 
-#include "cache/cache.h"
+#include "cache/warn.h"
 #include "monitor/hooks/hooks.h"
 #include "monitor/mappings.h"
 #include "os/error.h"
@@ -77,6 +77,7 @@ static bool is_current(const struct pindown_cache *cache, const struct pd_query 
         return pd_annex(entry)->identity == query->allocation.id;
     if (!(state & PD_NODE_VERIFY))
         return true;
+    pd_warn(cache, PD_WARN_CHECKED_HIT, query->bytes);
     const struct pd_span span = pd_node_span(&entry->node);
     const bool needs_hooks = !(state & PD_NODE_OPT_IN && state & PD_NODE_ALIASED) &&
                              pd_live(cache)->client.uses & PINDOWN_USES_HOOKS;
@@ -143,6 +144,8 @@ int pd_get(struct pindown_cache *cache, const void *addr, size_t len, unsigned a
         return error;
     query.sync = pd_client_sync(&live->client, 0, PD_SYNC_BRIEFLY);
     pd_step(PD_STEP_HIT_SYNCED);
+    if (PD_UNLIKELY(atomic_load_explicit(&pd_alert.bits, memory_order_relaxed)))
+        pd_warn_of_setbacks(cache);
     if (atomic_load(&live->client.owner.dead))
         pd_reap(cache, PD_RETRY_ONE);
 

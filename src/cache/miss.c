@@ -6,6 +6,7 @@
 #include <errno.h>
 
 #include "cache/plan.h"
+#include "cache/warn.h"
 #include "monitor/flight.h"
 #include "monitor/mappings.h"
 #include "os/error.h"
@@ -98,9 +99,11 @@ static int watch(struct miss *miss)
                                                          : PINDOWN_UNCACHED_DISABLED);
         return device ? 0 : pd_check_mapped(pages);
     }
-    const int error = device ? 0
-                             : pd_cover(&pd_live(miss->cache)->client, pages,
-                                        query->flags & PINDOWN_REQUEST_SHARED, &cover);
+    const struct pd_client *const client = &pd_live(miss->cache)->client;
+    const unsigned accepts =
+        (query->flags & PINDOWN_REQUEST_SHARED ? PD_ACCEPT_SHARED : 0) |
+        (client->monitor == PINDOWN_MONITOR_MANUAL ? PD_ACCEPT_INACCESSIBLE : 0);
+    const int error = device ? 0 : pd_cover(client, pages, accepts, &cover);
     if (error)
         return error;
     if (!(cover.bits & PD_NODE_COVERED))
@@ -302,6 +305,8 @@ static int attempt(struct pindown_cache *cache, const struct pd_query *query,
            pd_span_len(plan->span), (void *)plan->span.start, plan->access,
            miss.uncached == CACHEABLE ? "" : ", not cached: ",
            miss.uncached == CACHEABLE ? "" : pindown_uncached_name(miss.uncached));
+    if (miss.uncached != CACHEABLE)
+        pd_warn(cache, (unsigned)miss.uncached, query->bytes);
     *ref = &miss.entry->ref.visible;
     return 0;
 }

@@ -2,7 +2,7 @@
 /* A cache's beginning and end. */
 #include <errno.h>
 
-#include "cache/cache.h"
+#include "cache/warn.h"
 #include "os/error.h"
 #include "os/process.h"
 #include "os/settings.h"
@@ -148,17 +148,6 @@ static int create(const struct pindown_cache *settings, struct pindown_cache **c
     return 0;
 }
 
-static void log_monitor(const struct pindown_cache *cache)
-{
-    struct pindown_monitor_info info = {.size = sizeof info};
-    if (cache->options.log_level < PINDOWN_LOG_WARN ||
-        pd_client_describe(&pd_live(cache)->client, &info) != 0)
-        return;
-    const bool fell_back = info.monitor != cache->options.monitor;
-    pd_log(&cache->options, fell_back ? PINDOWN_LOG_WARN : PINDOWN_LOG_INFO, "monitor %s: %s",
-           pindown_monitor_name(info.monitor), info.why);
-}
-
 int pindown_open(const struct pindown_backend *backend, void *ctx,
                  const struct pindown_options *options, struct pindown_cache **cache)
 {
@@ -173,7 +162,7 @@ int pindown_open(const struct pindown_backend *backend, void *ctx,
     if (error)
         pd_log(&settings.options, PINDOWN_LOG_ERROR, "%s", pindown_last_error());
     else
-        log_monitor(*cache);
+        pd_log_monitor(*cache);
     return error;
 }
 
@@ -203,7 +192,7 @@ static int empty(struct pindown_cache *cache)
         if (held)
             return pindown_fail(-EBUSY, "%zu registration%s still held", held,
                                 held == 1 ? " is" : "s are");
-        const int error = pindown_trim(cache);
+        const int error = pd_unpin_idle(cache);
         pd_lock(&live->lock);
         const bool is_empty = live->stats.regions == 0;
         pd_unlock(&live->lock);

@@ -3,8 +3,6 @@
 #include "monitor/client.h"
 
 #include <errno.h>
-#include <stdio.h>
-#include <string.h>
 
 #include "monitor/hooks/hooks.h"
 #include "monitor/release.h"
@@ -23,7 +21,6 @@ static const char *const names[] = {"auto",   "strict",   "userfaultfd", "memhoo
 /* These survive a fork. Under the setup lock. */
 static struct pd_file maps_file;
 static bool hooks_tried;
-static const char *_Atomic hooks_gap;
 
 /* This thread holds the setup lock for a fork, and may be in a fork handler of the host. */
 static _Thread_local bool forking;
@@ -97,8 +94,8 @@ static int make_ready(struct pd_state *state)
     if (error)
         return error;
     drop_inherited();
-    state->mapping_owner.id = PD_OWNER_MONITOR;
-    pd_owner_add(&state->mapping_owner);
+    state->own_nodes.id = PD_OWNER_MONITOR;
+    pd_owner_add(&state->own_nodes);
     /* In a child, these were about the parent's threads. */
     if (atomic_load(&pd_alert.bits) & PD_ALERT_HOOKS_ON_TRIAL)
         atomic_fetch_or(&pd_alert.bits, PD_ALERT_HOOKS_DOUBTED);
@@ -122,18 +119,12 @@ static int open_maps(struct pd_state *state)
 void pd_hooks_retry(void)
 {
     const bool were_trusted = hooks_tried;
-    atomic_store(&hooks_gap, pd_hooks_try());
+    pd_hooks_try(hooks_tried);
     hooks_tried = true;
     /* What only the hooks were guarding may have gone while they were in doubt. */
     if (were_trusted)
         pd_release_matching(PD_NODE_HEARS | PD_NODE_EVENTS, PD_NODE_HEARS);
     atomic_fetch_and(&pd_alert.bits, ~(uint32_t)PD_ALERT_HOOKS_ON_TRIAL);
-}
-
-const char *pd_hooks_gap(void)
-{
-    const char *const gap = atomic_load(&hooks_gap);
-    return gap ? gap : "a library that has made libc's code writable";
 }
 
 /* unfit: the alert bits that rule the hooks out. */
@@ -142,9 +133,11 @@ static int test_hooks(uint32_t unfit)
     pd_hooks_audit();
     if (!hooks_tried || atomic_load(&pd_alert.bits) & (PD_ALERT_HOOKS_DOUBTED | unfit))
         pd_hooks_retry();
-    if (atomic_load(&pd_alert.bits) & unfit)
-        return pindown_fail(-ENOSYS, "%s gets past the hooks", pd_hooks_gap());
-    return 0;
+    if (!(atomic_load(&pd_alert.bits) & unfit))
+        return 0;
+    char gap[PD_MESSAGE_SIZE];
+    pd_hooks_explain(gap, sizeof gap);
+    return pindown_fail(-ENOSYS, "%s", gap);
 }
 
 static int start_events(struct pd_state *state)
@@ -159,8 +152,7 @@ static int start_events(struct pd_state *state)
 
 static void explain(struct pd_client *client, const char *text)
 {
-    const size_t used = strlen(client->why);
-    snprintf(client->why + used, sizeof client->why - used, "%s%s", used ? "; " : "", text);
+    pd_append(client->why, sizeof client->why, text);
 }
 
 static bool works(struct pd_client *client, int error)
@@ -173,8 +165,10 @@ static bool works(struct pd_client *client, int error)
 static void choose(struct pd_state *state, struct pd_client *client)
 {
     client->monitor = PINDOWN_MONITOR_DISABLED;
-    if (!works(client, open_maps(state)))
+    if (!works(client, open_maps(state))) {
+        explain(client, "to cache, mount /proc");
         return;
+    }
     /* Patching is quicker, and at some sites only possible, before there is a second thread. */
     const bool patched = works(client, pd_hooks_install());
     const bool events = works(client, start_events(state));
@@ -188,6 +182,13 @@ static void choose(struct pd_state *state, struct pd_client *client)
         client->monitor = PINDOWN_MONITOR_MEMHOOKS;
     if (events && hooks)
         explain(client, "the first choice, and both passed the self-test");
+    else if (hooks)
+        explain(client, "to see releases that are made without libc too, allow userfaultfd");
+    else if (!events)
+        explain(client, "to cache, allow either of the two");
+    else if (!patched)
+        explain(client,
+                "for hits with no system call, link glibc dynamically and allow writable code");
 }
 
 static int start_by_name(struct pd_state *state, struct pd_client *client, uint32_t monitor)
@@ -261,6 +262,7 @@ int pd_client_attach(struct pd_client *client, uint32_t monitor, int (*ready)(vo
         return error;
     /* Before our lock: a constructor that opens a cache holds the loader's lock already. */
     pd_stay_loaded();
+    pd_hooks_prepare();
     pthread_once(&once, add_fork_handlers);
 
     struct pd_state *const state = pd_state();

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * The event thread. A thread that releases watched pages sleeps until this one has read the event,
- * perhaps with malloc's lock held, so nothing here allocates, unmaps or takes a lock.
+ * perhaps with malloc's lock held, so nothing here allocates, unmaps or waits for a lock.
  *
  * That thread wakes at the read, before anything is invalidated. Hence the flag:
  *
@@ -19,7 +19,9 @@
 #include "monitor/hooks/hooks.h"
 #include "monitor/release.h"
 #include "monitor/userfaultfd.h"
+#include "monitor/watched.h"
 #include "os/file.h"
+#include "os/scheduling.h"
 #include "os/syscall.h"
 
 enum { BATCH = 16, SPINS = 2000, NR_CLOSE_RANGE = 436, UNSHARE_TABLE = 2 };
@@ -38,6 +40,7 @@ static void apply(const struct uffd_msg *event, bool maybe_lazy)
     switch (event->event) {
     case UFFD_EVENT_UNMAP:
         report(event->arg.remove.start, event->arg.remove.end, PINDOWN_CAUSE_MUNMAP, true);
+        pd_watched_forget((struct pd_span){event->arg.remove.start, event->arg.remove.end}, NULL);
         break;
     case UFFD_EVENT_REMOVE:
         report(event->arg.remove.start, event->arg.remove.end, PINDOWN_CAUSE_MADVISE, !maybe_lazy);
@@ -46,6 +49,7 @@ static void apply(const struct uffd_msg *event, bool maybe_lazy)
         atomic_fetch_add(&pd_state()->remaps, 1);
         report(from, from + event->arg.remap.len, PINDOWN_CAUSE_MREMAP, from != to);
         report(to, to + event->arg.remap.len, PINDOWN_CAUSE_MREMAP, false);
+        pd_watched_note((struct pd_span){to, to + event->arg.remap.len});
         break;
     default:
         pd_release_matching(PD_NODE_HEARS, PD_NODE_HEARS);
@@ -109,6 +113,7 @@ void *pd_event_loop(void *descriptor)
 {
     struct pd_state *const state = pd_state();
     const struct pd_file file = *(const struct pd_file *)descriptor;
+    pd_reset_scheduling();
     const bool own_table = keep_only(file.fd);
     pd_syscall(SYS_prctl, PR_SET_NAME, "pindown");
     atomic_store(&state->event_thread_ready, 1);

@@ -6,8 +6,10 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 
+#include "monitor/own_nodes.h"
 #include "monitor/release.h"
 #include "monitor/userfaultfd.h"
+#include "monitor/watched.h"
 #include "os/error.h"
 #include "os/file.h"
 #include "os/maps.h"
@@ -59,6 +61,7 @@ static int open_descriptor(void)
     if (error)
         return pindown_fail(-ENOSYS, "userfaultfd has no events: %s", pd_strerror(error));
     atomic_store(&pd_state()->event_fd, descriptor.fd);
+    atomic_store(&pd_state()->watching, true);
     return 0;
 }
 
@@ -108,7 +111,7 @@ static int start_thread(struct pd_state *state)
 }
 
 /* Releases a page behind the back of any hook, and looks whether its node was told. */
-static bool hears(struct pd_node *node, long nr)
+static bool hears(long nr)
 {
     const size_t size = pd_page_mask() + 1;
     /* WIPEONFORK keeps it from merging with a neighbour, which the watch would then split. */
@@ -116,13 +119,14 @@ static bool hears(struct pd_node *node, long nr)
     if (pd_wiped_map(size, 0, &page))
         return false;
     const struct pd_span span = pd_pages((uintptr_t)page, size);
-    pd_index_insert(node, span, PD_NODE_HEARS);
+    struct pd_node *const node = pd_own_node_add(span, PD_NODE_HEARS);
     const bool released =
-        pd_userfaultfd_watch(span) == 0 && pd_syscall(nr, page, size, MADV_DONTNEED) == 0;
+        node && pd_userfaultfd_watch(span) == 0 && pd_syscall(nr, page, size, MADV_DONTNEED) == 0;
     while (released && atomic_load(&pd_state()->drains) & 1)
         pd_back_off(0);
     const bool told = released && atomic_load(&node->state) & PD_NODE_LOST;
-    pd_index_remove(node);
+    if (node)
+        pd_own_node_drop(node);
     if (!released || nr != SYS_munmap)
         pd_unmap(page, size);
     return told;
@@ -130,15 +134,7 @@ static bool hears(struct pd_node *node, long nr)
 
 static int self_test(struct pd_state *state)
 {
-    pd_lock(&state->mappings);
-    struct pd_node *const node = pd_node_take(&state->free_mappings);
-    pd_unlock(&state->mappings);
-    if (!node)
-        return pindown_fail(-ENOMEM, "no memory for the self-test");
-    const bool heard = hears(node, SYS_madvise) && hears(node, SYS_munmap);
-    pd_lock(&state->mappings);
-    pd_node_give(&state->free_mappings, node);
-    pd_unlock(&state->mappings);
+    const bool heard = hears(SYS_madvise) && hears(SYS_munmap);
     if (!heard || atomic_load(&pd_alert.bits) & PD_ALERT_EVENTS_LOST)
         return pindown_fail(-ENOSYS, "userfaultfd did not report a release in the self-test");
     if (!atomic_load(&state->probe_proved))
@@ -154,7 +150,7 @@ static void wait_for_zero(const _Atomic uint32_t *count)
 
 static void close_descriptor(struct pd_state *state)
 {
-    atomic_store(&state->heap_followed, false);
+    atomic_store(&state->watching, false);
     if (state->event_memory)
         pd_userfaultfd_unwatch(bell(state));
     atomic_store(&state->event_fd, 0);
@@ -185,8 +181,6 @@ int pd_events_start(void)
         free_memory(state);
         return error;
     }
-    atomic_store(&state->heap_watched, false);
-    atomic_store(&state->heap_followed, true);
     error = self_test(state);
     if (error)
         pd_events_stop();
@@ -206,7 +200,7 @@ static bool clear_mapping(void *ctx, const struct pd_vma *vma)
  */
 static void unwatch_everything(struct pd_state *state)
 {
-    atomic_store(&state->heap_followed, false);
+    atomic_store(&state->watching, false);
     wait_for_zero(&state->event_fd_users);
     uint32_t remaps;
     do {
@@ -235,6 +229,7 @@ void pd_events_stop(void)
     /* First: joining calls free(), which must not wait for an event if a watch was missed. */
     close_descriptor(state);
     pthread_join(state->event_thread, NULL);
+    pd_watched_forget(pd_pages(0, SIZE_MAX), NULL);
     free_memory(state);
 }
 

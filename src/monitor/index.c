@@ -95,17 +95,20 @@ void pd_index_insert(struct pd_node *node, struct pd_span span, uint64_t bits)
     atomic_fetch_add(&pd_index_insertions_, 1);
 }
 
-void pd_index_remove(struct pd_node *node)
+static SPECIALISED bool remove_node(struct pd_node *node, bool may_wait)
 {
     struct index *const index = get_index();
     const struct pd_span span = pd_node_span(node);
     const unsigned size_class = class_of(pd_span_len(span));
     const uint32_t bucket = bucket_of(size_class, span.start >> shift_of(size_class));
+    struct pd_lock *const lock = &index->stripes[bucket % STRIPES].lock;
+    if (may_wait)
+        pd_lock(lock);
+    else if (!pd_try_lock(lock))
+        return false;
     const uint64_t state = atomic_load_explicit(&node->state, memory_order_relaxed);
     atomic_store(&node->state, (state | (PD_NODE_GENERATION - 1)) + 1);
 
-    struct pd_lock *const lock = &index->stripes[bucket % STRIPES].lock;
-    pd_lock(lock);
     /* The node keeps its own link, for a reader that stands on it. Only the head is contended. */
     const uint32_t next = atomic_load(&node->chain);
     uint32_t id = pd_node_id(node);
@@ -118,6 +121,17 @@ void pd_index_remove(struct pd_node *node)
     }
     pd_unlock(lock);
     atomic_fetch_sub(&index->population[size_class], 1);
+    return true;
+}
+
+void pd_index_remove(struct pd_node *node)
+{
+    remove_node(node, true);
+}
+
+bool pd_index_try_remove(struct pd_node *node)
+{
+    return remove_node(node, false);
 }
 
 static SPECIALISED bool offer(const struct walk *walk, struct pd_node *node)

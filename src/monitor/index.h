@@ -18,6 +18,8 @@ int pd_index_init(void);
 void pd_index_insert(struct pd_node *node, struct pd_span span, uint64_t bits);
 /* Starts the node's next generation. It must not be LIVE. */
 void pd_index_remove(struct pd_node *node);
+/* The same for a hook, which must not wait: false if another removal is in the way. */
+bool pd_index_try_remove(struct pd_node *node);
 
 /* Visits every overlapping node that is in the index for the whole of the walk. */
 void pd_index_overlaps(struct pd_span span, pd_node_visitor *visit, void *ctx);

@@ -10,8 +10,10 @@
 
 #include "monitor/flight.h"
 #include "monitor/hooks/hooks.h"
-#include "monitor/index.h"
+#include "monitor/own_nodes.h"
+#include "monitor/release.h"
 #include "monitor/userfaultfd.h"
+#include "monitor/watched.h"
 #include "os/maps.h"
 #include "os/process.h"
 
@@ -23,6 +25,7 @@ struct survey {
     struct pd_span asked, whole; /* whole: the mappings that hold what was asked */
     unsigned kinds;              /* enum pd_vma_kind, of all of them */
     unsigned count, lines;
+    bool inaccessible; /* some of them are PROT_NONE */
     uint64_t identity, last_piece;
 };
 
@@ -33,6 +36,7 @@ static bool add_to_survey(void *ctx, const struct pd_vma *vma)
         return false;
     survey->whole = survey->kinds ? pd_span_hull(survey->whole, vma->span) : vma->span;
     survey->kinds |= vma->kind;
+    survey->inaccessible |= !vma->accessible;
     survey->count++;
     survey->lines = vma->line;
 
@@ -109,34 +113,6 @@ static bool may_survey(struct pd_state *state)
            atomic_fetch_sub(&state->lines_owed, LINES_PER_MISS) < MOST_LINES_OWED;
 }
 
-static void forget(struct pd_state *state, struct pd_node *node)
-{
-    pd_index_remove(node);
-    pd_node_give(&state->free_mappings, node);
-}
-
-static void forget_dead(struct pd_state *state)
-{
-    for (uint32_t id = atomic_exchange(&state->mapping_owner.dead, 0); id;) {
-        struct pd_node *const dead = pd_node_at(id);
-        id = dead->link;
-        forget(state, dead);
-    }
-}
-
-/* NULL only means that the mapping will not be remembered. */
-static struct pd_node *note_mapping(struct pd_state *state, struct pd_span whole)
-{
-    pd_lock(&state->mappings);
-    forget_dead(state);
-    struct pd_node *const node = pd_node_take(&state->free_mappings);
-    pd_unlock(&state->mappings);
-    if (node)
-        pd_index_insert(node, whole,
-                        pd_owner_bits(&state->mapping_owner) | PD_NODE_MAPPING | PD_NODE_HEARS);
-    return node;
-}
-
 /* A mapping that has grown replaces what was known of its first part. */
 static bool supersede(void *ctx, struct pd_node *node, uint64_t state, struct pd_span span)
 {
@@ -153,7 +129,7 @@ static bool supersede(void *ctx, struct pd_node *node, uint64_t state, struct pd
 static bool is_unchanged(const struct survey *first)
 {
     struct survey second;
-    return take_survey(first->asked, &second) && second.count == 1 &&
+    return take_survey(first->asked, &second) && second.count == 1 && !second.inaccessible &&
            second.kinds == PD_VMA_ANONYMOUS && pd_span_covers(second.whole, first->whole);
 }
 
@@ -169,7 +145,7 @@ static bool remember(struct pd_node *node, struct pd_span whole, uint64_t bits)
 
 static int watch(struct pd_span whole)
 {
-    return pd_defends(PD_DEFENCE_WATCH) ? pd_userfaultfd_watch(whole) : 0;
+    return pd_defends(PD_DEFENCE_WATCH) ? pd_watched_add(whole, NULL) : 0;
 }
 
 static bool watch_if_reserve(void *end, const struct pd_vma *vma)
@@ -193,9 +169,10 @@ static void watch_reserve(struct pd_span heap)
 static int cover_anonymous(uint32_t uses, const struct survey *survey, bool seen_before,
                            struct pd_cover *cover)
 {
-    struct pd_state *const state = pd_state();
     const uint64_t events = uses & PINDOWN_USES_EVENTS ? PD_NODE_EVENTS : 0;
-    struct pd_node *const node = uses ? note_mapping(state, survey->whole) : NULL;
+    /* With no node, the mapping is only not remembered. */
+    struct pd_node *const node =
+        uses ? pd_own_node_add(survey->whole, PD_NODE_MAPPING | PD_NODE_HEARS) : NULL;
     const int error = events ? watch(survey->whole) : 0;
     if (!error)
         cover->bits = PD_NODE_COVERED | events;
@@ -205,15 +182,12 @@ static int cover_anonymous(uint32_t uses, const struct survey *survey, bool seen
         return error;
     /*
      * A mapping that is one buffer seldom has a second miss, so it is not surveyed again until
-     * then. Without COVERED its node only tells a hook that there is a watch to take off.
+     * then. Without COVERED its node only tells that miss that it is the second.
      */
     const bool worth_it = seen_before || !pd_span_covers(survey->asked, survey->whole);
     if (error ||
-        !remember(node, survey->whole, worth_it && is_unchanged(survey) ? cover->bits : events)) {
-        pd_lock(&state->mappings);
-        forget(state, node);
-        pd_unlock(&state->mappings);
-    }
+        !remember(node, survey->whole, worth_it && is_unchanged(survey) ? cover->bits : events))
+        pd_own_node_drop(node);
     return error;
 }
 
@@ -253,19 +227,65 @@ static bool add_known(void *bits, struct pd_node *node, uint64_t state, struct p
     return false;
 }
 
+static bool find_user(void *found, struct pd_node *node, uint64_t state, struct pd_span span)
+{
+    (void)node, (void)span;
+    *(bool *)found = pd_state_owner(state) != PD_OWNER_MONITOR && state & PD_NODE_HEARS;
+    return !*(bool *)found;
+}
+
+/*
+ * A miss adds its node and then looks at the flag, so either its node is found here, or it waits
+ * and then finds the mapping forgotten. A reserve keeps its watch: see watch_reserve().
+ */
+static bool unwatch_if_unused(void *ctx, const struct pd_vma *vma)
+{
+    struct pd_state *const state = ctx;
+    if (!vma->accessible || !pd_watched_at(vma->span.start))
+        return true;
+    pd_lock(&state->mappings);
+    atomic_store(&state->unwatching, true);
+    bool used = pd_flight_overlaps(vma->span);
+    if (!used)
+        pd_index_overlaps(vma->span, find_user, &used);
+    if (!used) {
+        pd_watched_remove(vma->span, NULL);
+        pd_release_mappings(vma->span, NULL);
+    }
+    atomic_store(&state->unwatching, false);
+    pd_unlock(&state->mappings);
+    return true;
+}
+
+void pd_unwatch_unused(const struct pd_client *client)
+{
+    if (client->uses & PINDOWN_USES_EVENTS)
+        pd_maps_walk(pd_maps_fd(), 0, unwatch_if_unused, pd_state());
+}
+
+static void wait_for_unwatching(struct pd_state *state)
+{
+    if (PD_UNLIKELY(atomic_load(&state->unwatching))) {
+        pd_lock(&state->mappings);
+        pd_unlock(&state->mappings);
+    }
+}
+
 /* The state of the remembered mapping that holds the pages, or 0. */
 static uint64_t known(struct pd_span pages)
 {
     /* Our node is in the index, so an event that is read after this wait will find it. */
     pd_events_wait_applied();
+    wait_for_unwatching(pd_state());
     uint64_t bits = 0;
     pd_index_covers(pages, add_known, &bits);
     return bits;
 }
 
-int pd_cover(const struct pd_client *client, struct pd_span pages, bool opt_in,
+int pd_cover(const struct pd_client *client, struct pd_span pages, unsigned accepts,
              struct pd_cover *cover)
 {
+    const bool opt_in = accepts & PD_ACCEPT_SHARED;
     uint32_t uses = pd_client_uses(client);
     const bool events = uses & PINDOWN_USES_EVENTS;
     *cover = (struct pd_cover){PD_NODE_COVERED | (events ? PD_NODE_EVENTS : 0), 0,
@@ -299,6 +319,10 @@ int pd_cover(const struct pd_client *client, struct pd_span pages, bool opt_in,
         if (survey.lines)
             atomic_fetch_add(&pd_state()->lines_owed, survey.lines);
         pd_step(PD_STEP_MISS_QUERIED);
+        if (survey.inaccessible && !(accepts & PD_ACCEPT_INACCESSIBLE)) {
+            cover->why = PINDOWN_UNCACHED_INACCESSIBLE;
+            break;
+        }
         const bool anonymous = survey.kinds == PD_VMA_ANONYMOUS;
         if (events && (anonymous || opt_in) && !may_watch(pd_state())) {
             cover->why = PINDOWN_UNCACHED_MAP_COUNT;

@@ -11,12 +11,20 @@ struct pd_cover {
     enum pindown_uncached why; /* without PD_NODE_COVERED */
 };
 
+/* What a caller wants monitored besides private anonymous memory. */
+enum {
+    PD_ACCEPT_SHARED = 1,       /* shared and file memory */
+    PD_ACCEPT_INACCESSIBLE = 2, /* PROT_NONE, behind which a GPU's driver keeps its addresses */
+};
+
 /*
- * Call it with the range's own node in the index, after pd_client_sync(). opt_in lets shared and
- * file memory through. The only error is -EFAULT, for a hole.
+ * Call it with the range's own node in the index, after pd_client_sync(). The only error is
+ * -EFAULT, for a hole.
  */
-int pd_cover(const struct pd_client *client, struct pd_span pages, bool opt_in,
+int pd_cover(const struct pd_client *client, struct pd_span pages, unsigned accepts,
              struct pd_cover *cover);
+/* Takes the userfaultfd off the mappings in which no entry or watch is left. */
+void pd_unwatch_unused(const struct pd_client *client);
 /* Whether the range still maps what it did, for PD_NODE_VERIFY. */
 bool pd_same_identity(struct pd_span pages, uint64_t identity);
 /* -EFAULT with a message if part of the range is not mapped. */

@@ -46,6 +46,14 @@ void pd_owner_remove(struct pd_owner *owner)
     owner->id = 0;
 }
 
+void pd_owner_push(struct pd_owner *owner, struct pd_node *node)
+{
+    uint32_t head = atomic_load(&owner->dead);
+    do
+        node->link = head;
+    while (!atomic_compare_exchange_weak(&owner->dead, &head, pd_node_id(node)));
+}
+
 uint32_t pd_node_count(void)
 {
     return (uint32_t)(atomic_load(&zone.used) / PD_NODE_SIZE);
@@ -78,10 +86,6 @@ bool pd_node_kill(struct pd_node *node, uint64_t seen, uint64_t extra)
 
     pd_step(PD_STEP_KILL_MARKED);
     /* The owner cannot go away before it has taken this node, so the push is our last touch. */
-    struct pd_owner *const owner = atomic_load(&owners()[pd_state_owner(state)]);
-    uint32_t head = atomic_load(&owner->dead);
-    do
-        node->link = head;
-    while (!atomic_compare_exchange_weak(&owner->dead, &head, pd_node_id(node)));
+    pd_owner_push(atomic_load(&owners()[pd_state_owner(state)]), node);
     return true;
 }

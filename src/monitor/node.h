@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A node is a range that somebody wants to hear about: a cache's entry, a watch, or a mapping that
- * is already watched. Nodes are never unmapped and never change their kind of owner, so any thread
- * may read one at any time; the generation in its state tells whether it is still the same.
+ * A node is a range that somebody wants to hear about: a cache's entry, a watch, a mapping that is
+ * known, or a range that is under our userfaultfd. Nodes are never unmapped and never change their
+ * kind of owner, so any thread may read one at any time; the generation in its state tells whether
+ * it is still the same.
  */
 #ifndef PD_MONITOR_NODE_H
 #define PD_MONITOR_NODE_H
@@ -25,6 +26,7 @@ enum {
     PD_NODE_MAPPING = 1 << 14,
     PD_NODE_WATCH = 1 << 15,
     PD_NODE_FORK_MOVES = 1 << 16,
+    PD_NODE_WATCHED_RANGE = 1 << 19, /* see watched.h */
     PD_NODE_OWNER_SHIFT = 20,
 };
 #define PD_NODE_OWNER ((uint64_t)0xfff << PD_NODE_OWNER_SHIFT)
@@ -101,6 +103,9 @@ static inline void pd_node_give(struct pd_node_list *list, struct pd_node *node)
 int pd_nodes_init(void);
 int pd_owner_add(struct pd_owner *owner); /* keeps an id that is set */
 void pd_owner_remove(struct pd_owner *owner);
+
+/* Queues a dead node for its owner. Safe in a hook. */
+void pd_owner_push(struct pd_owner *owner, struct pd_node *node);
 
 /* Refills an empty list from the zone. NULL when that is used up. */
 struct pd_node *pd_node_take(struct pd_node_list *list);

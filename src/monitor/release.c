@@ -5,17 +5,10 @@
 #include <sys/mman.h>
 
 #include "monitor/flight.h"
-#include "monitor/userfaultfd.h"
-#include "os/signals.h"
-
-/* Taking a watch off walks the page tables; above this, the event is cheaper. */
-#define LARGEST_UNWATCH ((size_t)4 << 20)
 
 struct walk {
     const struct pd_release *release;
     uint64_t mask, wanted;
-    bool in_hook, holds_signals;
-    uint64_t signals; /* the mask to put back */
 };
 
 static void call_back(struct pindown_watch *watch, uint64_t state, const struct pd_release *release)
@@ -46,53 +39,43 @@ static void call_back(struct pindown_watch *watch, uint64_t state, const struct 
     atomic_fetch_sub(&watch->callbacks, 1);
 }
 
-static void unwatch_overlap(struct pd_span a, struct pd_span b)
-{
-    const struct pd_span both = pd_span_common(a, b);
-    if (pd_span_len(both) <= LARGEST_UNWATCH)
-        pd_userfaultfd_unwatch(both);
-}
-
 static bool tell(void *ctx, struct pd_node *node, uint64_t state, struct pd_span span)
 {
-    struct walk *const walk = ctx;
+    (void)span;
+    const struct walk *const walk = ctx;
     const struct pd_release *const release = walk->release;
     if ((state & walk->mask) != walk->wanted)
         return true;
     /* Not only if it is live now: it may be published before the kill. */
-    if (walk->in_hook && !walk->holds_signals &&
-        (!(state & PD_NODE_LOST) || state & PD_NODE_WATCH)) {
-        walk->signals = pd_hold_signals();
-        walk->holds_signals = true;
-    }
-    const bool was_live = pd_node_kill(node, state, PD_NODE_LOST);
+    if (!(state & PD_NODE_LOST) || state & PD_NODE_WATCH)
+        pd_hold_signals(release->signals);
+    pd_node_kill(node, state, PD_NODE_LOST);
     if (state & PD_NODE_WATCH)
         call_back((struct pindown_watch *)node, state, release);
-    else if (was_live && release->unwatch && state & PD_NODE_MAPPING && state & PD_NODE_EVENTS)
-        unwatch_overlap(span, release->pages);
     return true;
-}
-
-static void end_walk(const struct walk *walk)
-{
-    if (walk->holds_signals)
-        pd_allow_signals(walk->signals);
 }
 
 void pd_release(const struct pd_release *release)
 {
     /* Advice replaces pages, but leaves the mapping and its watch. */
     const uint64_t spared = release->cause == PINDOWN_CAUSE_MADVISE ? PD_NODE_MAPPING : 0;
-    struct walk walk = {release, PD_NODE_HEARS | spared, PD_NODE_HEARS,
-                        .in_hook = release->flags & PINDOWN_RELEASE_HOOK};
+    struct walk walk = {release, PD_NODE_HEARS | spared, PD_NODE_HEARS};
     pd_index_overlaps(release->pages, tell, &walk);
-    end_walk(&walk);
+}
+
+void pd_release_mappings(struct pd_span pages, struct pd_signals *signals)
+{
+    const struct pd_release release = {.pages = pages, .signals = signals};
+    struct walk walk = {&release, PD_NODE_MAPPING, PD_NODE_MAPPING};
+    pd_index_overlaps(pages, tell, &walk);
 }
 
 void pd_release_matching(uint64_t mask, uint64_t wanted)
 {
-    const struct pd_release release = {.pages = pd_pages(0, SIZE_MAX), .advice = -1};
-    struct walk walk = {&release, mask, wanted, .in_hook = true};
+    struct pd_signals signals = {0};
+    const struct pd_release release = {
+        .pages = pd_pages(0, SIZE_MAX), .advice = -1, .signals = &signals};
+    struct walk walk = {&release, mask, wanted};
     pd_index_all(tell, &walk);
-    end_walk(&walk);
+    pd_allow_signals(&signals);
 }

@@ -6,13 +6,14 @@
 #include <pindown/monitor.h>
 
 #include "monitor/index.h"
+#include "os/signals.h"
 
 struct pd_release {
     struct pd_span pages;
     enum pindown_cause cause;
     uint32_t flags; /* PINDOWN_RELEASE_* */
     int advice;
-    bool unwatch; /* the range is about to be unmapped: spare it the trip to the event thread */
+    struct pd_signals *signals; /* a hook's, held back before any node changes; else NULL */
     /* Optional. Where a munmap's mark ends now: what lies above has been handed out again. */
     const _Atomic uintptr_t *mark_end;
 };
@@ -27,6 +28,8 @@ struct pindown_watch {
 };
 
 void pd_release(const struct pd_release *release);
+/* No page goes, but what was known of the mappings there no longer holds. */
+void pd_release_mappings(struct pd_span pages, struct pd_signals *signals);
 /* For doubt: every node, wherever it is, whose state & mask is wanted. */
 void pd_release_matching(uint64_t mask, uint64_t wanted);
 

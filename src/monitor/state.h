@@ -5,7 +5,7 @@
  * say otherwise.
  *
  * Locks, outermost first: setup; a cache's lock, or watches, or mappings; a stripe of the index.
- * Hooks and the event thread take none.
+ * Hooks and the event thread wait for none.
  */
 #ifndef PD_MONITOR_STATE_H
 #define PD_MONITOR_STATE_H
@@ -55,8 +55,8 @@ struct pd_state {
 
     _Atomic bool listening;      /* hooks have somebody to tell */
     _Atomic bool aliased;        /* there has been a node with PD_NODE_ALIASED */
-    _Atomic bool heap_watched;   /* so the brk hook extends the watch */
-    _Atomic bool heap_followed;  /* false while the watches are being taken off */
+    _Atomic bool repairing;      /* we are writing to libc's code, so others must wait */
+    _Atomic bool watching;       /* false while the watches are being taken off for good */
     _Atomic int maps_fd;         /* 0: none */
     _Atomic int event_fd;        /* 0: none */
     _Atomic long trial_thread;   /* hooks note this thread's calls in trial_seen */
@@ -78,13 +78,16 @@ struct pd_state {
         _Atomic uintptr_t start, end;
     } flights[PD_FLIGHT_SLOTS];
 
+    _Alignas(PD_LINE) struct pd_owner own_nodes;
+    _Atomic uint64_t free_own_nodes;
+    _Atomic uint32_t ranges_replaced; /* see watched.c */
+
     _Alignas(PD_LINE) struct pd_lock mappings;
-    struct pd_owner mapping_owner;
-    struct pd_node_list free_mappings; /* mappings */
-    size_t watches_made;               /* mappings: up to the first count */
-    size_t watch_allowance;            /* mappings: new watches before the next count */
-    size_t watch_refusals;             /* mappings: refusals before the next count */
-    _Atomic long lines_owed;           /* see may_survey() */
+    _Atomic bool unwatching; /* written under mappings; see pd_unwatch_unused() */
+    size_t watches_made;     /* mappings: up to the first count */
+    size_t watch_allowance;  /* mappings: new watches before the next count */
+    size_t watch_refusals;   /* mappings: refusals before the next count */
+    _Atomic long lines_owed; /* see may_survey() */
 
     struct pd_lock watches;
     struct pd_node_list free_watches; /* watches */

@@ -1,12 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 /* What a client's monitor can still be relied on for, and waiting until it has caught up. */
 #include <errno.h>
-#include <stdio.h>
 
 #include "monitor/client.h"
 #include "monitor/hooks/hooks.h"
 #include "monitor/userfaultfd.h"
-#include "os/error.h"
 
 #define HOOKS_OFF (PD_ALERT_HOOKS_DOUBTED | PD_ALERT_HOOKS_ON_TRIAL | PD_ALERT_HOOKS_BROKEN)
 
@@ -25,7 +23,7 @@ uint32_t pd_client_uses(const struct pd_client *client)
 }
 
 /* Never waits: the self-test calls malloc, and the host's malloc may call us. */
-static void settle_doubt(const struct pd_client *client)
+void pd_client_settle_doubt(const struct pd_client *client)
 {
     if (client->uses & PINDOWN_USES_HOOKS && pd_canary_change())
         pd_hooks_audit();
@@ -88,7 +86,7 @@ enum pd_sync pd_client_sync(const struct pd_client *client, uint32_t more_uses, 
 {
     if (client->monitor == PINDOWN_MONITOR_MANUAL)
         return PD_SYNCED;
-    settle_doubt(client);
+    pd_client_settle_doubt(client);
     const uint32_t uses = pd_client_uses(client);
     if (!uses)
         return PD_SYNC_OFF;
@@ -98,37 +96,4 @@ enum pd_sync pd_client_sync(const struct pd_client *client, uint32_t more_uses, 
         return probe(tries);
     pd_events_wait_applied();
     return PD_SYNCED;
-}
-
-static const char *means(uint32_t monitor, uint32_t uses)
-{
-    if (monitor == PINDOWN_MONITOR_MANUAL)
-        return "pindown_invalidate() alone";
-    if (!(uses & PINDOWN_USES_EVENTS))
-        return uses ? "libc hooks alone" : "no caching";
-    if (!(uses & PINDOWN_USES_HOOKS))
-        return "userfaultfd with a probe on each hit";
-    return uses & PINDOWN_USES_PROBE ? "libc hooks and userfaultfd, with a probe on each hit"
-                                     : "libc hooks and userfaultfd";
-}
-
-int pd_client_describe(const struct pd_client *client, struct pindown_monitor_info *info)
-{
-    if (client->uses & PINDOWN_USES_HOOKS)
-        pd_hooks_audit();
-    settle_doubt(client);
-    struct pindown_monitor_info now = {.monitor = client->monitor, .uses = pd_client_uses(client)};
-    if (client->uses && !now.uses)
-        now.monitor = PINDOWN_MONITOR_DISABLED;
-    else if (client->uses & ~now.uses & PINDOWN_USES_HOOKS)
-        now.monitor = PINDOWN_MONITOR_USERFAULTFD;
-
-    const char *const how = means(now.monitor, now.uses);
-    if (now.uses == client->uses)
-        snprintf(now.why, sizeof now.why, "%s: %s", how, client->why);
-    else if (client->uses & ~now.uses & PINDOWN_USES_EVENTS)
-        snprintf(now.why, sizeof now.why, "%s: the program has closed the userfaultfd", how);
-    else
-        snprintf(now.why, sizeof now.why, "%s: %s gets past the hooks", how, pd_hooks_gap());
-    return pd_write_struct("struct pindown_monitor_info", &now, sizeof now, info);
 }

@@ -4,12 +4,8 @@
 #include <linux/userfaultfd.h>
 #include <sys/ioctl.h>
 
-#include "os/signals.h"
 #include "os/syscall.h"
 #include "os/uapi.h"
-
-/* Taking a watch off walks the page tables. Trims are rare, so the event thread is slow to wake. */
-#define LARGEST_TRIM ((size_t)16 << 20)
 
 /* The descriptor, or 0. Until leave(), its number is not closed and reused under a hook. */
 static int enter(void)
@@ -31,69 +27,35 @@ static int watch(int fd, struct pd_span pages)
     return fd ? (int)pd_syscall(SYS_ioctl, fd, UFFDIO_REGISTER, &request) : -EBADF;
 }
 
-static void unwatch(int fd, struct pd_span pages)
+static int unwatch(int fd, struct pd_span pages)
 {
     struct uffdio_range range = {pages.start, pd_span_len(pages)};
-    if (fd)
-        pd_syscall(SYS_ioctl, fd, UFFDIO_UNREGISTER, &range);
-}
-
-static bool clear(int fd, struct pd_span pages)
-{
-    const bool ours = watch(fd, pages) == 0;
-    if (ours)
-        unwatch(fd, pages);
-    return ours;
+    return fd ? (int)pd_syscall(SYS_ioctl, fd, UFFDIO_UNREGISTER, &range) : -EBADF;
 }
 
 int pd_userfaultfd_watch(struct pd_span pages)
 {
-    const int error = watch(enter(), pages);
+    const int fd = enter();
+    const int error = atomic_load(&pd_state()->watching) ? watch(fd, pages) : -EBADF;
     leave();
     return error;
 }
 
-void pd_userfaultfd_unwatch(struct pd_span pages)
+int pd_userfaultfd_unwatch(struct pd_span pages)
 {
-    unwatch(enter(), pages);
+    const int error = unwatch(enter(), pages);
     leave();
+    return error;
 }
 
 bool pd_userfaultfd_clear(struct pd_span pages)
 {
-    const uint64_t signals = pd_hold_signals();
-    const bool ours = clear(enter(), pages);
-    leave();
-    pd_allow_signals(signals);
-    return ours;
-}
-
-static void follow_heap(struct pd_span change, bool grown)
-{
-    struct pd_state *const state = pd_state();
-    if (!atomic_load(&state->heap_watched))
-        return;
-    const uint64_t signals = pd_hold_signals();
     const int fd = enter();
-    if (atomic_load(&state->heap_followed) && atomic_load(&state->heap_watched)) {
-        if (grown)
-            watch(fd, change);
-        else
-            clear(fd, change);
-    }
+    const bool ours = watch(fd, pages) == 0;
+    if (ours)
+        unwatch(fd, pages);
     leave();
-    pd_allow_signals(signals);
-}
-
-void pd_userfaultfd_extend_heap(struct pd_span grown)
-{
-    follow_heap(grown, true);
-}
-
-void pd_userfaultfd_trim_heap(struct pd_span trimmed)
-{
-    if (pd_span_len(trimmed) <= LARGEST_TRIM)
-        follow_heap(trimmed, false);
+    return ours;
 }
 
 int pd_userfaultfd_probe(int fd)

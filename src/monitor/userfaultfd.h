@@ -5,16 +5,12 @@
 
 #include "monitor/state.h"
 
-/* userfaultfd.c: safe in a hook, and harmless while there is no descriptor. */
+/* userfaultfd.c: safe in a hook that holds signals back, and harmless with no descriptor. */
 
 /* -EBUSY if the span is under somebody else's userfaultfd. */
 int pd_userfaultfd_watch(struct pd_span pages);
-/* While it is untouched, new heap merges with the watched rest; later it never would. */
-void pd_userfaultfd_extend_heap(struct pd_span grown);
-/* Spares a trim its event, however far the watch was extended. Tell the nodes first. */
-void pd_userfaultfd_trim_heap(struct pd_span trimmed);
 /* Only for what is known to be ours: older kernels take anybody's watch off. */
-void pd_userfaultfd_unwatch(struct pd_span pages);
+int pd_userfaultfd_unwatch(struct pd_span pages);
 /* Takes our watch off, if it is there, and nobody else's. False if the span cannot be ours. */
 bool pd_userfaultfd_clear(struct pd_span pages);
 /* 0 if no event is outstanding, -EAGAIN if one is, else the descriptor's error. */

@@ -97,7 +97,10 @@ int pindown_watcher_describe(struct pindown_watcher *watcher, struct pindown_mon
     if (!watcher)
         return pindown_fail(-EINVAL, "the watcher is NULL");
     const int error = attach(watcher);
-    return error ? error : pd_client_describe(client_of(watcher), info);
+    if (error)
+        return error;
+    const struct pindown_monitor_info now = pd_client_describe(client_of(watcher));
+    return pd_write_struct("struct pindown_monitor_info", &now, sizeof now, info);
 }
 
 static int start_watching(const struct pd_client *client, struct pindown_watch *watch,
@@ -105,7 +108,8 @@ static int start_watching(const struct pd_client *client, struct pindown_watch *
 {
     const struct pd_span pages = pd_node_span(&watch->node);
     struct pd_cover cover;
-    const int error = pd_cover(client, pages, flags != 0, &cover);
+    const int error =
+        pd_cover(client, pages, PD_ACCEPT_INACCESSIBLE | (flags ? PD_ACCEPT_SHARED : 0), &cover);
     if (error)
         return error;
     if (!(cover.bits & PD_NODE_COVERED) && !(flags & PINDOWN_WATCH_BEST_EFFORT))
@@ -189,7 +193,8 @@ void pindown_watch_remove(struct pindown_watch *watch)
 
 const char *pindown_uncached_name(enum pindown_uncached reason)
 {
-    static const char *const names[] = {"disabled",  "exact",      "shared", "unwatchable", "race",
-                                        "map_count", "lock_limit", "fork",   "single_use"};
+    static const char *const names[] = {"disabled",   "exact",       "shared",     "unwatchable",
+                                        "race",       "map_count",   "lock_limit", "fork",
+                                        "single_use", "inaccessible"};
     return (unsigned)reason < sizeof names / sizeof *names ? names[reason] : NULL;
 }

@@ -37,7 +37,7 @@ const char *pindown_last_error(void)
 }
 
 /* Covers C0, DEL and, in UTF-8, C1: a terminal acts on all three. */
-static void replace_controls(char *text)
+void pd_make_printable(char *text)
 {
     for (unsigned char *c = (unsigned char *)text; *c; c++) {
         if (c[0] == 0xc2 && c[1] >= 0x80 && c[1] < 0xa0)
@@ -47,6 +47,12 @@ static void replace_controls(char *text)
     }
 }
 
+void pd_append(char *text, size_t size, const char *clause)
+{
+    const size_t used = strlen(text);
+    snprintf(text + used, size - used, "%s%s", used ? "; " : "", clause);
+}
+
 int pindown_fail(int error, const char *format, ...)
 {
     char text[PD_MESSAGE_SIZE];
@@ -54,7 +60,7 @@ int pindown_fail(int error, const char *format, ...)
     va_start(args, format);
     vsnprintf(text, sizeof text, format, args);
     va_end(args);
-    replace_controls(text);
+    pd_make_printable(text);
 
     const int saved = errno;
     serial += serial == ~0U ? 2 : 1;

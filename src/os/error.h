@@ -7,6 +7,10 @@
 
 enum { PD_MESSAGE_SIZE = 512 };
 
+/* Replaces control characters with '?'. */
+void pd_make_printable(char *text);
+/* Adds a clause to a sentence, as far as there is room. */
+void pd_append(char *text, size_t size, const char *clause);
 /* For a negative errno. */
 const char *pd_strerror(long error);
 /* Counts this thread's pindown_fail() calls, to tell whether a callback made one. */

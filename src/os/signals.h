@@ -11,21 +11,30 @@
 
 #include "os/syscall.h"
 
-/* Returns the mask for pd_allow_signals(). */
-static inline uint64_t pd_hold_signals(void)
+/* Starts as zero. Most hooked calls touch nothing of ours, and then cost no system call here. */
+struct pd_signals {
+    bool held;
+    uint64_t before;
+};
+
+/* Does nothing the second time, or with NULL, which is for callers outside a hook. */
+static inline void pd_hold_signals(struct pd_signals *signals)
 {
     /* A fault whose signal is blocked ends the process. */
     const uint64_t faults = 1U << (SIGSEGV - 1) | 1U << (SIGBUS - 1) | 1U << (SIGILL - 1) |
                             1U << (SIGFPE - 1) | 1U << (SIGTRAP - 1) | 1U << (SIGSYS - 1);
     const uint64_t held = ~faults;
-    uint64_t before = 0;
-    pd_syscall_sure(SYS_rt_sigprocmask, SIG_BLOCK, &held, &before, sizeof held);
-    return before;
+    if (!signals || signals->held)
+        return;
+    pd_syscall_sure(SYS_rt_sigprocmask, SIG_BLOCK, &held, &signals->before, sizeof held);
+    signals->held = true;
 }
 
-static inline void pd_allow_signals(uint64_t before)
+static inline void pd_allow_signals(const struct pd_signals *signals)
 {
-    pd_syscall_sure(SYS_rt_sigprocmask, SIG_SETMASK, &before, 0, sizeof before);
+    if (signals->held)
+        pd_syscall_sure(SYS_rt_sigprocmask, SIG_SETMASK, &signals->before, 0,
+                        sizeof signals->before);
 }
 
 #endif

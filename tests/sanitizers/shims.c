@@ -10,11 +10,10 @@
  * rule "memhooks" out. These runs register nothing that the allocator gives back to the kernel.
  */
 __typeof__(pd_hooks_try) __real_pd_hooks_try, __wrap_pd_hooks_try;
-const char *__wrap_pd_hooks_try(void)
+void __wrap_pd_hooks_try(bool again)
 {
-    const char *const gap = __real_pd_hooks_try();
+    __real_pd_hooks_try(again);
     atomic_fetch_and(&pd_alert.bits, ~(uint32_t)PD_ALERT_HOOKS_LEAK);
-    return gap;
 }
 
 /* An ending thread discards the rest of its stack after TSan has freed that thread's state. */

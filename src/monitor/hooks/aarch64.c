@@ -254,14 +254,56 @@ int pd_arch_text_protection(const void *notes, size_t size)
     return PROT_READ | PROT_EXEC | (guarded ? PROTECT_BRANCHES : 0);
 }
 
-/* Others write a "b", or build an address in up to four instructions and branch to it. */
-bool pd_arch_is_diverted(const uint8_t *function)
+bool pd_arch_is_intact(const struct pd_site *site)
 {
-    const uint32_t *code = (const void *)function;
+    return pd_site_code(site) == site->jump;
+}
+
+/* An "svc" is never a function's first instruction. */
+// NOLINTNEXTLINE(readability-non-const-parameter): the interface, which other CPUs write through
+uint8_t *pd_arch_find_relay(const struct pd_object *object, struct pd_site *site)
+{
+    (void)object, (void)site;
+    return NULL;
+}
+
+// NOLINTNEXTLINE(readability-non-const-parameter): as above
+void pd_arch_write_relay(uint8_t *relay, const uint8_t *island)
+{
+    (void)relay, (void)island;
+}
+
+bool pd_arch_can_redirect(const struct pd_site *site)
+{
+    (void)site;
+    return true;
+}
+
+/* Others write a "b", or build an address with movz and movk and branch to it. */
+bool pd_arch_find_jump(uint8_t *function, struct pd_jump *jump)
+{
+    uint32_t *code = (uint32_t *)(void *)function;
     if ((*code & 0xfffff01fU) == 0xd503201fU) /* nop, bti or another hint */
         code++;
-    for (size_t i = 0; i < 5; i++)
-        if ((code[i] & 0xfffffc1fU) == 0xd61f0000U) /* br */
-            return true;
-    return is_branch(*code);
+    *jump = (struct pd_jump){(uint8_t *)code, 0};
+    if (is_branch(*code)) {
+        jump->target = (uintptr_t)code + (uintptr_t)((int32_t)(*code << 6) >> 4);
+        return true;
+    }
+    const uint32_t reg = *code & 31;
+    size_t moves = 0;
+    for (; moves < 4 && (code[moves] & 0xdf80001fU) == (0xd2800000U | reg); moves++)
+        jump->target |= (uintptr_t)(code[moves] >> 5 & 0xffff) << (code[moves] >> 21 & 3) * 16;
+    return moves && code[moves] == (0xd61f0000U | reg << 5);
+}
+
+void pd_arch_write_wrapper(struct pd_wrapper *wrapper)
+{
+    const uint32_t code[] = {
+        LDR_LITERAL(1, offsetof(struct pd_wrapper, theirs) / 4),
+        LDR_LITERAL(16, (offsetof(struct pd_wrapper, around) / 4 - 1)),
+        BR_X16,
+    };
+    memcpy(wrapper->code, code, sizeof code);
+    __builtin___clear_cache((char *)wrapper, (char *)(wrapper + 1));
 }

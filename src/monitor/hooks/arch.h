@@ -4,6 +4,7 @@
 #define PD_MONITOR_HOOKS_ARCH_H
 
 #include "monitor/hooks/hooks.h"
+#include "os/objects.h"
 
 enum { PD_ISLAND_SIZE = 64 };
 
@@ -23,8 +24,36 @@ void pd_arch_write_island(uint8_t *island, const struct pd_site *site);
 bool pd_arch_redirect(uint8_t *code, const struct pd_site *site, const uint8_t *island);
 /* The protection that the loader gave to an object's code; notes is its PT_GNU_PROPERTY, if any. */
 int pd_arch_text_protection(const void *notes, size_t size);
-/* Whether a function starts with a jump, as when another library has taken it over. */
-bool pd_arch_is_diverted(const uint8_t *function);
+/* Whether the site still leads to its island. */
+bool pd_arch_is_intact(const struct pd_site *site);
+
+/*
+ * A uprobe takes over a function's first instruction: it runs the file's copy of it, and leaves the
+ * file's first byte behind. A site that is such an instruction therefore moves on to the next one,
+ * which is too short for a jump to the island and gets there by way of padding nearby.
+ */
+enum { PD_RELAYED_SITE_AHEAD = 5 };
+/* Moves the site, and returns the padding for its relay. NULL if it stays where it is. */
+uint8_t *pd_arch_find_relay(const struct pd_object *object, struct pd_site *site);
+/* Writes the relay, which nothing runs until the site is redirected to it. */
+void pd_arch_write_relay(uint8_t *relay, const uint8_t *island);
+/* False for a site that a breakpoint has taken over. */
+bool pd_arch_can_redirect(const struct pd_site *site);
+
+/* The jump with which another library has taken a function over. It can be redirected too. */
+struct pd_jump {
+    uint8_t *at;
+    uintptr_t target;
+};
+bool pd_arch_find_jump(uint8_t *function, struct pd_jump *jump);
+
+/* Code that calls around(first argument, theirs). Copies of any version share this layout. */
+struct pd_wrapper {
+    uint8_t code[32];
+    uint64_t magic;
+    uintptr_t around, theirs;
+};
+void pd_arch_write_wrapper(struct pd_wrapper *wrapper);
 
 /* An address as the kernel's memory calls see it. */
 static inline uintptr_t pd_arch_untag(uintptr_t addr)

@@ -24,7 +24,7 @@ static uint64_t fingerprint(const struct pd_hook_link *link)
 {
     const uintptr_t entries[] = {(uintptr_t)mmap,    (uintptr_t)munmap, (uintptr_t)mremap,
                                  (uintptr_t)madvise, (uintptr_t)brk,    (uintptr_t)shmat,
-                                 (uintptr_t)shmdt};
+                                 (uintptr_t)shmdt,   (uintptr_t)sbrk};
     uint64_t hash = 0;
     for (size_t i = 0; i < sizeof entries / sizeof *entries; i++)
         hash = mix(hash, entries[i]);

@@ -40,19 +40,30 @@ struct pd_hook_link {
     pd_handler *_Atomic handler; /* the trampoline calls it; NULL: this copy has patched nothing */
     struct pd_span libc_text;
     _Atomic uint32_t text_writable; /* by somebody else, who may be patching it right now */
-    uint32_t site_count;
+    _Atomic uint32_t site_count;
     struct pd_site sites[PD_MAX_SITES];
 };
 
 struct pd_hooks {
     struct pd_hook_link *_Atomic link; /* the one in force, once our handler is in it */
     pd_handler *_Atomic next;          /* an earlier copy's handler, which makes the call */
+    _Atomic size_t default_huge_page;  /* 0: not known */
 };
 
-/* calls.c: all that runs under a hook. */
+/* Calls that get past the hooks. */
+struct pd_gap {
+    const char *what;   /* NULL: there are none */
+    uintptr_t function; /* where they start; 0 if that is not known */
+};
+
+/* calls.c: where every hooked call arrives. */
 extern struct pd_hooks pd_hooks;
 long pd_hooks_handle(const struct pd_call *call);
 uint32_t pd_call_bit(long nr);
+
+/* on_brk.c: hooks that run around another library's function, however that makes its call. */
+int pd_around_brk(void *addr, int (*theirs)(void *addr));
+void *pd_around_sbrk(intptr_t increment, void *(*theirs)(intptr_t increment));
 
 /* audit.c */
 /* Notes the code that the self-test is about to judge. Under the setup lock. */
@@ -60,14 +71,28 @@ void pd_hooks_memorise(void);
 /* Raises doubt if that code has changed since. Safe on the event thread. */
 void pd_hooks_audit(void);
 
-/* patch.c: does nothing the second time. Under the setup lock. */
+/* install.c */
+/* Before the setup lock, since it takes the loader's. */
+void pd_hooks_prepare(void);
+/* Does nothing the second time. Under the setup lock. */
 int pd_hooks_install(void);
-
 /*
- * trial.c: sets the PD_ALERT_HOOKS_ bits from what real calls show. Returns NULL if the hooks see
- * everything, and otherwise what gets past them. Under the setup lock. It leaves ON_TRIAL up, for
- * the caller to lower once it has dealt with what the hooks may have missed.
+ * Adapts the hooks to what other libraries have done to libc's code. find_sites is for code that
+ * may have changed since the installation. Under the setup lock.
  */
-const char *pd_hooks_try(void);
+void pd_hooks_repair(bool find_sites);
+/* Whether a site for the call is still in place. */
+bool pd_hooks_have_site(long nr, bool in_loader);
+/* Whichever of brk() and sbrk() would not reach a hook. */
+struct pd_gap pd_hooks_break_gap(void);
+
+/* trial.c */
+/*
+ * Sets the PD_ALERT_HOOKS_ bits from what real calls show. Under the setup lock. It leaves ON_TRIAL
+ * up, for the caller to lower once it has dealt with what the hooks may have missed.
+ */
+void pd_hooks_try(bool again);
+/* Says what got past the hooks in the last self-test, by way of which library, and what to do. */
+void pd_hooks_explain(char *text, size_t size);
 
 #endif

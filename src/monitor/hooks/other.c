@@ -33,8 +33,38 @@ int pd_arch_text_protection(const void *notes, size_t size)
     return 0;
 }
 
-bool pd_arch_is_diverted(const uint8_t *function)
+bool pd_arch_is_intact(const struct pd_site *site)
 {
-    (void)function;
+    return pd_site_code(site) == site->jump;
+}
+
+// NOLINTNEXTLINE(readability-non-const-parameter): the interface, which other CPUs write through
+uint8_t *pd_arch_find_relay(const struct pd_object *object, struct pd_site *site)
+{
+    (void)object, (void)site;
+    return NULL;
+}
+
+// NOLINTNEXTLINE(readability-non-const-parameter): as above
+void pd_arch_write_relay(uint8_t *relay, const uint8_t *island)
+{
+    (void)relay, (void)island;
+}
+
+bool pd_arch_can_redirect(const struct pd_site *site)
+{
+    (void)site;
     return true;
+}
+
+// NOLINTNEXTLINE(readability-non-const-parameter): as above
+bool pd_arch_find_jump(uint8_t *function, struct pd_jump *jump)
+{
+    (void)function, (void)jump;
+    return false;
+}
+
+void pd_arch_write_wrapper(struct pd_wrapper *wrapper)
+{
+    (void)wrapper;
 }

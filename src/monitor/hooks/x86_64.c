@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * A site is the five-byte instruction just before "syscall". A jump of the same length replaces it,
- * so no thread can be stopped inside what changes, and errno stays libc's job.
+ * so no thread can be stopped inside what changes, and errno stays libc's job. At the start of a
+ * function the site is "syscall" itself, and its jump a short one.
  */
 #include "monitor/hooks/arch.h"
 
@@ -12,6 +13,9 @@
 extern char __libc_single_threaded;
 
 enum { SITE_SIZE = 5, SYSCALL_SIZE = 2, MOV_EAX = 0xb8, REX_B = 0x41, JUMP = 0xe9 };
+enum { SHORT_JUMP = 0xeb, BREAKPOINT = 0xcc, RET = 0xc3 };
+
+static const uint8_t endbr64[] = {0xf3, 0x0f, 0x1e, 0xfa};
 
 void pd_trampoline(void);
 void pd_trampoline_filter(void);
@@ -108,7 +112,9 @@ static bool recognise(const uint8_t *at, size_t before, int32_t *nr)
         return true;
     }
     memcpy(nr, at + 1, sizeof *nr);
-    return at[0] == MOV_EAX && (before == 0 || at[-1] != REX_B) && pd_call_bit(*nr);
+    /* While a uprobe is set, its breakpoint stands in for the first byte. */
+    return (at[0] == MOV_EAX || at[0] == BREAKPOINT) && (before == 0 || at[-1] != REX_B) &&
+           pd_call_bit(*nr);
 }
 
 bool pd_arch_find_site(uint8_t *start, uint8_t *from, const uint8_t *end, struct pd_site *site)
@@ -145,6 +151,8 @@ void pd_arch_write_island(uint8_t *island, const struct pd_site *site)
     const uintptr_t trampoline =
         (uintptr_t)(site->nr == PD_ANY_CALL ? pd_trampoline_filter : pd_trampoline);
     uint8_t *code = emit(island, site->at, SITE_SIZE);
+    if (site->nr != PD_ANY_CALL)
+        island[0] = MOV_EAX;
     code = emit(code, lea_rcx, sizeof lea_rcx);
     code = emit_offset(code, code, site->at + SITE_SIZE + SYSCALL_SIZE);
     /* A program that links pindown statically has it too far away for the quicker jump. */
@@ -157,22 +165,95 @@ void pd_arch_write_island(uint8_t *island, const struct pd_site *site)
     }
 }
 
+static bool is_syscall(const uint8_t *code)
+{
+    return code[0] == 0x0f && code[1] == 0x05;
+}
+
 bool pd_arch_redirect(uint8_t *code, const struct pd_site *site, const uint8_t *island)
 {
     uint8_t jump[SITE_SIZE] = {JUMP};
-    emit_offset(jump + 1, site->at + 1, island);
+    size_t size = SITE_SIZE;
+    if (is_syscall(site->at)) {
+        size = SYSCALL_SIZE;
+        jump[0] = SHORT_JUMP;
+        jump[1] = (uint8_t)(island - (site->at + size));
+    } else {
+        emit_offset(jump + 1, site->at + 1, island);
+    }
 
     /* A store is atomic within a cache line. Across two, it is safe only with no other thread. */
     const size_t room = PD_LINE - (uintptr_t)site->at % PD_LINE;
     const bool alone = code != site->at || (&__libc_single_threaded && __libc_single_threaded);
-    if (room < SITE_SIZE && !alone)
+    if (room < size && !alone)
         return false;
     uint64_t word;
-    const size_t lead = room < SITE_SIZE || room >= sizeof word ? 0 : sizeof word - room;
+    const size_t lead = room < size || room >= sizeof word ? 0 : sizeof word - room;
     memcpy(&word, code - lead, sizeof word);
-    memcpy((uint8_t *)&word + lead, jump, sizeof jump);
+    memcpy((uint8_t *)&word + lead, jump, size);
     __asm__ volatile("movq %1, (%0)" : : "r"(code - lead), "r"(word) : "memory");
     return true;
+}
+
+bool pd_arch_is_intact(const struct pd_site *site)
+{
+    if (site->at[0] != SHORT_JUMP)
+        return pd_site_code(site) == site->jump;
+    /* A jump that was written over the function's start need not reach as far as ours. */
+    int32_t nr;
+    return (uint16_t)pd_site_code(site) == (uint16_t)site->jump &&
+           recognise(site->at - SITE_SIZE, 0, &nr) && nr == site->nr;
+}
+
+/* Between a function's last "ret" and the next function, and still the assembler's no-operation. */
+static bool is_free_padding(struct pd_span gap)
+{
+    const uint8_t *const code = (const uint8_t *)gap.start;
+    if (gap.end < gap.start + SITE_SIZE || code[-1] != RET)
+        return false;
+    size_t at = 0;
+    while (at < SITE_SIZE - 2 && (code[at] == 0x66 || code[at] == 0x2e))
+        at++;
+    /* Code with no unwind record is no padding, and that takes more than an alignment's room. */
+    return code[at] == 0x0f && code[at + 1] == 0x1f && pd_span_len(gap) < 16;
+}
+
+uint8_t *pd_arch_find_relay(const struct pd_object *object, struct pd_site *site)
+{
+    enum { NEARBY = 4 };
+    const uintptr_t at = (uintptr_t)site->at, from = at + SITE_SIZE + SYSCALL_SIZE;
+    const size_t next = pd_functions_up_to(object, at);
+    /* Tools set their probes after an endbr64 as well as on it. */
+    if (site->nr == PD_ANY_CALL || !next ||
+        at - pd_function_at(object, next - 1).start > sizeof endbr64)
+        return NULL;
+    /* The padding after this function first, then after the one before, the one behind, and so on.
+     */
+    for (size_t step = 0; step <= 2 * (size_t)NEARBY; step++) {
+        const size_t after = step % 2 ? next - (step + 1) / 2 : next + step / 2;
+        if (after == 0 || after >= pd_function_count(object))
+            continue;
+        const struct pd_span gap = {pd_function_at(object, after - 1).end,
+                                    pd_function_at(object, after).start};
+        if (gap.start - from - INT8_MIN <= UINT8_MAX && pd_span_covers(object->text, gap) &&
+            is_free_padding(gap)) {
+            site->at += PD_RELAYED_SITE_AHEAD;
+            return (uint8_t *)gap.start;
+        }
+    }
+    return NULL;
+}
+
+void pd_arch_write_relay(uint8_t *relay, const uint8_t *island)
+{
+    /* The instruction that the island starts with has run already. */
+    relay[0] = JUMP;
+    emit_offset(relay + 1, relay + 1, island + SITE_SIZE);
+}
+
+bool pd_arch_can_redirect(const struct pd_site *site)
+{
+    return site->at[0] != BREAKPOINT;
 }
 
 int pd_arch_text_protection(const void *notes, size_t size)
@@ -181,12 +262,46 @@ int pd_arch_text_protection(const void *notes, size_t size)
     return PROT_READ | PROT_EXEC;
 }
 
-bool pd_arch_is_diverted(const uint8_t *function)
+static const uint8_t *relative_to(const uint8_t *offset_at)
 {
-    static const uint8_t endbr64[] = {0xf3, 0x0f, 0x1e, 0xfa};
-    const uint8_t *code = function;
-    if (memcmp(code, endbr64, sizeof endbr64) == 0)
-        code += sizeof endbr64;
-    const bool loads_address = (code[0] & 0xfe) == 0x48 && (code[1] & 0xf8) == MOV_EAX;
-    return code[0] == JUMP || (code[0] == 0xff && code[1] == 0x25) || loads_address;
+    int32_t offset;
+    memcpy(&offset, offset_at, sizeof offset);
+    return offset_at + sizeof offset + offset;
+}
+
+/* movabs $target, %reg; jmp *%reg */
+static bool jumps_through_register(const uint8_t *code)
+{
+    if ((code[0] & 0xfe) != 0x48 || (code[1] & 0xf8) != MOV_EAX)
+        return false;
+    const bool high_register = code[0] & 1;
+    const uint8_t *const jump = code + 10 + high_register;
+    return (!high_register || jump[-1] == REX_B) && jump[0] == 0xff &&
+           jump[1] == (0xe0 | (code[1] & 7));
+}
+
+bool pd_arch_find_jump(uint8_t *function, struct pd_jump *jump)
+{
+    uint8_t *const code =
+        function + (memcmp(function, endbr64, sizeof endbr64) ? 0 : sizeof endbr64);
+    jump->at = code;
+    if (code[0] == JUMP)
+        jump->target = (uintptr_t)relative_to(code + 1);
+    else if (code[0] == 0xff && code[1] == 0x25)
+        memcpy(&jump->target, relative_to(code + 2), sizeof jump->target);
+    else if (jumps_through_register(code))
+        memcpy(&jump->target, code + 2, sizeof jump->target);
+    else
+        return false;
+    return true;
+}
+
+void pd_arch_write_wrapper(struct pd_wrapper *wrapper)
+{
+    static const uint8_t load_rsi[] = {0x48, 0x8b, 0x35}, jump_via[] = {0xff, 0x25};
+    uint8_t *code = emit(wrapper->code, endbr64, sizeof endbr64);
+    code = emit(code, load_rsi, sizeof load_rsi);
+    code = emit_offset(code, code, (const uint8_t *)&wrapper->theirs);
+    code = emit(code, jump_via, sizeof jump_via);
+    emit_offset(code, code, (const uint8_t *)&wrapper->around);
 }

@@ -1,0 +1,224 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Redirects the system calls inside libc and the loader. Interposing symbols would miss what libc
+ * calls itself, such as the munmap inside free.
+ *
+ * UCX, Open MPI and libfabric overwrite the same functions with jumps to their own, which then use
+ * syscall(), and so reach our hooks all the same. The self-test shows that for every call but brk
+ * and sbrk, which cannot be tried while other threads allocate, and for which some versions of UCX
+ * use no libc. So there we wrap the other library's jump.
+ */
+#include <string.h>
+#include <unistd.h>
+
+#include "monitor/hooks/patch.h"
+#include "os/error.h"
+#include "os/huge_pages.h"
+#include "os/process.h"
+#include "os/signals.h"
+
+#define NOTE_NAME "pindown"
+enum { NOTE_TYPE = 1 };
+
+__attribute__((used)) struct pd_hook_link pd_own_link;
+
+__asm__(".pushsection .note.pindown, \"a\", %note\n"
+        ".balign 4\n"
+        ".long 8, 4, 1\n"
+        ".asciz \"" NOTE_NAME "\"\n"
+        ".long pd_own_link - .\n"
+        ".popsection\n");
+
+struct process {
+    struct pd_object libc, loader;
+    struct pd_hook_link *link; /* of a copy that has patched already */
+};
+
+/* libc's own brk() and sbrk(). */
+static uint8_t *_Atomic libc_brk, *_Atomic libc_sbrk;
+
+static struct pd_hook_link *link_in_notes(uintptr_t at, size_t size)
+{
+    for (const uintptr_t end = at + size; at + sizeof(ElfW(Nhdr)) <= end;) {
+        const ElfW(Nhdr) *const note = (const void *)at;
+        const uintptr_t name = at + sizeof *note;
+        const uintptr_t value = pd_round_out(name, note->n_namesz, 3).end;
+        at = pd_round_out(value, note->n_descsz, 3).end;
+        if (at <= end && note->n_type == NOTE_TYPE && note->n_namesz == sizeof NOTE_NAME &&
+            memcmp((const void *)name, NOTE_NAME, sizeof NOTE_NAME) == 0)
+            return (struct pd_hook_link *)((intptr_t)value + *(const int32_t *)value);
+    }
+    return NULL;
+}
+
+static int inspect_object(struct dl_phdr_info *info, size_t size, void *ctx)
+{
+    (void)size;
+    struct process *const process = ctx;
+    for (const ElfW(Phdr) *h = info->dlpi_phdr; h < info->dlpi_phdr + info->dlpi_phnum; h++) {
+        if (h->p_type != PT_NOTE || h->p_align > 4)
+            continue;
+        struct pd_hook_link *const link = link_in_notes(info->dlpi_addr + h->p_vaddr, h->p_filesz);
+        if (link && atomic_load(&link->handler))
+            process->link = link;
+    }
+    const char *const name = pd_object_name(info);
+    if (strcmp(name, "libc.so.6") == 0)
+        process->libc = pd_object_read(info);
+    else if (strncmp(name, "ld-linux", strlen("ld-linux")) == 0)
+        process->loader = pd_object_read(info);
+    return 0;
+}
+
+void pd_hooks_prepare(void)
+{
+    if (atomic_load(&libc_sbrk))
+        return;
+    /* A plugin with no libdl cannot ask, but has the right addresses unless they are interposed. */
+    uint8_t *const own_brk = pd_libc_function("brk"), *const own_sbrk = pd_libc_function("sbrk");
+    atomic_store(&libc_brk, own_brk ? own_brk : (uint8_t *)(uintptr_t)brk);
+    atomic_store(&libc_sbrk, own_sbrk ? own_sbrk : (uint8_t *)(uintptr_t)sbrk);
+}
+
+static bool in_libc(const uint8_t *code)
+{
+    const struct pd_span first_byte = {(uintptr_t)code, (uintptr_t)code + 1};
+    return pd_span_covers(atomic_load(&pd_hooks.link)->libc_text, first_byte);
+}
+
+/* False if the function starts with no jump, or with that of a site. */
+static bool find_their_jump(uint8_t *function, struct pd_jump *jump)
+{
+    if (!in_libc(function) || !pd_arch_find_jump(function, jump) ||
+        in_libc((uint8_t *)jump->target))
+        return false;
+    const struct pd_hook_link *const link = atomic_load(&pd_hooks.link);
+    for (uint32_t i = 0; i < link->site_count; i++)
+        if (link->sites[i].at == jump->at && pd_arch_is_intact(&link->sites[i]))
+            return false;
+    return true;
+}
+
+static void wrap_their_jump(const struct pd_object *libc, uint8_t *function, uintptr_t around)
+{
+    struct pd_jump jump;
+    /* If this fails, the self-test finds the gap. */
+    if (find_their_jump(function, &jump) && pd_patch_follow(jump.target, around) != around)
+        pd_patch_wrap(libc, jump, around);
+}
+
+static void wrap_their_jumps(const struct pd_object *libc)
+{
+    wrap_their_jump(libc, atomic_load(&libc_brk), (uintptr_t)pd_around_brk);
+    wrap_their_jump(libc, atomic_load(&libc_sbrk), (uintptr_t)pd_around_sbrk);
+    pd_sync_cores();
+}
+
+bool pd_hooks_have_site(long nr, bool in_loader)
+{
+    const struct pd_hook_link *const link = atomic_load(&pd_hooks.link);
+    for (const struct pd_site *site = link->sites; site < link->sites + link->site_count; site++)
+        if (site->nr == nr && site->in_loader == in_loader && pd_arch_is_intact(site))
+            return true;
+    return false;
+}
+
+static bool is_hooked(uint8_t *function, uintptr_t around, bool if_untouched)
+{
+    struct pd_jump jump;
+    return find_their_jump(function, &jump) ? pd_patch_follow(jump.target, around) == around
+                                            : if_untouched;
+}
+
+struct pd_gap pd_hooks_break_gap(void)
+{
+    uint8_t *const brk_code = atomic_load(&libc_brk), *const sbrk_code = atomic_load(&libc_sbrk);
+    if (!is_hooked(brk_code, (uintptr_t)pd_around_brk, pd_hooks_have_site(SYS_brk, false)))
+        return (struct pd_gap){"brk", (uintptr_t)brk_code};
+    if (!is_hooked(sbrk_code, (uintptr_t)pd_around_sbrk, true))
+        return (struct pd_gap){"sbrk", (uintptr_t)sbrk_code};
+    return (struct pd_gap){0};
+}
+
+static int patch(const struct process *process)
+{
+    struct pd_hook_link *const link = &pd_own_link;
+    if (!atomic_load(&link->handler)) {
+        link->libc_text = process->libc.text;
+        atomic_store(&link->handler, pd_hooks_handle);
+    }
+    long error = pd_patch_sites(link, &process->libc, false);
+    if (!error && process->loader.text.end)
+        error = pd_patch_sites(link, &process->loader, true);
+    pd_sync_cores();
+    if (error)
+        return pindown_fail(-ENOSYS, "libc cannot be patched: %s", pd_strerror(error));
+    atomic_store(&pd_hooks.link, link);
+    return 0;
+}
+
+static void join(struct pd_hook_link *link)
+{
+    atomic_store(&pd_hooks.next, atomic_load(&link->handler));
+    atomic_store(&link->handler, pd_hooks_handle);
+    atomic_store(&pd_hooks.link, link);
+}
+
+/* A callback only so as to hold the loader's list lock, the one lock that all copies share. */
+static int install(struct dl_phdr_info *unused, size_t size, void *result)
+{
+    (void)unused, (void)size;
+    int *const error = result;
+    struct process process = {0};
+    dl_iterate_phdr(inspect_object, &process);
+    if (pd_under_valgrind())
+        *error = pindown_fail(-ENOSYS, "valgrind does not always run patched code");
+    else if (!process.libc.text.end)
+        *error = pindown_fail(-ENOSYS, "the hooks need glibc, linked dynamically");
+    else if (process.link && process.link != &pd_own_link)
+        join(process.link);
+    else
+        *error = patch(&process);
+    return 1;
+}
+
+int pd_hooks_install(void)
+{
+    if (atomic_load(&pd_hooks.link))
+        return 0;
+    if (!pd_arch_reach())
+        return pindown_fail(-ENOSYS, "there are no hooks for this CPU");
+    atomic_store(&pd_hooks.default_huge_page, pd_default_huge_page());
+    int error = 0;
+    dl_iterate_phdr(install, &error);
+    if (!error && !atomic_load(&pd_hooks.link))
+        error = pindown_fail(-ENOSYS, "the loader lists no objects");
+    return error;
+}
+
+/* A callback for the same reason as install(). */
+static int repair(struct dl_phdr_info *unused, size_t size, void *find_sites)
+{
+    (void)unused, (void)size;
+    struct process process = {0};
+    dl_iterate_phdr(inspect_object, &process);
+    struct pd_hook_link *const link = atomic_load(&pd_hooks.link);
+    struct pd_signals signals = {0};
+    pd_hold_signals(&signals);
+    /* Paired with the hook on mprotect(): we see that somebody is patching, or they wait for us. */
+    atomic_store(&pd_state()->repairing, true);
+    if (!atomic_load(&link->text_writable)) {
+        /* A library that came before us and has left, as Open MPI does, uncovers sites. */
+        if (*(const bool *)find_sites && link == &pd_own_link)
+            pd_patch_sites(link, &process.libc, false);
+        wrap_their_jumps(&process.libc);
+    }
+    atomic_store(&pd_state()->repairing, false);
+    pd_allow_signals(&signals);
+    return 1;
+}
+
+void pd_hooks_repair(bool find_sites)
+{
+    dl_iterate_phdr(repair, &find_sites);
+}

@@ -1,0 +1,92 @@
+/* SPDX-License-Identifier: MIT */
+/* The hook on mremap(). */
+#include <sys/mman.h>
+
+#include "monitor/hooks/guard.h"
+#include "monitor/userfaultfd.h"
+#include "os/huge_pages.h"
+#include "os/maps.h"
+
+enum { DONTUNMAP = 4 }; /* the kernel's flag, which not every libc's headers have */
+
+struct move {
+    struct pd_span from;
+    struct pd_signals *signals;
+};
+
+static bool clear_piece(void *ctx, const struct pd_vma *vma)
+{
+    const struct move *const move = ctx;
+    if (vma->span.start >= move->from.end || pd_span_covers(vma->span, move->from))
+        return false;
+    pd_hold_signals(move->signals);
+    pd_userfaultfd_clear(pd_span_common(vma->span, move->from));
+    return true;
+}
+
+/* A watch that raced with another thread's mmap can split a mapping, and not be on record. */
+static long call_on_whole_mapping(const struct pd_call *call, struct move move)
+{
+    /*
+     * A move to a fixed address cannot be tried twice. When it fails at a watch's edge it has
+     * unmapped its target and what it shrinks by, or since Linux 6.17 has moved the mappings before
+     * the edge.
+     */
+    if (call->args[3] & MREMAP_FIXED && atomic_load(&pd_state()->event_fd))
+        pd_maps_walk(-1, move.from.start, clear_piece, &move);
+    const long result = pd_make_guarded_call(call);
+    if (result != -EFAULT || pd_maps_has_hole(move.from))
+        return result;
+    pd_hold_signals(move.signals);
+    return pd_userfaultfd_clear(move.from) ? pd_make_call(call) : result;
+}
+
+/* What the call has left at the source. After a failed move to a fixed address nobody knows. */
+static struct pd_span left_behind(const struct pd_call *call, struct pd_span from, long result,
+                                  struct pd_span to)
+{
+    const struct pd_span nothing = {0, 0};
+    if (pd_failed(result))
+        return call->args[3] & MREMAP_FIXED || result == -EFAULT ? nothing : from;
+    return to.start == from.start ? to : call->args[3] & DONTUNMAP ? from : nothing;
+}
+
+long pd_on_mremap(const struct pd_call *call, struct pd_signals *signals)
+{
+    /* The kernel rounds both lengths up to the pages of the source, which may be huge. */
+    const uintptr_t mask = pd_page_size_at(pd_arch_untag(call->args[0])) - 1;
+    const size_t new_len = pd_round_out(0, call->args[2], mask).end;
+    const struct pd_span from =
+        pd_pages_of(call->args[0], pd_round_out(0, call->args[1], mask).end);
+    const struct pd_span onto =
+        pd_pages_of(call->args[4], call->args[3] & MREMAP_FIXED ? new_len : 0);
+    const struct pd_guard source =
+        pd_guard_begin(pd_release_of(from, PINDOWN_CAUSE_MREMAP, signals));
+    const struct pd_guard target =
+        pd_guard_begin(pd_release_of(onto, PINDOWN_CAUSE_MREMAP, signals));
+
+    /* Part of a watched mapping has to get its watch back, or the mapping would stay split. */
+    const bool is_part = (pd_watched_at(from.start) && pd_watched_at(from.start - 1)) ||
+                         (pd_watched_at(from.end) && pd_watched_at(from.end - 1));
+    if (!(call->args[0] & mask) && !(onto.end && call->args[4] & mask)) {
+        pd_watched_remove(from, signals);
+        pd_watched_remove(onto, signals);
+    }
+    const long result = call_on_whole_mapping(call, (struct move){from, signals});
+
+    const struct pd_span to = pd_pages_of((uintptr_t)result, new_len);
+    const bool stayed = to.start == from.start;
+    if (!pd_failed(result)) {
+        const struct pd_span cut = {to.end, from.end};
+        const struct pd_span added = {stayed ? from.end : to.start, to.end};
+        if (stayed && to.end < from.end)
+            pd_tell_after(pd_release_of(cut, PINDOWN_CAUSE_MREMAP, signals), true);
+        pd_tell_handed_out(pd_release_of(added, PINDOWN_CAUSE_MREMAP, signals));
+    }
+    const struct pd_span left = left_behind(call, from, result, to);
+    if (is_part && left.end)
+        pd_watched_add(left, signals);
+    pd_guard_end(&target, false);
+    pd_guard_end(&source, !pd_failed(result) && !stayed);
+    return result;
+}

@@ -1,0 +1,203 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Each watched range is a node, and its span never changes. To cut a part out, the remainders are
+ * added first and the old node is killed afterwards, so that what stays watched is always on
+ * record. A walk can still miss both, and is repeated if any node was replaced meanwhile:
+ *
+ *     walk                               cut
+ *     passes the remainders' buckets
+ *                                        add the remainders; count; kill the old node
+ *     finds the old node dead
+ */
+#include "monitor/watched.h"
+
+#include "monitor/index.h"
+#include "monitor/own_nodes.h"
+#include "monitor/userfaultfd.h"
+#include "os/huge_pages.h"
+
+enum { RANGE_BITS = PD_NODE_WATCHED_RANGE | PD_NODE_EVENTS | PD_NODE_LIVE, MOST_WALKS = 16 };
+
+struct walk {
+    struct pd_span pages;
+    struct pd_signals *signals;
+    struct pd_pause *pause;
+};
+
+/* The state is read again to vouch for the span, since a hook acts on that with no second look. */
+static bool is_range(const struct pd_node *node, uint64_t state)
+{
+    return (state & RANGE_BITS) == RANGE_BITS && atomic_load(&node->state) == state;
+}
+
+static void walk_ranges(struct walk walk, pd_node_visitor *visit)
+{
+    const _Atomic uint32_t *const replaced = &pd_state()->ranges_replaced;
+    for (unsigned walks = 0; walks < MOST_WALKS; walks++) {
+        const uint32_t before = atomic_load(replaced);
+        pd_index_overlaps(walk.pages, visit, &walk);
+        if (atomic_load(replaced) == before)
+            break;
+    }
+}
+
+static bool take_span(void *found, struct pd_node *node, uint64_t state, struct pd_span span)
+{
+    if (!is_range(node, state))
+        return true;
+    *(struct pd_span *)found = span;
+    return false;
+}
+
+/* Empty if no one range holds all of the bytes. */
+static struct pd_span range_around(struct pd_span bytes)
+{
+    struct pd_span found = {0, 0};
+    pd_index_covers(bytes, take_span, &found);
+    return found;
+}
+
+bool pd_watched_at(uintptr_t addr)
+{
+    return range_around((struct pd_span){addr, addr + 1}).end != 0;
+}
+
+bool pd_watched_overlaps(struct pd_span pages)
+{
+    struct pd_span found = {0, 0};
+    pd_index_overlaps(pages, take_span, &found);
+    return found.end != 0;
+}
+
+/* A node, and its state when it was added: it may have been killed and reused since. */
+struct added {
+    struct pd_node *node;
+    uint64_t state;
+};
+
+static struct added add_range(struct pd_span span)
+{
+    const uint64_t pending = RANGE_BITS & ~PD_NODE_LIVE;
+    struct pd_node *const node = span.start < span.end ? pd_own_node_add(span, pending) : NULL;
+    return (struct added){node, node ? atomic_fetch_or(&node->state, PD_NODE_LIVE) : 0};
+}
+
+static bool absorb(void *ctx, struct pd_node *node, uint64_t state, struct pd_span span)
+{
+    const struct pd_span *const pages = ctx;
+    /* An equal one stays: two threads that add the same range would kill each other's. */
+    if (is_range(node, state) && pd_span_covers(*pages, span) && !pd_span_covers(span, *pages)) {
+        atomic_fetch_add(&pd_state()->ranges_replaced, 1);
+        pd_node_kill(node, state, 0);
+    }
+    return true;
+}
+
+void pd_watched_note(struct pd_span pages)
+{
+    if (range_around(pages).end || !add_range(pages).node)
+        return;
+    /* Heaps grow up and stacks down. */
+    pd_index_covers((struct pd_span){pages.start, pages.start + 1}, absorb, &pages);
+    pd_index_covers((struct pd_span){pages.end - 1, pages.end}, absorb, &pages);
+}
+
+int pd_watched_add(struct pd_span pages, struct pd_signals *signals)
+{
+    pd_hold_signals(signals);
+    const int error = pd_userfaultfd_watch(pages);
+    if (!error)
+        pd_watched_note(pages);
+    return error;
+}
+
+void pd_watched_extend(struct pd_span grown, struct pd_signals *signals)
+{
+    const struct pd_span below = range_around((struct pd_span){grown.start - 1, grown.start});
+    if (!below.end)
+        return;
+    pd_hold_signals(signals);
+    if (pd_userfaultfd_watch(grown) == 0)
+        pd_watched_note(pd_span_hull(below, grown));
+}
+
+static bool forget_overlap(void *ctx, struct pd_node *node, uint64_t state, struct pd_span span)
+{
+    const struct walk *const walk = ctx;
+    if (!is_range(node, state))
+        return true;
+    pd_hold_signals(walk->signals);
+    const struct added rest[] = {add_range((struct pd_span){span.start, walk->pages.start}),
+                                 add_range((struct pd_span){walk->pages.end, span.end})};
+    if (rest[0].node || rest[1].node)
+        atomic_fetch_add(&pd_state()->ranges_replaced, 1);
+    if (pd_node_kill(node, state, 0))
+        return true;
+    /* Another thread has cut it first. The next walk cuts what that one left. */
+    for (size_t i = 0; i < sizeof rest / sizeof *rest; i++)
+        if (rest[i].node)
+            pd_node_kill(rest[i].node, rest[i].state, 0);
+    return true;
+}
+
+void pd_watched_forget(struct pd_span pages, struct pd_signals *signals)
+{
+    walk_ranges((struct walk){pages, signals, NULL}, forget_overlap);
+}
+
+static bool remove_overlap(void *ctx, struct pd_node *node, uint64_t state, struct pd_span span)
+{
+    const struct walk *const walk = ctx;
+    if (!is_range(node, state))
+        return true;
+    pd_hold_signals(walk->signals);
+    /* -EINVAL means part of a huge page, and then the program's call is refused too. */
+    if (pd_userfaultfd_unwatch(pd_span_common(span, walk->pages)) != -EINVAL)
+        forget_overlap(ctx, node, state, span);
+    return true;
+}
+
+void pd_watched_remove(struct pd_span pages, struct pd_signals *signals)
+{
+    walk_ranges((struct walk){pages, signals, NULL}, remove_overlap);
+}
+
+static bool pause_overlap(void *ctx, struct pd_node *node, uint64_t state, struct pd_span span)
+{
+    const struct walk *const walk = ctx;
+    struct pd_pause *const pause = walk->pause;
+    struct pd_span part = pd_span_common(span, walk->pages);
+    if (!is_range(node, state))
+        return true;
+    for (unsigned i = 0; i < pause->count; i++)
+        if (pd_span_covers(pause->ranges[i], part))
+            return true;
+    if (pause->count == sizeof pause->ranges / sizeof *pause->ranges) {
+        pause->overflowed = true;
+        return remove_overlap(ctx, node, state, span);
+    }
+    pd_hold_signals(walk->signals);
+    int error = pd_userfaultfd_unwatch(part);
+    if (error == -EINVAL) {
+        /* A discard that ends inside a huge page spares that page. */
+        part.end &= ~(pd_page_size_at(part.start) - 1);
+        error = pd_userfaultfd_unwatch(part);
+    }
+    /* After another error the kernel may have done part of its work. */
+    if (error != -EINVAL)
+        pause->ranges[pause->count++] = part;
+    return true;
+}
+
+void pd_watched_pause(struct pd_span pages, struct pd_pause *pause, struct pd_signals *signals)
+{
+    walk_ranges((struct walk){pages, signals, pause}, pause_overlap);
+}
+
+bool pd_watched_resume(const struct pd_pause *pause)
+{
+    bool all = !pause->overflowed;
+    for (unsigned i = 0; i < pause->count; i++)
+        all &= pd_watched_add(pause->ranges[i], NULL) == 0;
+    return all;
+}

@@ -1,0 +1,22 @@
+/* SPDX-License-Identifier: MIT */
+/* The sizes to which the kernel rounds the lengths of calls on huge pages. Safe in a hook. */
+#ifndef PD_OS_HUGE_PAGES_H
+#define PD_OS_HUGE_PAGES_H
+
+#include "os/memory.h"
+
+/* A transparent huge page is what one page of eight-byte table entries maps. */
+static inline size_t pd_transparent_huge_page(void)
+{
+    const size_t page = pd_page_mask() + 1;
+    return page / 8 * page;
+}
+
+/* Of the mapping that has a page starting at addr. The base page if nothing is mapped there. */
+size_t pd_page_size_at(uintptr_t addr);
+/* Of a mapping of this file. */
+size_t pd_page_size_of_file(int fd);
+/* Of MAP_HUGETLB with no size given; 0 if the kernel will not say. It opens a descriptor. */
+size_t pd_default_huge_page(void);
+
+#endif
