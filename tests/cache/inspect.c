@@ -196,7 +196,7 @@ TEST(every_monitor_and_reason_has_a_name_of_its_own)
 {
     CHECK_EQ(strcmp(pindown_monitor_name(PINDOWN_MONITOR_AUTO), "auto"), 0);
     CHECK(!pindown_monitor_name(PINDOWN_MONITOR_DISABLED + 1) && !pindown_monitor_name(-1));
-    for (int reason = 0; reason <= PINDOWN_UNCACHED_SINGLE_USE; reason++) {
+    for (int reason = 0; reason <= PINDOWN_UNCACHED_INACCESSIBLE; reason++) {
         const char *const name = pindown_uncached_name(reason);
         CHECK(name && *name && !strchr(name, ' '));
         for (int other = 0; other < reason; other++)

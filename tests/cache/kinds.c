@@ -2,6 +2,8 @@
 /* Telling kinds of mapping apart, with PROCMAP_QUERY and with the text that older kernels give. */
 #include "recorder.h"
 
+#include <pindown/monitor.h>
+
 #include <fcntl.h>
 #include <limits.h>
 #include <stdlib.h>
@@ -98,4 +100,49 @@ TEST_EACH(a_detach_ends_all_of_the_segment_and_nothing_past_it, sources)
     CHECK_EQ(shmdt(segment), 0);
     for (size_t i = 0; i < 6; i++)
         CHECK_EQ(cached(buffer + i * page, page, 0), i == 0 || i == 5);
+}
+
+/* A GPU's driver keeps its addresses in such a mapping, and reuses them with no call that we see.
+ */
+TEST_EACH(inaccessible_memory_is_cached_only_under_manual, caching_monitors)
+{
+    open_cache(variant);
+    char *const gpu = map_pages_as(2, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS);
+    const bool manual = variant == PINDOWN_MONITOR_MANUAL;
+    for (int round = 0; round < 2; round++) {
+        use(gpu, 8, 0);
+        pindown_put(hold_with(gpu + page, 8, 0, PINDOWN_REQUEST_SHARED));
+    }
+    CHECK_EQ(stats().hits, manual ? 2 : 0);
+    CHECK_EQ(stats().uncached[PINDOWN_UNCACHED_INACCESSIBLE], manual ? 0 : 4);
+    CHECK_EQ(recorder.live, manual ? 2 : 0);
+
+    CHECK_EQ(mprotect(gpu, page, PROT_READ), 0);
+    use(gpu, 2 * page, 0);
+    CHECK_EQ(cached(gpu, 2 * page, 0), manual);
+    use(gpu, 8, 0);
+    CHECK(cached(gpu, 8, 0));
+}
+
+TEST_EACH(a_known_mapping_does_not_vouch_for_inaccessible_memory, watching_monitors)
+{
+    open_cache(variant);
+    char *const reserve = map_pages_as(4, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS);
+    const struct pindown_watcher_options options = {.size = sizeof options, .monitor = variant};
+    struct pindown_watcher *watcher;
+    struct pindown_watch *watch;
+    CHECK_OK(pindown_watcher_open(&options, &watcher));
+    CHECK_OK(pindown_watch_add(watcher, reserve, 8, 0, NULL, &watch));
+    use(reserve + page, 8, 0);
+    CHECK(!cached(reserve + page, 8, 0));
+
+    /* Only a hook sees a change of protection. */
+    if (variant == PINDOWN_MONITOR_USERFAULTFD)
+        return;
+    char *const array = map_pages(4);
+    use(array, 8, 0);
+    CHECK_EQ(mprotect(array + 2 * page, page, PROT_NONE), 0);
+    use(array + 2 * page, 8, 0);
+    CHECK(!cached(array + 2 * page, 8, 0));
+    CHECK(cached(array, 8, 0));
 }

@@ -14,7 +14,8 @@ endforeach()
 
 # Each set is an object library, so that tests/platforms can link it in other ways. "make test"
 # runs a part of the long loops, and "make test-all" all of them.
-foreach(name deadlock signals fork running_out ranges same_results harm confined)
+foreach(name deadlock signals fork running_out ranges same_results harm confined event_thread
+             huge_pages uprobes)
   add_library(hazard-cases-${name} OBJECT ${name}.c)
   target_link_libraries(hazard-cases-${name} PRIVATE test-host)
   string(REPLACE _ - test hazards-${name})
@@ -23,6 +24,13 @@ foreach(name deadlock signals fork running_out ranges same_results harm confined
 endforeach()
 # io_uring's lock limit is shared by all of a user's processes, and these cases set a small one.
 set_tests_properties(hazards-running-out PROPERTIES RUN_SERIAL ON)
+
+# Here a uprobe that leaves restores the file's byte, and there are huge pages of both sizes.
+pindown_rdma_test(hazards-uprobes-and-huge-pages KERNEL 6.12
+                  OPTIONS --boot "default_hugepagesz=1G hugepagesz=2M hugepages=16"
+                  COMMAND env TEST_HUGE_PAGES=1073741824 TEST_PERCENT=4
+                  ${PROJECT_SOURCE_DIR}/tests/platforms/run-each $<TARGET_FILE:test-hazards-uprobes>
+                  $<TARGET_FILE:test-hazards-huge-pages> $<TARGET_FILE:test-hazards-event-thread>)
 
 pindown_test(hazards-allocator SOURCES allocator.c LIBS test-rig)
 target_compile_options(test-hazards-allocator PRIVATE -fno-builtin)

@@ -175,6 +175,21 @@ void rig_prove(struct rig *rig)
     unmap(buffer - pages(1), pages(4));
 }
 
+void rig_expect_fast(struct rig *rig, enum pindown_monitor monitor, void *addr, size_t len)
+{
+    enum { HITS = 20 };
+    /* A miss, and a hit that may have to unpin what an earlier release has left. */
+    rig_use(rig, addr, len);
+    rig_use(rig, addr, len);
+    const struct pindown_monitor_info info = rig_info(rig);
+    if (info.monitor != monitor || info.uses & PINDOWN_USES_PROBE)
+        FAIL("not %s, but %s", pindown_monitor_name(monitor), info.why);
+    const uint64_t before = rig_stats(rig).fast_hits;
+    for (int i = 0; i < HITS; i++)
+        CHECK(rig_use(rig, addr, len));
+    CHECK_EQ(rig_stats(rig).fast_hits - before, HITS);
+}
+
 struct pindown_stats rig_stats(struct rig *rig)
 {
     struct pindown_stats stats = {.size = sizeof stats};

@@ -52,6 +52,9 @@ void rig_replace(struct rig *rig, void *addr, size_t len);
 /* A miss, a hit unless the monitor is "disabled", and a miss once the pages are replaced. */
 void rig_prove(struct rig *rig);
 
+/* The cache is on, this monitor is in force with no probe added, and hits there are fast. */
+void rig_expect_fast(struct rig *rig, enum pindown_monitor monitor, void *addr, size_t len);
+
 struct pindown_stats rig_stats(struct rig *rig);
 struct pindown_monitor_info rig_info(struct rig *rig);
 

@@ -18,9 +18,12 @@ function(add_neighbour_tests name)
   add_test(NAME neighbours-${name} COMMAND test-neighbours-${name} /auto)
   add_test(NAME neighbours-${name}-by-name
            COMMAND test-neighbours-${name} /strict /userfaultfd /memhooks)
-  set_tests_properties(neighbours-${name} neighbours-${name}-by-name PROPERTIES SKIP_RETURN_CODE 77
-                       TIMEOUT 600)
-  set_tests_properties(neighbours-${name}-by-name PROPERTIES LABELS all)
+  add_test(NAME neighbours-${name}-container
+           COMMAND without-userfaultfd $<TARGET_FILE:test-neighbours-${name}> /auto)
+  set_tests_properties(neighbours-${name} neighbours-${name}-by-name neighbours-${name}-container
+                       PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
+  set_tests_properties(neighbours-${name}-by-name neighbours-${name}-container PROPERTIES LABELS all)
+  set_tests_properties(neighbours-${name}-container PROPERTIES ENVIRONMENT TEST_PERCENT=25)
 endfunction()
 
 pindown_test(neighbours-switched-off SOURCES switched_off.c LIBS test-neighbour)

@@ -29,12 +29,19 @@ static void replace_under_both(struct trial *trial)
     finding->noticed += neighbour.noticed(trial->addr, trial->len);
 }
 
+bool ways_share_a_process(void)
+{
+    /* In one process, a neighbour's userfaultfd would soon have all of the mappings. */
+    return neighbour.slow_start || (rounds(100) < 100 && !neighbour.uses_userfaultfd);
+}
+
 static bool wanted(const struct way *way)
 {
-    if (!neighbour.slow_start)
+    if (!ways_share_a_process())
         return !way->preload;
     return strcmp(way->group, "mappings") == 0 || strcmp(way->name, "dontneed") == 0 ||
-           strcmp(way->name, "free-mapped") == 0 || strcmp(way->name, "syscall-munmap") == 0;
+           strcmp(way->name, "free-mapped") == 0 || strcmp(way->name, "syscall-munmap") == 0 ||
+           strstr(way->name, "brk");
 }
 
 static void run_ways(struct survey *result, size_t first, size_t end, enum pindown_monitor monitor,
@@ -65,7 +72,7 @@ const struct survey *survey(enum pindown_monitor monitor, enum order order)
     struct survey *const result =
         mmap(NULL, sizeof *result, READ_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     CHECK(result != MAP_FAILED && !way_at(COUNT_OF(result->ways)));
-    const size_t stride = neighbour.slow_start ? COUNT_OF(result->ways) : 1;
+    const size_t stride = ways_share_a_process() ? COUNT_OF(result->ways) : 1;
     for (size_t i = 0; way_at(i); i += stride) {
         const pid_t child = child_start();
         if (child == 0) {

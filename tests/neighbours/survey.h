@@ -16,6 +16,8 @@ struct survey {
     } ways[64];
 };
 
+/* Fewer ways then run. For a neighbour that starts slowly, and with TEST_PERCENT below 100. */
+bool ways_share_a_process(void);
 const struct survey *survey(enum pindown_monitor monitor, enum order order);
 
 /* Counts and prints the ways in which pindown does worse than it did in "before". */

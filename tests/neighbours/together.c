@@ -3,7 +3,10 @@
 #include "survey.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 static size_t count_lost_events(const struct survey *alone, const struct survey *together,
                                 size_t fewest_ways)
@@ -53,10 +56,19 @@ static size_t count_caught(const struct survey *findings)
     return caught;
 }
 
+/* Without userfaultfd, "auto" has to do with the hooks. */
+static void need_means_of(int monitor)
+{
+    if (!hooks_should_work())
+        test_skip("this needs the hooks");
+    if (!events_should_work() && monitor != PINDOWN_MONITOR_AUTO &&
+        monitor != PINDOWN_MONITOR_MEMHOOKS)
+        test_skip("this needs userfaultfd");
+}
+
 TEST_EACH_FOR(neither_side_loses_anything_in_either_order, watching_monitors, 250)
 {
-    if (!hooks_should_work() || !events_should_work())
-        test_skip("this needs both hooks and userfaultfd");
+    need_means_of(variant);
     const struct survey *const their_own = survey(PINDOWN_MONITOR_DISABLED, NEIGHBOUR_FIRST);
     const struct survey *const our_own = survey(variant, WITHOUT_NEIGHBOUR);
     size_t losses = 0;
@@ -65,16 +77,10 @@ TEST_EACH_FOR(neither_side_loses_anything_in_either_order, watching_monitors, 25
         printf("    %s first: pindown caught %zu ways, and %zu alone\n",
                order == PINDOWN_FIRST ? "pindown" : "the neighbour", count_caught(both),
                count_caught(our_own));
-        /* With nothing to fall back on, "memhooks" gives up if a neighbour has taken brk(). */
-        const bool gave_up = variant == PINDOWN_MONITOR_MEMHOOKS && count_caught(both) == 0;
-        losses += count_losses(our_own, both, neighbour.uses_userfaultfd || gave_up);
-        if (!gave_up)
-            losses += count_broken_calls(their_own, our_own, both);
-        if (gave_up && order == NEIGHBOUR_FIRST)
-            continue;
-        /* Where the ways share a process, each open after the first is then refused. */
-        losses += count_lost_events(their_own, both, gave_up && neighbour.slow_start ? 1 : 3);
-        CHECK(gave_up || count_caught(both) > count_caught(our_own) / 2);
+        losses += count_losses(our_own, both, neighbour.uses_userfaultfd && events_should_work());
+        losses += count_broken_calls(their_own, our_own, both);
+        losses += count_lost_events(their_own, both, 3);
+        CHECK_OP(count_caught(both), >, count_caught(our_own) / 2);
     }
     CHECK_EQ(losses, 0);
 }
@@ -100,4 +106,78 @@ TEST_EACH(entries_from_before_the_neighbour_stay_right, watching_monitors)
     unmap(array, pages(1));
     raw_replace(array, pages(1));
     CHECK(neighbour.noticed(array, pages(1)));
+}
+
+static unsigned warnings;
+
+static void count_warning(void *ctx, enum pindown_log_level level, const char *message)
+{
+    (void)ctx, (void)level;
+    printf("    %s\n", message);
+    warnings++;
+}
+
+/* The break is left where it was, since malloc has not been told. */
+static void expect_heap_cached(struct rig *rig, enum pindown_monitor monitor, bool by_sbrk)
+{
+    char *const start = sbrk(0), *const page = start + pages(2) - (uintptr_t)start % pages(1);
+    for (int round = 0; round < 2; round++) {
+        CHECK(by_sbrk ? sbrk((intptr_t)pages(4)) == start : brk(start + pages(4)) == 0);
+        CHECK(!rig_use(rig, page, 8));
+        rig_expect_fast(rig, monitor, page, 8);
+        CHECK(sbrk(0) == start + pages(4));
+        CHECK(by_sbrk ? sbrk(-(intptr_t)pages(4)) != (void *)-1 : brk(start) == 0);
+    }
+}
+
+static const char *const orders[] = {"neighbour-first/auto", "pindown-first/auto",
+                                     "neighbour-first/memhooks", "pindown-first/memhooks", NULL};
+
+TEST_EACH(the_monitor_and_the_fast_path_are_as_they_are_alone, orders)
+{
+    const int asked = variant < 2 ? PINDOWN_MONITOR_AUTO : PINDOWN_MONITOR_MEMHOOKS;
+    need_means_of(asked);
+    const enum pindown_monitor monitor = events_should_work() ? asked : PINDOWN_MONITOR_MEMHOOKS;
+    struct rig rig = {.options.log = count_warning};
+    if (variant % 2 == 0)
+        neighbour.start();
+    rig_open(&rig, asked);
+    CHECK_EQ(warnings, (int)monitor != asked);
+    char *const array = map_apart(pages(1));
+    rig_expect_fast(&rig, monitor, array, 8);
+    if (variant % 2)
+        neighbour.start();
+    rig_expect_fast(&rig, monitor, array, 8);
+    rig_expect_fast(&rig, monitor, malloc(8), 8);
+    expect_heap_cached(&rig, monitor, false);
+    expect_heap_cached(&rig, monitor, true);
+    CHECK_EQ(warnings, (int)monitor != asked);
+    rig_close(&rig);
+}
+
+static void step_hit(void *rig, uint64_t *random)
+{
+    static _Thread_local char *page;
+    page = page ? page : map_apart(pages(1));
+    rig_use(rig, page, 8);
+    if (test_random(random) % 16 == 0)
+        raw_syscall(SYS_sched_yield, 0, 0, 0, 0, 0, 0);
+}
+
+/* Each of its patches makes a get repeat the self-test, which writes to the same pages. */
+TEST_EACH(the_neighbour_starts_while_another_thread_gets, watching_monitors)
+{
+    need_means_of(variant);
+    struct rig rig = {0};
+    rig_open(&rig, variant);
+    const struct pindown_monitor_info alone = rig_info(&rig);
+    struct crew crew = {0};
+    crew_add(&crew, 1, step_hit, &rig);
+    while (rig_stats(&rig).hits < 10)
+        usleep(1000);
+    neighbour.start();
+    crew_finish(&crew, 100);
+    CHECK_EQ(rig_info(&rig).uses, alone.uses);
+    rig_prove(&rig);
+    rig_close(&rig);
 }

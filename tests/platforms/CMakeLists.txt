@@ -7,7 +7,7 @@ add_library(platform-cases OBJECT addresses.c)
 target_link_libraries(platform-cases PRIVATE test-host)
 pindown_test(platforms-addresses SOURCES $<TARGET_OBJECTS:platform-cases> LIBS test-rig)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|aarch64)$")
-  pindown_test(platforms-hooks SOURCES hooks.c LIBS test-rig)
+  pindown_test(platforms-hooks SOURCES hooks.c rivals.c LIBS test-rig)
 endif()
 
 # The hazard cases as one program, for running elsewhere.

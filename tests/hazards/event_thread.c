@@ -1,0 +1,298 @@
+/* SPDX-License-Identifier: MIT */
+/* The program does not depend on the event thread, and does not starve it by accident. */
+#include "rig.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <malloc.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+static const char *const with_both[] = {"auto", "strict", NULL};
+static struct rig rig;
+static pid_t event_thread;
+
+static void read_task_file(pid_t thread, const char *name, char *text, size_t size)
+{
+    char path[64];
+    snprintf(path, sizeof path, "/proc/self/task/%d/%s", thread, name);
+    FILE *const file = fopen(path, "r");
+    text[file ? fread(text, 1, size - 1, file) : 0] = '\0';
+    if (file)
+        fclose(file);
+}
+
+static void open_with_thread(int monitor)
+{
+    if (!hooks_should_work() || !events_should_work())
+        test_skip("this needs both hooks and userfaultfd");
+    rig_open(&rig, monitor);
+    DIR *const tasks = opendir("/proc/self/task");
+    CHECK(tasks);
+    for (const struct dirent *task; (task = readdir(tasks));) {
+        char name[32];
+        const pid_t thread = (pid_t)strtol(task->d_name, NULL, 10);
+        read_task_file(thread, "comm", name, sizeof name);
+        if (strcmp(name, "pindown\n") == 0)
+            event_thread = thread;
+    }
+    closedir(tasks);
+    CHECK(event_thread);
+}
+
+/* How often the event thread has gone back to sleep. Each event that it reads adds one. */
+static size_t wakings(void)
+{
+    static const char label[] = "\nvoluntary_ctxt_switches:";
+    char status[4096];
+    /* Twice the same, and asleep: the kernel sets the state before it counts. */
+    for (size_t last = SIZE_MAX;; usleep(1000)) {
+        read_task_file(event_thread, "status", status, sizeof status);
+        const size_t count = strtoul(strstr(status, label) + strlen(label), NULL, 10);
+        if (count == last && strstr(status, "State:\tS"))
+            return count;
+        last = count;
+    }
+}
+
+static char *map_watched(size_t len)
+{
+    char *const array = map_apart(len);
+    rig_use(&rig, array, 8);
+    CHECK(rig_use(&rig, array, 8));
+    return array;
+}
+
+/* Without libc, so that no hook can mend a split. It fails unless one mapping holds the range. */
+static void expect_one_mapping(char *array, size_t len)
+{
+    const long grown =
+        raw_syscall(SYS_mremap, (long)array, (long)len, (long)(len + pages(1)), 0, 0, 0);
+    CHECK(grown == -1);
+    CHECK_EQ(errno, ENOMEM);
+}
+
+static void expect_watched(char *page)
+{
+    rig_use(&rig, page, 8);
+    CHECK(rig_use(&rig, page, 8));
+    const size_t before = wakings();
+    CHECK_EQ(raw_syscall(SYS_madvise, (long)page, (long)pages(1), MADV_DONTNEED, 0, 0, 0), 0);
+    CHECK(!rig_use(&rig, page, 8));
+    CHECK_OP(wakings(), >, before);
+}
+
+TEST_EACH(a_discard_needs_no_event_and_leaves_the_mapping_whole_and_watched, with_both)
+{
+    open_with_thread(variant);
+    const size_t len = pages(2048);
+    char *const array = map_watched(len);
+    const size_t before = wakings();
+    for (size_t count = 1; count < 2048; count *= 2) {
+        rig_use(&rig, array + pages(count), 8);
+        CHECK_EQ(madvise(array + pages(count), pages(count), MADV_DONTNEED), 0);
+        CHECK(!rig_use(&rig, array + pages(count), 8));
+        CHECK_EQ(madvise(array + pages(count), pages(count) - 1, MADV_FREE), 0);
+        CHECK_EQ(madvise(array + pages(count) + 1, pages(1), MADV_DONTNEED), -1);
+        expect_one_mapping(array, len);
+    }
+    CHECK(rig_use(&rig, array, 8));
+    CHECK_EQ(wakings(), before);
+    expect_watched(array + pages(1));
+    expect_watched(array + len - pages(1));
+    rig_close(&rig);
+}
+
+TEST_EACH(a_discard_of_many_ranges_or_mappings_needs_no_event, with_both)
+{
+    enum { COUNT = 40 };
+    open_with_thread(variant);
+    char *const array = map_apart(pages(2 * COUNT));
+    struct iovec ranges[COUNT];
+    for (size_t i = 0; i < COUNT; i++) {
+        ranges[i] = (struct iovec){array + pages(2 * i), pages(1)};
+        CHECK_EQ(mprotect(array + pages(2 * i + 1), pages(1), PROT_READ), 0);
+        rig_use(&rig, ranges[i].iov_base, 8);
+    }
+    const size_t before = wakings();
+    const int self = (int)syscall(NR_PIDFD_OPEN, getpid(), 0);
+    const long advised = syscall(NR_PROCESS_MADVISE, self, ranges, COUNT, MADV_DONTNEED, 0);
+    /* Kernels before 6.13 do not discard by this call. */
+    CHECK(advised == (long)pages(COUNT) || (advised == -1 && errno == EINVAL));
+    for (size_t i = 0; i < COUNT && advised > 0; i++)
+        CHECK(!rig_use(&rig, ranges[i].iov_base, 8));
+    CHECK_EQ(madvise(array, pages(2 * COUNT), MADV_DONTNEED), 0);
+    CHECK_EQ(wakings(), before);
+    for (size_t i = 0; i < COUNT; i++)
+        expect_watched(ranges[i].iov_base);
+    rig_close(&rig);
+}
+
+TEST_EACH(part_of_a_mapping_that_is_resized_in_place_stays_one_with_it, with_both)
+{
+    open_with_thread(variant);
+    char *const array = map_watched(pages(16));
+    const size_t before = wakings();
+    CHECK(mremap(array + pages(8), pages(8), pages(4), 0) == array + pages(8));
+    CHECK(mremap(array + pages(8), pages(4), pages(8), 0) == array + pages(8));
+    CHECK(mremap(array + pages(4), pages(4), pages(8), 0) == MAP_FAILED);
+    expect_one_mapping(array, pages(16));
+    CHECK(rig_use(&rig, array, 8));
+    unmap(array + pages(15), pages(1));
+    CHECK_EQ(wakings(), before);
+    expect_watched(array + pages(14));
+    rig_close(&rig);
+}
+
+/* One use, and then every call lands in what earlier calls have left of the mapping. */
+TEST_EACH(no_sequence_of_calls_through_libc_needs_an_event, with_both)
+{
+    enum { PAGES = 4096, CALLS = 40 };
+    open_with_thread(variant);
+    uint64_t random = 1;
+    const size_t before = wakings();
+    for (size_t round = rounds(100); round; round--) {
+        char *const array = map_watched(pages(PAGES));
+        for (int call = 0; call < CALLS; call++) {
+            const size_t count = 1 + test_random(&random) % (call % 8 ? 16 : PAGES / 2);
+            char *const at = array + pages(test_random(&random) % (PAGES - count));
+            char *const other = array + pages(test_random(&random) % (PAGES - count));
+            const size_t len = pages(count);
+            switch (test_random(&random) % 5) {
+            case 0:
+                unmap(at, len);
+                map_at(at, len);
+                break;
+            case 1:
+                map_at(at, len);
+                break;
+            case 2:
+                CHECK_EQ(madvise(at, len, MADV_DONTNEED), 0);
+                break;
+            case 3:
+                mremap(at, len, len, MREMAP_MAYMOVE | MREMAP_FIXED, other);
+                map_at(at, len);
+                map_at(other, len);
+                break;
+            default:
+                rig_use(&rig, at, 8);
+            }
+        }
+        unmap(array - pages(1), pages(PAGES + 2));
+    }
+    CHECK_EQ(wakings(), before);
+    expect_watched(map_apart(pages(1)));
+    rig_close(&rig);
+}
+
+TEST_EACH(the_allocator_needs_no_event, with_both)
+{
+    enum { BLOCKS = 400, SMALL = 100 << 10, LARGE = 40 << 20 };
+    open_with_thread(variant);
+    const size_t before = wakings();
+    char *blocks[BLOCKS];
+    for (size_t i = 0; i < BLOCKS; i++) {
+        CHECK((blocks[i] = malloc(SMALL)));
+        if (i % 100 == 0)
+            rig_use(&rig, blocks[i], 8);
+    }
+    for (size_t i = 0; i < BLOCKS; i++) {
+        free(blocks[i]);
+        if (i == BLOCKS - 50)
+            malloc_trim(0);
+    }
+    char *large = malloc(LARGE);
+    for (size_t size = LARGE; size < 4 * (size_t)LARGE; size += LARGE) {
+        CHECK(large);
+        rig_use(&rig, large, 8);
+        large = realloc(large, size + LARGE);
+    }
+    rig_use(&rig, large, 8);
+    free(large);
+    CHECK_EQ(wakings(), before);
+    expect_watched(map_apart(pages(1)));
+    rig_close(&rig);
+}
+
+TEST_EACH(a_watch_that_was_moved_without_libc_is_found_again, with_both)
+{
+    open_with_thread(variant);
+    char *const from = map_watched(pages(4)), *const to = map_apart(pages(4));
+    CHECK_EQ(raw_syscall(SYS_mremap, (long)from, (long)pages(4), (long)pages(4),
+                         MREMAP_MAYMOVE | MREMAP_FIXED, (long)to, 0),
+             (long)to);
+    const size_t before = wakings();
+    CHECK_EQ(madvise(to, pages(1), MADV_DONTNEED), 0);
+    unmap(to, pages(4));
+    CHECK_EQ(wakings(), before);
+    rig_close(&rig);
+}
+
+static char *_Atomic pieces;
+static _Atomic size_t next_piece;
+enum { PIECES = 4096 };
+
+static void *unmap_pieces(void *unused)
+{
+    /* The stride is odd, so every page comes once, and most calls cut a range in two. */
+    for (size_t i; (i = next_piece++) < PIECES;)
+        map_at(pieces + pages(i * 1237 % PIECES), pages(1));
+    return unused;
+}
+
+TEST_EACH(threads_that_cut_up_one_mapping_need_no_event, with_both)
+{
+    open_with_thread(variant);
+    const size_t before = wakings();
+    for (size_t round = rounds(20) + 1; round; round--) {
+        pieces = map_watched(pages(PIECES));
+        next_piece = 0;
+        const pthread_t other = thread_start(unmap_pieces, NULL);
+        unmap_pieces(NULL);
+        thread_join(other);
+        unmap(pieces - pages(1), pages(PIECES + 2));
+    }
+    CHECK_EQ(wakings(), before);
+    rig_close(&rig);
+}
+
+static const char *const openers[] = {"bound", "real-time", "idle", "nice", NULL};
+
+TEST_EACH(the_event_thread_inherits_nothing_that_starves_it, openers)
+{
+    cpu_set_t allowed, one, found;
+    CHECK_EQ(sched_getaffinity(0, sizeof allowed, &allowed), 0);
+    CPU_ZERO(&one);
+    CPU_SET(sched_getcpu(), &one);
+    CHECK_EQ(sched_setaffinity(0, sizeof one, &one), 0);
+    if (variant && geteuid() != 0)
+        test_skip("only root may undo a policy or a nice value");
+    const struct sched_param priority = {.sched_priority = variant == 1};
+    if (variant == 3)
+        CHECK_EQ(setpriority(PRIO_PROCESS, 0, 19), 0);
+    else if (variant &&
+             syscall(SYS_sched_setscheduler, 0, variant == 1 ? SCHED_FIFO : SCHED_IDLE, &priority))
+        test_skip("sched_setscheduler: %s", strerror(errno));
+    const long own_policy = syscall(SYS_sched_getscheduler, 0);
+
+    open_with_thread(PINDOWN_MONITOR_AUTO);
+    CHECK_EQ(sched_getaffinity(event_thread, sizeof found, &found), 0);
+    CPU_AND(&found, &found, &allowed);
+    CHECK(CPU_EQUAL(&found, &allowed));
+    CHECK_EQ(syscall(SYS_sched_getscheduler, event_thread), SCHED_OTHER);
+    CHECK_OP(getpriority(PRIO_PROCESS, (id_t)event_thread), <=,
+             variant ? 0 : getpriority(PRIO_PROCESS, 0));
+
+    CHECK_EQ(sched_getaffinity(0, sizeof found, &found), 0);
+    CHECK(CPU_EQUAL(&found, &one));
+    CHECK_EQ(syscall(SYS_sched_getscheduler, 0), own_policy);
+    expect_watched(map_apart(pages(1)));
+    rig_close(&rig);
+}
