@@ -49,7 +49,7 @@ static void apply(const struct uffd_msg *event, bool maybe_lazy)
         atomic_fetch_add(&pd_state()->remaps, 1);
         report(from, from + event->arg.remap.len, PINDOWN_CAUSE_MREMAP, from != to);
         report(to, to + event->arg.remap.len, PINDOWN_CAUSE_MREMAP, false);
-        pd_watched_note((struct pd_span){to, to + event->arg.remap.len});
+        pd_watched_note((struct pd_span){to, to + event->arg.remap.len}, NULL);
         break;
     default:
         pd_release_matching(PD_NODE_HEARS, PD_NODE_HEARS);

@@ -142,21 +142,20 @@ static int self_test(struct pd_state *state)
     return 0;
 }
 
-static void wait_for_zero(const _Atomic uint32_t *count)
-{
-    for (unsigned round = 0; atomic_load(count); round++)
-        pd_back_off(round);
-}
-
 static void close_descriptor(struct pd_state *state)
 {
     atomic_store(&state->watching, false);
     if (state->event_memory)
         pd_userfaultfd_unwatch(bell(state));
     atomic_store(&state->event_fd, 0);
-    wait_for_zero(&state->event_fd_users);
-    wait_for_zero(&state->event_fd_guests);
-    pd_file_close(&descriptor);
+    for (unsigned round = 0; atomic_load(&state->event_fd_guests); round++)
+        pd_back_off(round);
+    if (pd_userfaultfd_wait_unused()) {
+        pd_file_close(&descriptor);
+        return;
+    }
+    pd_file_retire(&descriptor);
+    pd_userfaultfd_write_off_users();
 }
 
 static void free_memory(struct pd_state *state)
@@ -201,7 +200,7 @@ static bool clear_mapping(void *ctx, const struct pd_vma *vma)
 static void unwatch_everything(struct pd_state *state)
 {
     atomic_store(&state->watching, false);
-    wait_for_zero(&state->event_fd_users);
+    pd_userfaultfd_wait_unused();
     uint32_t remaps;
     do {
         /* mremap takes its watch along, perhaps to where the walk has already been. */

@@ -170,9 +170,16 @@ static int cover_anonymous(uint32_t uses, const struct survey *survey, bool seen
                            struct pd_cover *cover)
 {
     const uint64_t events = uses & PINDOWN_USES_EVENTS ? PD_NODE_EVENTS : 0;
-    /* With no node, the mapping is only not remembered. */
+    /*
+     * A mapping that is one buffer seldom has a second miss, so it is not surveyed again until
+     * then. Its watch tells that miss that it is the second, or else a node without COVERED does.
+     */
+    const bool worth_it = seen_before || !pd_span_covers(survey->asked, survey->whole) ||
+                          (events && pd_watched_at(survey->whole.start));
     struct pd_node *const node =
-        uses ? pd_own_node_add(survey->whole, PD_NODE_MAPPING | PD_NODE_HEARS) : NULL;
+        uses && (worth_it || !events)
+            ? pd_own_node_add(survey->whole, PD_NODE_MAPPING | PD_NODE_HEARS)
+            : NULL;
     const int error = events ? watch(survey->whole) : 0;
     if (!error)
         cover->bits = PD_NODE_COVERED | events;
@@ -180,11 +187,6 @@ static int cover_anonymous(uint32_t uses, const struct survey *survey, bool seen
         watch_reserve(survey->whole);
     if (!node)
         return error;
-    /*
-     * A mapping that is one buffer seldom has a second miss, so it is not surveyed again until
-     * then. Without COVERED its node only tells that miss that it is the second.
-     */
-    const bool worth_it = seen_before || !pd_span_covers(survey->asked, survey->whole);
     if (error ||
         !remember(node, survey->whole, worth_it && is_unchanged(survey) ? cover->bits : events))
         pd_own_node_drop(node);

@@ -65,7 +65,7 @@ struct pd_state {
     _Alignas(PD_LINE) _Atomic uint32_t drains; /* odd while draining; a futex */
     _Atomic uint32_t drain_waiters;
     _Atomic uint32_t event_thread_ready; /* a futex */
-    _Atomic uint32_t event_fd_users;     /* hooks that have read event_fd */
+    _Atomic uint64_t event_fd_users;     /* hooks that have read event_fd */
     _Atomic uint32_t event_fd_guests;    /* adds of watches that have read it, and use no events */
     _Atomic uint32_t remaps;             /* events that moved a watch */
     _Atomic uint32_t lazy_frees_begun, lazy_frees_ended;

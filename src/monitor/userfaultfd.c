@@ -7,16 +7,44 @@
 #include "os/syscall.h"
 #include "os/uapi.h"
 
-/* The descriptor, or 0. Until leave(), its number is not closed and reused under a hook. */
-static int enter(void)
+/* event_fd_users counts in its lower half. The upper half changes when the count is written off. */
+#define COUNT ((uint64_t)UINT32_MAX)
+enum { PATIENCE = 10000 }; /* rounds of pd_back_off(): about a second */
+
+struct use {
+    uint64_t users;
+    int fd; /* 0: none */
+};
+
+/* Until leave(), the descriptor's number is not closed and reused under a hook. */
+static struct use enter(void)
 {
-    atomic_fetch_add(&pd_state()->event_fd_users, 1);
-    return atomic_load(&pd_state()->event_fd);
+    const uint64_t users = atomic_fetch_add(&pd_state()->event_fd_users, 1) + 1;
+    return (struct use){users, atomic_load(&pd_state()->event_fd)};
 }
 
-static void leave(void)
+static void leave(struct use use)
 {
-    atomic_fetch_sub(&pd_state()->event_fd_users, 1);
+    for (uint64_t users = use.users; (users ^ use.users) <= COUNT && users & COUNT;)
+        if (atomic_compare_exchange_weak(&pd_state()->event_fd_users, &users, users - 1))
+            break;
+}
+
+bool pd_userfaultfd_wait_unused(void)
+{
+    _Atomic uint64_t *const users = &pd_state()->event_fd_users;
+    for (unsigned round = 0; round < PATIENCE; round++) {
+        if (!(atomic_load(users) & COUNT))
+            return true;
+        pd_back_off(round);
+    }
+    return false;
+}
+
+void pd_userfaultfd_write_off_users(void)
+{
+    _Atomic uint64_t *const users = &pd_state()->event_fd_users;
+    atomic_store(users, (atomic_load(users) | COUNT) + 1);
 }
 
 static int watch(int fd, struct pd_span pages)
@@ -35,26 +63,27 @@ static int unwatch(int fd, struct pd_span pages)
 
 int pd_userfaultfd_watch(struct pd_span pages)
 {
-    const int fd = enter();
-    const int error = atomic_load(&pd_state()->watching) ? watch(fd, pages) : -EBADF;
-    leave();
+    const struct use use = enter();
+    const int error = atomic_load(&pd_state()->watching) ? watch(use.fd, pages) : -EBADF;
+    leave(use);
     return error;
 }
 
 int pd_userfaultfd_unwatch(struct pd_span pages)
 {
-    const int error = unwatch(enter(), pages);
-    leave();
+    const struct use use = enter();
+    const int error = unwatch(use.fd, pages);
+    leave(use);
     return error;
 }
 
 bool pd_userfaultfd_clear(struct pd_span pages)
 {
-    const int fd = enter();
-    const bool ours = watch(fd, pages) == 0;
+    const struct use use = enter();
+    const bool ours = watch(use.fd, pages) == 0;
     if (ours)
-        unwatch(fd, pages);
-    leave();
+        unwatch(use.fd, pages);
+    leave(use);
     return ours;
 }
 

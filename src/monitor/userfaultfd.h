@@ -5,7 +5,7 @@
 
 #include "monitor/state.h"
 
-/* userfaultfd.c: safe in a hook that holds signals back, and harmless with no descriptor. */
+/* userfaultfd.c: safe in a hook, and harmless while there is no descriptor. */
 
 /* -EBUSY if the span is under somebody else's userfaultfd. */
 int pd_userfaultfd_watch(struct pd_span pages);
@@ -17,6 +17,13 @@ bool pd_userfaultfd_clear(struct pd_span pages);
 int pd_userfaultfd_probe(int fd);
 /* The same for a caller that does not use events, and so does not keep the descriptor open. */
 int pd_userfaultfd_probe_as_guest(void);
+
+/*
+ * Waits for the calls above to end. A signal handler may have jumped out of one, so the wait is
+ * bounded. After false the descriptor's number must never be reused, and the calls are written off.
+ */
+bool pd_userfaultfd_wait_unused(void);
+void pd_userfaultfd_write_off_users(void);
 
 /* event_loop.c */
 

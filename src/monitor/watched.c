@@ -75,10 +75,12 @@ struct added {
     uint64_t state;
 };
 
-static struct added add_range(struct pd_span span)
+static struct added add_range(struct pd_span span, struct pd_signals *signals)
 {
-    const uint64_t pending = RANGE_BITS & ~PD_NODE_LIVE;
-    struct pd_node *const node = span.start < span.end ? pd_own_node_add(span, pending) : NULL;
+    if (span.start >= span.end)
+        return (struct added){NULL, 0};
+    pd_hold_signals(signals);
+    struct pd_node *const node = pd_own_node_add(span, RANGE_BITS & ~PD_NODE_LIVE);
     return (struct added){node, node ? atomic_fetch_or(&node->state, PD_NODE_LIVE) : 0};
 }
 
@@ -93,9 +95,9 @@ static bool absorb(void *ctx, struct pd_node *node, uint64_t state, struct pd_sp
     return true;
 }
 
-void pd_watched_note(struct pd_span pages)
+void pd_watched_note(struct pd_span pages, struct pd_signals *signals)
 {
-    if (range_around(pages).end || !add_range(pages).node)
+    if (range_around(pages).end || !add_range(pages, signals).node)
         return;
     /* Heaps grow up and stacks down. */
     pd_index_covers((struct pd_span){pages.start, pages.start + 1}, absorb, &pages);
@@ -104,21 +106,17 @@ void pd_watched_note(struct pd_span pages)
 
 int pd_watched_add(struct pd_span pages, struct pd_signals *signals)
 {
-    pd_hold_signals(signals);
     const int error = pd_userfaultfd_watch(pages);
     if (!error)
-        pd_watched_note(pages);
+        pd_watched_note(pages, signals);
     return error;
 }
 
 void pd_watched_extend(struct pd_span grown, struct pd_signals *signals)
 {
     const struct pd_span below = range_around((struct pd_span){grown.start - 1, grown.start});
-    if (!below.end)
-        return;
-    pd_hold_signals(signals);
-    if (pd_userfaultfd_watch(grown) == 0)
-        pd_watched_note(pd_span_hull(below, grown));
+    if (below.end && pd_userfaultfd_watch(grown) == 0)
+        pd_watched_note(pd_span_hull(below, grown), signals);
 }
 
 static bool forget_overlap(void *ctx, struct pd_node *node, uint64_t state, struct pd_span span)
@@ -126,9 +124,9 @@ static bool forget_overlap(void *ctx, struct pd_node *node, uint64_t state, stru
     const struct walk *const walk = ctx;
     if (!is_range(node, state))
         return true;
-    pd_hold_signals(walk->signals);
-    const struct added rest[] = {add_range((struct pd_span){span.start, walk->pages.start}),
-                                 add_range((struct pd_span){walk->pages.end, span.end})};
+    const struct added rest[] = {
+        add_range((struct pd_span){span.start, walk->pages.start}, walk->signals),
+        add_range((struct pd_span){walk->pages.end, span.end}, walk->signals)};
     if (rest[0].node || rest[1].node)
         atomic_fetch_add(&pd_state()->ranges_replaced, 1);
     if (pd_node_kill(node, state, 0))
@@ -150,7 +148,6 @@ static bool remove_overlap(void *ctx, struct pd_node *node, uint64_t state, stru
     const struct walk *const walk = ctx;
     if (!is_range(node, state))
         return true;
-    pd_hold_signals(walk->signals);
     /* -EINVAL means part of a huge page, and then the program's call is refused too. */
     if (pd_userfaultfd_unwatch(pd_span_common(span, walk->pages)) != -EINVAL)
         forget_overlap(ctx, node, state, span);
@@ -176,7 +173,6 @@ static bool pause_overlap(void *ctx, struct pd_node *node, uint64_t state, struc
         pause->overflowed = true;
         return remove_overlap(ctx, node, state, span);
     }
-    pd_hold_signals(walk->signals);
     int error = pd_userfaultfd_unwatch(part);
     if (error == -EINVAL) {
         /* A discard that ends inside a huge page spares that page. */
@@ -194,10 +190,10 @@ void pd_watched_pause(struct pd_span pages, struct pd_pause *pause, struct pd_si
     walk_ranges((struct walk){pages, signals, pause}, pause_overlap);
 }
 
-bool pd_watched_resume(const struct pd_pause *pause)
+bool pd_watched_resume(const struct pd_pause *pause, struct pd_signals *signals)
 {
     bool all = !pause->overflowed;
     for (unsigned i = 0; i < pause->count; i++)
-        all &= pd_watched_add(pause->ranges[i], NULL) == 0;
+        all &= pd_watched_add(pause->ranges[i], signals) == 0;
     return all;
 }

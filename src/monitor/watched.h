@@ -25,7 +25,7 @@ bool pd_watched_at(uintptr_t addr);
 bool pd_watched_overlaps(struct pd_span pages);
 
 /* These two only bring the record up to date with what the kernel has done. */
-void pd_watched_note(struct pd_span pages);
+void pd_watched_note(struct pd_span pages, struct pd_signals *signals);
 void pd_watched_forget(struct pd_span pages, struct pd_signals *signals);
 
 /* Watches that are off for the length of one call. Starts as zero. */
@@ -35,9 +35,12 @@ struct pd_pause {
     struct pd_span ranges[8];
 };
 
-/* The pages must be marked in flight until they are resumed. */
+/*
+ * The pages must be marked in flight until they are resumed. If a signal handler jumps out before
+ * that, the mark stays and keeps them uncached.
+ */
 void pd_watched_pause(struct pd_span pages, struct pd_pause *pause, struct pd_signals *signals);
 /* Puts the watches back, which makes their mappings whole again. False if some stay off. */
-bool pd_watched_resume(const struct pd_pause *pause);
+bool pd_watched_resume(const struct pd_pause *pause, struct pd_signals *signals);
 
 #endif

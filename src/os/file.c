@@ -61,3 +61,13 @@ void pd_file_close(struct pd_file *file)
         pd_close(file->fd);
     file->open = false;
 }
+
+void pd_file_retire(struct pd_file *file)
+{
+    const int blank = pd_file_is_ours(file) ? (int)pd_syscall(SYS_eventfd2, 0, O_CLOEXEC) : -1;
+    if (blank >= 0) {
+        pd_syscall(SYS_dup3, blank, file->fd, O_CLOEXEC);
+        pd_close(blank);
+    }
+    pd_file_close(file);
+}

@@ -24,5 +24,7 @@ int pd_file_keep(int fd, struct pd_file *file);
 bool pd_file_is_ours(const struct pd_file *file);
 /* Closes it only if it is still the same file. */
 void pd_file_close(struct pd_file *file);
+/* Closes it, and keeps its number taken for good by a file that does nothing. */
+void pd_file_retire(struct pd_file *file);
 
 #endif

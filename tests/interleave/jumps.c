@@ -8,6 +8,7 @@
 
 #include <setjmp.h>
 #include <signal.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 static const char *const hooking[] = {"auto", "memhooks", NULL};
@@ -58,4 +59,42 @@ TEST_EACH_FOR(a_jump_out_of_a_hook_leaves_nothing_to_wait_for, hooking, 20)
         pinned_close(device);
     }
     CHECK_OP(step, >, 6);
+}
+
+static int signal_at_ioctl(long nr, long fd, long request)
+{
+    (void)fd, (void)request;
+    if (nr == SYS_ioctl)
+        signal_when_due(PD_STEP_COUNT);
+    return 0;
+}
+
+static const char *const ioctls[] = {"before-the-pause", "before-the-resumption", NULL};
+
+TEST_EACH_FOR(a_jump_out_of_a_discard_leaves_nothing_stale_and_lets_the_cache_close, ioctls, 20)
+{
+    const size_t page = (size_t)getpagesize();
+    char *const array = secluded_pages(5 * page) + page, *const discarded = array + page;
+    CHECK_EQ(mprotect(array, 3 * page, READ_WRITE), 0);
+    signal(SIGUSR1, jump_out);
+    pd_seams.fault = signal_at_ioctl;
+    struct device *const device = pinned_open(PINDOWN_MONITOR_STRICT);
+    CHECK(pinned_use(device, array, page));
+    if (!sigsetjmp(out, 1)) {
+        steps_to_go = 1 + (unsigned)variant;
+        madvise(discarded, page, MADV_DONTNEED);
+        FAIL("the hook made no such ioctl");
+    }
+    for (int round = 0; round < 2; round++) {
+        CHECK(pinned_use(device, discarded, page));
+        CHECK_EQ(raw_syscall(SYS_madvise, (long)discarded, (long)page, MADV_DONTNEED, 0, 0, 0), 0);
+    }
+    CHECK(pinned_use(device, array, page));
+    CHECK_EQ(pinned_stats(device).hits, 1);
+    pinned_close(device);
+
+    struct device *const next = pinned_open(PINDOWN_MONITOR_STRICT);
+    CHECK(pinned_use(next, array, page) && pinned_use(next, array, page));
+    CHECK_EQ(pinned_stats(next).hits, 1);
+    pinned_close(next);
 }

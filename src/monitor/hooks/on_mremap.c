@@ -9,23 +9,17 @@
 
 enum { DONTUNMAP = 4 }; /* the kernel's flag, which not every libc's headers have */
 
-struct move {
-    struct pd_span from;
-    struct pd_signals *signals;
-};
-
 static bool clear_piece(void *ctx, const struct pd_vma *vma)
 {
-    const struct move *const move = ctx;
-    if (vma->span.start >= move->from.end || pd_span_covers(vma->span, move->from))
+    const struct pd_span from = *(const struct pd_span *)ctx;
+    if (vma->span.start >= from.end || pd_span_covers(vma->span, from))
         return false;
-    pd_hold_signals(move->signals);
-    pd_userfaultfd_clear(pd_span_common(vma->span, move->from));
+    pd_userfaultfd_clear(pd_span_common(vma->span, from));
     return true;
 }
 
 /* A watch that raced with another thread's mmap can split a mapping, and not be on record. */
-static long call_on_whole_mapping(const struct pd_call *call, struct move move)
+static long call_on_whole_mapping(const struct pd_call *call, struct pd_span from)
 {
     /*
      * A move to a fixed address cannot be tried twice. When it fails at a watch's edge it has
@@ -33,12 +27,11 @@ static long call_on_whole_mapping(const struct pd_call *call, struct move move)
      * the edge.
      */
     if (call->args[3] & MREMAP_FIXED && atomic_load(&pd_state()->event_fd))
-        pd_maps_walk(-1, move.from.start, clear_piece, &move);
+        pd_maps_walk(-1, from.start, clear_piece, &from);
     const long result = pd_make_guarded_call(call);
-    if (result != -EFAULT || pd_maps_has_hole(move.from))
-        return result;
-    pd_hold_signals(move.signals);
-    return pd_userfaultfd_clear(move.from) ? pd_make_call(call) : result;
+    const bool rejoined =
+        result == -EFAULT && !pd_maps_has_hole(from) && pd_userfaultfd_clear(from);
+    return rejoined ? pd_make_call(call) : result;
 }
 
 /* What the call has left at the source. After a failed move to a fixed address nobody knows. */
@@ -72,7 +65,7 @@ long pd_on_mremap(const struct pd_call *call, struct pd_signals *signals)
         pd_watched_remove(from, signals);
         pd_watched_remove(onto, signals);
     }
-    const long result = call_on_whole_mapping(call, (struct move){from, signals});
+    const long result = call_on_whole_mapping(call, from);
 
     const struct pd_span to = pd_pages_of((uintptr_t)result, new_len);
     const bool stayed = to.start == from.start;
