@@ -169,14 +169,28 @@ static uint64_t seed_of(int sender, unsigned round, unsigned index)
            0x9e3779b97f4a7c15U;
 }
 
+/*
+ * free() gives pages back only from a mapping or the top of the heap. A block that lands in a hole
+ * is halved and kept, which also leaves room below the buffer for what MPI allocates later.
+ */
+static void allocate(struct buffer *buffer)
+{
+    for (;;) {
+        buffer->base = malloc(buffer->size);
+        CHECK(buffer->base);
+        const uintptr_t end = (uintptr_t)buffer->base + buffer->size, top = (uintptr_t)sbrk(0);
+        if (buffer == &buffers[MAPPED] ? end > top : end <= top && top - end < STRIDE)
+            return;
+        buffer->base = realloc(buffer->base, buffer->size / 2);
+    }
+}
+
 static void renew(struct buffer *buffer)
 {
     const uintptr_t old = (uintptr_t)buffer->base, old_break = (uintptr_t)sbrk(0);
     free(buffer->base);
     const bool released = old > old_break || (uintptr_t)sbrk(0) < old + STRIDE;
-    buffer->base = malloc(buffer->size);
-    CHECK(buffer->base);
-    CHECK_EQ((uintptr_t)buffer->base < (uintptr_t)sbrk(0), buffer == &buffers[HEAP]);
+    allocate(buffer);
     buffer->reused += released && (uintptr_t)buffer->base == old;
     buffer->used = false;
 }
