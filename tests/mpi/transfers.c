@@ -79,6 +79,12 @@ static void check_device(int error)
 static void on_log(void *ctx, enum pindown_log_level level, const char *message)
 {
     (void)ctx, (void)level;
+    /* The open says once that the hooks are alone, which is the fallback that was asked for. */
+    static bool told;
+    if (!cache && !told && strstr(message, "libc hooks alone: userfaultfd is refused")) {
+        told = true;
+        return;
+    }
     fprintf(stderr, "rank %d: logged: %s\n", rank, message);
     warnings++;
 }
@@ -170,16 +176,18 @@ static uint64_t seed_of(int sender, unsigned round, unsigned index)
 }
 
 /*
- * free() gives pages back only from a mapping or the top of the heap. A block that lands in a hole
- * is halved and kept, which also leaves room below the buffer for what MPI allocates later.
+ * free() gives pages back only from a mapping or the top of the heap. A block that lands elsewhere,
+ * or where the last free() gave nothing back, is halved and kept. That also leaves room below the
+ * buffer for what MPI allocates later.
  */
-static void allocate(struct buffer *buffer)
+static void allocate(struct buffer *buffer, uintptr_t avoid)
 {
     for (;;) {
         buffer->base = malloc(buffer->size);
         CHECK(buffer->base);
         const uintptr_t end = (uintptr_t)buffer->base + buffer->size, top = (uintptr_t)sbrk(0);
-        if (buffer == &buffers[MAPPED] ? end > top : end <= top && top - end < STRIDE)
+        if ((uintptr_t)buffer->base != avoid &&
+            (buffer == &buffers[MAPPED] ? end > top : end <= top && top - end < STRIDE))
             return;
         buffer->base = realloc(buffer->base, buffer->size / 2);
     }
@@ -190,7 +198,7 @@ static void renew(struct buffer *buffer)
     const uintptr_t old = (uintptr_t)buffer->base, old_break = (uintptr_t)sbrk(0);
     free(buffer->base);
     const bool released = old > old_break || (uintptr_t)sbrk(0) < old + STRIDE;
-    allocate(buffer);
+    allocate(buffer, released ? 0 : old);
     buffer->reused += released && (uintptr_t)buffer->base == old;
     buffer->used = false;
 }
