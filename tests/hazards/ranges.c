@@ -325,7 +325,7 @@ TEST_EACH(a_range_over_several_mappings_is_watched_in_each, watching_monitors)
         CHECK_EQ(madvise(array + pages(1), pages(1), MADV_DONTDUMP), 0);
         CHECK(!rig_use(&rig, array, pages(3)));
         CHECK(rig_use(&rig, array, pages(3)));
-        if (variant == PINDOWN_MONITOR_MEMHOOKS)
+        if (rig_info(&rig).monitor == PINDOWN_MONITOR_MEMHOOKS)
             map_at(array + pages(i), pages(1));
         else
             raw_replace(array + pages(i), pages(1));

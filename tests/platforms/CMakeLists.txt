@@ -19,6 +19,10 @@ foreach(name deadlock signals fork running_out ranges same_results harm confined
 endforeach()
 add_executable(test-platform ${cases})
 target_link_libraries(test-platform PRIVATE test-rig)
+# These cases need both hooks and userfaultfd.
+add_executable(test-platform-with-both $<TARGET_OBJECTS:platform-in-force>
+               $<TARGET_OBJECTS:hazard-cases-event_thread> $<TARGET_OBJECTS:hazard-cases-uprobes>)
+target_link_libraries(test-platform-with-both PRIVATE test-rig)
 add_executable(test-platform-static-core EXCLUDE_FROM_ALL ${cases})
 target_link_libraries(test-platform-static-core PRIVATE test-rig-static)
 
@@ -84,10 +88,9 @@ add_platform(old-libraries auto ${here}/with-old-libraries ${there}/old-librarie
 
 # Each of RHEL's C libraries on a kernel with userfaultfd, in a container that denies it, and on a
 # kernel that says it is too old for it, as RHEL 8's and 9's are.
-set(denied platforms/without-userfaultfd)
-set(old_kernel "setarch --uname-2.6")
 set(everywhere ${ways} ${here}/finds-planted)
 set(hazards "platforms/test-platform /auto")
+set(beside_ucx "env TEST_NEWER_UCX=1 neighbours/test-neighbours-ucx /auto")
 function(add_rhel name monitor launcher)
   string(REGEX MATCH "^[0-9.]+" glibc ${name})
   list(TRANSFORM ARGN PREPEND "${launcher} ")
@@ -95,9 +98,12 @@ function(add_rhel name monitor launcher)
   set_tests_properties(platforms-rhel-${name} PROPERTIES RESOURCE_LOCK rhel)
 endfunction()
 foreach(glibc 2.28 2.34 2.39)
-  add_rhel(${glibc} auto env ${everywhere} ${hazards} ${hooks} "${stale} /memhooks")
-  add_rhel(${glibc}-container memhooks ${denied} ${everywhere} ${hazards})
-  add_rhel(${glibc}-old-kernel memhooks ${old_kernel} ${everywhere} ${in_force})
+  add_rhel(${glibc} auto env ${everywhere} ${hazards} ${beside_ucx} ${hooks} "${stale} /memhooks"
+           platforms/test-platform-with-both)
+  # Under mlockall() and a small lock limit the hooks cannot be tested, and then nothing is left.
+  add_rhel(${glibc}-container memhooks platforms/without-userfaultfd ${everywhere}
+           "${hazards} !mlockall_under" ${beside_ucx})
+  add_rhel(${glibc}-old-kernel memhooks "setarch --uname-2.6" ${everywhere} ${in_force})
 endforeach()
 
 # The hooks are what is new on arm64, so they must see each way by themselves.
