@@ -4,8 +4,10 @@
 #include <errno.h>
 #include <linux/membarrier.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 static _Thread_local bool pinned_in_get;
@@ -65,7 +67,9 @@ bool hooks_should_work(void)
 
 bool events_should_work(void)
 {
-    const int fd = open_userfaultfd();
+    struct utsname system;
+    CHECK_EQ(uname(&system), 0);
+    const int fd = strverscmp(system.release, "5.15") >= 0 ? open_userfaultfd() : -1;
     return fd >= 0 && close(fd) == 0;
 }
 

@@ -88,9 +88,11 @@ add_platform(old-libraries auto ${here}/with-old-libraries ${there}/old-librarie
 
 # Each of RHEL's C libraries on a kernel with userfaultfd, in a container that denies it, and on a
 # kernel that says it is too old for it, as RHEL 8's and 9's are.
-set(everywhere ${ways} ${here}/finds-planted)
+set(everywhere ${ways} ${here}/finds-planted
+               "env TEST_NEWER_UCX=1 neighbours/test-neighbours-ucx /auto")
 set(hazards "platforms/test-platform /auto")
-set(beside_ucx "env TEST_NEWER_UCX=1 neighbours/test-neighbours-ucx /auto")
+# Under mlockall() and a small lock limit the hooks cannot be tested, and then nothing is left.
+set(hazards_with_hooks_alone "${hazards} !mlockall_under")
 function(add_rhel name monitor launcher)
   string(REGEX MATCH "^[0-9.]+" glibc ${name})
   list(TRANSFORM ARGN PREPEND "${launcher} ")
@@ -98,12 +100,13 @@ function(add_rhel name monitor launcher)
   set_tests_properties(platforms-rhel-${name} PROPERTIES RESOURCE_LOCK rhel)
 endfunction()
 foreach(glibc 2.28 2.34 2.39)
-  add_rhel(${glibc} auto env ${everywhere} ${hazards} ${beside_ucx} ${hooks} "${stale} /memhooks"
+  add_rhel(${glibc} auto env ${everywhere} ${hazards} ${hooks} "${stale} /memhooks"
            platforms/test-platform-with-both)
-  # Under mlockall() and a small lock limit the hooks cannot be tested, and then nothing is left.
   add_rhel(${glibc}-container memhooks platforms/without-userfaultfd ${everywhere}
-           "${hazards} !mlockall_under" ${beside_ucx})
-  add_rhel(${glibc}-old-kernel memhooks "setarch --uname-2.6" ${everywhere} ${in_force})
+           ${hazards_with_hooks_alone})
+  # There the reason that is given is the kernel, whatever seccomp does.
+  add_rhel(${glibc}-old-kernel memhooks "setarch --uname-2.6" ${everywhere}
+           "${hazards_with_hooks_alone} !seccomp_denies_userfaultfd")
 endforeach()
 
 # The hooks are what is new on arm64, so they must see each way by themselves.
