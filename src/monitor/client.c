@@ -7,6 +7,7 @@
 #include "monitor/hooks/hooks.h"
 #include "monitor/release.h"
 #include "monitor/userfaultfd.h"
+#include "monitor/watched.h"
 #include "os/error.h"
 #include "os/file.h"
 #include "os/maps.h"
@@ -42,11 +43,13 @@ static void before_fork(void)
 {
     pd_lock(&pd_state()->setup);
     forking = true;
+    pd_watched_before_fork();
 }
 
 static void after_fork_in_parent(void)
 {
     forking = false;
+    pd_watched_after_fork();
     pd_unlock(&pd_state()->setup);
 }
 

@@ -152,7 +152,8 @@ static SPECIALISED bool walk_bucket(const struct walk *walk, struct index *index
         id = atomic_load(&index->buckets[bucket]);
         if (!id)
             return true;
-        for (; !(id & END_MARK); id = atomic_load(&pd_node_at(id)->chain)) {
+        /* 0 is a node that a signal handler's fork has wiped under us. */
+        for (; (int32_t)id > 0; id = atomic_load(&pd_node_at(id)->chain)) {
             pd_step(PD_STEP_INDEX_NODE);
             if (!offer(walk, pd_node_at(id)))
                 return false;

@@ -238,13 +238,19 @@ static bool find_user(void *found, struct pd_node *node, uint64_t state, struct 
 
 /*
  * A miss adds its node and then looks at the flag, so either its node is found here, or it waits
- * and then finds the mapping forgotten. A reserve keeps its watch: see watch_reserve().
+ * and then finds the mapping forgotten.
  */
-static bool unwatch_if_unused(void *ctx, const struct pd_vma *vma)
+static bool unwatch_if_unused(void *pauses_before, const struct pd_vma *vma)
 {
-    struct pd_state *const state = ctx;
-    if (!vma->accessible || !pd_watched_at(vma->span.start))
+    struct pd_state *const state = pd_state();
+    /* A thread's heap and its reserve keep their watch: see watch_reserve(). */
+    if (!vma->accessible || !pd_watched_at(vma->span.start) ||
+        (vma->span.start % THREAD_HEAP == 0 && pd_watched_at(vma->span.end)))
         return true;
+    /* After a discard on another thread, this may be only a piece of a mapping. */
+    uint32_t pauses;
+    if (!pd_watched_none_paused(&pauses) || pauses != *(const uint32_t *)pauses_before)
+        return false;
     pd_lock(&state->mappings);
     atomic_store(&state->unwatching, true);
     bool used = pd_flight_overlaps(vma->span);
@@ -261,8 +267,9 @@ static bool unwatch_if_unused(void *ctx, const struct pd_vma *vma)
 
 void pd_unwatch_unused(const struct pd_client *client)
 {
-    if (client->uses & PINDOWN_USES_EVENTS)
-        pd_maps_walk(pd_maps_fd(), 0, unwatch_if_unused, pd_state());
+    uint32_t pauses;
+    if (client->uses & PINDOWN_USES_EVENTS && pd_watched_none_paused(&pauses))
+        pd_maps_walk(pd_maps_fd(), 0, unwatch_if_unused, &pauses);
 }
 
 static void wait_for_unwatching(struct pd_state *state)

@@ -80,7 +80,9 @@ struct pd_state {
 
     _Alignas(PD_LINE) struct pd_owner own_nodes;
     _Atomic uint64_t free_own_nodes;
-    _Atomic uint32_t ranges_replaced; /* see watched.c */
+    /* See watched.c. */
+    _Atomic uint32_t ranges_replaced, pauses_begun, pauses_ended;
+    _Atomic bool forking;
 
     _Alignas(PD_LINE) struct pd_lock mappings;
     _Atomic bool unwatching; /* written under mappings; see pd_unwatch_unused() */

@@ -15,13 +15,16 @@
 #include "monitor/own_nodes.h"
 #include "monitor/userfaultfd.h"
 #include "os/huge_pages.h"
+#include "os/maps.h"
 
 enum { RANGE_BITS = PD_NODE_WATCHED_RANGE | PD_NODE_EVENTS | PD_NODE_LIVE, MOST_WALKS = 16 };
+enum { FORK_PATIENCE = 1000 }; /* rounds of pd_back_off(): about a tenth of a second */
 
 struct walk {
     struct pd_span pages;
     struct pd_signals *signals;
     struct pd_pause *pause;
+    bool covered; /* by one range */
 };
 
 /* The state is read again to vouch for the span, since a hook acts on that with no second look. */
@@ -30,7 +33,7 @@ static bool is_range(const struct pd_node *node, uint64_t state)
     return (state & RANGE_BITS) == RANGE_BITS && atomic_load(&node->state) == state;
 }
 
-static void walk_ranges(struct walk walk, pd_node_visitor *visit)
+static bool walk_ranges(struct walk walk, pd_node_visitor *visit)
 {
     const _Atomic uint32_t *const replaced = &pd_state()->ranges_replaced;
     for (unsigned walks = 0; walks < MOST_WALKS; walks++) {
@@ -39,6 +42,7 @@ static void walk_ranges(struct walk walk, pd_node_visitor *visit)
         if (atomic_load(replaced) == before)
             break;
     }
+    return walk.covered;
 }
 
 static bool take_span(void *found, struct pd_node *node, uint64_t state, struct pd_span span)
@@ -81,7 +85,8 @@ static struct added add_range(struct pd_span span, struct pd_signals *signals)
         return (struct added){NULL, 0};
     pd_hold_signals(signals);
     struct pd_node *const node = pd_own_node_add(span, RANGE_BITS & ~PD_NODE_LIVE);
-    return (struct added){node, node ? atomic_fetch_or(&node->state, PD_NODE_LIVE) : 0};
+    return (struct added){node,
+                          node ? atomic_fetch_or(&node->state, PD_NODE_LIVE) | PD_NODE_LIVE : 0};
 }
 
 static bool absorb(void *ctx, struct pd_node *node, uint64_t state, struct pd_span span)
@@ -140,30 +145,78 @@ static bool forget_overlap(void *ctx, struct pd_node *node, uint64_t state, stru
 
 void pd_watched_forget(struct pd_span pages, struct pd_signals *signals)
 {
-    walk_ranges((struct walk){pages, signals, NULL}, forget_overlap);
+    walk_ranges((struct walk){pages, signals, NULL, false}, forget_overlap);
 }
 
 static bool remove_overlap(void *ctx, struct pd_node *node, uint64_t state, struct pd_span span)
 {
-    const struct walk *const walk = ctx;
+    struct walk *const walk = ctx;
     if (!is_range(node, state))
         return true;
+    walk->covered |= pd_span_covers(span, walk->pages);
     /* -EINVAL means part of a huge page, and then the program's call is refused too. */
     if (pd_userfaultfd_unwatch(pd_span_common(span, walk->pages)) != -EINVAL)
         forget_overlap(ctx, node, state, span);
     return true;
 }
 
-void pd_watched_remove(struct pd_span pages, struct pd_signals *signals)
+bool pd_watched_remove(struct pd_span pages, struct pd_signals *signals)
 {
-    walk_ranges((struct walk){pages, signals, NULL}, remove_overlap);
+    return walk_ranges((struct walk){pages, signals, NULL, false}, remove_overlap);
+}
+
+void pd_watched_mend(struct pd_span pages, struct pd_signals *signals)
+{
+    /* With no watched neighbour the pages were whole mappings, and nothing is split. */
+    if (pages.start < pages.end && (pd_watched_at(pages.start - 1) || pd_watched_at(pages.end)) &&
+        !pd_maps_has_hole(pages))
+        pd_watched_add(pages, signals);
+}
+
+bool pd_watched_none_paused(uint32_t *begun)
+{
+    const uint32_t ended = atomic_load(&pd_state()->pauses_ended);
+    *begun = atomic_load(&pd_state()->pauses_begun);
+    return (int32_t)(*begun - ended) <= 0;
+}
+
+void pd_watched_before_fork(void)
+{
+    struct pd_state *const state = pd_state();
+    atomic_store(&state->forking, true);
+    uint32_t begun;
+    for (unsigned round = 0; round < FORK_PATIENCE; round++) {
+        if (pd_watched_none_paused(&begun))
+            return;
+        pd_back_off(round);
+    }
+    /* A signal handler has jumped out of one. The next fork need not wait for it again. */
+    atomic_store(&state->pauses_ended, begun);
+}
+
+void pd_watched_after_fork(void)
+{
+    atomic_store(&pd_state()->forking, false);
+}
+
+/* Paired with pd_watched_before_fork(): a pause is waited for, or else sees the fork. */
+static bool begin_pause(void)
+{
+    struct pd_state *const state = pd_state();
+    if (atomic_load(&state->forking))
+        return false;
+    atomic_fetch_add(&state->pauses_begun, 1);
+    if (!atomic_load(&state->forking))
+        return true;
+    atomic_fetch_add(&state->pauses_ended, 1);
+    return false;
 }
 
 static bool pause_overlap(void *ctx, struct pd_node *node, uint64_t state, struct pd_span span)
 {
     const struct walk *const walk = ctx;
     struct pd_pause *const pause = walk->pause;
-    struct pd_span part = pd_span_common(span, walk->pages);
+    const struct pd_span part = pd_span_common(span, walk->pages);
     if (!is_range(node, state))
         return true;
     for (unsigned i = 0; i < pause->count; i++)
@@ -173,27 +226,30 @@ static bool pause_overlap(void *ctx, struct pd_node *node, uint64_t state, struc
         pause->overflowed = true;
         return remove_overlap(ctx, node, state, span);
     }
-    int error = pd_userfaultfd_unwatch(part);
-    if (error == -EINVAL) {
-        /* A discard that ends inside a huge page spares that page. */
-        part.end &= ~(pd_page_size_at(part.start) - 1);
-        error = pd_userfaultfd_unwatch(part);
-    }
-    /* After another error the kernel may have done part of its work. */
-    if (error != -EINVAL)
-        pause->ranges[pause->count++] = part;
+    /* The pieces of a mapping of huge pages would never merge again. */
+    if (pd_page_size_at(part.start) > pd_page_mask() + 1 || (!pause->count && !begin_pause()))
+        return true;
+    /* Noted whatever the result: the kernel may have done part of its work. */
+    pause->ranges[pause->count++] = part;
+    pd_userfaultfd_unwatch(part);
     return true;
 }
 
 void pd_watched_pause(struct pd_span pages, struct pd_pause *pause, struct pd_signals *signals)
 {
-    walk_ranges((struct walk){pages, signals, pause}, pause_overlap);
+    walk_ranges((struct walk){pages, signals, pause, false}, pause_overlap);
 }
 
 bool pd_watched_resume(const struct pd_pause *pause, struct pd_signals *signals)
 {
     bool all = !pause->overflowed;
-    for (unsigned i = 0; i < pause->count; i++)
-        all &= pd_watched_add(pause->ranges[i], signals) == 0;
+    for (unsigned i = 0; i < pause->count; i++) {
+        if (pd_watched_add(pause->ranges[i], signals) == 0)
+            continue;
+        pd_watched_forget(pause->ranges[i], signals);
+        all = false;
+    }
+    if (pause->count)
+        atomic_fetch_add(&pd_state()->pauses_ended, 1);
     return all;
 }

@@ -18,8 +18,13 @@ int pd_watched_add(struct pd_span pages, struct pd_signals *signals);
 /* Watches pages that a watched mapping has grown by. While they are untouched they merge with it.
  */
 void pd_watched_extend(struct pd_span grown, struct pd_signals *signals);
-/* Takes our watch off, wherever the pages have it. What relies on it must have been told. */
-void pd_watched_remove(struct pd_span pages, struct pd_signals *signals);
+/*
+ * Takes our watch off, wherever the pages have it. What relies on it must have been told. Returns
+ * whether one watched range held them all. If they then outlive the call, they need mending.
+ */
+bool pd_watched_remove(struct pd_span pages, struct pd_signals *signals);
+/* Watches the pages again if they are mapped, and their mapping would otherwise stay split. */
+void pd_watched_mend(struct pd_span pages, struct pd_signals *signals);
 /* Whether the byte at addr is watched. */
 bool pd_watched_at(uintptr_t addr);
 bool pd_watched_overlaps(struct pd_span pages);
@@ -42,5 +47,11 @@ struct pd_pause {
 void pd_watched_pause(struct pd_span pages, struct pd_pause *pause, struct pd_signals *signals);
 /* Puts the watches back, which makes their mappings whole again. False if some stay off. */
 bool pd_watched_resume(const struct pd_pause *pause, struct pd_signals *signals);
+/* Whether no mapping is split by a pause. *begun changes with each new one. */
+bool pd_watched_none_paused(uint32_t *begun);
+
+/* A child could never merge the pieces of a paused mapping, so nothing pauses between these two. */
+void pd_watched_before_fork(void);
+void pd_watched_after_fork(void);
 
 #endif

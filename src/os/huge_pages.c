@@ -15,7 +15,7 @@
 size_t pd_page_size_at(uintptr_t addr)
 {
     size_t size = pd_page_mask() + 1;
-    if (!addr || addr % PD_MAX_PAGE)
+    if (!pd_may_start_huge_page(addr))
         return size;
     while (addr % (2 * size) == 0 && pd_syscall_sure(SYS_mremap, addr + size, 1, 1, 0) == -EINVAL)
         size *= 2;

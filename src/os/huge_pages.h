@@ -12,6 +12,15 @@ static inline size_t pd_transparent_huge_page(void)
     return page / 8 * page;
 }
 
+static inline bool pd_may_start_huge_page(uintptr_t addr)
+{
+#ifdef __x86_64__
+    return addr && addr % pd_transparent_huge_page() == 0;
+#else
+    return addr && addr % PD_MAX_PAGE == 0;
+#endif
+}
+
 /* Of the mapping that has a page starting at addr. The base page if nothing is mapped there. */
 size_t pd_page_size_at(uintptr_t addr);
 /* Of a mapping of this file. */

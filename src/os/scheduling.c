@@ -2,6 +2,7 @@
 /* Each setting is changed only if it has to be: some sandboxes kill a process that tries. */
 #include "os/scheduling.h"
 
+#include <limits.h>
 #include <sched.h>
 #include <stdint.h>
 #include <sys/resource.h>
@@ -12,41 +13,46 @@
 enum { MAX_CPUS = 8192, WORD_BITS = 64, WORDS = MAX_CPUS / WORD_BITS };
 enum { NICE_ZERO = 20 }; /* the system call answers 20 less the nice value */
 
-static unsigned last_online_cpu(void)
+/* Flips the bits of the CPUs that a file lists, as in "0-3,8\n". False if it cannot be read. */
+static bool flip_listed(const char *path, uint64_t cpus[WORDS])
 {
-    char list[256]; /* such as "0-3,8-11\n" */
-    if (!pd_read_text("/sys/devices/system/cpu/online", list, sizeof list))
-        return MAX_CPUS - 1;
-    unsigned last = 0;
-    for (const char *c = list; *c && *c != '\n'; c++)
-        last = *c >= '0' && *c <= '9' ? last * 10 + (unsigned)(*c - '0') : 0;
-    return last % MAX_CPUS;
+    char list[1024];
+    if (!pd_read_text(path, list, sizeof list))
+        return false;
+    unsigned first = UINT_MAX, number = 0;
+    for (const char *c = list; *c && list[0] != '\n'; c++) {
+        if (*c >= '0' && *c <= '9') {
+            number = (number * 10 + (unsigned)(*c - '0')) % MAX_CPUS;
+            continue;
+        }
+        for (unsigned cpu = first < number ? first : number; *c != '-' && cpu <= number; cpu++)
+            cpus[cpu / WORD_BITS] ^= (uint64_t)1 << cpu % WORD_BITS;
+        first = *c == '-' ? number : UINT_MAX;
+        number = 0;
+    }
+    return true;
 }
 
-static void allow_every_cpu(void)
+/* Isolated CPUs are for pollers, and the scheduler moves nothing off them. */
+static void allow_ordinary_cpus(void)
 {
-    uint64_t cpus[WORDS] = {0};
-    if (pd_syscall(SYS_sched_getaffinity, 0, sizeof cpus, cpus) < 0)
-        return;
-    bool bound = false;
-    for (unsigned cpu = last_online_cpu() + 1; cpu-- > 0;)
-        bound |= !(cpus[cpu / WORD_BITS] >> cpu % WORD_BITS & 1);
-    if (!bound)
-        return;
-    /* First leave the creator's CPUs: if they are isolated, the scheduler moves nothing off them.
-     */
-    for (size_t i = 0; i < WORDS; i++)
-        cpus[i] = ~cpus[i];
-    pd_syscall(SYS_sched_setaffinity, 0, sizeof cpus, cpus);
-    for (size_t i = 0; i < WORDS; i++)
-        cpus[i] = UINT64_MAX;
-    pd_syscall(SYS_sched_setaffinity, 0, sizeof cpus, cpus);
+    uint64_t inherited[WORDS] = {0}, ordinary[WORDS] = {0}, missing = 0;
+    const bool known = flip_listed("/sys/devices/system/cpu/online", ordinary);
+    flip_listed("/sys/devices/system/cpu/isolated", ordinary);
+    pd_syscall(SYS_sched_getaffinity, 0, sizeof inherited, inherited);
+    for (size_t i = 0; i < WORDS; i++) {
+        ordinary[i] ^= known ? 0 : UINT64_MAX;
+        missing |= ordinary[i] & ~inherited[i];
+    }
+    /* The kernel leaves out those that the cpuset forbids. */
+    if (missing)
+        pd_syscall(SYS_sched_setaffinity, 0, sizeof ordinary, ordinary);
 }
 
 void pd_reset_scheduling(void)
 {
     /* The CPUs come first, or a real-time poller could keep us from getting any further. */
-    allow_every_cpu();
+    allow_ordinary_cpus();
     const long priority = pd_syscall(SYS_getpriority, PRIO_PROCESS, 0);
     if (priority > 0 && priority < NICE_ZERO)
         pd_syscall(SYS_setpriority, PRIO_PROCESS, 0, 0);

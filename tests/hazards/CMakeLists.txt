@@ -25,9 +25,10 @@ endforeach()
 # io_uring's lock limit is shared by all of a user's processes, and these cases set a small one.
 set_tests_properties(hazards-running-out PROPERTIES RUN_SERIAL ON)
 
-# Here a uprobe that leaves restores the file's byte, and there are huge pages of both sizes.
+# Here a uprobe that leaves restores the file's byte, huge pages have two sizes, and a CPU is
+# isolated.
 pindown_rdma_test(hazards-uprobes-and-huge-pages KERNEL 6.12
-                  OPTIONS --boot "default_hugepagesz=1G hugepagesz=2M hugepages=16"
+                  OPTIONS --boot "default_hugepagesz=1G hugepagesz=2M hugepages=16 isolcpus=1"
                   COMMAND env TEST_HUGE_PAGES=1073741824 TEST_PERCENT=4
                   ${PROJECT_SOURCE_DIR}/tests/platforms/run-each $<TARGET_FILE:test-hazards-uprobes>
                   $<TARGET_FILE:test-hazards-huge-pages> $<TARGET_FILE:test-hazards-event-thread>)

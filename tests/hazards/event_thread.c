@@ -151,6 +151,73 @@ TEST_EACH(part_of_a_mapping_that_is_resized_in_place_stays_one_with_it, with_bot
     rig_close(&rig);
 }
 
+TEST_EACH(a_call_that_fails_leaves_the_mapping_whole_and_watched, with_both)
+{
+    open_with_thread(variant);
+    char *const array = map_watched(pages(16)), *const other = map_watched(pages(16));
+    CHECK(mremap(other + pages(4), pages(4), pages(4), MREMAP_FIXED, array + pages(4)) ==
+          MAP_FAILED);
+    CHECK(mmap(array + pages(10), pages(2), PROT_READ, MAP_PRIVATE | MAP_FIXED, -1, 0) ==
+          MAP_FAILED);
+    expect_one_mapping(array, pages(16));
+    expect_one_mapping(other, pages(16));
+    expect_watched(array + pages(4));
+    expect_watched(array + pages(10));
+    rig_close(&rig);
+}
+
+static void step_discard(void *page, uint64_t *random)
+{
+    (void)random;
+    *(volatile char *)page = 1;
+    CHECK_EQ(madvise(page, pages(1), MADV_DONTNEED), 0);
+}
+
+TEST_EACH(a_fork_or_a_trim_during_discards_leaves_the_mapping_whole, with_both)
+{
+    open_with_thread(variant);
+    char *const array = map_watched(pages(16));
+    struct pindown_ref *const held = rig_get(&rig, array, 8, 0);
+    struct crew crew = {0};
+    crew_add(&crew, 1, step_discard, array + pages(8));
+    for (size_t round = rounds(200); round; round--) {
+        CHECK_OK(pindown_trim(rig.cache));
+        const pid_t child = child_start();
+        if (child == 0) {
+            expect_one_mapping(array, pages(16));
+            child_done();
+        }
+        child_wait(child);
+    }
+    crew_finish(&crew, 1);
+    expect_one_mapping(array, pages(16));
+    pindown_put(held);
+    rig_close(&rig);
+}
+
+static void *grow_heap_between_trims(void *unused)
+{
+    void *blocks[100];
+    size_t mappings = 0;
+    for (size_t i = 0; i < COUNT_OF(blocks); i++) {
+        CHECK((blocks[i] = calloc(1, 64 << 10)));
+        rig_use(&rig, (char *)blocks[i] + (60 << 10), 8);
+        CHECK_OK(pindown_trim(rig.cache));
+        mappings = i ? mappings : count_mappings();
+    }
+    CHECK_OP(count_mappings(), <, mappings + COUNT_OF(blocks) / 4);
+    for (size_t i = 0; i < COUNT_OF(blocks); i++)
+        free(blocks[i]);
+    return unused;
+}
+
+TEST_EACH(trims_do_not_cut_up_a_threads_heap, with_both)
+{
+    open_with_thread(variant);
+    thread_join(thread_start(grow_heap_between_trims, NULL));
+    rig_close(&rig);
+}
+
 /* One use, and then every call lands in what earlier calls have left of the mapping. */
 TEST_EACH(no_sequence_of_calls_through_libc_needs_an_event, with_both)
 {
@@ -294,5 +361,24 @@ TEST_EACH(the_event_thread_inherits_nothing_that_starves_it, openers)
     CHECK(CPU_EQUAL(&found, &one));
     CHECK_EQ(syscall(SYS_sched_getscheduler, 0), own_policy);
     expect_watched(map_apart(pages(1)));
+    rig_close(&rig);
+}
+
+TEST(the_event_thread_leaves_an_isolated_cpu)
+{
+    char isolated[16] = "";
+    FILE *const list = fopen("/sys/devices/system/cpu/isolated", "r");
+    if (!list || !fgets(isolated, sizeof isolated, list) || isolated[0] == '\n')
+        test_skip("no CPU is isolated");
+    fclose(list);
+    const size_t cpu = strtoul(isolated, NULL, 10);
+    cpu_set_t cpus;
+    CPU_ZERO(&cpus);
+    CPU_SET(cpu, &cpus);
+    if (sched_setaffinity(0, sizeof cpus, &cpus) != 0)
+        test_skip("the isolated CPU is not in this cpuset");
+    open_with_thread(PINDOWN_MONITOR_AUTO);
+    CHECK_EQ(sched_getaffinity(event_thread, sizeof cpus, &cpus), 0);
+    CHECK(!CPU_ISSET(cpu, &cpus));
     rig_close(&rig);
 }

@@ -105,6 +105,22 @@ TEST_EACH(a_fixed_mapping_replaces_a_whole_default_huge_page, watching_monitors)
     rig_close(&rig);
 }
 
+TEST_EACH(discards_do_not_cut_up_a_mapping_of_huge_pages, watching_monitors)
+{
+    const size_t huge = smallest_huge_page();
+    char *const array = map_huge(3 * huge);
+    rig_open(&rig, variant);
+    expect_cached(array), expect_cached(array + huge);
+    const size_t mappings = count_mappings();
+    if (madvise(array + huge, huge, MADV_DONTNEED) != 0)
+        test_skip("this kernel does not discard huge pages: %s", strerror(errno));
+    CHECK(mremap(array + 2 * huge, huge, huge, 0) == array + 2 * huge);
+    CHECK_EQ(count_mappings(), mappings);
+    CHECK(!rig_use(&rig, array + huge, 8));
+    CHECK(rig_use(&rig, array, 8));
+    rig_close(&rig);
+}
+
 /* A page of each huge one is there. Returns where it is. */
 static char *map_sparse(size_t count)
 {

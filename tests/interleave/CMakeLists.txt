@@ -4,4 +4,4 @@ endif()
 
 pindown_split_test(interleave SOURCES interleave.c scheduler.c stage.c LIBS test-pinned-seams)
 target_link_options(test-interleave PRIVATE LINKER:--wrap=pd_back_off)
-pindown_test(windows SOURCES windows.c jumps.c overtaken.c LIBS test-pinned-seams)
+pindown_test(windows SOURCES windows.c cuts.c jumps.c overtaken.c LIBS test-pinned-seams)

@@ -9,6 +9,7 @@
 #include <setjmp.h>
 #include <signal.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 static const char *const hooking[] = {"auto", "memhooks", NULL};
@@ -97,4 +98,35 @@ TEST_EACH_FOR(a_jump_out_of_a_discard_leaves_nothing_stale_and_lets_the_cache_cl
     CHECK(pinned_use(next, array, page) && pinned_use(next, array, page));
     CHECK_EQ(pinned_stats(next).hits, 1);
     pinned_close(next);
+}
+
+static volatile pid_t child = -1;
+
+static int fork_at_ioctl(long nr, long fd, long request)
+{
+    (void)fd, (void)request;
+    if (nr == SYS_ioctl && steps_to_go && --steps_to_go == 0)
+        child = fork();
+    return 0;
+}
+
+/* As a signal handler may. The child goes on with the hook, whose nodes are all wiped. */
+TEST_FOR(a_child_that_is_forked_inside_a_hook_gets_out_of_it, 20)
+{
+    const size_t page = (size_t)getpagesize();
+    char *const array = secluded_pages(5 * page) + page;
+    CHECK_EQ(mprotect(array, 3 * page, READ_WRITE), 0);
+    pd_seams.fault = fork_at_ioctl;
+    struct device *const device = pinned_open(PINDOWN_MONITOR_STRICT);
+    for (int call = 0; call < 2; call++) {
+        CHECK(pinned_use(device, array, page));
+        steps_to_go = 1;
+        CHECK_EQ(call ? munmap(array + page, page) : madvise(array + page, page, MADV_DONTNEED), 0);
+        if (child == 0)
+            _exit(0);
+        int status = -1;
+        CHECK(steps_to_go == 0 && waitpid(child, &status, 0) == child);
+        CHECK_EQ(status, 0);
+    }
+    pinned_close(device);
 }

@@ -19,21 +19,30 @@ static struct pd_release replacement(struct pd_span pages, enum pindown_cause ca
     return release;
 }
 
-static __attribute__((noinline)) void before_replacing(const struct pd_call *call,
-                                                       struct pd_span pages,
-                                                       enum pindown_cause cause, unsigned mark,
-                                                       struct pd_signals *signals)
+static __attribute__((noinline)) long replace_nodes(const struct pd_call *call,
+                                                    struct pd_span pages, enum pindown_cause cause,
+                                                    unsigned mark)
 {
-    pd_tell_before(replacement(pages, cause, mark, signals));
-    if (!(call->args[0] & pd_page_mask()))
-        pd_watched_remove(pages, signals);
+    struct pd_signals signals = {0};
+    const struct pd_release release = replacement(pages, cause, mark, &signals);
+    pd_tell_before(release);
+    const bool unwatched = !(call->args[0] & pd_page_mask()) && pd_watched_remove(pages, &signals);
+    const long result = pd_make_guarded_call(call);
+    if (unwatched && pd_failed(result))
+        pd_watched_mend(pages, &signals);
+    pd_tell_after(release, !pd_failed(result));
+    pd_step(PD_STEP_HOOK_AFTER);
+    pd_flight_end(mark);
+    pd_allow_signals(&signals);
+    return result;
 }
 
-static __attribute__((noinline)) void after_replacing(struct pd_span pages,
-                                                      enum pindown_cause cause, unsigned mark,
-                                                      long result, struct pd_signals *signals)
+static __attribute__((noinline)) void
+tell_late_nodes(struct pd_span pages, enum pindown_cause cause, unsigned mark, long result)
 {
-    pd_tell_after(replacement(pages, cause, mark, signals), !pd_failed(result));
+    struct pd_signals signals = {0};
+    pd_tell_after(replacement(pages, cause, mark, &signals), !pd_failed(result));
+    pd_allow_signals(&signals);
 }
 
 /*
@@ -43,30 +52,34 @@ static __attribute__((noinline)) void after_replacing(struct pd_span pages,
 static PD_IN_ONE_FRAME long replace(const struct pd_call *call, struct pd_span pages,
                                     enum pindown_cause cause)
 {
-    struct pd_signals signals = {0};
     const unsigned mark =
         cause == PINDOWN_CAUSE_MUNMAP ? pd_flight_begin_unmap(pages) : pd_flight_begin(pages);
     pd_step(PD_STEP_HOOK_MARKED);
     const uint64_t insertions = pd_index_insertions();
-    const bool found = pd_index_has(pages);
-    /* The walk misses a watched range that another thread is just cutting in two. */
-    if (PD_UNLIKELY(found) || PD_UNLIKELY(pd_index_insertions() != insertions))
-        before_replacing(call, pages, cause, mark, &signals);
+    /* The walk can miss a watched range that another thread is just cutting in two. */
+    if (PD_UNLIKELY(pd_index_has(pages)) || PD_UNLIKELY(pd_index_insertions() != insertions))
+        return replace_nodes(call, pages, cause, mark);
     const long result = pd_make_guarded_call(call);
-    if (PD_UNLIKELY(found) ||
-        PD_UNLIKELY(pd_index_insertions() != insertions && pd_defends(PD_DEFENCE_RECOUNT)))
-        after_replacing(pages, cause, mark, result, &signals);
+    if (PD_UNLIKELY(pd_index_insertions() != insertions && pd_defends(PD_DEFENCE_RECOUNT)))
+        tell_late_nodes(pages, cause, mark, result);
     pd_step(PD_STEP_HOOK_AFTER);
     pd_flight_end(mark);
-    pd_allow_signals(&signals);
     return result;
+}
+
+static bool replaces(const struct pd_call *mmap_call)
+{
+    return (mmap_call->args[3] & (MAP_FIXED | MAP_NO_REPLACE)) == MAP_FIXED;
 }
 
 /* The kernel rounds a mapping of huge pages up to whole ones, and aligns its address to them. */
 static __attribute__((noinline)) size_t page_size_of(const struct pd_call *call, uintptr_t addr)
 {
-    if (!addr || addr % PD_MAX_PAGE)
+    if (!pd_may_start_huge_page(addr))
         return pd_page_mask() + 1;
+    /* Once it exists the mapping can tell, which spares a network file system the question. */
+    if (!replaces(call))
+        return pd_page_size_at(addr);
     if (!(call->args[3] & MAP_ANONYMOUS))
         return pd_page_size_of_file((int)call->args[4]);
     const unsigned long shift = call->args[3] >> HUGE_SIZE_SHIFT & 63;
@@ -94,7 +107,7 @@ static __attribute__((noinline)) void after_mapping(struct pd_span pages)
 
 static PD_IN_ONE_FRAME long on_mmap(const struct pd_call *call)
 {
-    if (PD_UNLIKELY((call->args[3] & (MAP_FIXED | MAP_NO_REPLACE)) == MAP_FIXED))
+    if (PD_UNLIKELY(replaces(call)))
         return replace(call, mapped_pages(call, call->args[0]), PINDOWN_CAUSE_MMAP);
     const long result = pd_make_call(call);
     if (PD_UNLIKELY(pd_failed(result)))

@@ -81,6 +81,7 @@ int pd_hooks_install(void);
  * may have changed since the installation. Under the setup lock.
  */
 void pd_hooks_repair(bool find_sites);
+bool pd_hooks_in_libc(uintptr_t code);
 /* Whether a site for the call is still in place. */
 bool pd_hooks_have_site(long nr, bool in_loader);
 /* Whichever of brk() and sbrk() would not reach a hook. */

@@ -34,6 +34,8 @@ struct process {
     struct pd_hook_link *link; /* of a copy that has patched already */
 };
 
+/* Under the setup lock. Kept, since a get must not wait for the loader to list it again. */
+static struct pd_object libc;
 /* libc's own brk() and sbrk(). */
 static uint8_t *_Atomic libc_brk, *_Atomic libc_sbrk;
 
@@ -80,17 +82,17 @@ void pd_hooks_prepare(void)
     atomic_store(&libc_sbrk, own_sbrk ? own_sbrk : (uint8_t *)(uintptr_t)sbrk);
 }
 
-static bool in_libc(const uint8_t *code)
+bool pd_hooks_in_libc(uintptr_t code)
 {
-    const struct pd_span first_byte = {(uintptr_t)code, (uintptr_t)code + 1};
-    return pd_span_covers(atomic_load(&pd_hooks.link)->libc_text, first_byte);
+    return pd_span_overlaps(atomic_load(&pd_hooks.link)->libc_text,
+                            (struct pd_span){code, code + 1});
 }
 
 /* False if the function starts with no jump, or with that of a site. */
 static bool find_their_jump(uint8_t *function, struct pd_jump *jump)
 {
-    if (!in_libc(function) || !pd_arch_find_jump(function, jump) ||
-        in_libc((uint8_t *)jump->target))
+    if (!pd_hooks_in_libc((uintptr_t)function) || !pd_arch_find_jump(function, jump) ||
+        pd_hooks_in_libc(jump->target))
         return false;
     const struct pd_hook_link *const link = atomic_load(&pd_hooks.link);
     for (uint32_t i = 0; i < link->site_count; i++)
@@ -99,19 +101,12 @@ static bool find_their_jump(uint8_t *function, struct pd_jump *jump)
     return true;
 }
 
-static void wrap_their_jump(const struct pd_object *libc, uint8_t *function, uintptr_t around)
+static void wrap_their_jump(uint8_t *function, uintptr_t around)
 {
     struct pd_jump jump;
     /* If this fails, the self-test finds the gap. */
     if (find_their_jump(function, &jump) && pd_patch_follow(jump.target, around) != around)
-        pd_patch_wrap(libc, jump, around);
-}
-
-static void wrap_their_jumps(const struct pd_object *libc)
-{
-    wrap_their_jump(libc, atomic_load(&libc_brk), (uintptr_t)pd_around_brk);
-    wrap_their_jump(libc, atomic_load(&libc_sbrk), (uintptr_t)pd_around_sbrk);
-    pd_sync_cores();
+        pd_patch_wrap(&libc, jump, around);
 }
 
 bool pd_hooks_have_site(long nr, bool in_loader)
@@ -171,6 +166,7 @@ static int install(struct dl_phdr_info *unused, size_t size, void *result)
     int *const error = result;
     struct process process = {0};
     dl_iterate_phdr(inspect_object, &process);
+    libc = process.libc;
     if (pd_under_valgrind())
         *error = pindown_fail(-ENOSYS, "valgrind does not always run patched code");
     else if (!process.libc.text.end)
@@ -196,29 +192,25 @@ int pd_hooks_install(void)
     return error;
 }
 
-/* A callback for the same reason as install(). */
-static int repair(struct dl_phdr_info *unused, size_t size, void *find_sites)
+void pd_hooks_repair(bool find_sites)
 {
-    (void)unused, (void)size;
-    struct process process = {0};
-    dl_iterate_phdr(inspect_object, &process);
+    enum { BY_A_COPY = 2 }; /* in text_writable, which is the one lock that copies need here */
     struct pd_hook_link *const link = atomic_load(&pd_hooks.link);
     struct pd_signals signals = {0};
     pd_hold_signals(&signals);
     /* Paired with the hook on mprotect(): we see that somebody is patching, or they wait for us. */
     atomic_store(&pd_state()->repairing, true);
-    if (!atomic_load(&link->text_writable)) {
+    uint32_t writer = 0;
+    if (atomic_compare_exchange_strong(&link->text_writable, &writer, BY_A_COPY)) {
         /* A library that came before us and has left, as Open MPI does, uncovers sites. */
-        if (*(const bool *)find_sites && link == &pd_own_link)
-            pd_patch_sites(link, &process.libc, false);
-        wrap_their_jumps(&process.libc);
+        if (find_sites && link == &pd_own_link)
+            pd_patch_sites(link, &libc, false);
+        wrap_their_jump(atomic_load(&libc_brk), (uintptr_t)pd_around_brk);
+        wrap_their_jump(atomic_load(&libc_sbrk), (uintptr_t)pd_around_sbrk);
+        pd_sync_cores();
+        writer = BY_A_COPY;
+        atomic_compare_exchange_strong(&link->text_writable, &writer, 0);
     }
     atomic_store(&pd_state()->repairing, false);
     pd_allow_signals(&signals);
-    return 1;
-}
-
-void pd_hooks_repair(bool find_sites)
-{
-    dl_iterate_phdr(repair, &find_sites);
 }

@@ -34,14 +34,13 @@ static long call_on_whole_mapping(const struct pd_call *call, struct pd_span fro
     return rejoined ? pd_make_call(call) : result;
 }
 
-/* What the call has left at the source. After a failed move to a fixed address nobody knows. */
+/* What the call has left at the source. */
 static struct pd_span left_behind(const struct pd_call *call, struct pd_span from, long result,
                                   struct pd_span to)
 {
-    const struct pd_span nothing = {0, 0};
-    if (pd_failed(result))
-        return call->args[3] & MREMAP_FIXED || result == -EFAULT ? nothing : from;
-    return to.start == from.start ? to : call->args[3] & DONTUNMAP ? from : nothing;
+    if (pd_failed(result) || call->args[3] & DONTUNMAP)
+        return from;
+    return to.start == from.start ? to : (struct pd_span){0, 0};
 }
 
 long pd_on_mremap(const struct pd_call *call, struct pd_signals *signals)
@@ -58,13 +57,11 @@ long pd_on_mremap(const struct pd_call *call, struct pd_signals *signals)
     const struct pd_guard target =
         pd_guard_begin(pd_release_of(onto, PINDOWN_CAUSE_MREMAP, signals));
 
-    /* Part of a watched mapping has to get its watch back, or the mapping would stay split. */
-    const bool is_part = (pd_watched_at(from.start) && pd_watched_at(from.start - 1)) ||
-                         (pd_watched_at(from.end) && pd_watched_at(from.end - 1));
-    if (!(call->args[0] & mask) && !(onto.end && call->args[4] & mask)) {
-        pd_watched_remove(from, signals);
-        pd_watched_remove(onto, signals);
-    }
+    /* A mapping of huge pages would stay split if the call left the source where it is. */
+    const bool may_split = mask == pd_page_mask() || onto.end;
+    const bool aligned = !(call->args[0] & mask) && !(onto.end && call->args[4] & mask);
+    const bool source_unwatched = aligned && may_split && pd_watched_remove(from, signals);
+    const bool target_unwatched = aligned && pd_watched_remove(onto, signals);
     const long result = call_on_whole_mapping(call, from);
 
     const struct pd_span to = pd_pages_of((uintptr_t)result, new_len);
@@ -76,9 +73,10 @@ long pd_on_mremap(const struct pd_call *call, struct pd_signals *signals)
             pd_tell_after(pd_release_of(cut, PINDOWN_CAUSE_MREMAP, signals), true);
         pd_tell_handed_out(pd_release_of(added, PINDOWN_CAUSE_MREMAP, signals));
     }
-    const struct pd_span left = left_behind(call, from, result, to);
-    if (is_part && left.end)
-        pd_watched_add(left, signals);
+    if (source_unwatched)
+        pd_watched_mend(left_behind(call, from, result, to), signals);
+    if (target_unwatched && pd_failed(result))
+        pd_watched_mend(onto, signals);
     pd_guard_end(&target, false);
     pd_guard_end(&source, !pd_failed(result) && !stayed);
     return result;

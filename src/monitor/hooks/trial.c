@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* The hooks' self-test: real calls, made the way a program makes them. */
 #include <stdio.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <sys/shm.h>
 
@@ -16,7 +15,7 @@ enum { LIBRARY_NAME_SIZE = 64 };
 
 /* The last verdict. It is written under the setup lock and read without, at worst half updated. */
 static const char *_Atomic gap_what;
-static _Atomic char gap_library[LIBRARY_NAME_SIZE];
+static _Atomic uintptr_t gap_code;
 
 static const char no_memory[] = "the hooks could not be tested, for lack of memory; raise "
                                 "RLIMIT_AS, or RLIMIT_MEMLOCK if the program calls mlockall()";
@@ -108,24 +107,18 @@ static struct pd_gap find_leak(void)
 static void note_gap(struct pd_gap gap)
 {
     struct pd_jump jump;
-    if (gap.function && pd_arch_find_jump((uint8_t *)gap.function, &jump) &&
-        pd_span_covers(atomic_load(&pd_hooks.link)->libc_text,
-                       (struct pd_span){gap.function, gap.function}))
+    if (pd_hooks_in_libc(gap.function) && pd_arch_find_jump((uint8_t *)gap.function, &jump))
         gap.function = pd_patch_follow(jump.target, 0);
-    char name[LIBRARY_NAME_SIZE] = "";
-    if (gap.what && pd_object_name_at(gap.function, name, sizeof name) && !name[0])
-        snprintf(name, sizeof name, "the program's own code");
-    const bool is_libc = strcmp(name, "libc.so.6") == 0;
-    for (size_t i = 0; i < sizeof name; i++)
-        atomic_store(&gap_library[i], is_libc ? '\0' : name[i]);
+    atomic_store(&gap_code, pd_hooks_in_libc(gap.function) ? 0 : gap.function);
     atomic_store(&gap_what, gap.what);
 }
 
 void pd_hooks_explain(char *text, size_t size)
 {
-    char library[LIBRARY_NAME_SIZE];
-    for (size_t i = 0; i < sizeof library; i++)
-        library[i] = atomic_load(&gap_library[i]);
+    char library[LIBRARY_NAME_SIZE] = "";
+    const uintptr_t code = atomic_load(&gap_code);
+    if (code && pd_object_name_at(code, library, sizeof library) && !library[0])
+        snprintf(library, sizeof library, "the program's own code");
     pd_make_printable(library);
     const char *const what = atomic_load(&gap_what);
     if (!what)

@@ -1,0 +1,55 @@
+/* SPDX-License-Identifier: MIT */
+/* Two calls cut one watched range at once. The record must come out as the kernel has it. */
+#include "monitor/index.h"
+#include "monitor/watched.h"
+#include "support/harness.h"
+#include "support/pinned.h"
+#include "support/secluded.h"
+#include "ways/trial.h"
+
+#include <unistd.h>
+
+enum { PAGES = 8, FIRST_HOLE = 2, SECOND_HOLE = 5 };
+
+static _Thread_local volatile unsigned steps_to_go; /* 0 on the event thread */
+static char *array;
+static size_t page;
+
+static void cut_when_due(enum pd_step step)
+{
+    (void)step;
+    if (steps_to_go && --steps_to_go == 0)
+        CHECK_EQ(munmap(array + SECOND_HOLE * page, page), 0);
+}
+
+static bool add_length(void *total, struct pd_node *node, uint64_t state, struct pd_span span)
+{
+    (void)node;
+    if (state & PD_NODE_WATCHED_RANGE && state & PD_NODE_LIVE)
+        *(size_t *)total += pd_span_len(span);
+    return true;
+}
+
+TEST(a_cut_that_is_overtaken_at_any_step_leaves_each_watched_page_on_record_once)
+{
+    page = (size_t)getpagesize();
+    pd_seams.step = cut_when_due;
+    struct device *const device = pinned_open(PINDOWN_MONITOR_STRICT);
+    unsigned step = 0;
+    do {
+        array = secluded_pages((PAGES + 2) * page) + page;
+        CHECK_EQ(mprotect(array, PAGES * page, READ_WRITE), 0);
+        CHECK(pinned_use(device, array, page));
+        steps_to_go = ++step;
+        CHECK_EQ(munmap(array + FIRST_HOLE * page, page), 0);
+        if (steps_to_go)
+            break;
+        for (size_t i = 0; i < PAGES; i++)
+            CHECK_EQ(pd_watched_at((uintptr_t)(array + i * page)),
+                     i != FIRST_HOLE && i != SECOND_HOLE);
+        size_t total = 0;
+        pd_index_all(add_length, &total);
+        CHECK_EQ(total, (PAGES - 2) * page);
+    } while (munmap(array, PAGES * page) == 0);
+    CHECK_OP(step, >, 10);
+}
