@@ -186,9 +186,11 @@ static void choose(struct pd_state *state, struct pd_client *client)
     if (events && hooks)
         explain(client, "the first choice, and both passed the self-test");
     else if (hooks)
-        explain(client, "to see releases that are made without libc too, allow userfaultfd");
+        explain(client, "to see releases that are made without libc too, allow userfaultfd, on "
+                        "Linux 5.15 or later");
     else if (!events)
-        explain(client, "to cache, allow either of the two");
+        explain(client,
+                "to cache, allow userfaultfd, on Linux 5.15 or later, or the patching of libc");
     else if (!patched)
         explain(client,
                 "for hits with no system call, link glibc dynamically and allow writable code");
