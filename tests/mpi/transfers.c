@@ -81,7 +81,7 @@ static void on_log(void *ctx, enum pindown_log_level level, const char *message)
     (void)ctx, (void)level;
     /* The open says once that the hooks are alone, which is the fallback that was asked for. */
     static bool told;
-    if (!cache && !told && strstr(message, "libc hooks alone: userfaultfd is refused")) {
+    if (!told && strstr(message, "libc hooks alone: userfaultfd is refused")) {
         told = true;
         return;
     }
