@@ -66,6 +66,8 @@ if(CMAKE_C_COMPILER_ID STREQUAL GNU AND CMAKE_C_COMPILER_VERSION MATCHES "^12\\.
    AND CMAKE_BUILD_TYPE STREQUAL RelWithDebInfo AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64
    AND NOT CMAKE_C_FLAGS)
   add_test(NAME hit-instructions COMMAND ${python} ${CMAKE_CURRENT_SOURCE_DIR}/instructions.py
-           $<TARGET_FILE:bench-rows> --recorded 100)
+           $<TARGET_FILE:bench-rows> hit-one=89 hit-thousand=89 hit-part=89 slices=81 pools=84
+           in-flight-64=102 in-flight-1024=102 shuffled=107 beside-held=110 hand-over=102
+           flags=105 identify=141)
   set_tests_properties(hit-instructions PROPERTIES LABELS all SKIP_RETURN_CODE 77)
 endif()

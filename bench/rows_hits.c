@@ -24,7 +24,8 @@ static double hits_among(size_t regions, size_t len, size_t rounds)
         keep_least(&best, start, PICKS);
     }
     expect_pins(regions);
-    subject_expect_fast_hits(cache);
+    /* The first request for a page of a small region has to search. */
+    subject_expect_fast_hits(cache, len < REGION ? count : 0);
     return best;
 }
 
@@ -92,7 +93,7 @@ static double slices_of(size_t pools, size_t pool_size, size_t rounds)
         keep_least(&best, now_ns() - spent, PICKS);
     }
     expect_pins(pools);
-    subject_expect_fast_hits(cache);
+    subject_expect_fast_hits(cache, 0);
     return best;
 }
 
@@ -120,7 +121,7 @@ hits_by(subject *cache, void (*use)(subject *cache, void *addr, size_t len), siz
         keep_least(&best, start, PICKS);
     }
     expect_pins(1);
-    subject_expect_fast_hits(cache);
+    subject_expect_fast_hits(cache, 0);
     return best;
 }
 
@@ -178,7 +179,7 @@ static double in_flight(struct traffic traffic, size_t rounds)
         keep_least(&best, start, PICKS);
     }
     expect_pins(BUFFERS);
-    subject_expect_fast_hits(cache);
+    subject_expect_fast_hits(cache, 0);
     return best;
 }
 

@@ -50,7 +50,7 @@ static double hit_with_threads(unsigned threads, size_t rounds)
     if (threads == 2)
         pthread_join(other, NULL);
     expect_pins(1);
-    subject_expect_fast_hits(team.cache);
+    subject_expect_fast_hits(team.cache, 0);
     return best / threads;
 }
 
@@ -126,7 +126,7 @@ double hand_over(size_t rounds)
     }
     pthread_join(other, NULL);
     expect_pins(BATCH);
-    subject_expect_fast_hits(cache);
+    subject_expect_fast_hits(cache, 0);
     return best;
 }
 

@@ -87,7 +87,7 @@ static inline void subject_use_identifying(subject *cache, void *addr, size_t le
     pindown_put(ref);
 }
 
-static inline void subject_expect_fast_hits(subject *cache)
+static inline void subject_expect_fast_hits(subject *cache, size_t first_times)
 {
     struct pindown_monitor_info info = {.size = sizeof info};
     struct pindown_stats stats = {.size = sizeof stats};
@@ -95,7 +95,7 @@ static inline void subject_expect_fast_hits(subject *cache)
         die(pindown_last_error());
     const bool probes =
         info.monitor == PINDOWN_MONITOR_STRICT || info.monitor == PINDOWN_MONITOR_USERFAULTFD;
-    if (!probes && stats.slow_hits > stats.hits / 100)
+    if (!probes && stats.slow_hits > first_times + stats.hits / 100)
         die("more than a hundredth of the hits left the fast path");
 }
 

@@ -116,9 +116,9 @@ static inline void subject_use_identifying(subject *cache, void *addr, size_t le
 }
 
 /* It does not tell fast hits from slow ones. */
-static inline void subject_expect_fast_hits(subject *cache)
+static inline void subject_expect_fast_hits(subject *cache, size_t first_times)
 {
-    (void)cache;
+    (void)cache, (void)first_times;
 }
 
 static inline void subject_do_nothing(void)

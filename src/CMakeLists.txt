@@ -20,6 +20,19 @@ target_compile_options(pindown-objects PRIVATE -ffunction-sections -fdata-sectio
                        -fno-semantic-interposition)
 # Spans arrive as two words. Copied as one vector, each waits for its stores, which slows a miss.
 target_compile_options(pindown-objects PRIVATE -fno-tree-slp-vectorize)
+# Skylake and its heirs decode a jump slowly if it touches a 32-byte boundary. Where those fall is
+# luck, and makes a quarter's difference to a hit. The first spelling is clang's, the second gcc's.
+include(CheckCCompilerFlag)
+if(cpu STREQUAL x86_64)
+  foreach(flag -mbranches-within-32B-boundaries -Wa,-mbranches-within-32B-boundaries)
+    string(MAKE_C_IDENTIFIER PINDOWN_HAS${flag} has_flag)
+    check_c_compiler_flag(${flag} ${has_flag})
+    if(${has_flag})
+      set_source_files_properties(cache/hit.c cache/put.c PROPERTIES COMPILE_OPTIONS ${flag})
+      break()
+    endif()
+  endforeach()
+endif()
 # Our references to libdl are weak, which does not make it "needed".
 target_link_options(pindown PRIVATE LINKER:--no-as-needed)
 target_link_libraries(pindown PRIVATE ${CMAKE_DL_LIBS})

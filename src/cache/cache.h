@@ -4,8 +4,9 @@
  * not; and the hints. Their fixed distances spare a hit two loads.
  *
  * An entry is PINNING while its miss runs, and then in the CLOCK if it was published. Once dead it
- * waits in LIMBO while a slot names it, or PARKED while it has a count; then it is UNPINNING, and
- * FAILED if that did not work. It stays in the index, and counts against the limits, to the end.
+ * is in LIMBO until a scan has found its holders, and PARKED while it has any; then it is
+ * UNPINNING, and FAILED if that did not work. It stays in the index, and counts against the limits,
+ * to the end.
  */
 #ifndef PD_CACHE_CACHE_H
 #define PD_CACHE_CACHE_H
@@ -13,6 +14,7 @@
 #include "cache/refs.h"
 #include "monitor/client.h"
 #include "monitor/index.h"
+#include "os/error.h"
 
 enum {
     PD_REMOTE = PINDOWN_REMOTE_READ | PINDOWN_REMOTE_WRITE | PINDOWN_REMOTE_ATOMIC,
@@ -26,12 +28,13 @@ enum pd_ending { PD_INVALIDATED, PD_EVICTED, PD_MERGED, PD_ENDINGS };
 struct pd_entry {
     struct pd_node node;
     struct pd_ref ref;
-    /* The cache's lock guards the rest, but for recent. */
-    uint32_t prev, next;
-    uint32_t seen; /* the last scan that found it in a slot */
+    /* The slots in which scans have seen it. Never reset, for the reason that the count is not. */
+    _Atomic uint32_t in_slots;
     _Atomic bool recent;
+    /* The cache's lock guards the rest. */
     uint8_t place, ending;
     bool budgeted; /* charged to the share of RLIMIT_MEMLOCK */
+    uint32_t prev, next;
 };
 _Static_assert(sizeof(struct pd_entry) == PD_NODE_SIZE, "a hit reads one line");
 
@@ -60,13 +63,15 @@ struct pd_match {
 };
 
 struct pd_live {
-    struct pd_match fast[PD_ACCESSES]; /* matches nothing if a hit needs more than loads */
+    struct pd_match fast[2 * PD_ACCESSES]; /* without PINDOWN_REQUEST_SHARED, then with it */
+    /* Gets with an access value below these can be fast: all of them, or none. */
+    uint32_t fast_at_once, fast_once_identified;
+    _Atomic uint32_t hint_levels; /* bit n: there have been coarse hints of level n */
     struct pd_client client;
 
     _Alignas(PD_LINE) struct pd_lock lock; /* guards all below that is not atomic */
     uint32_t lists[PD_PLACES];             /* rings of entries; the clock's starts at its hand */
     uint32_t sweep;                        /* the next entry to check against identify() */
-    uint32_t scans;
     size_t population[PD_PLACES];
     _Atomic size_t merge_credit; /* bytes beyond what was asked; written under the lock */
     struct pd_node_list free_entries, free_notes;
@@ -79,32 +84,50 @@ struct pd_live {
         _Alignas(PD_LINE) _Atomic uint64_t count; /* relaxed: it orders nothing */
     } slow_hits[PD_STRIPES];                      /* by thread, so that few share a line */
 };
-_Static_assert(sizeof(struct pd_live) <= PD_MAX_PAGE, "the state fits its part");
 
-enum { PD_HINTS = 1 << 22, PD_HINTS_APART = 0x3b6c0 /* no power of two: one multiplication */ };
-#define PD_CACHE_SIZE (2 * PD_MAX_PAGE + sizeof(uint32_t) * PD_HINTS)
+/* See hints.h. */
+enum { PD_COARSE_HINTS = 1 << 18, PD_FINE_HINTS = 1 << 22 };
+
+struct pd_layout {
+    struct pindown_cache settings;
+    char to_next_page[PD_MAX_PAGE - sizeof(struct pindown_cache)];
+    struct pd_live live;
+    _Atomic uint32_t coarse_hints[PD_COARSE_HINTS];
+    _Atomic uint32_t fine_hints[PD_FINE_HINTS];
+};
+#define PD_CACHE_SIZE sizeof(struct pd_layout)
+
+static inline struct pd_layout *pd_layout(const struct pindown_cache *cache)
+{
+    return (struct pd_layout *)cache;
+}
 
 static inline struct pd_live *pd_live(const struct pindown_cache *cache)
 {
-    return (struct pd_live *)((uintptr_t)cache + PD_MAX_PAGE);
+    return &pd_layout(cache)->live;
 }
 
-/*
- * The entry that served the last such request. Two buffers cannot both have 64 KiB that start in
- * one 64 KiB block, so long requests need only a hint a block, and short ones get a hint a page.
- * One buffer often has a local and a remote entry, which must not take turns in one hint.
- */
-static inline _Atomic uint32_t *pd_hint(const struct pindown_cache *cache, uintptr_t addr,
-                                        size_t len, unsigned access)
+/* Relaxed: a level that is missed only makes a hit slow. */
+static inline uint32_t pd_hint_levels(const struct pd_live *live)
 {
-    _Atomic uint32_t *const hints = (_Atomic uint32_t *)((uintptr_t)cache + 2 * PD_MAX_PAGE);
-    const uint32_t granule = (uint32_t)((len < 1 << 16 ? addr : addr >> 4) >> 12);
-    return &hints[(granule + access * PD_HINTS_APART) % PD_HINTS];
+    return atomic_load_explicit(&live->hint_levels, memory_order_relaxed);
 }
 
 static inline struct pd_entry *pd_entry_at(uint32_t id)
 {
     return (struct pd_entry *)pd_node_at(id);
+}
+
+/* Hints and slots name an entry by its offset among the nodes, which spares a hit two shifts. */
+static inline struct pd_entry *pd_entry_named(uint32_t name)
+{
+    return (struct pd_entry *)(pd_nodes + name);
+}
+
+static inline uint32_t pd_entry_name(const struct pd_entry *entry)
+{
+    _Static_assert((uint64_t)PD_MAX_NODES * PD_NODE_SIZE <= PD_REF_NODE, "a name fits in a slot");
+    return (uint32_t)((const char *)entry - pd_nodes);
 }
 
 static inline struct pd_note *pd_annex(const struct pd_entry *entry)
@@ -117,21 +140,13 @@ static inline struct pd_entry *pd_ref_entry(const struct pd_ref *ref, uint32_t i
 {
     if (id & PD_REF_COUNTED)
         return (struct pd_entry *)((uintptr_t)ref - offsetof(struct pd_entry, ref));
-    return pd_entry_at(id & PD_REF_NODE);
+    return pd_entry_named(id & PD_REF_NODE);
 }
 
 static inline void pd_mark_recent(struct pd_entry *entry)
 {
     if (PD_UNLIKELY(!atomic_load_explicit(&entry->recent, memory_order_relaxed)))
         atomic_store_explicit(&entry->recent, true, memory_order_relaxed);
-}
-
-static inline void pd_count_hit(struct pd_thread *self, struct pd_entry *entry, uint64_t state)
-{
-    _Atomic uint64_t *const hits = &self->hits[pd_state_owner(state)];
-    atomic_store_explicit(hits, atomic_load_explicit(hits, memory_order_relaxed) + 1,
-                          memory_order_relaxed);
-    pd_mark_recent(entry);
 }
 
 /* Devices demand it of memory that a peer can change. */
@@ -141,10 +156,16 @@ static inline unsigned pd_with_local_write(unsigned access)
                                                                    : access;
 }
 
-/* As of the last pd_entries_scan(). */
-static inline bool pd_looks_held(const struct pd_live *live, const struct pd_entry *entry)
+/* Acquire, paired with the scan that lowered it. */
+static inline bool pd_in_slots(const struct pd_entry *entry)
 {
-    return entry->seen == live->scans || atomic_load(&entry->ref.count);
+    return atomic_load_explicit(&entry->in_slots, memory_order_acquire);
+}
+
+/* As of the last scan. */
+static inline bool pd_looks_held(const struct pd_entry *entry)
+{
+    return pd_in_slots(entry) || atomic_load(&entry->ref.count);
 }
 
 /* What the limits count. */
@@ -174,10 +195,18 @@ struct pd_query {
     enum pd_sync sync;
 };
 
-static inline _Atomic uint32_t *pd_query_hint(const struct pindown_cache *cache,
-                                              const struct pd_query *query)
+/* What identify() said. */
+struct pd_answer {
+    int error;
+    unsigned messages; /* pd_error_serial() before the call */
+    struct pindown_allocation allocation;
+};
+
+static inline void pd_ask(const struct pindown_cache *cache, const void *addr,
+                          struct pd_answer *answer)
 {
-    return pd_hint(cache, query->bytes.start, pd_span_len(query->bytes), query->access);
+    *answer = (struct pd_answer){.messages = pd_error_serial()};
+    answer->error = cache->options.identify(cache->options.ctx, addr, &answer->allocation);
 }
 
 /* open.c */
@@ -202,8 +231,6 @@ uint32_t pd_entry_free(struct pd_live *live, struct pd_entry *entry, uint32_t du
 void pd_entry_move(struct pd_live *live, struct pd_entry *entry, enum pd_place place);
 /* Kills a live entry that has not lost its pages. */
 bool pd_entry_retire(struct pd_entry *entry, uint64_t state, enum pd_ending ending);
-/* Stamps the cache's entries that are in a slot with a new live->scans. */
-void pd_entries_scan(struct pd_live *live);
 struct pd_note *pd_note_new(struct pd_live *live);
 struct pd_note *pd_annex_make(struct pd_live *live, struct pd_entry *entry);
 
@@ -217,6 +244,8 @@ enum pd_retry { PD_RETRY_ONE, PD_RETRY_ALL, PD_RETRY_NONE };
 int pd_reap(struct pindown_cache *cache, enum pd_retry retry);
 /* The last reference to an entry that is not live may have gone. */
 void pd_settle(struct pd_entry *entry);
+/* The same, for a reference that was in this slot. */
+void pd_settle_slot(struct pd_ref *slot, struct pd_entry *entry);
 bool pd_inside_unpin(void);
 
 /* evict.c: with no lock held. */
@@ -232,19 +261,21 @@ bool pd_make_shared_room(struct pindown_cache *cache, struct pd_shortage *shorta
 /* All that nobody holds. Returns the first error of the backend. */
 int pd_unpin_idle(struct pindown_cache *cache);
 
-/* hit.c */
+/* put.c */
 void pd_put_counted(struct pd_entry *entry);
 
 /* lookup.c */
-/* The slow half of a get. */
-int pd_get(struct pindown_cache *cache, const void *addr, size_t len, unsigned access,
-           unsigned flags, struct pindown_ref **ref);
+/* The slow half of a get. answer is NULL unless identify() has been asked already. */
+int pd_get(struct pindown_cache *cache, const struct pindown_request *req,
+           const struct pd_answer *answer, struct pindown_ref **ref);
 
 /* miss.c */
 int pd_miss(struct pindown_cache *cache, const struct pd_query *query, struct pindown_ref **ref);
 
 /* device.c: with no lock held. */
-int pd_identify(const struct pindown_cache *cache, struct pd_query *query);
+/* Asks, if there is no answer yet, and makes a query for device memory say so. */
+int pd_identify(const struct pindown_cache *cache, const struct pd_answer *answer,
+                struct pd_query *query);
 bool pd_same_allocation(const struct pindown_cache *cache, uintptr_t addr, uint64_t id);
 /* Checks a few entries, so that those of freed allocations do not pile up. */
 void pd_sweep_allocations(struct pindown_cache *cache);

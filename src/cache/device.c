@@ -8,17 +8,22 @@
 /* More than the one entry that a miss adds, so the sweep overtakes the growth. */
 enum { SWEEP_STEPS = 3 };
 
-int pd_identify(const struct pindown_cache *cache, struct pd_query *query)
+int pd_identify(const struct pindown_cache *cache, const struct pd_answer *answer,
+                struct pd_query *query)
 {
     const void *const addr = (const void *)query->bytes.start;
-    const unsigned messages = pd_error_serial();
-    struct pindown_allocation found = {0};
-    const int error = cache->options.identify(cache->options.ctx, addr, &found);
+    struct pd_answer fresh;
+    if (!answer) {
+        pd_ask(cache, addr, &fresh);
+        answer = &fresh;
+    }
+    const struct pindown_allocation found = answer->allocation;
+    const int error = answer->error;
     if (error == -ENOENT)
         return 0;
     if (error) {
         char cause[PD_MESSAGE_SIZE];
-        pd_callback_error(error < 0 ? error : -error, messages, cause);
+        pd_callback_error(error < 0 ? error : -error, answer->messages, cause);
         return pindown_fail(error < 0 ? error : -error, "cannot identify the memory at %p: %s",
                             addr, cause);
     }

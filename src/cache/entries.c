@@ -52,7 +52,6 @@ struct pd_entry *pd_entry_new(struct pd_live *live)
     atomic_store_explicit(&entry->ref.id, PD_REF_SLOW | PD_REF_COUNTED, memory_order_relaxed);
     atomic_fetch_add(&entry->ref.count, 1);
     atomic_store_explicit(&entry->recent, false, memory_order_relaxed);
-    entry->seen = live->scans - 1;
     entry->place = PD_PINNING;
     entry->ending = PD_INVALIDATED;
     entry->budgeted = false;
@@ -80,20 +79,6 @@ bool pd_entry_retire(struct pd_entry *entry, uint64_t state, enum pd_ending endi
     if (killed)
         entry->ending = (uint8_t)ending;
     return killed;
-}
-
-static void stamp(void *ctx, uint32_t node)
-{
-    const struct pd_live *const live = ctx;
-    struct pd_entry *const entry = pd_entry_at(node);
-    if (pd_owns(live, atomic_load(&entry->node.state)))
-        entry->seen = live->scans;
-}
-
-void pd_entries_scan(struct pd_live *live)
-{
-    live->scans++;
-    pd_threads_scan(stamp, live);
 }
 
 struct pd_note *pd_note_new(struct pd_live *live)

@@ -8,16 +8,29 @@
 /* A batch shares one membarrier, and is small enough not to cost hits. */
 enum { BATCH_SHARE = 128, LARGEST_BATCH = 32, DOUBLINGS = 20, TRIM_PATIENCE = 1000 };
 
-/* Under the lock. Returns how many it killed. */
-static size_t evict(struct pd_live *live, size_t bytes, size_t count)
+/* What an eviction has still to free. */
+struct quota {
+    size_t entries, bytes;
+};
+
+static bool is_met(const struct quota *quota)
 {
-    size_t killed = 0, freed = 0;
+    return !quota->entries && !quota->bytes;
+}
+
+static size_t less(size_t amount, size_t taken)
+{
+    return amount > taken ? amount - taken : 0;
+}
+
+static bool turn_hand(struct pd_live *live, struct quota *quota)
+{
+    bool killed = false;
     const size_t population = live->population[PD_CLOCK];
-    pd_entries_scan(live);
-    for (size_t step = 0; step < 2 * population && (killed < count || freed < bytes); step++) {
+    for (size_t step = 0; step < 2 * population && !is_met(quota); step++) {
         struct pd_entry *const entry = pd_entry_at(live->lists[PD_CLOCK]);
         live->lists[PD_CLOCK] = entry->next;
-        if (pd_looks_held(live, entry))
+        if (pd_looks_held(entry))
             continue;
         /* On the second pass recency no longer counts: other threads could keep every bit set. */
         if (step < population && atomic_load_explicit(&entry->recent, memory_order_relaxed)) {
@@ -26,14 +39,26 @@ static size_t evict(struct pd_live *live, size_t bytes, size_t count)
         }
         pd_step(PD_STEP_EVICT_CHOSEN);
         if (pd_entry_retire(entry, atomic_load(&entry->node.state), PD_EVICTED)) {
-            killed++;
-            freed += pd_charge(pd_node_span(&entry->node));
+            killed = true;
+            quota->entries = less(quota->entries, 1);
+            quota->bytes = less(quota->bytes, pd_charge(pd_node_span(&entry->node)));
         }
     }
     return killed;
 }
 
-static size_t evict_some(struct pd_live *live, const struct pd_shortage *shortage)
+/* Under the lock. Returns whether it killed any. */
+static bool evict(struct pd_live *live, size_t bytes, size_t count)
+{
+    struct quota quota = {count, bytes};
+    pd_scan_gets();
+    bool killed = turn_hand(live, &quota);
+    if (!is_met(&quota) && pd_scan_puts())
+        killed |= turn_hand(live, &quota);
+    return killed;
+}
+
+static bool evict_some(struct pd_live *live, const struct pd_shortage *shortage)
 {
     size_t count = live->population[PD_CLOCK] / BATCH_SHARE;
     count = count < 1 ? 1 : count > LARGEST_BATCH ? LARGEST_BATCH : count;
@@ -51,7 +76,7 @@ static bool room_is_coming(const struct pd_live *live)
     uint32_t id = live->lists[PD_CLOCK];
     for (size_t left = live->population[PD_CLOCK]; left; left--) {
         const struct pd_entry *const entry = pd_entry_at(id);
-        if (!(atomic_load(&entry->node.state) & PD_NODE_LIVE) && !pd_looks_held(live, entry))
+        if (!(atomic_load(&entry->node.state) & PD_NODE_LIVE) && !pd_looks_held(entry))
             return true;
         id = entry->next;
     }
@@ -74,7 +99,7 @@ bool pd_make_room(struct pindown_cache *cache, struct pd_shortage *shortage)
     /* What is dead already goes first. */
     const bool dead_waiting = atomic_load(&live->client.owner.dead) ||
                               (retry == PD_RETRY_ALL && live->population[PD_FAILED]);
-    const bool killed = dead_waiting || evict_some(live, shortage) > 0;
+    const bool killed = dead_waiting || evict_some(live, shortage);
     pd_unlock(&live->lock);
     pd_reap(cache, retry);
 

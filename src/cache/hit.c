@@ -1,154 +1,232 @@
 /* SPDX-License-Identifier: MIT */
-/* The fast paths of get and put: no lock, no atomic read-modify-write, no shared line written. */
+/*
+ * The fast path of a get: no lock, no search and no shared line written. Most hits end in the part
+ * that is inline. The first in a block of slots, and the first in each part of a very large entry,
+ * take a second try out of line.
+ */
 #include <errno.h>
 
-#include "cache/cache.h"
+#include "cache/hints.h"
 #include "os/error.h"
 
-#define OUT_OF_LINE __attribute__((noinline, cold))
+#define OUT_OF_LINE __attribute__((noinline))
 
-static OUT_OF_LINE int get_slowly(struct pindown_cache *cache, const void *addr, size_t len,
-                                  unsigned access, struct pindown_ref **ref)
+enum { FAST_FLAGS = PINDOWN_REQUEST_LOOKUP | PINDOWN_REQUEST_SHARED };
+
+enum outcome {
+    HIT,
+    NO_HIT,
+    NO_SLOT, /* at the cursor */
+    DIED,    /* between the two looks at it; the slot at the cursor has to be put */
+};
+
+static PD_INLINE const struct pd_match *match_for(const struct pindown_cache *cache,
+                                                  unsigned access, unsigned flags)
 {
-    return pd_get(cache, addr, len, access, 0, ref);
+    return &pd_live(cache)->fast[(flags & PINDOWN_REQUEST_SHARED ? PD_ACCESSES : 0) + access];
 }
 
-static OUT_OF_LINE int back_out(struct pindown_cache *cache, const void *addr, size_t len,
-                                unsigned access, struct pindown_ref **ref, struct pd_ref *slot)
+static PD_INLINE bool must_catch_up(const struct pindown_cache *cache)
 {
-    pindown_put(&slot->visible);
-    return pd_get(cache, addr, len, access, 0, ref);
-}
-
-/*
- * Written for few instructions: one test to a branch, and a way out that needs only the arguments,
- * so that no register has to be saved.
- */
-static inline __attribute__((always_inline)) int get(struct pindown_cache *cache, const void *addr,
-                                                     size_t len, unsigned access,
-                                                     struct pindown_ref **ref,
-                                                     struct pd_thread *self, struct pd_ref *slot)
-{
-    const struct pd_live *const live = pd_live(cache);
     /* Acquire, paired with the event thread lowering its flag: what it killed is then seen dead. */
-    if (PD_UNLIKELY(atomic_load_explicit(&pd_alert.bits, memory_order_acquire) |
-                    pd_canary_change() |
-                    atomic_load_explicit(&live->client.owner.dead, memory_order_relaxed)))
-        return get_slowly(cache, addr, len, access, ref);
-    if (PD_UNLIKELY(!ref))
-        return get_slowly(cache, addr, len, access, ref);
-    pd_step(PD_STEP_HIT_SYNCED);
+    return atomic_load_explicit(&pd_alert.bits, memory_order_acquire) | pd_canary_change() |
+           atomic_load_explicit(&pd_live(cache)->client.owner.dead, memory_order_relaxed);
+}
 
-    const uintptr_t start = (uintptr_t)addr;
-    const uint32_t id =
-        atomic_load_explicit(pd_hint(cache, start, len, access), memory_order_acquire);
-    struct pd_entry *const entry = pd_entry_at(id);
-    const uint64_t state = atomic_load_explicit(&entry->node.state, memory_order_acquire);
-    if (PD_UNLIKELY(((uint32_t)state & live->fast[access].mask) != live->fast[access].wanted))
-        return get_slowly(cache, addr, len, access, ref);
-    if (PD_UNLIKELY(start < atomic_load_explicit(&entry->node.start, memory_order_acquire)))
-        return get_slowly(cache, addr, len, access, ref);
-    size_t room;
-    if (PD_UNLIKELY(__builtin_sub_overflow(
-            atomic_load_explicit(&entry->node.end, memory_order_acquire), start, &room)))
-        return get_slowly(cache, addr, len, access, ref);
-    if (PD_UNLIKELY(len - 1 >= room))
-        return get_slowly(cache, addr, len, access, ref);
+/* The get's half of the protocol in refs.h. */
+static PD_INLINE enum outcome take(struct pd_ref *slot, struct pd_found found,
+                                   struct pindown_ref **ref)
+{
     pd_step(PD_STEP_HIT_FOUND);
-
-    atomic_store_explicit(&slot->id, id, memory_order_relaxed);
+    atomic_store_explicit(&slot->id, found.name, memory_order_relaxed);
     atomic_signal_fence(memory_order_seq_cst);
     pd_step(PD_STEP_HIT_HELD);
-    if (PD_UNLIKELY(atomic_load_explicit(&entry->node.state, memory_order_acquire) != state) &&
+    if (PD_UNLIKELY(atomic_load_explicit(&found.entry->node.state, memory_order_acquire) !=
+                    found.state) &&
         pd_defends(PD_DEFENCE_HIT_RECHECK))
-        return back_out(cache, addr, len, access, ref, slot);
+        return DIED;
 
-    slot->visible.handle = entry->ref.visible.handle;
+    slot->visible.handle = found.entry->ref.visible.handle;
     *ref = &slot->visible;
-    pd_count_hit(self, entry, state);
-    return 0;
+    _Atomic uint64_t *const hits = pd_self->hits + pd_state_owner(found.state);
+    atomic_store_explicit(hits, atomic_load_explicit(hits, memory_order_relaxed) + 1,
+                          memory_order_relaxed);
+    pd_mark_recent(found.entry);
+    return HIT;
 }
 
-static __attribute__((noinline)) int get_with_later_slot(struct pindown_cache *cache,
-                                                         const void *addr, size_t len,
-                                                         unsigned access, struct pindown_ref **ref)
+/* By the last byte, which finds a whole buffer of 1 MiB or more wherever it starts. */
+static PD_INLINE uint32_t coarse(const struct pindown_cache *cache, uintptr_t addr, size_t len,
+                                 unsigned access, unsigned above)
 {
-    struct pd_ref *const slot = pd_thread_is_real(pd_self) ? pd_free_slot(pd_self) : NULL;
-    return slot ? get(cache, addr, len, access, ref, pd_self, slot)
-                : get_slowly(cache, addr, len, access, ref);
+    return pd_hint_load(
+        pd_coarse_hint(cache, ((addr + len - 1) >> PD_COARSE_SHIFT) + above, access));
+}
+
+static PD_INLINE bool find(const struct pindown_cache *cache, uintptr_t addr, size_t len,
+                           unsigned access, const struct pd_match *match, struct pd_found *found)
+{
+    uint32_t name = coarse(cache, addr, len, access, 0);
+    if (__builtin_expect(!name, true))
+        name = pd_hint_load(pd_fine_hint(cache, addr, len, access));
+    if (__builtin_expect(pd_serves(name, addr, len, match, found), true))
+        return true;
+    if (!pd_hint_levels(pd_live(cache)))
+        return false;
+    /* It may be in the first MiB of a large entry, or be a small one just behind a large one. */
+    name = coarse(cache, pd_opaque(addr), pd_opaque(len), (unsigned)pd_opaque(access), 1);
+    if (name && pd_serves(name, addr, pd_opaque(len), match, found))
+        return true;
+    name = pd_hint_load(pd_fine_hint(cache, addr, len, (unsigned)pd_opaque(access)));
+    return pd_serves(name, addr, pd_opaque(len), match, found);
+}
+
+/* Written for few instructions: one test to a branch, and no call. */
+static PD_INLINE enum outcome first_try(const struct pindown_cache *cache, const void *addr,
+                                        size_t len, unsigned access, unsigned flags,
+                                        struct pindown_ref **ref)
+{
+    if (PD_UNLIKELY(must_catch_up(cache)))
+        return NO_HIT;
+    pd_step(PD_STEP_HIT_SYNCED);
+    struct pd_found found;
+    if (!find(cache, (uintptr_t)addr, len, access, match_for(cache, access, flags), &found))
+        return NO_HIT;
+    /* The cursor stays on the slot that it gave last, which is often free again. */
+    struct pd_ref *slot = pd_cursor;
+    if (PD_UNLIKELY(!pd_slot_is_free(slot))) {
+        if (PD_UNLIKELY(!pd_slot_is_free(++slot)))
+            return NO_SLOT;
+        pd_cursor = slot;
+    }
+    slot = (struct pd_ref *)pd_opaque((uintptr_t)slot);
+    return take(slot, found, ref);
+}
+
+static OUT_OF_LINE enum outcome second_try(const struct pindown_cache *cache,
+                                           const struct pindown_request *req,
+                                           struct pindown_ref **ref)
+{
+    const struct pd_span bytes = {(uintptr_t)req->addr, (uintptr_t)req->addr + req->len};
+    struct pd_found found;
+    if (!pd_thread_is_real(pd_self) || must_catch_up(cache) ||
+        !pd_hints_find(cache, bytes, req->access, match_for(cache, req->access, req->flags),
+                       &found))
+        return NO_HIT;
+    struct pd_ref *const slot = pd_ring_advance(&pd_self->ring, &pd_cursor);
+    return slot ? take(slot, found, ref) : NO_HIT;
+}
+
+/* Goes on from a first try that was no hit. */
+static PD_INLINE int go_on(enum outcome outcome, struct pindown_cache *cache,
+                           const struct pindown_request *req, const struct pd_answer *answer,
+                           struct pindown_ref **ref)
+{
+    /* The first try reads no hints above level 0. */
+    if (outcome == NO_SLOT || (outcome == NO_HIT && pd_hint_levels(pd_live(cache)) > 1))
+        outcome = second_try(cache, req, ref);
+    if (outcome == DIED)
+        pindown_put(&pd_cursor->visible);
+    return outcome == HIT ? 0 : pd_get(cache, req, answer, ref);
+}
+
+/* A quick test, which is true of no range that pd_check_range() refuses. */
+static PD_INLINE bool is_plausible(const struct pindown_request *req)
+{
+    return (((uintptr_t)req->addr - 1) | (req->len - 1)) <= UINTPTR_MAX / 4;
+}
+
+/* For a cache that has to ask identify() or the probe first, and for bad arguments. */
+static PD_INLINE int get_indirectly(struct pindown_cache *cache, const struct pindown_request *req,
+                                    struct pindown_ref **ref)
+{
+    /* identify() never sees a request that is refused anyway. */
+    if (!cache || !ref || req->access >= pd_live(cache)->fast_once_identified ||
+        req->flags & ~(unsigned)FAST_FLAGS || !is_plausible(req))
+        return pd_get(cache, req, NULL, ref);
+    struct pd_answer answer;
+    pd_ask(cache, req->addr, &answer);
+    if (answer.error != -ENOENT)
+        return pd_get(cache, req, &answer, ref);
+    const enum outcome outcome =
+        first_try(cache, req->addr, req->len, req->access, req->flags, ref);
+    return outcome == HIT ? 0 : go_on(outcome, cache, req, &answer, ref);
+}
+
+/* These take pindown_get()'s arguments as they are, so that it can jump to them. */
+static OUT_OF_LINE int plain_indirectly(struct pindown_cache *cache, const void *addr, size_t len,
+                                        unsigned access, struct pindown_ref **ref)
+{
+    const struct pindown_request req = {sizeof req, (void *)addr, len, access, 0};
+    return get_indirectly(cache, &req, ref);
+}
+
+static OUT_OF_LINE int plain_go_on(struct pindown_cache *cache, const void *addr, size_t len,
+                                   unsigned access, struct pindown_ref **ref, enum outcome outcome)
+{
+    const struct pindown_request req = {sizeof req, (void *)addr, len, access, 0};
+    return go_on(outcome, cache, &req, NULL, ref);
+}
+
+static PD_INLINE bool is_direct(const struct pindown_cache *cache, unsigned access,
+                                struct pindown_ref *const *ref)
+{
+    if (PD_UNLIKELY(!cache))
+        return false;
+    if (PD_UNLIKELY(access >= pd_live(cache)->fast_at_once))
+        return false;
+    return !PD_UNLIKELY(!ref);
 }
 
 __attribute__((aligned(PD_LINE))) int pindown_get(struct pindown_cache *cache, const void *addr,
                                                   size_t len, unsigned access,
                                                   struct pindown_ref **ref)
 {
-    if (PD_UNLIKELY(!cache))
-        return get_slowly(cache, addr, len, access, ref);
-    if (PD_UNLIKELY(access >= PD_ACCESSES))
-        return get_slowly(cache, addr, len, access, ref);
-    struct pd_thread *const self = pd_self;
-    if (PD_UNLIKELY(!pd_slot_is_free(self->slots)))
-        return get_with_later_slot(cache, addr, len, access, ref);
-    return get(cache, addr, len, access, ref, self, self->slots);
+    if (!is_direct(cache, access, ref))
+        return plain_indirectly(cache, addr, len, access, ref);
+    const enum outcome outcome = first_try(cache, addr, len, access, 0, ref);
+    return PD_UNLIKELY(outcome != HIT) ? plain_go_on(cache, addr, len, access, ref, outcome) : 0;
 }
 
-int pindown_get_ex(struct pindown_cache *cache, const struct pindown_request *req,
-                   struct pindown_ref **ref)
+static OUT_OF_LINE int ex_go_on(struct pindown_cache *cache, const struct pindown_request *req,
+                                struct pindown_ref **ref, enum outcome outcome)
+{
+    return go_on(outcome, cache, req, NULL, ref);
+}
+
+static OUT_OF_LINE int ex_indirectly(struct pindown_cache *cache, const struct pindown_request *req,
+                                     struct pindown_ref **ref)
+{
+    const struct pindown_request own = *req; /* identify() could change the original */
+    return get_indirectly(cache, &own, ref);
+}
+
+static PD_INLINE int get_ex(struct pindown_cache *cache, const struct pindown_request *req,
+                            struct pindown_ref **ref)
+{
+    if (PD_UNLIKELY(req->flags & ~(unsigned)FAST_FLAGS) || !is_direct(cache, req->access, ref))
+        return ex_indirectly(cache, req, ref);
+    const enum outcome outcome =
+        first_try(cache, req->addr, req->len, req->access, req->flags, ref);
+    return PD_UNLIKELY(outcome != HIT) ? ex_go_on(cache, req, ref, outcome) : 0;
+}
+
+static OUT_OF_LINE int get_other_version(struct pindown_cache *cache,
+                                         const struct pindown_request *req,
+                                         struct pindown_ref **ref)
 {
     if (!req)
         return pindown_fail(-EINVAL, "the request is NULL");
     struct pindown_request own;
-    if (req->size != sizeof own) {
-        const int error = pindown_read_struct("struct pindown_request", req, sizeof own, &own);
-        if (error)
-            return error;
-        req = &own;
-    }
-    if (req->flags)
-        return pd_get(cache, req->addr, req->len, req->access, req->flags, ref);
-    return pindown_get(cache, req->addr, req->len, req->access, ref);
+    const int error = pindown_read_struct("struct pindown_request", req, sizeof own, &own);
+    return error ? error : get_ex(cache, &own, ref);
 }
 
-static __attribute__((noinline)) void put_slowly(struct pd_ref *ref, uint32_t id)
+__attribute__((aligned(PD_LINE))) int pindown_get_ex(struct pindown_cache *cache,
+                                                     const struct pindown_request *req,
+                                                     struct pindown_ref **ref)
 {
-    if (!(id & PD_REF_SLOW))
-        return;
-    struct pd_entry *const entry = pd_ref_entry(ref, id);
-    if (id & PD_REF_COUNTED) {
-        pd_put_counted(entry);
-        return;
-    }
-    atomic_store(&ref->id, PD_REF_FREE);
-    pd_step(PD_STEP_PUT_CLEARED);
-    if (!(atomic_load(&entry->node.state) & PD_NODE_LIVE))
-        pd_settle(entry);
-}
-
-void pd_put_counted(struct pd_entry *entry)
-{
-    const bool last = atomic_fetch_sub(&entry->ref.count, 1) == 1;
-    pd_step(PD_STEP_PUT_CLEARED);
-    if (last && !(atomic_load(&entry->node.state) & PD_NODE_LIVE))
-        pd_settle(entry);
-}
-
-__attribute__((aligned(PD_LINE))) void pindown_put(struct pindown_ref *ref)
-{
-    struct pd_ref *const own = (struct pd_ref *)ref;
-    if (PD_UNLIKELY(!own))
-        return;
-    const uint32_t id = atomic_load_explicit(&own->id, memory_order_relaxed);
-    /* As a signed number: slow, wiped or free, in one comparison. */
-    if (PD_UNLIKELY((int32_t)id <= (int32_t)PD_REF_FREE)) {
-        put_slowly(own, id);
-        return;
-    }
-    /* Release, paired with the scan: the holder is done with the registration. */
-    atomic_store_explicit(&own->id, PD_REF_FREE, memory_order_release);
-    atomic_signal_fence(memory_order_seq_cst);
-    pd_step(PD_STEP_PUT_CLEARED);
-    struct pd_entry *const entry = pd_entry_at(id);
-    if (PD_UNLIKELY(
-            !(atomic_load_explicit(&entry->node.state, memory_order_relaxed) & PD_NODE_LIVE)))
-        pd_settle(entry);
+    if (PD_UNLIKELY(!req || req->size != sizeof *req))
+        return get_other_version(cache, req, ref);
+    return get_ex(cache, req, ref);
 }

@@ -99,7 +99,7 @@ static bool add_entry(void *ctx, struct pd_node *node, uint64_t state, struct pd
     if (!pd_owns(snapshot->live, state) || entry->place == PD_PINNING)
         return true;
     const uint32_t flags = (state & PD_NODE_LIVE ? PINDOWN_ENTRY_CACHED : 0) |
-                           (pd_looks_held(snapshot->live, entry) ? PINDOWN_ENTRY_HELD : 0) |
+                           (pd_looks_held(entry) ? PINDOWN_ENTRY_HELD : 0) |
                            (state & PD_NODE_LOST ? PINDOWN_ENTRY_STALE : 0);
     if (snapshot->count < snapshot->room)
         snapshot->entries[snapshot->count] =
@@ -116,7 +116,8 @@ static int take_snapshot(struct pd_live *live, struct snapshot *snapshot)
     for (;;) {
         snapshot->count = 0;
         pd_lock(&live->lock);
-        pd_entries_scan(live);
+        pd_scan_gets();
+        pd_scan_puts();
         pd_index_all(add_entry, snapshot);
         pd_unlock(&live->lock);
         if (snapshot->count <= snapshot->room)

@@ -2,6 +2,7 @@
 /* A get that the fast path could not serve: checks, catching up, and a search of the index. */
 #include <errno.h>
 
+#include "cache/hints.h"
 #include "cache/warn.h"
 #include "monitor/hooks/hooks.h"
 #include "monitor/mappings.h"
@@ -11,48 +12,45 @@ enum { KNOWN_FLAGS = PINDOWN_REQUEST_EXACT | PINDOWN_REQUEST_LOOKUP | PINDOWN_RE
 
 struct search {
     struct pd_match match;
-    struct pd_entry *entry;
-    uint64_t state;
+    struct pd_found *found;
 };
 
 static bool consider(void *ctx, struct pd_node *node, uint64_t state, struct pd_span span)
 {
     (void)span;
-    struct search *const search = ctx;
+    const struct search *const search = ctx;
     if (((uint32_t)state & search->match.mask) != search->match.wanted)
         return true;
-    search->entry = (struct pd_entry *)node;
-    search->state = state;
+    struct pd_entry *const entry = (struct pd_entry *)node;
+    *search->found = (struct pd_found){pd_entry_name(entry), entry, state};
     return false;
 }
 
-static struct search find(const struct pindown_cache *cache, const struct pd_query *query)
+static bool find(const struct pindown_cache *cache, const struct pd_query *query,
+                 struct pd_found *found)
 {
-    struct search search = {pd_match_for(pd_live(cache), query->granted), NULL, 0};
+    struct search search = {pd_match_for(pd_live(cache), query->granted), found};
     if (query->flags & PINDOWN_REQUEST_SHARED)
         search.match.mask &= ~(uint32_t)PD_NODE_OPT_IN;
     if (query->flags & PINDOWN_REQUEST_DEVICE)
         search.match.wanted |= PD_NODE_DEVICE;
 
-    _Atomic uint32_t *const hint = pd_query_hint(cache, query);
-    struct pd_node *const hinted = pd_node_at(atomic_load_explicit(hint, memory_order_acquire));
-    const uint64_t state = atomic_load(&hinted->state);
-    if (!pd_span_covers(pd_node_span(hinted), query->bytes) ||
-        consider(&search, hinted, state, query->bytes)) {
-        pd_index_covers(query->bytes, consider, &search);
-        if (search.entry)
-            atomic_store_explicit(hint, pd_node_id(&search.entry->node), memory_order_release);
-    }
-    return search;
+    if (pd_hints_find(cache, query->bytes, query->access, &search.match, found))
+        return true;
+    found->entry = NULL;
+    pd_index_covers(query->bytes, consider, &search);
+    if (found->entry)
+        pd_hints_set(cache, query, found->entry, true);
+    return found->entry;
 }
 
 /* NULL if the entry is no longer what state says. */
 static struct pindown_ref *hold(struct pd_thread *self, struct pd_entry *entry, uint64_t state)
 {
-    struct pd_ref *const slot = self ? pd_free_slot(self) : NULL;
+    struct pd_ref *const slot = self ? pd_ring_advance(&self->ring, &pd_cursor) : NULL;
     const bool fenced = atomic_load(&pd_alert.bits) & PD_ALERT_FENCE;
     if (slot)
-        atomic_store(&slot->id, pd_node_id(&entry->node) | (fenced ? PD_REF_SLOW : 0));
+        atomic_store(&slot->id, pd_entry_name(entry) | (fenced ? PD_REF_SLOW : 0));
     else
         atomic_fetch_add(&entry->ref.count, 1);
     pd_step(PD_STEP_HIT_HELD);
@@ -90,8 +88,8 @@ static bool is_current(const struct pindown_cache *cache, const struct pd_query 
 static struct pindown_ref *look_up(struct pindown_cache *cache, const struct pd_query *query)
 {
     for (;;) {
-        const struct search found = find(cache, query);
-        if (!found.entry)
+        struct pd_found found;
+        if (!find(cache, query, &found))
             return NULL;
         pd_step(PD_STEP_HIT_FOUND);
         struct pd_thread *const self = pd_thread_self();
@@ -103,6 +101,8 @@ static struct pindown_ref *look_up(struct pindown_cache *cache, const struct pd_
             pindown_put(ref);
             continue;
         }
+        if (ref == &found.entry->ref.visible)
+            pd_warn(cache, PD_WARN_NO_SLOT, query->bytes);
         const size_t stripe = (uintptr_t)self / sizeof *self % PD_STRIPES;
         atomic_fetch_add_explicit(&pd_live(cache)->slow_hits[stripe].count, 1,
                                   memory_order_relaxed);
@@ -122,9 +122,12 @@ static int check(unsigned access, unsigned flags)
     return 0;
 }
 
-int pd_get(struct pindown_cache *cache, const void *addr, size_t len, unsigned access,
-           unsigned flags, struct pindown_ref **ref)
+int pd_get(struct pindown_cache *cache, const struct pindown_request *req,
+           const struct pd_answer *answer, struct pindown_ref **ref)
 {
+    const void *const addr = req->addr;
+    const size_t len = req->len;
+    const unsigned access = req->access, flags = req->flags;
     if (!cache || !ref)
         return pindown_fail(-EINVAL, "the cache, or the place for the reference, is NULL");
     struct pd_live *const live = pd_live(cache);
@@ -140,7 +143,7 @@ int pd_get(struct pindown_cache *cache, const void *addr, size_t len, unsigned a
                              .access = access,
                              .granted = cache->granted[access],
                              .flags = flags};
-    if (cache->options.identify && (error = pd_identify(cache, &query)))
+    if (cache->options.identify && (error = pd_identify(cache, answer, &query)))
         return error;
     query.sync = pd_client_sync(&live->client, 0, PD_SYNC_BRIEFLY);
     pd_step(PD_STEP_HIT_SYNCED);

@@ -5,6 +5,7 @@
  */
 #include <errno.h>
 
+#include "cache/hints.h"
 #include "cache/plan.h"
 #include "cache/warn.h"
 #include "monitor/flight.h"
@@ -254,8 +255,7 @@ static void publish(struct miss *miss)
     pd_unlock(&live->lock);
 
     if (cached)
-        atomic_store_explicit(pd_query_hint(miss->cache, miss->query), pd_node_id(&entry->node),
-                              memory_order_release);
+        pd_hints_set(miss->cache, miss->query, entry, false);
     if (cached && plan->replaced_count)
         pd_reap(miss->cache, PD_RETRY_NONE);
 }

@@ -104,11 +104,16 @@ static int make_ready(void *ctx)
     if (error)
         return error;
     live->hits_before = pd_threads_hits(live->client.owner.id);
-    const bool slow = live->client.uses & PINDOWN_USES_PROBE || cache->options.identify;
     for (unsigned access = 0; access < PD_ACCESSES; access++) {
-        live->fast[access] = pd_match_for(live, cache->granted[access]);
-        live->fast[access].mask = slow ? 0 : live->fast[access].mask | PD_NODE_VERIFY;
+        struct pd_match match = pd_match_for(live, cache->granted[access]);
+        match.mask |= PD_NODE_VERIFY;
+        live->fast[access] = match;
+        match.mask &= ~(uint32_t)PD_NODE_OPT_IN;
+        live->fast[PD_ACCESSES + access] = match;
     }
+    if (!(live->client.uses & PINDOWN_USES_PROBE))
+        *(cache->options.identify ? &live->fast_once_identified : &live->fast_at_once) =
+            PD_ACCESSES;
     return pd_caches_add(cache);
 }
 
@@ -169,17 +174,14 @@ int pindown_open(const struct pindown_backend *backend, void *ctx,
 static size_t count_held(struct pd_live *live)
 {
     pd_lock(&live->lock);
-    pd_entries_scan(live);
-    size_t held = live->population[PD_PINNING];
-    static const enum pd_place rings[] = {PD_CLOCK, PD_LIMBO};
-    for (size_t i = 0; i < sizeof rings / sizeof *rings; i++) {
-        uint32_t id = live->lists[rings[i]];
-        for (size_t left = live->population[rings[i]]; left; left--) {
-            held += pd_looks_held(live, pd_entry_at(id));
-            id = pd_entry_at(id)->next;
-        }
+    pd_scan_gets();
+    pd_scan_puts();
+    size_t held = live->population[PD_PINNING] + live->population[PD_PARKED];
+    uint32_t id = live->lists[PD_CLOCK];
+    for (size_t left = live->population[PD_CLOCK]; left; left--) {
+        held += pd_looks_held(pd_entry_at(id));
+        id = pd_entry_at(id)->next;
     }
-    held += live->population[PD_PARKED];
     pd_unlock(&live->lock);
     return held;
 }

@@ -50,23 +50,43 @@ static void claim(struct pd_live *live, struct pd_entry *entry, struct batch *ba
     push(batch, entry);
 }
 
+/* Claims the entries in limbo that nobody holds, by the scans so far. */
 static void claim_idle(struct pd_live *live, struct batch *batch)
 {
-    if (!live->population[PD_LIMBO])
-        return;
-    pd_entries_scan(live);
     uint32_t id = live->lists[PD_LIMBO];
     for (size_t left = live->population[PD_LIMBO]; left; left--) {
         struct pd_entry *const entry = pd_entry_at(id);
         id = entry->next;
-        if (entry->seen == live->scans)
+        if (pd_in_slots(entry))
             continue;
-        /* Counts can be many, so those entries wait where no scan has to walk past them. */
         if (atomic_load(&entry->ref.count))
             pd_entry_move(live, entry, PD_PARKED);
         else
             claim(live, entry, batch);
     }
+}
+
+static void scan_and_claim(struct pd_live *live, struct batch *batch)
+{
+    pd_scan_gets();
+    claim_idle(live, batch);
+    if (live->population[PD_LIMBO] && pd_defends(PD_DEFENCE_PUT_SCAN) && pd_scan_puts())
+        claim_idle(live, batch);
+}
+
+/* One barrier for each death is enough: after it, no get can come to hold the entry. */
+static void empty_limbo(struct pd_live *live, struct batch *batch)
+{
+    if (pd_threads_alone())
+        scan_and_claim(live, batch);
+    if (!live->population[PD_LIMBO])
+        return;
+    /* Even when alone: a thread that only puts has no record, and may have seen the entry live. */
+    pd_threads_barrier();
+    scan_and_claim(live, batch);
+    /* The put of each slot that is still counted will see the entry dead, and settle it. */
+    while (live->lists[PD_LIMBO])
+        pd_entry_move(live, pd_entry_at(live->lists[PD_LIMBO]), PD_PARKED);
 }
 
 static void claim_failed(struct pd_live *live, enum pd_retry retry, struct batch *batch)
@@ -136,16 +156,10 @@ static int reap(struct pindown_cache *cache, struct pd_entry *put, enum pd_retry
     pd_lock(&live->lock);
     /* Since the put, the entry may have ended and become another's, or be held again. */
     if (put && pd_owns(live, atomic_load(&put->node.state)) && put->place == PD_PARKED &&
-        !atomic_load(&put->ref.count))
+        !pd_looks_held(put))
         claim(live, put, &batch);
-    /* One barrier for each death is enough: after it, no get can come to hold the entry. */
-    const bool fresh = take_dead(live), alone = pd_threads_alone();
-    if (alone)
-        claim_idle(live, &batch);
-    /* A thread that only puts has no record, and its put may have seen the entry live. */
-    if (fresh && live->population[PD_LIMBO])
-        pd_threads_barrier();
-    claim_idle(live, &batch);
+    if (take_dead(live))
+        empty_limbo(live, &batch);
     claim_failed(live, retry, &batch);
     pd_unlock(&live->lock);
     return unpin_batch(cache, batch);
@@ -165,4 +179,10 @@ void pd_settle(struct pd_entry *entry)
         return;
     reap(cache, entry, PD_RETRY_ONE);
     pd_caches_leave(owner);
+}
+
+void pd_settle_slot(struct pd_ref *slot, struct pd_entry *entry)
+{
+    pd_scan_slot(slot);
+    pd_settle(entry);
 }

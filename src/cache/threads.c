@@ -7,7 +7,8 @@
 #include "monitor/state.h"
 #include "os/process.h"
 
-#define MAX_THREADS ((size_t)1 << 14)
+/* For the records, and for the blocks by which their rings grow. */
+#define ZONE_SIZE (sizeof(struct pd_thread) << 14)
 enum { STORES_DRAIN_US = 10000 };
 
 struct records {
@@ -17,8 +18,9 @@ struct records {
     _Atomic uint32_t in_use;
 };
 
-static struct pd_thread nobody;
-_Thread_local struct pd_thread *pd_self PD_FAST_TLS = &nobody;
+static struct pd_ref no_slots[2];
+_Thread_local struct pd_ref *pd_cursor PD_FAST_TLS = no_slots;
+_Thread_local struct pd_thread *pd_self PD_FAST_TLS;
 
 static void *_Atomic the_records;
 static struct pd_zone zone;
@@ -34,9 +36,11 @@ static struct records *records(void)
 static void retire(void *record)
 {
     struct pd_thread *const thread = record;
-    pd_self = &nobody;
+    pd_self = NULL;
+    pd_cursor = no_slots;
     if (!pd_thread_is_real(thread))
         return;
+    pd_block_leave(thread->ring.current);
     pd_lock(&records()->lock);
     thread->next_idle = records()->idle;
     records()->idle = thread;
@@ -48,7 +52,9 @@ int pd_threads_init(void)
 {
     int error = pd_wiped_once(&the_records, sizeof(struct records));
     if (!error)
-        error = pd_zone_reserve(&zone, pd_round_out(0, MAX_THREADS * sizeof nobody, 0xfffff).end);
+        error = pd_scan_init();
+    if (!error)
+        error = pd_zone_reserve(&zone, pd_round_out(0, ZONE_SIZE, 0xfffff).end);
     if (!error && !have_key && pthread_key_create(&exit_key, retire) != 0)
         error = pindown_fail(-ENOMEM, "the process has no thread-specific key left");
     have_key |= !error;
@@ -61,8 +67,7 @@ static struct pd_thread *take_record(struct records *all)
     if (thread) {
         all->idle = thread->next_idle;
     } else if ((thread = pd_zone_take(&zone, sizeof *thread))) {
-        for (size_t i = 0; i < PD_SLOTS; i++)
-            atomic_store_explicit(&thread->slots[i].id, PD_REF_FREE, memory_order_relaxed);
+        pd_ring_init(&thread->ring, &thread->first, &zone);
         thread->next = atomic_load(&all->all);
         atomic_store(&all->all, thread);
     }
@@ -80,7 +85,9 @@ struct pd_thread *pd_thread_self(void)
         return NULL;
     /* Paired with pd_threads_alone(): a reaper that skips its barrier has cleared LIVE by now. */
     atomic_fetch_add(&records()->in_use, 1);
+    pd_block_enter(thread->ring.current);
     pd_self = thread;
+    pd_cursor = thread->ring.current->slots;
     if (pthread_setspecific(exit_key, thread) == 0)
         return thread;
     retire(thread);
@@ -94,20 +101,6 @@ uint64_t pd_threads_hits(uint32_t owner)
          thread = thread->next)
         sum += atomic_load_explicit(&thread->hits[owner], memory_order_relaxed);
     return sum;
-}
-
-void pd_threads_scan(void (*mark)(void *ctx, uint32_t node), void *ctx)
-{
-    if (!pd_defends(PD_DEFENCE_HOLDER_SCAN))
-        return;
-    for (const struct pd_thread *thread = atomic_load(&records()->all); thread;
-         thread = thread->next) {
-        for (size_t i = 0; i < PD_SLOTS; i++) {
-            const uint32_t id = atomic_load(&thread->slots[i].id);
-            if (id != PD_REF_FREE)
-                mark(ctx, id & PD_REF_NODE);
-        }
-    }
 }
 
 void pd_threads_choose_barrier(void)

@@ -26,6 +26,8 @@ enum pd_step {
     PD_STEP_INDEX_LINKING, /* a new node points at the head of its chain, and cannot be found yet */
     PD_STEP_INDEX_LINKED,  /* it can be found, and is not counted as an insertion yet */
     PD_STEP_INDEX_NODE,    /* a walk of the index stands on a node */
+    PD_STEP_RING_LEFT,     /* a cursor has left one block of slots, and not entered the next */
+    PD_STEP_SCAN_BLOCK,    /* a scan is about to read a block of slots; its lock is held */
     PD_STEP_HOOK_MARKED,   /* the range is in flight; nothing is invalidated yet */
     PD_STEP_HOOK_BEFORE,   /* invalidated once; the system call is next */
     PD_STEP_HOOK_CALLED,   /* the system call has returned */
@@ -44,7 +46,10 @@ enum pd_defence {
     PD_DEFENCE_DRAIN_FLAG,
     PD_DEFENCE_HIT_RECHECK,
     PD_DEFENCE_HOLDER_SCAN,
-    PD_DEFENCE_PENDING, /* without it: publish even if invalidated while pinning */
+    PD_DEFENCE_BLOCK_IN_USE, /* a block of slots is scanned for as long as a cursor is in it */
+    PD_DEFENCE_RETIRE_FIRST, /* without it: read a block, then ask whether it is in use */
+    PD_DEFENCE_PUT_SCAN,     /* slots that held a dead entry at an earlier scan are read again */
+    PD_DEFENCE_PENDING,      /* without it: publish even if invalidated while pinning */
     PD_DEFENCE_IN_FLIGHT,
     PD_DEFENCE_HOOK_BEFORE,
     PD_DEFENCE_HOOK_AFTER,

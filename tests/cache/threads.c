@@ -4,7 +4,7 @@
 
 #include <unistd.h>
 
-/* More than a thread keeps in its own slots. */
+/* Several blocks of slots. */
 enum { MANY = 100 };
 
 static char *buffer;

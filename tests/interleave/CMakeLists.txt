@@ -2,6 +2,7 @@ if(NOT TARGET test-pinned)
   return()
 endif()
 
-pindown_split_test(interleave SOURCES interleave.c scheduler.c stage.c LIBS test-pinned-seams)
+pindown_split_test(interleave SOURCES interleave.c rings.c scheduler.c stage.c
+                   LIBS test-pinned-seams)
 target_link_options(test-interleave PRIVATE LINKER:--wrap=pd_back_off)
-pindown_test(windows SOURCES windows.c cuts.c jumps.c overtaken.c LIBS test-pinned-seams)
+pindown_test(windows SOURCES windows.c cuts.c jumps.c overtaken.c scans.c LIBS test-pinned-seams)

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Each path of the protocol, stopped at each step while each conflicting operation runs. */
+#include "rings.h"
 #include "stage.h"
 
 #include "support/harness.h"
@@ -8,7 +9,7 @@
 #include <stdio.h>
 
 static const char *const monitor_names[] = {"auto", "strict", "userfaultfd", "memhooks", NULL};
-static const char *const opening_names[] = {"cold", "watched", "cached", "held", "full"};
+static const char *const opening_names[] = {"cold", "watched", "cached", "held", "full", "pooled"};
 
 static const struct script *const paths[] = {
     &get, &get_wider, &get_neighbour, &get_elsewhere, &put_held, &invalidate, &trim, NULL,
@@ -49,19 +50,24 @@ static bool adds_nothing(const struct scene *scene)
            (scene->opening < CACHED && (takes_part(scene, &trim) || takes_part(scene, &get_wider)));
 }
 
+static void play_from(enum opening opening, const struct script *a, const struct script *b,
+                      const struct script *c)
+{
+    const struct scene scene = {opening, {a, b, c}};
+    if (in_blind_spot(&scene) || adds_nothing(&scene))
+        return;
+    const char *violation;
+    orders += stage_play(&scene, preemptions, &violation);
+    scenes++;
+    if (violation)
+        FAIL("%s, %s, %s, from \"%s\": %s", a->name, b->name, c ? c->name : "nothing else",
+             opening_names[opening], violation);
+}
+
 static void play(const struct script *a, const struct script *b, const struct script *c)
 {
-    for (enum opening opening = COLD; opening <= FULL; opening++) {
-        const struct scene scene = {opening, {a, b, c}};
-        if (in_blind_spot(&scene) || adds_nothing(&scene))
-            continue;
-        const char *violation;
-        orders += stage_play(&scene, preemptions, &violation);
-        scenes++;
-        if (violation)
-            FAIL("%s, %s, %s, from \"%s\": %s", a->name, b->name, c ? c->name : "nothing else",
-                 opening_names[opening], violation);
-    }
+    for (enum opening opening = COLD; opening <= FULL; opening++)
+        play_from(opening, a, b, c);
 }
 
 static void end(void)
@@ -124,6 +130,49 @@ TEST_FOR(quick_one_preemption_auto, 600)
     play_all_pairs(PINDOWN_MONITOR_AUTO);
 }
 
+static const struct script *const turns[] = {&get_and_wrap, &get_and_grow, &get_and_shrink, NULL};
+
+static void play_turns(unsigned allowed)
+{
+    begin(PINDOWN_MONITOR_AUTO, allowed);
+    for (const struct script *const *turn = turns; *turn; turn++) {
+        play_from(CACHED, *turn, &trim, NULL);
+        play_from(CACHED, *turn, &invalidate, NULL);
+    }
+    require_stops_at(PD_STEP_RING_LEFT, PD_STEP_SCAN_BLOCK);
+}
+
+TEST_FOR(quick_a_ring_turns, 600)
+{
+    play_turns(1);
+    play_from(CACHED, &get_and_wrap, &discard, NULL);
+    play_from(CACHED, &get_and_wrap, &put_old, &invalidate);
+    CHECK(ring_turned(WRAP) && ring_turned(GROW) && ring_turned(SHRINK));
+    end();
+}
+
+TEST_FOR(deep_a_ring_turns, 600)
+{
+    play_turns(2);
+    preemptions = 1;
+    for (const struct script *const *turn = turns; *turn; turn++) {
+        play_from(CACHED, *turn, &put_old, &trim);
+        play_from(CACHED, *turn, &put_old, &invalidate);
+    }
+    end();
+}
+
+TEST_FOR(quick_a_slice_of_a_large_entry, 600)
+{
+    static const struct script *const others[] = {&trim, &invalidate, &discard, &raw_map_over,
+                                                  NULL};
+    begin(PINDOWN_MONITOR_AUTO, 1);
+    for (const struct script *const *other = others; *other; other++)
+        play_from(POOLED, &get, *other, NULL);
+    play_from(POOLED, &unmap, &map_and_get, NULL);
+    end();
+}
+
 TEST_EACH_FOR(deep_one_preemption, monitor_names + 1, 600)
 {
     play_all_pairs(variant + 1);
@@ -184,6 +233,11 @@ static const struct {
     [PD_DEFENCE_DRAIN_FLAG] = {PINDOWN_MONITOR_AUTO, 1, {CACHED, {&raw_discard}}},
     [PD_DEFENCE_HIT_RECHECK] = {PINDOWN_MONITOR_AUTO, 1, {CACHED, {&get, &trim}}},
     [PD_DEFENCE_HOLDER_SCAN] = {PINDOWN_MONITOR_AUTO, 1, {CACHED, {&get, &trim}}},
+    [PD_DEFENCE_BLOCK_IN_USE] = {PINDOWN_MONITOR_AUTO, 2, {CACHED, {&get_and_wrap, &trim}}},
+    [PD_DEFENCE_RETIRE_FIRST] = {PINDOWN_MONITOR_AUTO, 2, {CACHED, {&get_and_wrap, &trim}}},
+    [PD_DEFENCE_PUT_SCAN] = {PINDOWN_MONITOR_AUTO,
+                             0,
+                             {CACHED, {&get_and_wrap, &put_old, &invalidate}}},
     [PD_DEFENCE_PENDING] = {PINDOWN_MONITOR_AUTO, 1, {COLD, {&get, &discard}}},
     [PD_DEFENCE_IN_FLIGHT] = {PINDOWN_MONITOR_MEMHOOKS,
                               2,

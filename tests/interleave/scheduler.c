@@ -46,7 +46,8 @@ static _Atomic unsigned progress;
 
 static struct move moves[MAX_MOVES];
 static unsigned moves_made, moves_fixed, preemptions_allowed;
-static uint32_t steps_overtaken;
+static uint64_t steps_overtaken;
+static bool stops_in_scans;
 
 static void take(sem_t *semaphore)
 {
@@ -87,7 +88,7 @@ static void on_step(enum pd_step step)
     static _Thread_local bool walking;
     const bool again = walking && step == PD_STEP_INDEX_NODE;
     walking = step == PD_STEP_INDEX_NODE || (walking && step == PD_STEP_KILL_MARKED);
-    if (!again)
+    if (!again && (step != PD_STEP_SCAN_BLOCK || stops_in_scans))
         stop_at((int)step);
 }
 
@@ -267,7 +268,7 @@ static void run_one_order(void)
         preemptions += would_preempt && choice > 0;
         last = movable[choice];
         for (unsigned i = 0; i < THREADS; i++)
-            steps_overtaken |= i == last ? 0 : 1U << threads[i].place;
+            steps_overtaken |= i == last ? 0 : UINT64_C(1) << threads[i].place;
         let_move(last, move);
     }
 }
@@ -278,8 +279,25 @@ void scheduler_rewind(unsigned preemptions)
     preemptions_allowed = preemptions;
 }
 
+/* Only a prologue arranges slots, so only then is each block of a scan worth a stop. */
+static void run_prologues(const struct script *const scripts[MAX_ACTORS])
+{
+    stops_in_scans = false;
+    for (int i = 0; i < MAX_ACTORS; i++) {
+        if (!scripts[i] || !scripts[i]->prologue)
+            continue;
+        stops_in_scans = true;
+        threads[i].script = scripts[i]->prologue;
+        threads[i].place = MOVING;
+        sem_post(&threads[i].go);
+        while (threads[i].place != FINISHED)
+            nap();
+    }
+}
+
 bool scheduler_run(const struct script *const scripts[MAX_ACTORS])
 {
+    run_prologues(scripts);
     scheduler_settle();
     for (int i = 0; i < MAX_ACTORS; i++) {
         threads[i].script = scripts[i];
@@ -315,7 +333,7 @@ void scheduler_print_order(void)
     putchar('\n');
 }
 
-uint32_t scheduler_steps_overtaken(void)
+uint64_t scheduler_steps_overtaken(void)
 {
     return steps_overtaken;
 }

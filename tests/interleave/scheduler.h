@@ -15,6 +15,7 @@ enum { MAX_ACTORS = 3 };
 struct script {
     const char *name;
     void (*run)(void);
+    const struct script *prologue; /* or NULL; the same thread runs it first, alone */
 };
 
 /* Call once, with a cache open and no other thread of the test's own. */
@@ -38,6 +39,6 @@ void scheduler_leave(void);
 void scheduler_print_order(void);
 
 /* Bit n: a thread has moved while another stood at step n. */
-uint32_t scheduler_steps_overtaken(void);
+uint64_t scheduler_steps_overtaken(void);
 
 #endif

@@ -2,6 +2,7 @@
 #include "stage.h"
 
 #include "monitor/index.h"
+#include "rings.h"
 #include "support/harness.h"
 #include "support/pinned.h"
 #include "support/secluded.h"
@@ -17,7 +18,7 @@
 #include <unistd.h>
 
 /* Pages of the mapping. A guard at each end keeps it from merging with anything else. */
-enum { GUARD, NEIGHBOUR, TARGET, NEXT, SPARE, ELSEWHERE, LAST_GUARD, PAGES };
+enum { GUARD, NEIGHBOUR, TARGET, NEXT, SPARE, ELSEWHERE, LAST_GUARD = NEIGHBOUR + 256, PAGES };
 
 static struct pindown_options options = {.size = sizeof options};
 static struct device *roomy, *tight, *device;
@@ -82,7 +83,7 @@ static void use(struct device *on, int first, int pages)
 
 #define SCRIPT(name)                                                                               \
     static void run_##name(void);                                                                  \
-    const struct script name = {#name, run_##name};                                                \
+    const struct script name = {#name, run_##name, NULL};                                          \
     static void run_##name(void)
 
 SCRIPT(get)
@@ -215,6 +216,64 @@ SCRIPT(raw_map_and_get)
     fill_hole(true);
 }
 
+/* Long-held references to the target, each in a block that the cursor has left. */
+enum { OLD = 3 };
+static struct pindown_ref *old[OLD];
+static bool with_old;
+
+static struct pindown_ref *hold_pages(int first, int pages)
+{
+    struct pindown_ref *ref;
+    CHECK_OK(pindown_get(device->cache, at(first), (size_t)pages * page, device->access, &ref));
+    return ref;
+}
+
+static struct pindown_ref *hold_neighbour(void)
+{
+    return hold_pages(NEIGHBOUR, 1);
+}
+
+static void arrange(enum turn turn)
+{
+    ring_reset(hold_neighbour);
+    for (size_t i = 0; with_old && i < OLD; i++) {
+        old[i] = hold_pages(TARGET, 1);
+        ring_leave_block();
+    }
+    if (with_old)
+        run_trim();
+    ring_prepare(turn);
+}
+
+static void get_and_turn(void)
+{
+    const unsigned ended_before = ended_so_far();
+    struct pindown_ref *const target = hold_pages(TARGET, 1), *const neighbour = hold_neighbour();
+    scheduler_stop();
+    judge(device, target, TARGET, 1, ended_before);
+    pindown_put(neighbour);
+    pindown_put(target);
+}
+
+#define TURNING(name, turn)                                                                        \
+    SCRIPT(before_##name)                                                                          \
+    {                                                                                              \
+        arrange(turn);                                                                             \
+    }                                                                                              \
+    const struct script name = {#name, get_and_turn, &before_##name};
+
+TURNING(get_and_wrap, WRAP)
+TURNING(get_and_grow, GROW)
+TURNING(get_and_shrink, SHRINK)
+
+SCRIPT(put_old)
+{
+    for (size_t i = 0; i < OLD; i++) {
+        judge(device, old[i], TARGET, 1, 0);
+        pindown_put(old[i]);
+    }
+}
+
 void stage_open(enum pindown_monitor monitor)
 {
     options.monitor = monitor;
@@ -252,7 +311,9 @@ static void set_stage(enum opening opening)
     scheduler_settle();
     if (opening == COLD)
         empty_the_index();
-    if (opening >= CACHED)
+    if (opening == POOLED)
+        pindown_put(hold_pages(NEIGHBOUR, LAST_GUARD - NEIGHBOUR));
+    else if (opening >= CACHED)
         CHECK(pinned_use(device, at(TARGET), page));
     if (opening == WATCHED || opening == FULL)
         CHECK(pinned_use(device, at(NEIGHBOUR), page));
@@ -263,6 +324,7 @@ static void set_stage(enum opening opening)
 /* What the threads left must be right, be cached, and still be watched. */
 static void check_aftermath(void)
 {
+    ring_finish();
     run_put_held();
     run_get();
     const uint64_t hits = pinned_stats(device).hits;
@@ -282,6 +344,7 @@ static void check_aftermath(void)
 unsigned stage_play(const struct scene *scene, unsigned preemptions, const char **violation)
 {
     unsigned orders = 0;
+    with_old = scene->scripts[1] == &put_old;
     scheduler_rewind(preemptions);
     for (bool more = true; more && !verdict; orders++) {
         set_stage(scene->opening);

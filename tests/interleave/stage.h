@@ -17,6 +17,7 @@ enum opening {
     CACHED,  /* the target */
     HELD,    /* the target, and a reference to it for put_held */
     FULL,    /* the target and a neighbour, in a cache of two entries */
+    POOLED,  /* one entry over all of the mapping, which is large enough for coarse hints */
 };
 
 struct scene {
@@ -32,6 +33,11 @@ extern const struct script discard, raw_discard, map_over, raw_map_over, remap_o
 extern const struct script unmap, raw_unmap;
 /* These wait for the hole that an unmap makes, fill it, and get the target. */
 extern const struct script map_and_get, raw_map_and_get;
+
+/* Each gets the target in the last slot of a block, and then takes its cursor to another. */
+extern const struct script get_and_wrap, get_and_grow, get_and_shrink;
+/* Second to one of those. Puts references to the target that its thread got, and a scan saw. */
+extern const struct script put_old;
 
 /* Skips the test if the monitor does not work here. */
 void stage_open(enum pindown_monitor monitor);

@@ -68,8 +68,8 @@ static void one_region(struct pindown_cache *cache, size_t mib)
 
 TEST_EACH_FOR(one_region_of_64_gib, watching_monitors, 250)
 {
-    /* As much as a table with a word for each 4 KiB, and half as much again. */
-    measure_growth(&(struct workload){"MiB", one_region, 64 << 10, 3072}, variant);
+    /* A hint for each MiB, and room to spare. */
+    measure_growth(&(struct workload){"MiB", one_region, 64 << 10, 16}, variant);
 }
 
 static void many_references(struct pindown_cache *cache, size_t count)
@@ -101,6 +101,32 @@ static void many_references(struct pindown_cache *cache, size_t count)
 TEST_EACH_FOR(a_hundred_thousand_references_on_one_thread, watching_monitors, 250)
 {
     measure_growth(&(struct workload){"references", many_references, 100000, 512}, variant);
+}
+
+/* As above, but every reference is a hit, and so has a slot. */
+static void many_in_flight(struct pindown_cache *cache, size_t count)
+{
+    char *const array = map(pages(count + 1)), *const spare = array + pages(count);
+    struct pindown_ref **const refs = (struct pindown_ref **)map(count * sizeof(void *));
+    for (size_t i = 0; i < count; i++) {
+        touch(cache, array + pages(i), 8);
+        refs[i] = hold(cache, array + pages(i), 8);
+    }
+    note_peak();
+    for (size_t i = 0; i < count / 10; i++) {
+        CHECK(!touch(cache, spare, 8) && touch(cache, spare, 8));
+        CHECK_OK(pindown_invalidate(cache, spare, 8));
+    }
+    CHECK_OK(pindown_invalidate(cache, array, pages(count)));
+    for (size_t i = 0; i < count; i++) {
+        CHECK_EQ(counted_live(), count - i);
+        pindown_put(refs[i * 7919 % count]);
+    }
+}
+
+TEST_EACH_FOR(a_hundred_thousand_hits_in_flight, watching_monitors, 250)
+{
+    measure_growth(&(struct workload){"hits", many_in_flight, 100000, 512}, variant);
 }
 
 static struct {
@@ -181,6 +207,40 @@ TEST_EACH_FOR(a_thousand_threads_at_once, watching_monitors, 250)
 {
     /* Nearly all of it is their stacks. */
     measure_growth(&(struct workload){"threads", threads_at_once, 1000, pages(6)}, variant);
+}
+
+static struct pindown_stats counters(void)
+{
+    struct pindown_stats stats = {.size = sizeof stats};
+    CHECK_OK(pindown_stats(shared.cache, &stats));
+    return stats;
+}
+
+static const char *const small_table[] = {"small-table", NULL};
+
+TEST_EACH_FOR(references_past_the_last_slot_are_counted_and_spare_other_threads, small_table, 250)
+{
+    enum { HELD = 1000000, PROMISED = 300000 };
+    set_limit(RLIMIT_AS, 384 << 20);
+    share(counting_open(PINDOWN_MONITOR_MANUAL));
+    struct pindown_ref **const refs = (struct pindown_ref **)map(HELD * sizeof(void *));
+    for (size_t i = 0; i < HELD; i++)
+        refs[i] = hold(shared.cache, shared.page, 8);
+    const struct pindown_stats full = counters();
+    CHECK_OP(full.fast_hits, >=, PROMISED);
+    CHECK_OP(full.slow_hits, >, HELD / 2);
+    struct pindown_monitor_info info = {.size = sizeof info};
+    CHECK_OK(pindown_describe(shared.cache, &info));
+    CHECK(strstr(info.why, "hold fewer references"));
+
+    join_and_put(thread_start(visit, NULL));
+    CHECK_EQ(counters().fast_hits, full.fast_hits + 1);
+    CHECK_OK(pindown_invalidate(shared.cache, shared.page, 8));
+    for (size_t i = 0; i < HELD; i++) {
+        CHECK_EQ(counted_live(), 1);
+        pindown_put(refs[i * 7919 % HELD]);
+    }
+    CHECK_EQ(counted_live(), 0);
 }
 
 TEST_EACH_FOR(two_thousand_caches_and_then_a_refusal, watching_monitors, 250)

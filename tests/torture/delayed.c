@@ -46,6 +46,9 @@ static const struct {
     [PD_DEFENCE_DRAIN_FLAG] = {PINDOWN_MONITOR_USERFAULTFD, RAW_ALL, AT(EVENT_READ)},
     [PD_DEFENCE_HIT_RECHECK] = {PINDOWN_MONITOR_AUTO, 0, AT(HIT_FOUND)},
     [PD_DEFENCE_HOLDER_SCAN] = {PINDOWN_MONITOR_AUTO, 0, AT(HIT_HELD)},
+    [PD_DEFENCE_BLOCK_IN_USE] = {PINDOWN_MONITOR_AUTO, 0, AT(HIT_HELD)},
+    [PD_DEFENCE_RETIRE_FIRST] = {PINDOWN_MONITOR_AUTO, 0, AT(SCAN_BLOCK)},
+    [PD_DEFENCE_PUT_SCAN] = {PINDOWN_MONITOR_AUTO, 0, 0},
     [PD_DEFENCE_PENDING] = {PINDOWN_MONITOR_AUTO, 0, AT(MISS_PINNED)},
     [PD_DEFENCE_IN_FLIGHT] = {PINDOWN_MONITOR_MEMHOOKS, RAW_MAP, AT(HOOK_BEFORE) | AT(HOOK_CALLED)},
     [PD_DEFENCE_HOOK_BEFORE] = {PINDOWN_MONITOR_MEMHOOKS, RAW_MAP, AT(HOOK_CALLED)},
@@ -64,15 +67,18 @@ static void end_as_caught(int number)
 
 TEST_EACH_FOR(caught_without, defence_names, 240)
 {
-    /* These two also keep a held entry from being freed, so a crash can beat the oracle to it. */
-    if (variant == PD_DEFENCE_HIT_RECHECK || variant == PD_DEFENCE_HOLDER_SCAN)
+    /* These also keep a held entry from being freed, so a crash can beat the oracle to it. */
+    if (variant == PD_DEFENCE_HIT_RECHECK || variant == PD_DEFENCE_HOLDER_SCAN ||
+        variant == PD_DEFENCE_BLOCK_IN_USE || variant == PD_DEFENCE_RETIRE_FIRST)
         signal(SIGSEGV, end_as_caught);
     draws = torture_seed() << 32;
     slow_steps = exposing[variant].slow_steps;
     pd_seams.step = dawdle;
     pd_seams.removed = 1U << variant;
-    const struct plan plan = {exposing[variant].monitor, exposing[variant].raw, 1000000,
-                              torture_seed()};
+    /* A leak shows only at the end of a run. */
+    const bool leaks = variant == PD_DEFENCE_PUT_SCAN;
+    const struct plan plan = {exposing[variant].monitor, exposing[variant].raw,
+                              leaks ? 40000 : 1000000, torture_seed(), leaks};
     const struct findings found = torture(&plan);
     CHECK(found.violation[0]);
     printf("    after %" PRIu64 " operations: %s\n", found.operations, found.violation);

@@ -22,6 +22,7 @@
 #include <unistd.h>
 
 enum { THREADS = 4, SLOTS = 10, FIXED_SLOTS = 2, PARKED = 4, MAX_REGIONS = 16 };
+enum { LONGEST_BURST = 200, POOL = 1 << 20 };
 
 /* The first FIXED_SLOTS never move, so they can be asked for without the lock. */
 struct slot {
@@ -44,11 +45,12 @@ struct world {
     struct device *device;
     bool hooked;
     struct slot slots[SLOTS];
+    char *pool;            /* around the buffer of slots[0], and large enough for coarse hints */
     struct slot contested; /* one page, which one thread unmaps and another maps again */
     bool vacated;          /* contested.lock */
     pthread_mutex_t parking_lock;
     struct holding parked[PARKED]; /* references that wait for another thread's put */
-    _Atomic uint64_t operations, forks, opens;
+    _Atomic uint64_t operations, forks, opens, gets_in_bursts;
     atomic_bool violated;
     struct findings findings;
 };
@@ -127,17 +129,64 @@ static void put_parked(struct worker *self, const struct holding *held)
     pindown_put(held->ref);
 }
 
-static void hand_over(struct worker *self)
+static void park(struct worker *self, const struct holding *mine)
 {
     struct world *const world = self->world;
-    const struct holding mine = take_any(self, world->device);
     struct holding *const place = &world->parked[roll(&self->dice, PARKED)];
     pthread_mutex_lock(&world->parking_lock);
     const struct holding theirs = *place;
-    *place = mine;
+    *place = *mine;
     pthread_mutex_unlock(&world->parking_lock);
     if (theirs.ref)
         put_parked(self, &theirs);
+}
+
+static void hand_over(struct worker *self)
+{
+    const struct holding mine = take_any(self, self->world->device);
+    park(self, &mine);
+}
+
+/*
+ * Many references at once, which make the ring of slots wrap, grow and later shrink. They are put
+ * in random order, but for one, which stays behind in its block for another thread.
+ */
+static void burst(struct worker *self)
+{
+    struct device *const device = self->world->device;
+    struct slot *const slot = any_slot(self);
+    pthread_rwlock_rdlock(&slot->lock);
+    struct holding held = take(self, device, slot);
+    pindown_put(held.ref);
+    /* Hits need no lock, so after a pause they can fall into the midst of another thread's scan. */
+    usleep(1);
+    struct pindown_ref *refs[LONGEST_BURST] = {NULL};
+    const size_t len = (size_t)held.pages * (size_t)getpagesize();
+    const unsigned wanted = 1 + roll(&self->dice, roll(&self->dice, 16) ? 64 : LONGEST_BURST);
+    unsigned count = 0;
+    /* No further once the registration changes, or the limit on regions could be reached. */
+    for (; count < wanted && (!count || refs[count - 1]->handle == refs[0]->handle); count++)
+        CHECK_OK(pindown_get(device->cache, held.addr, len, device->access, &refs[count]));
+    pthread_rwlock_unlock(&slot->lock);
+    atomic_fetch_add_explicit(&self->world->gets_in_bursts, count, memory_order_relaxed);
+    while (count > 1) {
+        struct pindown_ref **const chosen = &refs[roll(&self->dice, count)];
+        pindown_put(*chosen);
+        *chosen = refs[--count];
+    }
+    held.ref = refs[0];
+    park(self, &held);
+}
+
+/* One at a time, and by one thread, to stay within an ordinary user's RLIMIT_MEMLOCK. */
+static void register_pool(struct worker *self)
+{
+    struct device *const device = self->world->device;
+    struct pindown_ref *ref;
+    if (self->id > 0 || pinned_stats(device).bytes_pinned >= POOL)
+        return;
+    CHECK_OK(pindown_get(device->cache, self->world->pool, POOL, device->access, &ref));
+    pindown_put(ref);
 }
 
 static void get_unlocked(struct worker *self)
@@ -272,7 +321,8 @@ static void operate(struct worker *self)
     } operations[] = {
         {release, 400},         {contest, 400},    {get_unlocked, 250},
         {hand_over, 200},       {invalidate, 20},  {trim, 10},
-        {use_another_cache, 4}, {fork_and_use, 1}, {use, 2000},
+        {use_another_cache, 4}, {fork_and_use, 1}, {burst, 100},
+        {register_pool, 40},    {use, 2000},
     };
     unsigned lot = roll(&self->dice, 2000);
     size_t i = 0;
@@ -314,6 +364,10 @@ static void build(struct world *world, struct dice *dice)
         pthread_rwlock_init(&slot->lock, NULL);
         buffer_make(&slot->buffer, FROM_MMAP, dice);
     }
+    world->pool = mmap(NULL, POOL, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    CHECK(world->pool != MAP_FAILED);
+    buffer_free(&world->slots[0].buffer, dice);
+    world->slots[0].buffer.pages = world->pool + POOL / 2;
 }
 
 static void clear_away(struct world *world, struct dice *dice)
@@ -324,9 +378,11 @@ static void clear_away(struct world *world, struct dice *dice)
         buffer_free(&world->slots[i].buffer, dice);
     CHECK_OK(pindown_trim(world->device->cache));
     const struct pindown_stats stats = pinned_stats(world->device);
-    CHECK_EQ(stats.regions + stats.bytes_pinned, 0);
-    CHECK_EQ(stats.pins, stats.unpins);
-    pinned_close(world->device);
+    if (stats.regions || stats.bytes_pinned || stats.pins != stats.unpins)
+        snprintf(world->findings.violation, sizeof world->findings.violation,
+                 "%" PRIu64 " registrations are left over", stats.regions);
+    else
+        pinned_close(world->device);
 }
 
 struct findings torture(const struct plan *plan)
@@ -334,7 +390,7 @@ struct findings torture(const struct plan *plan)
     struct world world = {
         .plan = plan,
         .options = {.size = sizeof world.options,
-                    .max_regions = MAX_REGIONS,
+                    .max_regions = plan->expects_leaks ? 0 : MAX_REGIONS,
                     .monitor = plan->monitor},
         .parking_lock = PTHREAD_MUTEX_INITIALIZER,
     };
@@ -352,7 +408,8 @@ struct findings torture(const struct plan *plan)
 
     const struct pindown_stats stats = pinned_stats(world.device);
     world.findings.operations = world.operations;
-    world.findings.hits = stats.hits;
+    /* Those of the bursts are so many that they would hide a lack of others. */
+    world.findings.hits = stats.hits > world.gets_in_bursts ? stats.hits - world.gets_in_bursts : 0;
     world.findings.invalidations = stats.invalidations;
     world.findings.evictions = stats.evictions;
     world.findings.forks = world.forks;

@@ -14,6 +14,7 @@ struct plan {
     enum pindown_monitor monitor;
     unsigned raw;
     uint64_t operations, seed;
+    bool expects_leaks; /* so there is no limit for them to fill */
 };
 
 struct findings {
