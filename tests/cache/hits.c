@@ -31,7 +31,9 @@ TEST_EACH(a_hit_is_fast_unless_it_needs_the_probe, watching_monitors)
     const struct pindown_stats before = stats();
     for (unsigned i = 0; i < 100; i++)
         use(buffer, page, 0);
-    const bool probes = variant == PINDOWN_MONITOR_STRICT || variant == PINDOWN_MONITOR_USERFAULTFD;
+    struct pindown_monitor_info info = {.size = sizeof info};
+    CHECK_OK(pindown_describe(cache, &info));
+    const bool probes = info.uses & PINDOWN_USES_PROBE;
     CHECK_EQ(stats().fast_hits - before.fast_hits, probes ? 0 : 100);
     CHECK_EQ(stats().slow_hits - before.slow_hits, probes ? 100 : 0);
     CHECK_EQ(stats().hits, 101);

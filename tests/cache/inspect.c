@@ -163,7 +163,8 @@ TEST_EACH(the_log_callback_gets_messages_up_to_its_level, levels)
     recorder.options.log = count_message;
     recorder.options.ctx = messages;
     recorder.options.log_level = variant;
-    open_cache(PINDOWN_MONITOR_AUTO);
+    /* This one always works in full, so the open has only information to log. */
+    open_cache(PINDOWN_MONITOR_MANUAL);
     char *const buffer = map_pages(1);
     use(buffer, page, 0);
     recorder.before_unpin = refuse_unpin;

@@ -2,6 +2,7 @@
 /* Hits stay on the fast path in the shapes of real traffic, and what is in flight stays pinned. */
 #include "recorder.h"
 
+#include <sched.h>
 #include <stdlib.h>
 
 #define KIB ((size_t)1 << 10)
@@ -12,12 +13,17 @@ static char *buffers;
 static struct pindown_ref *refs[MOST];
 static struct pindown_stats before;
 static uint64_t seed = 1;
+static bool manual;
+
+size_t __sanitizer_get_heap_size(void) __attribute__((weak));
 
 /* A thread's first hit is slow, since that is when it gets its slots. */
 static void open_and_warm(void)
 {
     recorder.options.max_bytes = SIZE_MAX;
-    open_cache(PINDOWN_MONITOR_AUTO);
+    /* A sanitizer's allocator gets past the hooks, and then no hit of the process is fast. */
+    manual = __sanitizer_get_heap_size;
+    open_cache(manual ? PINDOWN_MONITOR_MANUAL : PINDOWN_MONITOR_AUTO);
     struct pindown_monitor_info info = {.size = sizeof info};
     CHECK_OK(pindown_describe(cache, &info));
     if (info.uses & PINDOWN_USES_PROBE)
@@ -26,6 +32,13 @@ static void open_and_warm(void)
     for (size_t i = 0; i <= BUFFERS; i++)
         use(buffers + i % BUFFERS * 2 * page, page, 0);
     before = stats();
+}
+
+static void release_page(char *addr)
+{
+    replace_pages(addr, page);
+    if (manual)
+        CHECK_OK(pindown_invalidate(cache, addr, page));
 }
 
 static void check_all_fast(size_t hits)
@@ -127,6 +140,47 @@ TEST(gets_are_fast_when_another_thread_puts)
         thread_join(thread_start(put_thousand, NULL));
     }
     check_all_fast(20 * 1000);
+    check_drains(0);
+}
+
+enum { QUEUE = 256 };
+static _Atomic size_t got, put;
+
+static void *put_as_they_come(void *arg)
+{
+    for (size_t i = 0; i < MOST; put = ++i) {
+        while (got == i)
+            sched_yield();
+        CHECK(pin_of(refs[i])->live);
+        pindown_put(refs[i]);
+    }
+    return arg;
+}
+
+static void *invalidate_meanwhile(void *arg)
+{
+    for (size_t i = 0; i < MOST; i += 100) {
+        while (got < i)
+            sched_yield();
+        CHECK_OK(pindown_invalidate(cache, buffers + i % BUFFERS * 2 * page, page));
+    }
+    return arg;
+}
+
+TEST(gets_puts_and_scans_may_run_on_three_threads_at_once)
+{
+    open_and_warm();
+    const pthread_t putter = thread_start(put_as_they_come, NULL);
+    const pthread_t reaper = thread_start(invalidate_meanwhile, NULL);
+    for (size_t i = 0; i < MOST; got = ++i) {
+        while (i - put == QUEUE)
+            sched_yield();
+        refs[i] = hold_any();
+    }
+    thread_join(putter);
+    thread_join(reaper);
+    CHECK_OP(stats().fast_hits, >, MOST / 2);
+    CHECK_OP(stats().invalidations, >, 0);
     check_drains(0);
 }
 
@@ -294,7 +348,7 @@ TEST_EACH(a_pools_hints_serve_nothing_beyond_it, pool_sizes)
     }
     check_all_fast(300);
 
-    replace_pages(start + size - page, page);
+    release_page(start + size - page);
     for (size_t offset = 0; offset < size; offset += MIB / 2)
         CHECK(!cached(start + offset, 1, 0));
 }
@@ -363,7 +417,7 @@ TEST(host_memory_is_fast_in_a_cache_that_identifies)
 
 static void replace_first_buffer(void)
 {
-    replace_pages(buffers, page);
+    release_page(buffers);
 }
 
 TEST(identify_is_asked_once_by_a_get_that_goes_on_to_the_slow_path)
