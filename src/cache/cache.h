@@ -22,7 +22,16 @@ enum {
     PD_STRIPES = 32,
 };
 
-enum pd_place { PD_PINNING, PD_CLOCK, PD_LIMBO, PD_PARKED, PD_UNPINNING, PD_FAILED, PD_PLACES };
+enum pd_place {
+    PD_PINNING,
+    PD_CLOCK,
+    PD_LIMBO,
+    PD_PARKED,
+    PD_UNPINNING,
+    PD_FAILED,
+    PD_FREED,
+    PD_PLACES
+};
 enum pd_ending { PD_INVALIDATED, PD_EVICTED, PD_MERGED, PD_ENDINGS };
 
 struct pd_entry {
@@ -33,7 +42,8 @@ struct pd_entry {
     _Atomic bool recent;
     /* The cache's lock guards the rest. */
     uint8_t place, ending;
-    bool budgeted; /* charged to the share of RLIMIT_MEMLOCK */
+    bool budgeted : 1; /* charged to the share of RLIMIT_MEMLOCK */
+    bool awaited : 1;  /* see pd_reap_unqueued() */
     uint32_t prev, next;
 };
 _Static_assert(sizeof(struct pd_entry) == PD_NODE_SIZE, "a hit reads one line");
@@ -73,6 +83,7 @@ struct pd_live {
     uint32_t lists[PD_PLACES];             /* rings of entries; the clock's starts at its hand */
     uint32_t sweep;                        /* the next entry to check against identify() */
     size_t population[PD_PLACES];
+    size_t awaited;              /* entries with that flag */
     _Atomic size_t merge_credit; /* bytes beyond what was asked; written under the lock */
     struct pd_node_list free_entries, free_notes;
     struct pindown_stats stats;
@@ -242,6 +253,11 @@ void pd_notify(struct pd_live *live, uint32_t due);                             
 enum pd_retry { PD_RETRY_ONE, PD_RETRY_ALL, PD_RETRY_NONE };
 /* Unpins what is dead and idle. Returns the first error of the backend. */
 int pd_reap(struct pindown_cache *cache, enum pd_retry retry);
+/*
+ * The same for entries that a hook has killed and has yet to queue. It may never do so, if a signal
+ * handler has jumped out of it. Until it has, they are "awaited", and their nodes are not reused.
+ */
+int pd_reap_unqueued(struct pindown_cache *cache);
 /* The last reference to an entry that is not live may have gone. */
 void pd_settle(struct pd_entry *entry);
 /* The same, for a reference that was in this slot. */

@@ -54,7 +54,7 @@ struct pd_entry *pd_entry_new(struct pd_live *live)
     atomic_store_explicit(&entry->recent, false, memory_order_relaxed);
     entry->place = PD_PINNING;
     entry->ending = PD_INVALIDATED;
-    entry->budgeted = false;
+    entry->budgeted = entry->awaited = false;
     live->population[PD_PINNING]++;
     return entry;
 }
@@ -69,7 +69,9 @@ uint32_t pd_entry_free(struct pd_live *live, struct pd_entry *entry, uint32_t du
     struct pd_note *const annex = pd_annex(entry);
     live->population[entry->place]--;
     pd_index_remove(&entry->node);
-    pd_node_give(&live->free_entries, &entry->node);
+    entry->place = PD_FREED;
+    if (!entry->awaited)
+        pd_node_give(&live->free_entries, &entry->node);
     return annex ? pd_annex_free(live, annex, due) : due;
 }
 

@@ -107,8 +107,10 @@ bool pd_make_room(struct pindown_cache *cache, struct pd_shortage *shortage)
     const bool eased = has_eased(live, shortage) || killed;
     const bool coming = !eased && room_is_coming(live);
     pd_unlock(&live->lock);
-    if (coming)
+    if (coming) {
         pd_back_off(shortage->round);
+        pd_reap_unqueued(cache);
+    }
     return eased || coming;
 }
 
@@ -172,7 +174,7 @@ int pd_unpin_idle(struct pindown_cache *cache)
         if (!coming)
             break;
         pd_back_off(round);
-        const int later = pd_reap(cache, PD_RETRY_NONE);
+        const int later = pd_reap_unqueued(cache);
         error = error ? error : later;
     }
     return error;

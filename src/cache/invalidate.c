@@ -74,37 +74,40 @@ static bool invalidate_entry(void *ctx, struct pd_node *node, uint64_t state, st
     return true;
 }
 
-struct ending {
+/* Where the entries are that were killed. */
+struct endings {
     const struct pd_live *live;
-    bool under_way;
+    bool unqueued; /* still in the clock, since a hook came first */
+    bool unpinning;
 };
 
 static bool note_ending(void *ctx, struct pd_node *node, uint64_t state, struct pd_span span)
 {
     (void)span;
-    struct ending *const ending = ctx;
-    if (pd_owns(ending->live, state) && state & PD_NODE_LOST) {
-        /* In the clock it is one that a hook has killed and has yet to queue. */
+    struct endings *const endings = ctx;
+    if (pd_owns(endings->live, state) && state & PD_NODE_LOST) {
         const enum pd_place place = ((const struct pd_entry *)node)->place;
-        ending->under_way = place == PD_UNPINNING || place == PD_CLOCK;
+        endings->unqueued |= place == PD_CLOCK;
+        endings->unpinning |= place == PD_UNPINNING;
     }
-    return !ending->under_way;
+    return true;
 }
 
-/* Unpins the idle entries that were killed, and waits for those that other threads took first. */
-static void see_unpinned(struct pindown_cache *cache, struct pd_span span)
+/* Unpins the idle entries that were killed. It can wait for those that other threads took first. */
+static void see_unpinned(struct pindown_cache *cache, struct pd_span span, bool wait)
 {
     struct pd_live *const live = pd_live(cache);
     pd_reap(cache, PD_RETRY_ONE);
-    for (unsigned round = 0; !pd_inside_unpin(); round++) {
-        struct ending ending = {live, false};
+    for (unsigned round = 0;; round++) {
+        struct endings endings = {live, false, false};
         pd_lock(&live->lock);
-        pd_index_overlaps(span, note_ending, &ending);
+        pd_index_overlaps(span, note_ending, &endings);
         pd_unlock(&live->lock);
-        if (!ending.under_way)
+        if (endings.unqueued)
+            pd_reap_unqueued(cache);
+        if (!wait || !(endings.unqueued || endings.unpinning))
             break;
         pd_back_off(round);
-        pd_reap(cache, PD_RETRY_NONE);
     }
 }
 
@@ -140,10 +143,7 @@ static int invalidate(struct pindown_cache *cache, const void *addr, size_t len,
     pd_unlock(&live->lock);
 
     pd_notify(live, due);
-    if (unpinned)
-        pd_reap(cache, PD_RETRY_ONE);
-    else
-        see_unpinned(cache, span);
+    see_unpinned(cache, span, !unpinned && !pd_inside_unpin());
     return failed ? pindown_fail(-ENOMEM, "no memory to note the callback") : 0;
 }
 

@@ -204,21 +204,40 @@ static int empty(struct pindown_cache *cache)
     }
 }
 
+/* False if a hook may still write to the cache, to queue an entry that has ended without it. */
+static bool hooks_have_let_go(struct pindown_cache *cache)
+{
+    struct pd_live *const live = pd_live(cache);
+    for (unsigned round = 0; round < PD_HOOK_PATIENCE; round++) {
+        pd_lock(&live->lock);
+        const bool awaited = live->awaited;
+        pd_unlock(&live->lock);
+        if (!awaited)
+            return true;
+        pd_back_off(round);
+        pd_reap(cache, PD_RETRY_NONE);
+    }
+    return false;
+}
+
 int pindown_close(struct pindown_cache *cache)
 {
     if (!cache)
         return 0;
     struct pd_live *const live = pd_live(cache);
+    bool may_unmap = true;
     if (atomic_load(&live->client.attached)) {
         const int error = empty(cache);
         if (error)
             return error;
+        may_unmap = hooks_have_let_go(cache);
         pd_caches_remove(cache);
         pd_client_detach(&live->client);
     }
     if (cache->backend.release)
         cache->backend.release(cache->ctx);
-    pd_unmap(cache, PD_CACHE_SIZE);
+    if (may_unmap)
+        pd_unmap(cache, PD_CACHE_SIZE);
     return 0;
 }
 

@@ -23,10 +23,31 @@ static bool take_dead(struct pd_live *live)
         struct pd_entry *const entry = pd_entry_at(id);
         id = entry->node.link;
         live->endings[entry->ending]++;
-        pd_entry_move(live, entry, PD_LIMBO);
+        if (!entry->awaited) {
+            pd_entry_move(live, entry, PD_LIMBO);
+            continue;
+        }
+        entry->awaited = false;
+        live->awaited--;
+        if (entry->place == PD_FREED)
+            pd_node_give(&live->free_entries, &entry->node);
     }
     pd_step(PD_STEP_REAP_DEAD);
     return true;
+}
+
+static void take_unqueued(struct pd_live *live)
+{
+    uint32_t id = live->lists[PD_CLOCK];
+    for (size_t left = live->population[PD_CLOCK]; left; left--) {
+        struct pd_entry *const entry = pd_entry_at(id);
+        id = entry->next;
+        if (atomic_load(&entry->node.state) & PD_NODE_LIVE)
+            continue;
+        entry->awaited = true;
+        live->awaited++;
+        pd_entry_move(live, entry, PD_LIMBO);
+    }
 }
 
 static void push(struct batch *batch, struct pd_entry *entry)
@@ -168,6 +189,19 @@ static int reap(struct pindown_cache *cache, struct pd_entry *put, enum pd_retry
 int pd_reap(struct pindown_cache *cache, enum pd_retry retry)
 {
     return reap(cache, NULL, retry);
+}
+
+int pd_reap_unqueued(struct pindown_cache *cache)
+{
+    struct pd_live *const live = pd_live(cache);
+    struct batch batch = {0};
+    pd_lock(&live->lock);
+    take_dead(live);
+    take_unqueued(live);
+    if (live->population[PD_LIMBO])
+        empty_limbo(live, &batch);
+    pd_unlock(&live->lock);
+    return unpin_batch(cache, batch);
 }
 
 void pd_settle(struct pd_entry *entry)

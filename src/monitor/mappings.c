@@ -258,7 +258,7 @@ static bool unwatch_if_unused(void *pauses_before, const struct pd_vma *vma)
         pd_index_overlaps(vma->span, find_user, &used);
     if (!used) {
         pd_watched_remove(vma->span, NULL);
-        pd_release_mappings(vma->span, NULL);
+        pd_release_mappings(vma->span);
     }
     atomic_store(&state->unwatching, false);
     pd_unlock(&state->mappings);

@@ -36,6 +36,8 @@ int pd_owner_add(struct pd_owner *owner)
     if (!owner->id)
         return pindown_fail(-EMFILE, "%d caches and watchers are open, which is the limit",
                             PD_MAX_CLIENTS);
+    /* A child that was forked in the middle of a kill has queued a node that it does not have. */
+    atomic_store(&owner->dead, 0);
     atomic_store(&owners()[owner->id], owner);
     return 0;
 }
@@ -75,6 +77,8 @@ struct pd_node *pd_node_take(struct pd_node_list *list)
 
 bool pd_node_kill(struct pd_node *node, uint64_t seen, uint64_t extra)
 {
+    /* Before the kill, since after it the owner may give up waiting, and its id be reused. */
+    struct pd_owner *const owner = atomic_load(&owners()[pd_state_owner(seen)]);
     uint64_t state = seen, next;
     do {
         next = (state | extra) & ~(uint64_t)PD_NODE_LIVE;
@@ -85,7 +89,6 @@ bool pd_node_kill(struct pd_node *node, uint64_t seen, uint64_t extra)
         return false;
 
     pd_step(PD_STEP_KILL_MARKED);
-    /* The owner cannot go away before it has taken this node, so the push is our last touch. */
-    pd_owner_push(atomic_load(&owners()[pd_state_owner(state)]), node);
+    pd_owner_push(owner, node);
     return true;
 }

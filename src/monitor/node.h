@@ -111,7 +111,11 @@ void pd_owner_push(struct pd_owner *owner, struct pd_node *node);
 struct pd_node *pd_node_take(struct pd_node_list *list);
 /* Nodes below this id can be read. */
 uint32_t pd_node_count(void);
-/* Clears LIVE and sets extra, if the node still has the generation of seen. Safe in a hook. */
+/*
+ * Clears LIVE and sets extra, if the node still has the generation of seen, and then queues it.
+ * Safe in a hook. A signal handler may jump out in between, so no owner waits for the node without
+ * bound.
+ */
 bool pd_node_kill(struct pd_node *node, uint64_t seen, uint64_t extra);
 
 #endif

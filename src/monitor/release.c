@@ -46,12 +46,11 @@ static bool tell(void *ctx, struct pd_node *node, uint64_t state, struct pd_span
     const struct pd_release *const release = walk->release;
     if ((state & walk->mask) != walk->wanted)
         return true;
-    /* Not only if it is live now: it may be published before the kill. */
-    if (!(state & PD_NODE_LOST) || state & PD_NODE_WATCH)
-        pd_hold_signals(release->signals);
     pd_node_kill(node, state, PD_NODE_LOST);
-    if (state & PD_NODE_WATCH)
+    if (state & PD_NODE_WATCH) {
+        pd_hold_signals(release->signals);
         call_back((struct pindown_watch *)node, state, release);
+    }
     return true;
 }
 
@@ -63,9 +62,9 @@ void pd_release(const struct pd_release *release)
     pd_index_overlaps(release->pages, tell, &walk);
 }
 
-void pd_release_mappings(struct pd_span pages, struct pd_signals *signals)
+void pd_release_mappings(struct pd_span pages)
 {
-    const struct pd_release release = {.pages = pages, .signals = signals};
+    const struct pd_release release = {.pages = pages};
     struct walk walk = {&release, PD_NODE_MAPPING, PD_NODE_MAPPING};
     pd_index_overlaps(pages, tell, &walk);
 }

@@ -13,7 +13,7 @@ struct pd_release {
     enum pindown_cause cause;
     uint32_t flags; /* PINDOWN_RELEASE_* */
     int advice;
-    struct pd_signals *signals; /* a hook's, held back before any node changes; else NULL */
+    struct pd_signals *signals; /* a hook's, held back while a watcher is called; else NULL */
     /* Optional. Where a munmap's mark ends now: what lies above has been handed out again. */
     const _Atomic uintptr_t *mark_end;
 };
@@ -29,7 +29,7 @@ struct pindown_watch {
 
 void pd_release(const struct pd_release *release);
 /* No page goes, but what was known of the mappings there no longer holds. */
-void pd_release_mappings(struct pd_span pages, struct pd_signals *signals);
+void pd_release_mappings(struct pd_span pages);
 /* For doubt: every node, wherever it is, whose state & mask is wanted. */
 void pd_release_matching(uint64_t mask, uint64_t wanted);
 

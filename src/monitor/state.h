@@ -16,6 +16,9 @@
 #include "os/lock.h"
 
 enum { PD_FLIGHT_SLOTS = 64 };
+/* Rounds of pd_back_off(), about a second, after which a hook is taken to have been jumped out of.
+ */
+enum { PD_HOOK_PATIENCE = 10000 };
 
 /* Any bit sends every get off its fast path. */
 enum {

@@ -9,7 +9,6 @@
 
 /* event_fd_users counts in its lower half. The upper half changes when the count is written off. */
 #define COUNT ((uint64_t)UINT32_MAX)
-enum { PATIENCE = 10000 }; /* rounds of pd_back_off(): about a second */
 
 struct use {
     uint64_t users;
@@ -33,7 +32,7 @@ static void leave(struct use use)
 bool pd_userfaultfd_wait_unused(void)
 {
     _Atomic uint64_t *const users = &pd_state()->event_fd_users;
-    for (unsigned round = 0; round < PATIENCE; round++) {
+    for (unsigned round = 0; round < PD_HOOK_PATIENCE; round++) {
         if (!(atomic_load(users) & COUNT))
             return true;
         pd_back_off(round);

@@ -6,6 +6,8 @@
 #include "support/secluded.h"
 #include "ways/trial.h"
 
+#include <pthread.h>
+#include <semaphore.h>
 #include <setjmp.h>
 #include <signal.h>
 #include <sys/syscall.h>
@@ -128,5 +130,80 @@ TEST_FOR(a_child_that_is_forked_inside_a_hook_gets_out_of_it, 20)
         CHECK(steps_to_go == 0 && waitpid(child, &status, 0) == child);
         CHECK_EQ(status, 0);
     }
+    pinned_close(device);
+}
+
+static sem_t stopped, go_on;
+static unsigned notified;
+
+static void leave_at_kill(enum pd_step step)
+{
+    if (step != PD_STEP_KILL_MARKED || !steps_to_go)
+        return;
+    const bool for_good = steps_to_go == 1;
+    steps_to_go = 0;
+    if (for_good)
+        raise(SIGUSR1);
+    sem_post(&stopped);
+    sem_wait(&go_on);
+}
+
+static void *discard_and_stall(void *buffer)
+{
+    steps_to_go = 2;
+    CHECK_EQ(madvise(buffer, 1, MADV_DONTNEED), 0);
+    return NULL;
+}
+
+static void count_notification(void *unused)
+{
+    (void)unused;
+    notified++;
+}
+
+static const char *const enders[] = {"jump/trim",     "jump/invalidate", "jump/notify",
+                                     "jump/shortage", "stall/trim",      "stall/invalidate",
+                                     "stall/notify",  "stall/shortage",  NULL};
+
+TEST_EACH_FOR(an_entry_that_a_hook_has_killed_and_not_queued_can_be_ended, enders, 20)
+{
+    const size_t page = (size_t)getpagesize();
+    char *const array = secluded_pages(6 * page) + page;
+    CHECK_EQ(mprotect(array, 4 * page, READ_WRITE), 0);
+    signal(SIGUSR1, jump_out);
+    CHECK(sem_init(&stopped, 0, 0) == 0 && sem_init(&go_on, 0, 0) == 0);
+    pd_seams.step = leave_at_kill;
+    struct device *const device = pinned_open_with(&(struct pindown_options){
+        sizeof(struct pindown_options), .max_regions = 1, .monitor = PINDOWN_MONITOR_MEMHOOKS});
+    CHECK(pinned_use(device, array, page));
+    static pthread_t staller;
+    if (variant >= 4) {
+        CHECK_EQ(pthread_create(&staller, NULL, discard_and_stall, array), 0);
+        sem_wait(&stopped);
+    } else if (!sigsetjmp(out, 1)) {
+        steps_to_go = 1;
+        madvise(array, page, MADV_DONTNEED);
+        FAIL("the hook killed nothing");
+    }
+
+    if (variant % 4 == 0)
+        CHECK_OK(pindown_trim(device->cache));
+    else if (variant % 4 == 1)
+        CHECK_OK(pindown_invalidate(device->cache, array, page));
+    else if (variant % 4 == 2)
+        CHECK_OK(pindown_invalidate_notify(device->cache, array, page, count_notification, NULL));
+    else
+        CHECK(pinned_use(device, array + 2 * page, page));
+    CHECK_EQ(pinned_stats(device).unpins, 1);
+    CHECK_EQ(notified, variant % 4 == 2);
+
+    /* The late queueing must not end the entry that came after. */
+    CHECK(pinned_use(device, array + 2 * page, page));
+    if (variant >= 4)
+        CHECK(sem_post(&go_on) == 0 && pthread_join(staller, NULL) == 0);
+    const uint64_t hits = pinned_stats(device).hits;
+    CHECK(pinned_use(device, array + 2 * page, page));
+    CHECK_EQ(pinned_stats(device).hits, hits + 1);
+    CHECK_EQ(pinned_stats(device).unpins, 1);
     pinned_close(device);
 }

@@ -143,11 +143,8 @@ static __attribute__((noinline)) long on_mprotect(const struct pd_call *call)
         return protect_libc(call, link);
     const long result = pd_make_call(call);
     /* Inaccessible memory is not cached, so the next miss there has to look at it again. */
-    if (call->args[2] == PROT_NONE && atomic_load(&pd_state()->listening)) {
-        struct pd_signals signals = {0};
-        pd_release_mappings(pages, &signals);
-        pd_allow_signals(&signals);
-    }
+    if (call->args[2] == PROT_NONE && atomic_load(&pd_state()->listening))
+        pd_release_mappings(pages);
     return result;
 }
 

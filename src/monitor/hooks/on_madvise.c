@@ -44,7 +44,7 @@ static PD_IN_ONE_FRAME long call_unwatched(const struct pd_call *call, struct pd
     pd_watched_pause(pages, &pause, signals);
     const long result = pd_make_guarded_call(call);
     if (!pd_watched_resume(&pause, signals))
-        pd_release_mappings(pages, signals);
+        pd_release_mappings(pages);
     return result;
 }
 
