@@ -220,7 +220,9 @@ void pd_index_overlaps(struct pd_span span, pd_node_visitor *visit, void *ctx)
 
 static inline bool note_any(void *found, struct pd_node *node, uint64_t state, struct pd_span span)
 {
-    (void)node, (void)state, (void)span;
+    (void)node, (void)span;
+    if (state & PD_NODE_LOST && !(state & PD_NODE_WATCH))
+        return true;
     *(bool *)found = true;
     return false;
 }

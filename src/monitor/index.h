@@ -25,7 +25,7 @@ bool pd_index_try_remove(struct pd_node *node);
 void pd_index_overlaps(struct pd_span span, pd_node_visitor *visit, void *ctx);
 /* The same for the nodes that cover the span, in a time that does not depend on its length. */
 void pd_index_covers(struct pd_span span, pd_node_visitor *visit, void *ctx);
-/* Whether pd_index_overlaps() would visit anything. */
+/* Whether a release of the span would be news to any node. A lost one only awaits its removal. */
 bool pd_index_has(struct pd_span span);
 extern _Atomic uint64_t pd_index_insertions_ __attribute__((visibility("hidden")));
 /* Goes up once a node can be found, and before pd_index_insert() returns. */

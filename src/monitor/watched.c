@@ -95,7 +95,7 @@ static bool absorb(void *ctx, struct pd_node *node, uint64_t state, struct pd_sp
     /* An equal one stays: two threads that add the same range would kill each other's. */
     if (is_range(node, state) && pd_span_covers(*pages, span) && !pd_span_covers(span, *pages)) {
         atomic_fetch_add(&pd_state()->ranges_replaced, 1);
-        pd_node_kill(node, state, 0);
+        pd_node_kill(node, state, PD_NODE_LOST);
     }
     return true;
 }
@@ -134,12 +134,12 @@ static bool forget_overlap(void *ctx, struct pd_node *node, uint64_t state, stru
         add_range((struct pd_span){walk->pages.end, span.end}, walk->signals)};
     if (rest[0].node || rest[1].node)
         atomic_fetch_add(&pd_state()->ranges_replaced, 1);
-    if (pd_node_kill(node, state, 0))
+    if (pd_node_kill(node, state, PD_NODE_LOST))
         return true;
     /* Another thread has cut it first. The next walk cuts what that one left. */
     for (size_t i = 0; i < sizeof rest / sizeof *rest; i++)
         if (rest[i].node)
-            pd_node_kill(rest[i].node, rest[i].state, 0);
+            pd_node_kill(rest[i].node, rest[i].state, PD_NODE_LOST);
     return true;
 }
 
