@@ -68,7 +68,9 @@ HEAP_ROWS = {"heap": "watching", "heap-gets": "watching and gets"}
 DIFFERENCES = ["unrelated", "unrelated-alone", *HEAP_ROWS]
 # Processes in each turn, for rows that are quick and that vary from one process to the next.
 REPEATS = {"unrelated": 15, "unrelated-alone": 15, "cycle": 4, "cycle-alone": 4, "two-calls": 4,
-           "hit-one": 4, "hit-thousand": 4, "hit-part": 4, "miss": 4}
+           "hit-one": 4, "hit-thousand": 4, "hit-part": 4, "miss": 4,
+           "in-flight-64": 3, "in-flight-1024": 3, "slices": 3, "hand-over": 3, "discard": 3,
+           "cycle-hits": 3}
 Best = dict[Run, float]
 
 
@@ -97,7 +99,8 @@ def measure(runs: list[Run], options: argparse.Namespace) -> Best:
     """A monitor that does not work is left out."""
     turns: dict[Run, list[float]] = {}
     turn = [run for repeat in range(max(REPEATS.values())) for run in runs
-            if repeat < REPEATS.get(run.row, 1)]
+            if repeat < REPEATS.get(run.row, 1)
+            and (repeat == 0 or run.cache in ("auto", "ucx") or run.row in DIFFERENCES)]
     for _ in range(options.turns):
         for run in turn:
             program = (options.heap if run.row in HEAP_ROWS
@@ -181,7 +184,7 @@ def main() -> None:
     parser.add_argument("--ucx", help="the one built on UCX")
     parser.add_argument("--heap", required=True, help="the malloc-heavy program")
     parser.add_argument("--ucx-version", default="")
-    parser.add_argument("--turns", type=int, choices=range(1, 101), metavar="1..100", default=9)
+    parser.add_argument("--turns", type=int, choices=range(1, 101), metavar="1..100", default=6)
     parser.add_argument("--out", type=Path, default=Path("."))
     options = parser.parse_args()
     report(measure(plan(options.ucx is not None), options), options)
