@@ -106,7 +106,11 @@ def measure(runs: list[Run], options: argparse.Namespace) -> Best:
             program = (options.heap if run.row in HEAP_ROWS
                        else options.ucx if run.cache == "ucx" else options.pindown)
             changes = {"PINDOWN_MONITOR": run.cache, "LD_PRELOAD": run.preload}
-            done = subprocess.run([program, run.row], env=os.environ | changes, text=True,
+            # Rows with long rounds need few of them.
+            long = run.row in ("one-thread", "two-threads") or (
+                run.row == "hit-one" and run.cache in ("strict", "userfaultfd"))
+            done = subprocess.run([program, run.row] + (["4"] if long else []),
+                                  env=os.environ | changes, text=True,
                                   stdout=subprocess.PIPE, check=run.cache in ("auto", "ucx"))
             if done.returncode == 0:
                 turns.setdefault(run, []).append(float(done.stdout))
@@ -184,7 +188,7 @@ def main() -> None:
     parser.add_argument("--ucx", help="the one built on UCX")
     parser.add_argument("--heap", required=True, help="the malloc-heavy program")
     parser.add_argument("--ucx-version", default="")
-    parser.add_argument("--turns", type=int, choices=range(1, 101), metavar="1..100", default=6)
+    parser.add_argument("--turns", type=int, choices=range(1, 101), metavar="1..100", default=5)
     parser.add_argument("--out", type=Path, default=Path("."))
     options = parser.parse_args()
     report(measure(plan(options.ucx is not None), options), options)
