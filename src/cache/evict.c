@@ -3,7 +3,7 @@
 #include <errno.h>
 
 #include "cache/cache.h"
-#include "monitor/mappings.h"
+#include "monitor/unwatch.h"
 
 /* A batch shares one membarrier, and is small enough not to cost hits. */
 enum { BATCH_SHARE = 128, LARGEST_BATCH = 32, DOUBLINGS = 20, TRIM_PATIENCE = 1000 };

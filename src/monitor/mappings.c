@@ -10,8 +10,9 @@
 
 #include "monitor/flight.h"
 #include "monitor/hooks/hooks.h"
+#include "monitor/index.h"
 #include "monitor/own_nodes.h"
-#include "monitor/release.h"
+#include "monitor/unwatch.h"
 #include "monitor/userfaultfd.h"
 #include "monitor/watched.h"
 #include "os/maps.h"
@@ -19,7 +20,6 @@
 
 enum { ATTEMPTS = 3, UNCOUNTED_WATCHES = 256, REFUSALS_PER_COUNT = 1 << 14 };
 enum { LINES_PER_MISS = 256, MOST_LINES_OWED = 1 << 18 };
-enum { THREAD_HEAP = 64 << 20 }; /* glibc's size and alignment */
 
 struct survey {
     struct pd_span asked, whole; /* whole: the mappings that hold what was asked */
@@ -151,7 +151,7 @@ static int watch(struct pd_span whole)
 static bool watch_if_reserve(void *end, const struct pd_vma *vma)
 {
     if (vma->span.start == *(const uintptr_t *)end && vma->kind == PD_VMA_ANONYMOUS &&
-        !vma->accessible && pd_span_len(vma->span) < THREAD_HEAP)
+        !vma->accessible && pd_span_len(vma->span) < PD_THREAD_HEAP)
         watch(vma->span);
     return false;
 }
@@ -162,7 +162,7 @@ static bool watch_if_reserve(void *end, const struct pd_vma *vma)
  */
 static void watch_reserve(struct pd_span heap)
 {
-    if (heap.start % THREAD_HEAP == 0)
+    if (heap.start % PD_THREAD_HEAP == 0)
         pd_maps_walk(pd_maps_fd(), heap.end, watch_if_reserve, &heap.end);
 }
 
@@ -220,64 +220,17 @@ static void cover_special(const struct pd_client *client, uint32_t uses,
     }
 }
 
+/* The mapping of this thread's last miss, which spares the next one in it a search. */
+static _Thread_local uint32_t last_known PD_FAST_TLS;
+
 static bool add_known(void *bits, struct pd_node *node, uint64_t state, struct pd_span span)
 {
     (void)span;
     if (!(state & PD_NODE_MAPPING && state & PD_NODE_LIVE) || atomic_load(&node->state) != state)
         return true;
     *(uint64_t *)bits = state;
+    last_known = pd_node_id(node);
     return false;
-}
-
-static bool find_user(void *found, struct pd_node *node, uint64_t state, struct pd_span span)
-{
-    (void)node, (void)span;
-    *(bool *)found = pd_state_owner(state) != PD_OWNER_MONITOR && state & PD_NODE_HEARS;
-    return !*(bool *)found;
-}
-
-/*
- * A miss adds its node and then looks at the flag, so either its node is found here, or it waits
- * and then finds the mapping forgotten.
- */
-static bool unwatch_if_unused(void *pauses_before, const struct pd_vma *vma)
-{
-    struct pd_state *const state = pd_state();
-    /* A thread's heap and its reserve keep their watch: see watch_reserve(). */
-    if (!vma->accessible || !pd_watched_at(vma->span.start) ||
-        (vma->span.start % THREAD_HEAP == 0 && pd_watched_at(vma->span.end)))
-        return true;
-    /* After a discard on another thread, this may be only a piece of a mapping. */
-    uint32_t pauses;
-    if (!pd_watched_none_paused(&pauses) || pauses != *(const uint32_t *)pauses_before)
-        return false;
-    pd_lock(&state->mappings);
-    atomic_store(&state->unwatching, true);
-    bool used = pd_flight_overlaps(vma->span);
-    if (!used)
-        pd_index_overlaps(vma->span, find_user, &used);
-    if (!used) {
-        pd_watched_remove(vma->span, NULL);
-        pd_release_mappings(vma->span);
-    }
-    atomic_store(&state->unwatching, false);
-    pd_unlock(&state->mappings);
-    return true;
-}
-
-void pd_unwatch_unused(const struct pd_client *client)
-{
-    uint32_t pauses;
-    if (client->uses & PINDOWN_USES_EVENTS && pd_watched_none_paused(&pauses))
-        pd_maps_walk(pd_maps_fd(), 0, unwatch_if_unused, &pauses);
-}
-
-static void wait_for_unwatching(struct pd_state *state)
-{
-    if (PD_UNLIKELY(atomic_load(&state->unwatching))) {
-        pd_lock(&state->mappings);
-        pd_unlock(&state->mappings);
-    }
 }
 
 /* The state of the remembered mapping that holds the pages, or 0. */
@@ -285,9 +238,12 @@ static uint64_t known(struct pd_span pages)
 {
     /* Our node is in the index, so an event that is read after this wait will find it. */
     pd_events_wait_applied();
-    wait_for_unwatching(pd_state());
+    pd_wait_for_unwatching();
     uint64_t bits = 0;
-    pd_index_covers(pages, add_known, &bits);
+    struct pd_node *const last = pd_node_at(last_known);
+    const uint64_t state = atomic_load(&last->state);
+    if (!pd_span_covers(pd_node_span(last), pages) || add_known(&bits, last, state, pages))
+        pd_index_covers(pages, add_known, &bits);
     return bits;
 }
 

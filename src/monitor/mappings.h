@@ -23,8 +23,6 @@ enum {
  */
 int pd_cover(const struct pd_client *client, struct pd_span pages, unsigned accepts,
              struct pd_cover *cover);
-/* Takes the userfaultfd off the mappings in which no entry or watch is left. */
-void pd_unwatch_unused(const struct pd_client *client);
 /* Whether the range still maps what it did, for PD_NODE_VERIFY. */
 bool pd_same_identity(struct pd_span pages, uint64_t identity);
 /* -EFAULT with a message if part of the range is not mapped. */

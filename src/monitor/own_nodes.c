@@ -7,6 +7,7 @@
 struct own_node {
     struct pd_node node;
     _Atomic uint32_t next_free; /* not node.link: a pop that is about to fail may still read it */
+    uint32_t older;             /* in the list of all of them; set once */
 };
 
 /* The free stack's head is an id and, above it, a count of changes that rules out ABA. */
@@ -48,11 +49,26 @@ static void recycle_dead(struct pd_owner *owner)
 
 static struct pd_node *take_new(void)
 {
+    _Atomic uint32_t *const newest = &pd_state()->newest_own_node;
     struct pd_node_list batch = {0};
-    struct pd_node *const node = pd_node_take(&batch);
-    while (batch.first)
-        push_free(pd_node_take(&batch));
-    return node;
+    for (struct pd_node *node; (node = pd_node_take(&batch)); push_free(node)) {
+        uint32_t *const older = &((struct own_node *)node)->older;
+        *older = atomic_load(newest);
+        while (!atomic_compare_exchange_weak(newest, older, pd_node_id(node)))
+            continue;
+        if (!batch.first)
+            return node;
+    }
+    return NULL;
+}
+
+void pd_own_nodes_all(void (*visit)(void *ctx, const struct pd_node *node), void *ctx)
+{
+    for (uint32_t id = atomic_load(&pd_state()->newest_own_node); id;) {
+        const struct own_node *const own = (const struct own_node *)pd_node_at(id);
+        visit(ctx, &own->node);
+        id = own->older;
+    }
 }
 
 struct pd_node *pd_own_node_add(struct pd_span span, uint64_t bits)

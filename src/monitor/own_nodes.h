@@ -12,5 +12,7 @@
 struct pd_node *pd_own_node_add(struct pd_span span, uint64_t bits);
 /* Ends a node that was never LIVE. */
 void pd_own_node_drop(struct pd_node *node);
+/* Visits them all, in use or not, in a time that does not grow with the entries. */
+void pd_own_nodes_all(void (*visit)(void *ctx, const struct pd_node *node), void *ctx);
 
 #endif

@@ -83,6 +83,7 @@ struct pd_state {
 
     _Alignas(PD_LINE) struct pd_owner own_nodes;
     _Atomic uint64_t free_own_nodes;
+    _Atomic uint32_t newest_own_node;
     /* See watched.c. */
     _Atomic uint32_t ranges_replaced, pauses_begun, pauses_ended;
     _Atomic bool forking;

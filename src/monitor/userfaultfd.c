@@ -62,6 +62,11 @@ static int unwatch(int fd, struct pd_span pages)
 
 int pd_userfaultfd_watch(struct pd_span pages)
 {
+    return watch(atomic_load(&pd_state()->event_fd), pages);
+}
+
+int pd_userfaultfd_watch_in_hook(struct pd_span pages)
+{
     const struct use use = enter();
     const int error = atomic_load(&pd_state()->watching) ? watch(use.fd, pages) : -EBADF;
     leave(use);

@@ -8,6 +8,8 @@
 /* userfaultfd.c: safe in a hook, and harmless while there is no descriptor. */
 
 /* -EBUSY if the span is under somebody else's userfaultfd. */
+int pd_userfaultfd_watch_in_hook(struct pd_span pages);
+/* The same outside a hook, for a client that uses events, and so keeps the descriptor open. */
 int pd_userfaultfd_watch(struct pd_span pages);
 /* Only for what is known to be ours: older kernels take anybody's watch off. */
 int pd_userfaultfd_unwatch(struct pd_span pages);

@@ -84,6 +84,8 @@ static struct added add_range(struct pd_span span, struct pd_signals *signals)
     if (span.start >= span.end)
         return (struct added){NULL, 0};
     pd_hold_signals(signals);
+    /* LIVE only once it is linked: a walk of all nodes could kill it, and have it removed, before.
+     */
     struct pd_node *const node = pd_own_node_add(span, RANGE_BITS & ~PD_NODE_LIVE);
     return (struct added){node,
                           node ? atomic_fetch_or(&node->state, PD_NODE_LIVE) | PD_NODE_LIVE : 0};
@@ -102,16 +104,17 @@ static bool absorb(void *ctx, struct pd_node *node, uint64_t state, struct pd_sp
 
 void pd_watched_note(struct pd_span pages, struct pd_signals *signals)
 {
-    if (range_around(pages).end || !add_range(pages, signals).node)
+    const struct pd_span first = range_around((struct pd_span){pages.start, pages.start + 1});
+    if (pd_span_covers(first, pages) || !add_range(pages, signals).node || !first.end)
         return;
-    /* Heaps grow up and stacks down. */
+    /* A heap has grown, or neighbours have merged. */
     pd_index_covers((struct pd_span){pages.start, pages.start + 1}, absorb, &pages);
     pd_index_covers((struct pd_span){pages.end - 1, pages.end}, absorb, &pages);
 }
 
 int pd_watched_add(struct pd_span pages, struct pd_signals *signals)
 {
-    const int error = pd_userfaultfd_watch(pages);
+    const int error = signals ? pd_userfaultfd_watch_in_hook(pages) : pd_userfaultfd_watch(pages);
     if (!error)
         pd_watched_note(pages, signals);
     return error;
@@ -120,7 +123,7 @@ int pd_watched_add(struct pd_span pages, struct pd_signals *signals)
 void pd_watched_extend(struct pd_span grown, struct pd_signals *signals)
 {
     const struct pd_span below = range_around((struct pd_span){grown.start - 1, grown.start});
-    if (below.end && pd_userfaultfd_watch(grown) == 0)
+    if (below.end && pd_userfaultfd_watch_in_hook(grown) == 0)
         pd_watched_note(pd_span_hull(below, grown), signals);
 }
 
@@ -244,7 +247,7 @@ bool pd_watched_resume(const struct pd_pause *pause, struct pd_signals *signals)
 {
     bool all = !pause->overflowed;
     for (unsigned i = 0; i < pause->count; i++) {
-        if (pd_watched_add(pause->ranges[i], signals) == 0)
+        if (pd_userfaultfd_watch_in_hook(pause->ranges[i]) == 0)
             continue;
         pd_watched_forget(pause->ranges[i], signals);
         all = false;

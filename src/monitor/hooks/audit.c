@@ -28,7 +28,7 @@ static uint64_t fingerprint(const struct pd_hook_link *link)
     uint64_t hash = 0;
     for (size_t i = 0; i < sizeof entries / sizeof *entries; i++)
         hash = mix(hash, entries[i]);
-    for (uint32_t i = 0; i < link->site_count; i++)
+    for (uint32_t i = 0, count = link->site_count; i < count; i++)
         hash = mix(hash, (uintptr_t)link->sites[i].at);
     return hash ? hash : 1;
 }

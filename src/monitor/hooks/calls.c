@@ -25,12 +25,14 @@ static __attribute__((noinline)) long replace_nodes(const struct pd_call *call,
 {
     struct pd_signals signals = {0};
     const struct pd_release release = replacement(pages, cause, mark, &signals);
+    const uint64_t insertions = pd_index_insertions();
     pd_tell_before(release);
     const bool unwatched = !(call->args[0] & pd_page_mask()) && pd_watched_remove(pages, &signals);
     const long result = pd_make_guarded_call(call);
     if (unwatched && pd_failed(result))
         pd_watched_mend(pages, &signals);
-    pd_tell_after(release, !pd_failed(result));
+    if (pd_has_more_to_tell(&signals, insertions))
+        pd_tell_after(release, !pd_failed(result));
     pd_step(PD_STEP_HOOK_AFTER);
     pd_flight_end(mark);
     pd_allow_signals(&signals);

@@ -55,6 +55,16 @@ static inline void pd_tell_before(struct pd_release release)
         pd_release(&release);
 }
 
+/*
+ * After the call only watchers, for which signals are held, and new nodes have anything to learn.
+ * insertions is the index's count from before pd_tell_before().
+ */
+static inline bool pd_has_more_to_tell(const struct pd_signals *signals, uint64_t insertions)
+{
+    return signals->held || pd_index_insertions() != insertions ||
+           !pd_defends(PD_DEFENCE_HOOK_BEFORE);
+}
+
 static inline void pd_tell_after(struct pd_release release, bool certain)
 {
     release.flags |= certain ? PINDOWN_RELEASE_CERTAIN : 0;

@@ -59,6 +59,7 @@ static long discard(const struct pd_call *call, const struct iovec *ranges, size
     pd_step(PD_STEP_HOOK_MARKED);
     if (advice == MADV_FREE)
         atomic_fetch_add(&state->lazy_frees_begun, 1);
+    const uint64_t insertions = pd_index_insertions();
     for (size_t i = 0; i < count; i++)
         pd_tell_before(advice_on(pages_in(&ranges[i]), advice, signals));
     const long result =
@@ -66,7 +67,7 @@ static long discard(const struct pd_call *call, const struct iovec *ranges, size
 
     /* process_madvise may have been aimed at another process, where it cannot discard. */
     const bool certain = surely_discards(advice) && result >= 0;
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count && pd_has_more_to_tell(signals, insertions); i++)
         pd_tell_after(advice_on(pages_in(&ranges[i]), advice, signals), certain);
     if (aliases && atomic_load(&state->aliased))
         pd_release_matching(PD_NODE_ALIASED | PD_NODE_HEARS, PD_NODE_ALIASED | PD_NODE_HEARS);
