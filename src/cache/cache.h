@@ -258,6 +258,11 @@ int pd_reap(struct pindown_cache *cache, enum pd_retry retry);
  * handler has jumped out of it. Until it has, they are "awaited", and their nodes are not reused.
  */
 int pd_reap_unqueued(struct pindown_cache *cache);
+/*
+ * Where membarrier has come to be refused, the put of a slot from before then can miss that its
+ * entry is dead. This unpins such entries.
+ */
+void pd_settle_parked(struct pindown_cache *cache);
 /* The last reference to an entry that is not live may have gone. */
 void pd_settle(struct pd_entry *entry);
 /* The same, for a reference that was in this slot. */

@@ -5,7 +5,7 @@
 /* The other places need no list: whoever has the entry there knows of it. */
 static bool has_ring(enum pd_place place)
 {
-    return place == PD_CLOCK || place == PD_LIMBO || place == PD_FAILED;
+    return place == PD_CLOCK || place == PD_LIMBO || place == PD_PARKED || place == PD_FAILED;
 }
 
 static void leave_ring(struct pd_live *live, const struct pd_entry *entry)

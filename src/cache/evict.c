@@ -53,9 +53,10 @@ static bool evict(struct pd_live *live, size_t bytes, size_t count)
     struct quota quota = {count, bytes};
     pd_scan_gets();
     bool killed = turn_hand(live, &quota);
-    if (!is_met(&quota) && pd_scan_puts())
-        killed |= turn_hand(live, &quota);
-    return killed;
+    if (is_met(&quota))
+        return killed;
+    pd_scan_puts();
+    return turn_hand(live, &quota) || killed;
 }
 
 static bool evict_some(struct pd_live *live, const struct pd_shortage *shortage)
@@ -165,6 +166,7 @@ int pd_unpin_idle(struct pindown_cache *cache)
     pd_lock(&live->lock);
     evict(live, 0, SIZE_MAX);
     pd_unlock(&live->lock);
+    pd_settle_parked(cache);
     int error = pd_reap(cache, PD_RETRY_ALL);
     /* Other threads may be ending some of what was idle. They may also go on for ever. */
     for (unsigned round = 0; round < TRIM_PATIENCE; round++) {

@@ -101,3 +101,22 @@ void pd_coarse_hints_update(const struct pindown_cache *cache, const struct pd_q
     else
         drop_if_outdated(cache, query->bytes.end - 1, query->access);
 }
+
+/*
+ * A small entry that had to be searched for is being sliced, so its other pages get hints too. One
+ * that names a live entry there stays, or two entries that overlap would keep taking each other's.
+ */
+void pd_fine_hints_spread(const struct pindown_cache *cache, const struct pd_query *query,
+                          const struct pd_entry *entry)
+{
+    const size_t len = pd_span_len(query->bytes), granule = pd_fine_granule(len);
+    const struct pd_span span = pd_node_span(&entry->node);
+    /* The entry is not held, so its node may have become another's. */
+    for (uintptr_t at = span.start & -granule; !pd_is_large(span) && at < span.end; at += granule) {
+        _Atomic uint32_t *const hint = pd_fine_hint(cache, at, len, query->access);
+        const struct pd_node *const other = &pd_entry_named(pd_hint_load(hint))->node;
+        if (!(atomic_load(&other->state) & PD_NODE_LIVE) ||
+            !pd_span_overlaps(pd_node_span(other), (struct pd_span){at, at + granule}))
+            pd_hint_store(hint, pd_entry_name(entry));
+    }
+}

@@ -48,6 +48,11 @@ static inline _Atomic uint32_t *pd_fine_hint(const struct pindown_cache *cache, 
                       access);
 }
 
+static inline size_t pd_fine_granule(size_t len)
+{
+    return len < 1 << 16 ? 1 << 12 : 1 << 16;
+}
+
 /* Of level 0, which is the only one that the inline part of a hit reads. */
 static inline _Atomic uint32_t *pd_coarse_hint(const struct pindown_cache *cache, uintptr_t granule,
                                                unsigned access)
@@ -103,6 +108,8 @@ bool pd_coarse_hints_find(const struct pindown_cache *cache, struct pd_span byte
                           const struct pd_match *match, struct pd_found *found);
 void pd_coarse_hints_update(const struct pindown_cache *cache, const struct pd_query *query,
                             const struct pd_entry *entry);
+void pd_fine_hints_spread(const struct pindown_cache *cache, const struct pd_query *query,
+                          const struct pd_entry *entry);
 
 /* Tries every hint. Takes no lock. */
 static inline bool pd_hints_find(const struct pindown_cache *cache, struct pd_span bytes,
@@ -128,6 +135,8 @@ static inline void pd_hints_set(const struct pindown_cache *cache, const struct 
     if (!large || searched)
         pd_hint_store(pd_fine_hint(cache, bytes.start, pd_span_len(bytes), query->access),
                       pd_entry_name(entry));
+    if (!large && searched)
+        pd_fine_hints_spread(cache, query, entry);
     if (large || pd_hint_levels(pd_live(cache)))
         pd_coarse_hints_update(cache, query, entry);
 }

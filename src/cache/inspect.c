@@ -62,7 +62,7 @@ static struct pindown_stats read_stats(struct pd_live *live)
     struct pindown_stats stats = live->stats;
     uint64_t endings[PD_ENDINGS] = {live->endings[0], live->endings[1], live->endings[2]};
     for (uint32_t id = atomic_load(&live->client.owner.dead); id; id = pd_node_at(id)->link)
-        endings[pd_entry_at(id)->ending]++;
+        endings[pd_entry_at(id)->ending] += !pd_entry_at(id)->awaited;
     pd_unlock(&live->lock);
     stats.invalidations = endings[PD_INVALIDATED];
     stats.evictions = endings[PD_EVICTED];

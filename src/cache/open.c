@@ -189,6 +189,7 @@ static size_t count_held(struct pd_live *live)
 static int empty(struct pindown_cache *cache)
 {
     struct pd_live *const live = pd_live(cache);
+    pd_settle_parked(cache);
     for (unsigned round = 0;; round++) {
         const size_t held = count_held(live);
         if (held)

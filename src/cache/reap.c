@@ -15,6 +15,12 @@ bool pd_inside_unpin(void)
     return unpin_depth > 0;
 }
 
+static void enter_limbo(struct pd_live *live, struct pd_entry *entry)
+{
+    live->endings[entry->ending]++;
+    pd_entry_move(live, entry, PD_LIMBO);
+}
+
 static bool take_dead(struct pd_live *live)
 {
     if (!atomic_load(&live->client.owner.dead))
@@ -22,9 +28,8 @@ static bool take_dead(struct pd_live *live)
     for (uint32_t id = atomic_exchange(&live->client.owner.dead, 0); id;) {
         struct pd_entry *const entry = pd_entry_at(id);
         id = entry->node.link;
-        live->endings[entry->ending]++;
         if (!entry->awaited) {
-            pd_entry_move(live, entry, PD_LIMBO);
+            enter_limbo(live, entry);
             continue;
         }
         entry->awaited = false;
@@ -46,7 +51,7 @@ static void take_unqueued(struct pd_live *live)
             continue;
         entry->awaited = true;
         live->awaited++;
-        pd_entry_move(live, entry, PD_LIMBO);
+        enter_limbo(live, entry);
     }
 }
 
@@ -91,8 +96,10 @@ static void scan_and_claim(struct pd_live *live, struct batch *batch)
 {
     pd_scan_gets();
     claim_idle(live, batch);
-    if (live->population[PD_LIMBO] && pd_defends(PD_DEFENCE_PUT_SCAN) && pd_scan_puts())
-        claim_idle(live, batch);
+    if (!live->population[PD_LIMBO] || !pd_defends(PD_DEFENCE_PUT_SCAN))
+        return;
+    pd_scan_puts();
+    claim_idle(live, batch);
 }
 
 /* One barrier for each death is enough: after it, no get can come to hold the entry. */
@@ -204,6 +211,26 @@ int pd_reap_unqueued(struct pindown_cache *cache)
     return unpin_batch(cache, batch);
 }
 
+void pd_settle_parked(struct pindown_cache *cache)
+{
+    struct pd_live *const live = pd_live(cache);
+    struct batch batch = {0};
+    if (!(atomic_load(&pd_alert.bits) & PD_ALERT_FENCE))
+        return;
+    pd_lock(&live->lock);
+    pd_scan_gets();
+    pd_scan_puts();
+    uint32_t id = live->lists[PD_PARKED];
+    for (size_t left = live->population[PD_PARKED]; left; left--) {
+        struct pd_entry *const entry = pd_entry_at(id);
+        id = entry->next;
+        if (!pd_looks_held(entry))
+            claim(live, entry, &batch);
+    }
+    pd_unlock(&live->lock);
+    unpin_batch(cache, batch);
+}
+
 void pd_settle(struct pd_entry *entry)
 {
     /* The reference is gone, so another thread may be closing the cache. */
@@ -217,6 +244,11 @@ void pd_settle(struct pd_entry *entry)
 
 void pd_settle_slot(struct pd_ref *slot, struct pd_entry *entry)
 {
+    /* A signal handler has forked since the slot was taken. The child must not find it free. */
+    if (!pd_node_span(&entry->node).end) {
+        atomic_store(&slot->id, 0);
+        return;
+    }
     pd_scan_slot(slot);
     pd_settle(entry);
 }

@@ -111,8 +111,8 @@ void pd_block_leave(struct pd_block *block);
 /* Counts each taken slot in its entry's in_slots. Some that have been put since may stay counted.
  */
 void pd_scan_gets(void);
-/* Takes those out, at a cost that grows with the slots in use. False if there can be none. */
-bool pd_scan_puts(void);
+/* Takes those out, at a cost that grows with the slots in use. */
+void pd_scan_puts(void);
 /* Does both for one slot. */
 void pd_scan_slot(struct pd_ref *slot);
 

@@ -153,15 +153,13 @@ void pd_scan_gets(void)
     pd_unlock(&scan->lock);
 }
 
-bool pd_scan_puts(void)
+void pd_scan_puts(void)
 {
     struct scan *const scan = get_scan();
     pd_lock(&scan->lock);
-    const bool any = scan->occupied;
     for (scan->hand = &scan->occupied; *scan->hand;)
         scan_at_hand(scan);
     pd_unlock(&scan->lock);
-    return any;
 }
 
 void pd_scan_slot(struct pd_ref *slot)

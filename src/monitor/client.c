@@ -136,10 +136,11 @@ static int test_hooks(uint32_t unfit)
     pd_hooks_audit();
     if (!hooks_tried || atomic_load(&pd_alert.bits) & (PD_ALERT_HOOKS_DOUBTED | unfit))
         pd_hooks_retry();
-    if (!(atomic_load(&pd_alert.bits) & unfit))
+    const uint32_t alerts = atomic_load(&pd_alert.bits) & unfit;
+    if (!alerts)
         return 0;
     char gap[PD_MESSAGE_SIZE];
-    pd_hooks_explain(gap, sizeof gap);
+    pd_hooks_explain(alerts, gap, sizeof gap);
     return pindown_fail(-ENOSYS, "%s", gap);
 }
 

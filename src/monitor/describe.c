@@ -28,7 +28,7 @@ void pd_explain_setbacks(uint32_t setbacks, char *text, size_t size)
 {
     if (setbacks & HOOK_SETBACKS) {
         char gap[PD_MESSAGE_SIZE];
-        pd_hooks_explain(gap, sizeof gap);
+        pd_hooks_explain(setbacks, gap, sizeof gap);
         pd_append(text, size, gap);
     }
     if (setbacks & PD_ALERT_EVENTS_LOST)

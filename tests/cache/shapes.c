@@ -13,17 +13,12 @@ static char *buffers;
 static struct pindown_ref *refs[MOST];
 static struct pindown_stats before;
 static uint64_t seed = 1;
-static bool manual;
-
-size_t __sanitizer_get_heap_size(void) __attribute__((weak));
 
 /* A thread's first hit is slow, since that is when it gets its slots. */
 static void open_and_warm(void)
 {
     recorder.options.max_bytes = SIZE_MAX;
-    /* A sanitizer's allocator gets past the hooks, and then no hit of the process is fast. */
-    manual = __sanitizer_get_heap_size;
-    open_cache(manual ? PINDOWN_MONITOR_MANUAL : PINDOWN_MONITOR_AUTO);
+    open_cache(PINDOWN_MONITOR_AUTO);
     struct pindown_monitor_info info = {.size = sizeof info};
     CHECK_OK(pindown_describe(cache, &info));
     if (info.uses & PINDOWN_USES_PROBE)
@@ -32,13 +27,6 @@ static void open_and_warm(void)
     for (size_t i = 0; i <= BUFFERS; i++)
         use(buffers + i % BUFFERS * 2 * page, page, 0);
     before = stats();
-}
-
-static void release_page(char *addr)
-{
-    replace_pages(addr, page);
-    if (manual)
-        CHECK_OK(pindown_invalidate(cache, addr, page));
 }
 
 static void check_all_fast(size_t hits)
@@ -301,6 +289,19 @@ TEST(slices_of_8_gib_are_fast_from_the_first)
     check_all_fast(MOST);
 }
 
+TEST(slices_of_a_small_buffer_are_fast_after_one_search)
+{
+    open_and_warm();
+    const size_t size = 768 * KIB;
+    const struct pin *const buffer = use(map_bytes(size), size, 0);
+    use(buffer->addr + size / 2, 1, 0);
+    use(buffer->addr + size / 2, 64 * KIB, 0);
+    before = stats();
+    for (size_t i = 0; i < MOST; i++)
+        use_slice(buffer, 0);
+    check_all_fast(MOST);
+}
+
 TEST(slices_of_pools_that_lie_end_to_end_are_fast_with_any_rights)
 {
     static const size_t sizes[] = {MIB,      MIB,      MIB + 192 * KIB, 2 * MIB,  15 * MIB,
@@ -348,7 +349,7 @@ TEST_EACH(a_pools_hints_serve_nothing_beyond_it, pool_sizes)
     }
     check_all_fast(300);
 
-    release_page(start + size - page);
+    replace_pages(start + size - page, page);
     for (size_t offset = 0; offset < size; offset += MIB / 2)
         CHECK(!cached(start + offset, 1, 0));
 }
@@ -417,7 +418,7 @@ TEST(host_memory_is_fast_in_a_cache_that_identifies)
 
 static void replace_first_buffer(void)
 {
-    release_page(buffers);
+    replace_pages(buffers, page);
 }
 
 TEST(identify_is_asked_once_by_a_get_that_goes_on_to_the_slow_path)

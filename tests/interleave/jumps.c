@@ -195,6 +195,7 @@ TEST_EACH_FOR(an_entry_that_a_hook_has_killed_and_not_queued_can_be_ended, ender
     else
         CHECK(pinned_use(device, array + 2 * page, page));
     CHECK_EQ(pinned_stats(device).unpins, 1);
+    CHECK_EQ(pinned_stats(device).invalidations, 1);
     CHECK_EQ(notified, variant % 4 == 2);
 
     /* The late queueing must not end the entry that came after. */
@@ -204,6 +205,7 @@ TEST_EACH_FOR(an_entry_that_a_hook_has_killed_and_not_queued_can_be_ended, ender
     const uint64_t hits = pinned_stats(device).hits;
     CHECK(pinned_use(device, array + 2 * page, page));
     CHECK_EQ(pinned_stats(device).hits, hits + 1);
+    CHECK_EQ(pinned_stats(device).invalidations, 1);
     CHECK_EQ(pinned_stats(device).unpins, 1);
     pinned_close(device);
 }

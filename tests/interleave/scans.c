@@ -6,6 +6,8 @@
 #include <errno.h>
 #include <pthread.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 enum { MANY = 100000, BLOCKS = MANY / PD_SLOTS, FEW_BLOCKS = 8, PAGE = 64 << 10 };
 
@@ -35,7 +37,8 @@ static int unpin(void *ctx, void *handle)
 
 static void open_cache(size_t max_regions)
 {
-    const struct pindown_backend backend = {.size = sizeof backend, .pin = pin, .unpin = unpin};
+    const struct pindown_backend backend = {
+        .size = sizeof backend, .pin = pin, .unpin = unpin, .flags = PINDOWN_BACKEND_FORK_SAFE};
     const struct pindown_options options = {.size = sizeof options,
                                             .max_bytes = SIZE_MAX,
                                             .max_regions = max_regions,
@@ -212,4 +215,77 @@ TEST_EACH(references_in_flight_stay_pinned_without_membarrier, refusals)
         pindown_put(refs[i]);
     }
     CHECK_EQ(pinned, 0);
+}
+
+TEST(a_trim_unpins_an_entry_whose_unfenced_put_saw_it_live)
+{
+    open_cache(0);
+    struct pd_ref *const slot = (struct pd_ref *)hold(0);
+    pd_seams.fault = refuse_membarrier;
+    CHECK_OK(pindown_invalidate(cache, buffer(0), 1));
+    CHECK_OK(pindown_trim(cache));
+    CHECK_EQ(pinned, 1);
+    /* All that such a put does, since its store was still buffered when the reaper looked. */
+    slot->id = PD_REF_FREE;
+    CHECK_OK(pindown_trim(cache));
+    CHECK_EQ(pinned, 0);
+}
+
+static _Atomic bool stop;
+
+static void *trim_until_stopped(void *other)
+{
+    while (!stop)
+        CHECK_OK(pindown_trim(other));
+    return NULL;
+}
+
+/* All caches share the scans, so another's may be the one that finds the puts. */
+TEST(scans_for_another_cache_hide_no_idle_entry)
+{
+    enum { HELD = 200, ROUNDS = 5000 };
+    open_cache(0);
+    struct pindown_cache *const other = cache;
+    open_cache(0);
+    pd_seams.step = NULL;
+    pthread_t thread;
+    CHECK_EQ(pthread_create(&thread, NULL, trim_until_stopped, other), 0);
+    for (int round = 0; round < ROUNDS; round++) {
+        for (size_t i = 0; i < HELD; i++)
+            refs[i] = hold(0);
+        CHECK_OK(pindown_trim(cache));
+        for (size_t i = 0; i < HELD; i++)
+            pindown_put(refs[i]);
+        CHECK_OK(round % 2 ? pindown_trim(cache) : pindown_invalidate(cache, buffer(0), 1));
+        CHECK_EQ(pinned, 0);
+    }
+    stop = true;
+    CHECK_EQ(pthread_join(thread, NULL), 0);
+}
+
+static volatile pid_t child = -1;
+
+static void fork_before_the_slot_is_taken(enum pd_step step)
+{
+    if (step == PD_STEP_HIT_FOUND && child < 0)
+        child = fork();
+}
+
+/* As a signal handler may. The child must not go on with a slot that no scan reads. */
+TEST(a_child_that_is_forked_inside_a_hit_keeps_what_it_holds)
+{
+    open_cache(0);
+    pindown_put(hold(0));
+    pd_seams.step = fork_before_the_slot_is_taken;
+    pindown_put(hold(0));
+    const size_t inherited = pinned;
+    struct pindown_ref *const held = hold(1);
+    CHECK_OK(pindown_invalidate(cache, buffer(1), 1));
+    CHECK_EQ(pinned, inherited + 1);
+    pindown_put(held);
+    if (child == 0)
+        _exit(0);
+    int status = -1;
+    CHECK(child > 0 && waitpid(child, &status, 0) == child);
+    CHECK_EQ(status, 0);
 }

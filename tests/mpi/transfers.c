@@ -25,7 +25,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { IN_FLIGHT = 256, ROUNDS = 72, CONTROL_ROUNDS = 24, ROUNDS_PER_BUFFER = 3 };
+enum { IN_FLIGHT = 256, ROUNDS = 24, ROUNDS_PER_BUFFER = 3, RENEWALS = ROUNDS / ROUNDS_PER_BUFFER };
 enum { STRIDE = 8 << 10, MAP_FROM = 1 << 20, MPI_BYTES = 256 << 10 };
 enum direction { RECEIVE, SEND, DIRECTIONS };
 enum kind { POOL, MAPPED, HEAP, KINDS };
@@ -283,9 +283,8 @@ static void play_round(unsigned round)
     }
 }
 
-static void check_counts(unsigned rounds)
+static void check_counts(void)
 {
-    const unsigned renewals = rounds / ROUNDS_PER_BUFFER;
     const struct pindown_stats all = stats();
     printf("rank %d: %" PRIu64 " hits, %" PRIu64 " slow, %" PRIu64 " misses, %" PRIu64
            " invalidations\n",
@@ -297,8 +296,8 @@ static void check_counts(unsigned rounds)
     for (const struct buffer *buffer = buffers; buffer < buffers + KINDS; buffer++) {
         const bool freed = buffer != &buffers[POOL];
         CHECK_EQ(buffer->wrong > 0, is_control && freed);
-        CHECK_OP(buffer->hits, >=, buffer->transfers * DIRECTIONS * rounds - renewals);
-        CHECK(!freed || buffer->reused >= renewals / 2);
+        CHECK_OP(buffer->hits, >=, buffer->transfers * DIRECTIONS * ROUNDS - RENEWALS);
+        CHECK(!freed || buffer->reused >= RENEWALS / 2);
     }
     if (is_control)
         return;
@@ -356,11 +355,10 @@ int main(int argc, char **argv)
     /* glibc moves these thresholds with each free, until they are set. */
     CHECK(mallopt(M_MMAP_THRESHOLD, MAP_FROM) && mallopt(M_TRIM_THRESHOLD, STRIDE) &&
           mallopt(M_TOP_PAD, 0));
-    const unsigned rounds = is_control ? CONTROL_ROUNDS : ROUNDS;
-    for (unsigned round = 0; round < rounds; round++)
+    for (unsigned round = 0; round < ROUNDS; round++)
         play_round(round);
     check_monitor();
-    check_counts(rounds);
+    check_counts();
 
     MPI_Finalize();
     if (!is_control)

@@ -93,7 +93,7 @@ struct pd_gap pd_hooks_break_gap(void);
  * up, for the caller to lower once it has dealt with what the hooks may have missed.
  */
 void pd_hooks_try(bool again);
-/* Says what got past the hooks in the last self-test, by way of which library, and what to do. */
-void pd_hooks_explain(char *text, size_t size);
+/* Says what the PD_ALERT_HOOKS_ bits stand for, which library is the cause, and what to do. */
+void pd_hooks_explain(uint32_t alerts, char *text, size_t size);
 
 #endif

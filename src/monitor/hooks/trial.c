@@ -113,7 +113,7 @@ static void note_gap(struct pd_gap gap)
     atomic_store(&gap_what, gap.what);
 }
 
-void pd_hooks_explain(char *text, size_t size)
+void pd_hooks_explain(uint32_t alerts, char *text, size_t size)
 {
     char library[LIBRARY_NAME_SIZE] = "";
     const uintptr_t code = atomic_load(&gap_code);
@@ -121,7 +121,7 @@ void pd_hooks_explain(char *text, size_t size)
         snprintf(library, sizeof library, "the program's own code");
     pd_make_printable(library);
     const char *const what = atomic_load(&gap_what);
-    if (!what)
+    if (!what || !(alerts & (PD_ALERT_HOOKS_LEAK | PD_ALERT_HOOKS_BROKEN)))
         snprintf(text, size,
                  "a library is patching libc, or has left its code writable; if that lasts, switch "
                  "the library's memory hooks off");
