@@ -69,8 +69,8 @@ DIFFERENCES = ["unrelated", "unrelated-alone", *HEAP_ROWS]
 # Processes in each turn, for rows that are quick and that vary from one process to the next.
 REPEATS = {"unrelated": 15, "unrelated-alone": 15, "cycle": 4, "cycle-alone": 4, "two-calls": 4,
            "hit-one": 4, "hit-thousand": 4, "hit-part": 4, "miss": 4,
-           "in-flight-64": 3, "in-flight-1024": 3, "slices": 3, "hand-over": 3, "discard": 3,
-           "cycle-hits": 3}
+           "in-flight-64": 3, "in-flight-1024": 3, "slices": 3, "hand-over": 3, "discard": 15,
+           "cycle-hits": 15}
 Best = dict[Run, float]
 
 
