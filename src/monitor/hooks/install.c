@@ -9,6 +9,8 @@
  * use no libc. So there we wrap the other library's jump.
  */
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/shm.h>
 #include <unistd.h>
 
 #include "monitor/hooks/patch.h"
@@ -101,6 +103,28 @@ static bool find_their_jump(uint8_t *function, struct pd_jump *jump)
     return true;
 }
 
+/*
+ * On arm64, a library that has overwritten a function's first instruction has taken the branch
+ * protection off its page, and would crash if a write of ours put that back.
+ */
+static void keep_protection_off(void)
+{
+    const uintptr_t functions[] = {(uintptr_t)mmap,
+                                   (uintptr_t)munmap,
+                                   (uintptr_t)mremap,
+                                   (uintptr_t)madvise,
+                                   (uintptr_t)shmat,
+                                   (uintptr_t)shmdt,
+                                   (uintptr_t)atomic_load(&libc_brk),
+                                   (uintptr_t)atomic_load(&libc_sbrk)};
+    for (size_t i = 0; i < sizeof functions / sizeof *functions; i++) {
+        struct pd_jump jump;
+        if (pd_span_overlaps(libc.text, (struct pd_span){functions[i], functions[i] + 1}) &&
+            pd_arch_find_jump((uint8_t *)functions[i], &jump) && (uintptr_t)jump.at == functions[i])
+            libc.properties = (struct pd_span){0, 0};
+    }
+}
+
 static void wrap_their_jump(uint8_t *function, uintptr_t around)
 {
     struct pd_jump jump;
@@ -142,7 +166,7 @@ static int patch(const struct process *process)
         link->libc_text = process->libc.text;
         atomic_store(&link->handler, pd_hooks_handle);
     }
-    long error = pd_patch_sites(link, &process->libc, false);
+    long error = pd_patch_sites(link, &libc, false);
     if (!error && process->loader.text.end)
         error = pd_patch_sites(link, &process->loader, true);
     pd_sync_cores();
@@ -167,6 +191,7 @@ static int install(struct dl_phdr_info *unused, size_t size, void *result)
     struct process process = {0};
     dl_iterate_phdr(inspect_object, &process);
     libc = process.libc;
+    keep_protection_off();
     if (pd_under_valgrind())
         *error = pindown_fail(-ENOSYS, "valgrind does not always run patched code");
     else if (!process.libc.text.end)
@@ -202,6 +227,7 @@ void pd_hooks_repair(bool find_sites)
     atomic_store(&pd_state()->repairing, true);
     uint32_t writer = 0;
     if (atomic_compare_exchange_strong(&link->text_writable, &writer, BY_A_COPY)) {
+        keep_protection_off();
         /* A library that came before us and has left, as Open MPI does, uncovers sites. */
         if (find_sites && link == &pd_own_link)
             pd_patch_sites(link, &libc, false);
