@@ -168,8 +168,7 @@ TEST_EACH(a_call_that_fails_leaves_the_mapping_whole_and_watched, with_both)
 
 static void step_discard(void *page, uint64_t *random)
 {
-    (void)random;
-    *(volatile char *)page = 1;
+    *(volatile uint64_t *)page = test_random(random);
     CHECK_EQ(madvise(page, pages(1), MADV_DONTNEED), 0);
 }
 
