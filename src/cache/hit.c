@@ -48,7 +48,7 @@ static PD_INLINE enum outcome take(struct pd_ref *slot, struct pd_found found,
 
     slot->visible.handle = found.entry->ref.visible.handle;
     *ref = &slot->visible;
-    _Atomic uint64_t *const hits = pd_self->hits + pd_state_owner(found.state);
+    _Atomic uint64_t *const hits = pd_self.thread->hits + pd_state_owner(found.state);
     atomic_store_explicit(hits, atomic_load_explicit(hits, memory_order_relaxed) + 1,
                           memory_order_relaxed);
     pd_mark_recent(found.entry);
@@ -66,7 +66,10 @@ static PD_INLINE uint32_t coarse(const struct pindown_cache *cache, uintptr_t ad
 static PD_INLINE bool find(const struct pindown_cache *cache, uintptr_t addr, size_t len,
                            unsigned access, const struct pd_match *match, struct pd_found *found)
 {
-    uint32_t name = coarse(cache, addr, len, access, 0);
+    /* Coarse hints cost a twentieth of a hit, so a cache with no large entry skips them. */
+    uint32_t name = 0;
+    if (pd_hint_levels(pd_live(cache)))
+        name = coarse(cache, addr, len, access, 0);
     if (__builtin_expect(!name, true))
         name = pd_hint_load(pd_fine_hint(cache, addr, len, access));
     if (__builtin_expect(pd_serves(name, addr, len, match, found), true))
@@ -93,11 +96,11 @@ static PD_INLINE enum outcome first_try(const struct pindown_cache *cache, const
     if (!find(cache, (uintptr_t)addr, len, access, match_for(cache, access, flags), &found))
         return NO_HIT;
     /* The cursor stays on the slot that it gave last, which is often free again. */
-    struct pd_ref *slot = pd_cursor;
+    struct pd_ref *slot = pd_self.cursor;
     if (PD_UNLIKELY(!pd_slot_is_free(slot))) {
         if (PD_UNLIKELY(!pd_slot_is_free(++slot)))
             return NO_SLOT;
-        pd_cursor = slot;
+        pd_self.cursor = slot;
     }
     slot = (struct pd_ref *)pd_opaque((uintptr_t)slot);
     return take(slot, found, ref);
@@ -109,11 +112,11 @@ static OUT_OF_LINE enum outcome second_try(const struct pindown_cache *cache,
 {
     const struct pd_span bytes = {(uintptr_t)req->addr, (uintptr_t)req->addr + req->len};
     struct pd_found found;
-    if (!pd_thread_is_real(pd_self) || must_catch_up(cache) ||
+    if (!pd_thread_is_real(pd_self.thread) || must_catch_up(cache) ||
         !pd_hints_find(cache, bytes, req->access, match_for(cache, req->access, req->flags),
                        &found))
         return NO_HIT;
-    struct pd_ref *const slot = pd_ring_advance(&pd_self->ring, &pd_cursor);
+    struct pd_ref *const slot = pd_ring_advance(&pd_self.thread->ring, &pd_self.cursor);
     return slot ? take(slot, found, ref) : NO_HIT;
 }
 
@@ -126,7 +129,7 @@ static PD_INLINE int go_on(enum outcome outcome, struct pindown_cache *cache,
     if (outcome == NO_SLOT || (outcome == NO_HIT && pd_hint_levels(pd_live(cache)) > 1))
         outcome = second_try(cache, req, ref);
     if (outcome == DIED)
-        pindown_put(&pd_cursor->visible);
+        pindown_put(&pd_self.cursor->visible);
     return outcome == HIT ? 0 : pd_get(cache, req, answer, ref);
 }
 

@@ -47,7 +47,7 @@ static bool find(const struct pindown_cache *cache, const struct pd_query *query
 /* NULL if the entry is no longer what state says. */
 static struct pindown_ref *hold(struct pd_thread *self, struct pd_entry *entry, uint64_t state)
 {
-    struct pd_ref *const slot = self ? pd_ring_advance(&self->ring, &pd_cursor) : NULL;
+    struct pd_ref *const slot = self ? pd_ring_advance(&self->ring, &pd_self.cursor) : NULL;
     const bool fenced = atomic_load(&pd_alert.bits) & PD_ALERT_FENCE;
     if (slot)
         atomic_store(&slot->id, pd_entry_name(entry) | (fenced ? PD_REF_SLOW : 0));

@@ -68,9 +68,13 @@ struct pd_thread {
     _Atomic uint64_t hits[PD_MAX_OWNERS]; /* fast ones; relaxed, since only this thread stores */
 };
 
-extern _Thread_local struct pd_thread *pd_self PD_FAST_TLS;
-/* Never NULL. Before the first hit, and after a fork, neither it nor the next slot is free. */
-extern _Thread_local struct pd_ref *pd_cursor PD_FAST_TLS;
+/* One variable, so that a hit looks up one offset in the thread's storage. */
+struct pd_self {
+    /* Never NULL. Before the first hit, and after a fork, neither it nor the next slot is free. */
+    struct pd_ref *cursor;
+    struct pd_thread *thread;
+};
+extern _Thread_local struct pd_self pd_self PD_FAST_TLS;
 
 /* False for NULL, and for a record wiped by a fork. */
 static inline bool pd_thread_is_real(const struct pd_thread *thread)

@@ -19,8 +19,7 @@ struct records {
 };
 
 static struct pd_ref no_slots[2];
-_Thread_local struct pd_ref *pd_cursor PD_FAST_TLS = no_slots;
-_Thread_local struct pd_thread *pd_self PD_FAST_TLS;
+_Thread_local struct pd_self pd_self PD_FAST_TLS = {no_slots, NULL};
 
 static void *_Atomic the_records;
 static struct pd_zone zone;
@@ -36,8 +35,8 @@ static struct records *records(void)
 static void retire(void *record)
 {
     struct pd_thread *const thread = record;
-    pd_self = NULL;
-    pd_cursor = no_slots;
+    pd_self.thread = NULL;
+    pd_self.cursor = no_slots;
     if (!pd_thread_is_real(thread))
         return;
     pd_block_leave(thread->ring.current);
@@ -76,8 +75,8 @@ static struct pd_thread *take_record(struct records *all)
 
 struct pd_thread *pd_thread_self(void)
 {
-    if (pd_thread_is_real(pd_self))
-        return pd_self;
+    if (pd_thread_is_real(pd_self.thread))
+        return pd_self.thread;
     pd_lock(&records()->lock);
     struct pd_thread *const thread = take_record(records());
     pd_unlock(&records()->lock);
@@ -86,8 +85,8 @@ struct pd_thread *pd_thread_self(void)
     /* Paired with pd_threads_alone(): a reaper that skips its barrier has cleared LIVE by now. */
     atomic_fetch_add(&records()->in_use, 1);
     pd_block_enter(thread->ring.current);
-    pd_self = thread;
-    pd_cursor = thread->ring.current->slots;
+    pd_self.thread = thread;
+    pd_self.cursor = thread->ring.current->slots;
     if (pthread_setspecific(exit_key, thread) == 0)
         return thread;
     retire(thread);
@@ -114,7 +113,7 @@ void pd_threads_choose_barrier(void)
 
 bool pd_threads_alone(void)
 {
-    return atomic_load(&records()->in_use) == pd_thread_is_real(pd_self);
+    return atomic_load(&records()->in_use) == pd_thread_is_real(pd_self.thread);
 }
 
 void pd_threads_barrier(void)

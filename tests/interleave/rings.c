@@ -45,11 +45,11 @@ void ring_leave_block(void)
 void ring_reset(struct pindown_ref *(*hold)(void))
 {
     hold_filler = hold;
-    while (!pd_self)
+    while (!pd_self.thread)
         pindown_put(hold());
-    ring = &pd_self->ring;
+    ring = &pd_self.thread->ring;
     do {
-        while (pd_cursor != &ring->current->slots[PD_SLOTS - 1])
+        while (pd_self.cursor != &ring->current->slots[PD_SLOTS - 1])
             fill_slot();
         put_fillers();
         ring->calm = VERY_CALM;
@@ -67,7 +67,7 @@ void ring_prepare(enum turn turn)
     const struct pd_block *const full = turn == GROW ? ring->current : NULL;
     while (full && (ring->current->next != full || ring->current == full))
         fill_slot();
-    while (pd_cursor != &ring->current->slots[PD_SLOTS - 1])
+    while (pd_self.cursor != &ring->current->slots[PD_SLOTS - 1])
         fill_slot();
     if (turn == GROW)
         pindown_put(fillers[--filled]);

@@ -94,7 +94,7 @@ static void turn_over(size_t in_flight, size_t steps)
 static size_t ring_size(void)
 {
     size_t size = 1;
-    const struct pd_block *const current = pd_self->ring.current;
+    const struct pd_block *const current = pd_self.thread->ring.current;
     for (const struct pd_block *block = current->next; block != current; block = block->next)
         size++;
     return size;
@@ -170,8 +170,8 @@ TEST(a_ring_shrinks_with_the_traffic_and_reuses_its_blocks)
         turn_over(3, 2 * MANY);
         CHECK_OP(ring_size(), <=, FEW_BLOCKS);
         CHECK(round == 0 ||
-              pd_self->ring.zone->used <= used + FEW_BLOCKS * sizeof(struct pd_block));
-        used = pd_self->ring.zone->used;
+              pd_self.thread->ring.zone->used <= used + FEW_BLOCKS * sizeof(struct pd_block));
+        used = pd_self.thread->ring.zone->used;
         for (size_t i = 0; i < 3; i++)
             pindown_put(refs[i]);
     }
