@@ -70,7 +70,8 @@ DIFFERENCES = ["unrelated", "unrelated-alone", *HEAP_ROWS]
 REPEATS = {"unrelated": 15, "unrelated-alone": 15, "cycle": 4, "cycle-alone": 4, "two-calls": 4,
            "hit-one": 4, "hit-thousand": 4, "hit-part": 4, "miss": 4,
            "in-flight-64": 3, "in-flight-1024": 3, "slices": 3, "hand-over": 3, "discard": 15,
-           "cycle-hits": 15}
+           "discard-alone": 15, "cycle-hits": 15}
+DISCARD_ALONE = Run("discard-alone", "userfaultfd")
 Best = dict[Run, float]
 
 
@@ -80,7 +81,8 @@ def allocators() -> dict[str, str]:
 
 
 def plan(with_ucx: bool) -> list[Run]:
-    runs = [Run("two-calls"), Run("one-thread"), Run("cycle-alone"), Run("unrelated-alone")]
+    runs = [Run("two-calls"), Run("one-thread"), Run("cycle-alone"), Run("unrelated-alone"),
+            DISCARD_ALONE]
     for row, *_ in ROWS:
         runs += [Run(row)] + ([Run(row, "ucx")] if with_ucx else [])
         runs += [Run(row, monitor) for monitor in MONITORS[1:] if row in MONITOR_ROWS]
@@ -100,7 +102,8 @@ def measure(runs: list[Run], options: argparse.Namespace) -> Best:
     turns: dict[Run, list[float]] = {}
     turn = [run for repeat in range(max(REPEATS.values())) for run in runs
             if repeat < REPEATS.get(run.row, 1)
-            and (repeat == 0 or run.cache in ("auto", "ucx") or run.row in DIFFERENCES)]
+            and (repeat == 0 or run.cache in ("auto", "ucx") or run.row in DIFFERENCES
+                 or run == DISCARD_ALONE)]
     for _ in range(options.turns):
         for run in turn:
             program = (options.heap if run.row in HEAP_ROWS
@@ -167,13 +170,15 @@ def report(best: Best, options: argparse.Namespace) -> None:
                  for name, percent in heap.items()])
     print(f"Two calls into a library that do nothing take {number(best[Run('two-calls')], ' ns')}.")
     print(f"An mmap and munmap with no cache take {number(best[Run('cycle-alone')], ' ns')}.")
+    print(f"A discard's three system calls alone take {number(best.get(DISCARD_ALONE), ' ns')}.")
     print(f"Two threads do {scaling:.2f} times the work of one.")
 
     document = {"machine": machine(), "peer": peer, "turns": options.turns,
                 "rows": [asdict(r) | {"ratio": r.ratio()} for r in results],
                 "monitors_ns": monitors, "two_threads_over_one": scaling, "heap_percent": heap,
                 "two_calls_ns": best[Run("two-calls")],
-                "mmap_and_munmap_ns": best[Run("cycle-alone")]}
+                "mmap_and_munmap_ns": best[Run("cycle-alone")],
+                "discard_calls_ns": best.get(DISCARD_ALONE)}
     (options.out / "bench.json").write_text(json.dumps(document, indent=2) + "\n")
     bars = [chart.Pair(r.title, r.unit, r.pindown, r.ucx) for (row, *_), r in zip(ROWS, results)
             if r.ucx and row not in NOT_DRAWN]

@@ -39,6 +39,7 @@ int main(int argc, char **argv)
         {"cycle", cycle},
         {"cycle-hits", cycle_with_hits},
         {"discard", discard_elsewhere},
+        {"discard-alone", discard_alone},
         {"unrelated", unrelated},
         {"unrelated-alone", unrelated_alone},
         {"cycle-alone", cycle_alone},

@@ -23,7 +23,7 @@ row in_flight_64, in_flight_1024, in_flight_shuffled, in_flight_beside_held;
 /* rows_threads.c */
 row one_thread, two_threads, hand_over, tail;
 /* rows_misses.c */
-row miss, miss_in_flight, cycle, cycle_with_hits, cycle_alone, discard_elsewhere;
+row miss, miss_in_flight, cycle, cycle_with_hits, cycle_alone, discard_elsewhere, discard_alone;
 row unrelated, unrelated_alone, memory_per_region, memory_when_aligned;
 
 static inline void keep_least(double *best, double start_ns, size_t operations)

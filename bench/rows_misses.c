@@ -1,9 +1,16 @@
 /* SPDX-License-Identifier: MIT */
 /* What a cache costs besides its hits: misses, the program's memory calls, and memory. */
+#include <linux/userfaultfd.h>
 #include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
 
 #include "../tools/common/raw_syscall.h"
 #include "rows.h"
+
+#ifndef UFFD_USER_MODE_ONLY /* Linux 5.11 */
+#define UFFD_USER_MODE_ONLY 1
+#endif
 
 double miss(size_t rounds)
 {
@@ -93,33 +100,60 @@ static bool is_one_mapping(const char *memory, size_t size)
     return found;
 }
 
-/* As an allocator gives memory back. There is one page to free, whose fault is not timed. */
-double discard_elsewhere(size_t rounds)
+enum { DISCARD_MAPPING = 16 * REGION };
+
+/*
+ * As an allocator gives memory back. There is one page to free, whose fault is not timed. A
+ * userfaultfd, unless it is -1, is taken off the pages for each call.
+ */
+static double discard_within(char *memory, int userfaultfd, size_t rounds)
 {
-    enum { DISCARDS = 200, REGIONS = 16 };
-    subject *const cache = subject_open(0);
-    char *const memory = map_apart(REGIONS * REGION), *const unused = memory + REGIONS / 2 * REGION;
+    enum { DISCARDS = 200 };
+    char *const unused = memory + DISCARD_MAPPING / 2;
+    struct uffdio_register watch = {{(uintptr_t)unused, REGION}, UFFDIO_REGISTER_MODE_WP, 0};
     double best = 0;
     for (size_t round = 0; round < rounds; round++) {
-        subject_use(cache, memory, REGION);
         double spent = 0;
         for (size_t i = 0; i < DISCARDS; i++) {
             *unused = 1;
             const double start = now_ns();
-            const int error = madvise(unused, REGION, MADV_DONTNEED);
+            if ((userfaultfd >= 0 && ioctl(userfaultfd, UFFDIO_UNREGISTER, &watch.range)) ||
+                madvise(unused, REGION, MADV_DONTNEED) ||
+                (userfaultfd >= 0 && ioctl(userfaultfd, UFFDIO_REGISTER, &watch)))
+                die("a discard failed");
             spent += now_ns() - start;
-            if (error)
-                die("madvise failed");
         }
         keep_least(&best, now_ns() - spent, DISCARDS);
     }
     if (*unused)
         die("the page was not discarded");
-    if (!is_one_mapping(memory, REGIONS * REGION))
+    if (!is_one_mapping(memory, DISCARD_MAPPING))
         die("the mapping was left split");
+    return best;
+}
+
+double discard_elsewhere(size_t rounds)
+{
+    subject *const cache = subject_open(0);
+    char *const memory = map_apart(DISCARD_MAPPING);
+    subject_use(cache, memory, REGION);
+    const double best = discard_within(memory, -1, rounds);
     subject_use(cache, memory, REGION);
     expect_pins(1);
     return best;
+}
+
+/* The kernel's part of that row: the hook's three system calls, with no cache. */
+double discard_alone(size_t rounds)
+{
+    char *const memory = map_apart(DISCARD_MAPPING);
+    struct uffdio_api api = {UFFD_API, UFFD_FEATURE_EVENT_REMOVE, 0};
+    struct uffdio_register watch = {
+        {(uintptr_t)memory, DISCARD_MAPPING}, UFFDIO_REGISTER_MODE_WP, 0};
+    const int userfaultfd = (int)syscall(SYS_userfaultfd, UFFD_USER_MODE_ONLY);
+    if (ioctl(userfaultfd, UFFDIO_API, &api) || ioctl(userfaultfd, UFFDIO_REGISTER, &watch))
+        die("userfaultfd is not available");
+    return discard_within(memory, userfaultfd, rounds);
 }
 
 /* Out of line, like libc's: on some CPUs the first return after a system call takes 250 ns. */
