@@ -71,7 +71,8 @@ REPEATS = {"unrelated": 15, "unrelated-alone": 15, "cycle": 4, "cycle-alone": 4,
            "hit-one": 4, "hit-thousand": 4, "hit-part": 4, "miss": 4,
            "in-flight-64": 3, "in-flight-1024": 3, "slices": 3, "hand-over": 3, "discard": 15,
            "discard-alone": 15, "cycle-hits": 15}
-# It opens no cache. Naming a monitor leaves it out, not failed, where userfaultfd is refused.
+# This row needs userfaultfd but opens no cache. It is listed under that monitor so that, where
+# userfaultfd is refused, measure() leaves it out instead of failing.
 DISCARD_ALONE = Run("discard-alone", "userfaultfd")
 Best = dict[Run, float]
 
