@@ -17,10 +17,15 @@ function(pindown_test name)
                        LABELS "${arg_LABELS}")
 endfunction()
 
-# "support" comes first, since the other folders link its targets.
-file(GLOB lists CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */CMakeLists.txt)
-list(TRANSFORM lists REPLACE "/CMakeLists.txt" "")
-list(REMOVE_ITEM lists support)
-foreach(folder support ${lists})
+# A folder may use the targets of those before it.
+foreach(folder
+    support
+    core/os core/ranges core/monitor core/monitor/hooks core/monitor/allowlist core/cache core/pool
+    concurrency/model concurrency/interleave concurrency/torture concurrency/faults
+    system/neighbours
+    backends/uring backends/verbs backends/libfabric
+    fabric
+    tools/common tools/check tools/run tools/serve tools/stress
+    system/mpi system/packaging system/platforms system/sanitizers system/scale)
   add_subdirectory(${folder})
 endforeach()

@@ -26,7 +26,7 @@ add_test(NAME fabric-log COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/replicated-log
 set_tests_properties(fabric-log PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300)
 
 set(cases $<TARGET_FILE:test-fabric>)
-set(second ${PROJECT_SOURCE_DIR}/tests/libfabric/with-libfabric2)
+set(second ${PROJECT_SOURCE_DIR}/tests/support/with-libfabric2)
 add_test(NAME fabric-2 COMMAND ${second} ${cases})
 add_test(NAME fabric-faults-2 COMMAND ${second} $<TARGET_FILE:test-fabric-faults> once)
 add_test(NAME fabric-full-size COMMAND env TEST_FULL_SIZE=1 ${cases} threads_serve)

@@ -17,21 +17,43 @@ function(pindown_rdma_test name)
   if(arg_KERNEL)
     list(APPEND arg_OPTIONS --kernel ${arg_KERNEL})
   endif()
-  add_test(NAME ${name} COMMAND ${PROJECT_SOURCE_DIR}/tests/guest/${runner} ${arg_OPTIONS}
+  add_test(NAME ${name} COMMAND ${PROJECT_SOURCE_DIR}/tests/support/guest/${runner} ${arg_OPTIONS}
            --timeout ${arg_TIMEOUT} -- ${arg_COMMAND})
   # The first run of a kernel also downloads and unpacks it.
   math(EXPR limit "${arg_TIMEOUT} + 300")
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT ${limit} LABELS all
                        PROCESSORS 2 RESOURCE_LOCK guest)
 endfunction()
+
+add_executable(without-userfaultfd without_userfaultfd.c)
+
+add_library(test-host STATIC host.c plugin_host.c)
+target_include_directories(test-host PUBLIC . ${PROJECT_SOURCE_DIR}/tools/check)
+target_link_libraries(test-host PUBLIC test-harness ${CMAKE_DL_LIBS})
+
+function(add_plugin name rig)
+  add_library(${name} MODULE plugin.c)
+  target_link_libraries(${name} PRIVATE ${rig})
+  # A static copy must bind to itself, not to a shared pindown in its host.
+  target_link_options(${name} PRIVATE LINKER:--exclude-libs,ALL)
+  set_target_properties(${name} PROPERTIES PREFIX ""
+                        LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+endfunction()
+
 if(TARGET check-ways)
   foreach(kind "" -static)
     add_library(test-pinned${kind} STATIC pinned.c)
     target_link_libraries(test-pinned${kind} PUBLIC check-ways test-harness pindown-uring${kind})
+    add_library(test-rig${kind} STATIC rig.c)
+    target_link_libraries(test-rig${kind} PUBLIC test-host test-pinned${kind})
   endforeach()
   add_library(test-pinned-seams STATIC pinned.c)
   target_sources(test-pinned-seams INTERFACE $<TARGET_OBJECTS:pindown-uring-objects>)
   target_link_libraries(test-pinned-seams PUBLIC check-ways test-harness pindown-seams)
+
+  add_plugin(plugin-shared test-rig)
+  add_plugin(plugin-shared-too test-rig)
+  add_plugin(plugin-static test-rig-static)
 endif()
 
 # pindown_split_test(NAME ...): as pindown_test(), but the cases named deep_* are a second test,
@@ -45,4 +67,17 @@ function(pindown_split_test name)
   add_test(NAME ${name}-deep COMMAND test-${name} deep_)
   set_tests_properties(${name} ${name}-deep PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 900)
   set_tests_properties(${name}-deep PROPERTIES LABELS all)
+endfunction()
+
+# pindown_hazard_tests(NAME...): for each NAME.c, the test hazards-NAME. Its cases are an object
+# library, so that system/platforms can link them into other programs. These tests run a quarter of
+# each long loop.
+function(pindown_hazard_tests)
+  foreach(name ${ARGN})
+    add_library(hazard-cases-${name} OBJECT ${name}.c)
+    target_link_libraries(hazard-cases-${name} PRIVATE test-host)
+    string(REPLACE _ - test hazards-${name})
+    pindown_test(${test} SOURCES $<TARGET_OBJECTS:hazard-cases-${name}> LIBS test-rig)
+    set_tests_properties(${test} PROPERTIES ENVIRONMENT TEST_PERCENT=25)
+  endforeach()
 endfunction()

@@ -1,0 +1,19 @@
+pindown_test(cache LIBS pindown test-host
+             SOURCES arguments.c children.c hits.c inspect.c invalidate.c kinds.c limits.c
+                     manners.c requests.c rights.c settings.c shapes.c threads.c warnings.c
+                     ../monitor/watcher.c ../../support/recorder.c)
+
+if(NOT TARGET test-pinned)
+  return()
+endif()
+
+pindown_test(device SOURCES identity.c LIBS test-pinned)
+
+pindown_hazard_tests(deadlock fork running_out ranges)
+# io_uring's lock limit is shared by all of a user's processes, and these cases set a small one.
+set_tests_properties(hazards-running-out PROPERTIES RUN_SERIAL ON)
+
+add_test(NAME hazards-fork-in-full COMMAND test-hazards-fork two_hundred)
+add_test(NAME hazards-running-out-in-full COMMAND test-hazards-running-out 64_registrations)
+set_tests_properties(hazards-fork-in-full hazards-running-out-in-full
+                     PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 900 LABELS all)

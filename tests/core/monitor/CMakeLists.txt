@@ -1,0 +1,36 @@
+if(NOT TARGET test-pinned)
+  return()
+endif()
+
+pindown_test(stale SOURCES ways.c sequences.c LIBS test-pinned)
+target_compile_definitions(test-stale PRIVATE PLUGIN="$<TARGET_FILE:check-plugin>")
+pindown_test(single-use SOURCES single_use.c LIBS test-pinned test-host)
+
+# Each threaded way once. For all of them under one monitor:
+#   STALE_ROUNDS=1000000 TEST_TIME_SCALE=3 test-stale /strict
+foreach(case free/auto one-cpu/auto asm/auto munmap/strict no-libc/strict)
+  string(REPLACE / - name stale-million-${case})
+  add_test(NAME ${name} COMMAND test-stale threads-${case})
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 1000 LABELS all
+                       ENVIRONMENT "STALE_ROUNDS=1000000;TEST_TIME_SCALE=3")
+endforeach()
+
+pindown_hazard_tests(signals same_results harm confined event_thread huge_pages)
+
+# Here a uprobe that leaves restores the file's byte, huge pages have two sizes, and a CPU is
+# isolated.
+pindown_rdma_test(hazards-uprobes-and-huge-pages KERNEL 6.12
+                  OPTIONS --boot "default_hugepagesz=1G hugepagesz=2M hugepages=16 isolcpus=1"
+                  COMMAND env TEST_HUGE_PAGES=1073741824 TEST_PERCENT=4
+                  ${PROJECT_SOURCE_DIR}/tests/support/run-each $<TARGET_FILE:test-hazards-uprobes>
+                  $<TARGET_FILE:test-hazards-huge-pages> $<TARGET_FILE:test-hazards-event-thread>)
+
+pindown_test(hazards-allocator SOURCES allocator.c LIBS test-rig)
+target_compile_options(test-hazards-allocator PRIVATE -fno-builtin)
+
+pindown_test(hazards-loading SOURCES loading.c LIBS test-host)
+add_dependencies(test-hazards-loading plugin-shared plugin-shared-too plugin-static)
+set_target_properties(test-hazards-loading PROPERTIES BUILD_RPATH $<TARGET_FILE_DIR:plugin-static>)
+set_tests_properties(hazards-loading PROPERTIES ENVIRONMENT TEST_PERCENT=8)
+add_test(NAME hazards-loading-in-full COMMAND test-hazards-loading two_hundred)
+set_tests_properties(hazards-loading-in-full PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 900 LABELS all)

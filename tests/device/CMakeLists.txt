@@ -1,3 +1,0 @@
-if(TARGET test-pinned)
-  pindown_test(device SOURCES identity.c LIBS test-pinned)
-endif()

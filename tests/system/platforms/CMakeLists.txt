@@ -1,0 +1,133 @@
+if(NOT TARGET test-rig)
+  return()
+endif()
+
+add_library(platform-cases OBJECT addresses.c)
+target_link_libraries(platform-cases PRIVATE test-host)
+pindown_test(platforms-addresses SOURCES $<TARGET_OBJECTS:platform-cases> LIBS test-rig)
+
+# The hazard cases as one program, for running elsewhere.
+add_library(platform-in-force OBJECT in_force.c)
+target_link_libraries(platform-in-force PRIVATE test-host)
+set(cases $<TARGET_OBJECTS:platform-in-force> $<TARGET_OBJECTS:platform-cases>)
+foreach(name deadlock signals fork running_out ranges same_results harm confined)
+  list(APPEND cases $<TARGET_OBJECTS:hazard-cases-${name}>)
+endforeach()
+add_executable(test-platform ${cases})
+target_link_libraries(test-platform PRIVATE test-rig)
+# These cases need both hooks and userfaultfd.
+add_executable(test-platform-with-both $<TARGET_OBJECTS:platform-in-force>
+               $<TARGET_OBJECTS:hazard-cases-event_thread> $<TARGET_OBJECTS:hazard-cases-uprobes>)
+target_link_libraries(test-platform-with-both PRIVATE test-rig)
+add_executable(test-platform-static-core EXCLUDE_FROM_ALL ${cases})
+target_link_libraries(test-platform-static-core PRIVATE test-rig-static)
+
+set(here ${CMAKE_CURRENT_SOURCE_DIR})
+set(there ${CMAKE_CURRENT_BINARY_DIR})
+set(support ${PROJECT_SOURCE_DIR}/tests/support)
+
+# add_platform(NAME MONITOR [GUEST] COMMAND...): MONITOR is what "auto" must become there, and the
+# command must run the case that checks it, which is one of test-platform's.
+# A test whose name ends in "-more" is too slow for "make test-all": "ctest -C more" adds it.
+function(add_platform name monitor)
+  cmake_parse_arguments(PARSE_ARGV 2 arg "GUEST" "" "")
+  set(environment TEST_PERCENT=25)
+  if(name MATCHES "-more$")
+    set(only CONFIGURATIONS more)
+  endif()
+  add_test(NAME platforms-${name} ${only} COMMAND ${arg_UNPARSED_ARGUMENTS}
+           WORKING_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  if(arg_GUEST)
+    set(environment TEST_PERCENT=4 STALE_ROUNDS=60 TEST_IN_GUEST=1 TEST_TIME_SCALE=10)
+    set_tests_properties(platforms-${name} PROPERTIES PROCESSORS 2 RESOURCE_LOCK guest)
+  endif()
+  set_tests_properties(platforms-${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 3000 LABELS all
+                       ENVIRONMENT "${environment};TEST_MONITOR=${monitor}")
+endfunction()
+
+find_library(PINDOWN_STATIC_LIBURING liburing.a HINTS ${liburing_LIBDIR})
+include(CheckCSourceCompiles)
+set(CMAKE_REQUIRED_LINK_OPTIONS -static)
+check_c_source_compiles("int main(void) { return 0; }" PINDOWN_CAN_LINK_STATICALLY)
+if(PINDOWN_STATIC_LIBURING AND PINDOWN_CAN_LINK_STATICALLY)
+  # By file, since the targets would bring the shared liburing along.
+  add_executable(test-platform-static ${cases})
+  foreach(library test-rig-static test-host test-pinned-static check-ways test-harness
+                  pindown-uring-static pindown-static)
+    add_dependencies(test-platform-static ${library})
+    target_link_libraries(test-platform-static PRIVATE $<TARGET_FILE:${library}>)
+  endforeach()
+  target_link_libraries(test-platform-static PRIVATE ${PINDOWN_STATIC_LIBURING} Threads::Threads
+                        ${CMAKE_DL_LIBS})
+  target_link_options(test-platform-static PRIVATE -static)
+  add_platform(static userfaultfd test-platform-static /auto /manual unconfined)
+endif()
+
+set(hooks core/monitor/hooks/test-platforms-hooks)
+set(in_force "system/platforms/test-platform in_force")
+set(default_monitor "core/monitor/test-stale /auto" "system/platforms/test-platform /auto")
+
+add_platform(musl userfaultfd ${here}/on-musl ${there}/musl)
+add_platform(newer-glibc auto ${here}/with-glibc trixie ${hooks} ${default_monitor}
+             "core/monitor/test-stale /memhooks")
+add_platform(ordinary-user auto ${here}/as-ordinary-user ${hooks} ${default_monitor}
+             core/monitor/test-single-use)
+
+if(NOT CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  return()
+endif()
+
+# This machine's allocators need its own glibc, so they cannot be preloaded on an older one.
+set(stale "core/monitor/test-stale !jemalloc !tcmalloc !mimalloc")
+set(ways "${stale} /auto")
+add_platform(old-libraries auto ${here}/with-old-libraries ${there}/old-libraries ${in_force} ${ways}
+             "../bin/pindown check --monitor auto --way munmap")
+
+# Each of RHEL's C libraries on a kernel with userfaultfd, in a container that denies it, and on a
+# kernel that says it is too old for it, as RHEL 8's and 9's are.
+set(everywhere ${ways} ${here}/finds-planted
+               "env TEST_NEWER_UCX=1 system/neighbours/test-neighbours-ucx /auto")
+set(hazards "system/platforms/test-platform /auto")
+# Under mlockall() and a small lock limit the hooks cannot be tested, and then nothing is left.
+set(hazards_with_hooks_alone "${hazards} !mlockall_under")
+function(add_rhel name monitor launcher)
+  string(REGEX MATCH "^[0-9.]+" glibc ${name})
+  list(TRANSFORM ARGN PREPEND "${launcher} ")
+  add_platform(rhel-${name} ${monitor} ${here}/on-rhel ${there}/rhel ${glibc} ${ARGN})
+  set_tests_properties(platforms-rhel-${name} PROPERTIES RESOURCE_LOCK rhel)
+endfunction()
+foreach(glibc 2.28 2.34 2.39)
+  add_rhel(${glibc} auto env ${everywhere} ${hazards} ${hooks} "${stale} /memhooks"
+           system/platforms/test-platform-with-both)
+  add_rhel(${glibc}-container memhooks support/without-userfaultfd ${everywhere}
+           ${hazards_with_hooks_alone})
+  # There the reason that is given is the kernel, whatever seccomp does.
+  add_rhel(${glibc}-old-kernel memhooks "setarch --uname-2.6" ${everywhere}
+           "${hazards_with_hooks_alone} !seccomp_denies_userfaultfd")
+endforeach()
+
+# The hooks are what is new on arm64, so they must see each way by themselves.
+set(arm64 GUEST ${here}/on-arm64 ${there}/arm64)
+add_platform(arm64-16k auto ${arm64} 16k trixie ${hooks} "core/monitor/test-stale /memhooks"
+             "system/platforms/test-platform /auto")
+add_platform(arm64-4k-more auto ${arm64} 4k bookworm ${hooks} ${default_monitor}
+             "core/monitor/test-stale /memhooks")
+
+function(add_kernel name series)
+  add_platform(linux-${name} auto GUEST ${support}/guest/softroce-vm
+               --kernel ${series} --timeout 2700 -- ${support}/run-each ${in_force} ${ARGN})
+endfunction()
+
+# libfabric's hooks need a verbs device, and share a boot.
+if(TARGET test-neighbours-libfabric)
+  set(libfabric "system/neighbours/test-neighbours-libfabric either_order/auto")
+  set(more_libfabric "system/neighbours/test-neighbours-libfabric stay_right/auto /memhooks")
+endif()
+set(other_monitors "core/monitor/test-stale /userfaultfd /memhooks")
+add_kernel(6.1 6.1 "core/monitor/test-stale /auto" "core/monitor/test-hazards-same-results /auto"
+           "core/monitor/test-hazards-confined /auto"
+           "core/cache/test-hazards-deadlock for_another/auto")
+add_kernel(6.1-more 6.1 ${other_monitors} "system/platforms/test-platform /auto")
+# The arm64 guest has this kernel too, and runs the hazard cases on it.
+add_kernel(6.12 6.12 "core/monitor/test-stale /auto" ${libfabric})
+add_kernel(6.12-more 6.12 ${other_monitors} "system/platforms/test-platform /auto" ${more_libfabric})

@@ -1,0 +1,112 @@
+if(NOT TARGET test-rig)
+  return()
+endif()
+
+# An instrumented program, with the library as it ships.
+include(CheckCSourceCompiles)
+foreach(sanitizer address thread)
+  set(CMAKE_REQUIRED_FLAGS -fsanitize=${sanitizer})
+  check_c_source_compiles("int main(void) { return 0; }" HAZARDS_HAVE_${sanitizer})
+  if(HAZARDS_HAVE_${sanitizer})
+    pindown_test(hazards-host-${sanitizer} SOURCES instrumented.c LIBS test-rig LABELS all)
+    target_compile_options(test-hazards-host-${sanitizer} PRIVATE -fsanitize=${sanitizer})
+    target_link_options(test-hazards-host-${sanitizer} PRIVATE -fsanitize=${sanitizer})
+    # With a quarantine, no address would come back within the test.
+    set_tests_properties(hazards-host-${sanitizer} PROPERTIES
+                         ENVIRONMENT ASAN_OPTIONS=quarantine_size_mb=0)
+  endif()
+endforeach()
+unset(CMAKE_REQUIRED_FLAGS)
+
+add_executable(test-hazards-host instrumented.c)
+target_link_libraries(test-hazards-host PRIVATE test-rig)
+add_test(NAME hazards-host-valgrind COMMAND sh -c
+         "command -v valgrind || { echo 'skipped: no valgrind'; exit 77; }; exec valgrind -q --error-exitcode=1 \"$0\""
+         $<TARGET_FILE:test-hazards-host>)
+set_tests_properties(hazards-host-valgrind PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300 LABELS all)
+
+# The core, compiled again under ASan with UBSan, and under TSan. Only GCC's runtimes are set up.
+if(NOT TARGET test-faults OR NOT CMAKE_C_COMPILER_ID STREQUAL GNU OR CMAKE_CROSSCOMPILING
+   OR CMAKE_C_FLAGS MATCHES -fsanitize)
+  return()
+endif()
+
+# Makes core-TOOL, as objects and as a libpindown, if the compiler has the tool's runtime.
+function(sanitized_core tool flag)
+  execute_process(COMMAND ${CMAKE_C_COMPILER} -print-file-name=lib${tool}.so
+                  OUTPUT_VARIABLE runtime OUTPUT_STRIP_TRAILING_WHITESPACE)
+  if(NOT EXISTS "${runtime}")
+    set_property(GLOBAL APPEND PROPERTY PINDOWN_LEFT_OUT "the ${tool} tests (needs lib${tool})")
+    return()
+  endif()
+  get_property(sources GLOBAL PROPERTY PINDOWN_CORE_SOURCES)
+  add_library(core-${tool} OBJECT ${sources} shims.c)
+  target_compile_options(core-${tool} PRIVATE ${flag} -O1 -fno-sanitize-recover=all)
+  target_compile_definitions(core-${tool} PRIVATE PINDOWN_SEAMS)
+  target_include_directories(core-${tool} PRIVATE ${PROJECT_SOURCE_DIR}/include
+                             ${PROJECT_SOURCE_DIR}/src)
+  target_link_options(core-${tool} INTERFACE ${flag} LINKER:-z,now
+    LINKER:--wrap=pd_hooks_try,--wrap=pd_hooks_handle,--wrap=pd_unmap,--wrap=pd_wiped_map)
+
+  add_library(core-${tool}-shared MODULE)
+  target_link_libraries(core-${tool}-shared PRIVATE core-${tool})
+  target_link_options(core-${tool}-shared PRIVATE LINKER:-soname,$<TARGET_SONAME_FILE_NAME:pindown>
+                      LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/pindown.map)
+  set_target_properties(core-${tool}-shared PROPERTIES
+                        LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  set(${tool}_preload "${runtime} $<TARGET_FILE:core-${tool}-shared>" PARENT_SCOPE)
+endfunction()
+
+function(sanitized_test name preload program)
+  add_test(NAME ${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run "${preload}"
+                                $<TARGET_FILE:${program}> ${ARGN})
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 900 LABELS all)
+endfunction()
+
+# preloaded(TOOL NAME [CASE...]): test-NAME as it is, with the tool's copy in place of libpindown.
+function(preloaded tool name)
+  sanitized_test(${tool}-${name} "${${tool}_preload}" test-${name} ${ARGN})
+endfunction()
+
+# relinked(TOOL NAME [CASE...]): for a test that needs the seams, and so links the core statically.
+function(relinked tool name)
+  add_executable(test-${tool}-${name} $<TARGET_OBJECTS:test-${name}>)
+  target_link_libraries(test-${tool}-${name} PRIVATE core-${tool} torture test-pinned-seams)
+  target_link_options(test-${tool}-${name} PRIVATE $<TARGET_PROPERTY:test-${name},LINK_OPTIONS>)
+  sanitized_test(${tool}-${name} "" test-${tool}-${name} ${ARGN})
+endfunction()
+
+function(control tool case report)
+  sanitized_test(${tool}-control-${case} "${${tool}_preload}" test-sanitizer-control ${case})
+  set_tests_properties(${tool}-control-${case} PROPERTIES PASS_REGULAR_EXPRESSION
+                       "${report}.* pindown_ref_range")
+endfunction()
+
+add_executable(test-sanitizer-control control.c)
+target_link_libraries(test-sanitizer-control PRIVATE test-pinned)
+
+sanitized_core(asan -fsanitize=address,undefined)
+if(TARGET core-asan)
+  control(asan address heap-buffer-overflow)
+  control(asan undefined "misaligned address")
+  preloaded(asan cache)
+  preloaded(asan single-use)
+  preloaded(asan torture no_violation)
+  preloaded(asan hazards-same-results)
+  # A sanitizer's allocator can be left locked in the child of a process with busy threads.
+  relinked(asan pool !while_children_are_forked)
+  relinked(asan property-index)
+  relinked(asan windows)
+  relinked(asan faults quick_)
+  relinked(asan interleave quick_one)
+endif()
+
+sanitized_core(tsan -fsanitize=thread)
+if(TARGET core-tsan)
+  control(tsan thread "data race")
+  # TSan has a thread of its own.
+  preloaded(tsan cache !the_one_thread)
+  preloaded(tsan single-use among_threads)
+  preloaded(tsan torture no_violation)
+  relinked(tsan torture-delayed no_violation)
+endif()

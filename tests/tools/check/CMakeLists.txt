@@ -1,0 +1,6 @@
+if(NOT TARGET check-table)
+  return()
+endif()
+pindown_test(check SOURCES command.c LIBS test-host PkgConfig::jansson)
+target_compile_definitions(test-check PRIVATE PINDOWN="$<TARGET_FILE:pindown-command>")
+add_dependencies(test-check pindown-command)
