@@ -7,23 +7,24 @@
  * is inside pindown_fabric_poll() or a blocking call on it.
  *
  * Operations. A call that takes a context starts an operation. If it returns 0, exactly one
- * completion with that context follows, and the buffer is the library's until then. If it fails,
- * none follows. -EAGAIN means that there is no room now: poll, then try again. With the context
- * PINDOWN_BLOCK the call waits for room and for the result, returns that, and queues no completion.
- * An operation moves at most PINDOWN_MAX_TRANSFER bytes.
+ * completion with that context follows, and the buffer belongs to the library until then. If it
+ * fails, none follows. -EAGAIN means that there is no room now: poll, then try again. With the
+ * context PINDOWN_BLOCK the call waits for room and for the operation to finish, returns its
+ * result, and queues no completion. An operation moves at most PINDOWN_MAX_TRANSFER bytes.
  *
- * Time limits are in milliseconds, and a negative one is none. A receive that no message has
- * matched just ends with -ETIMEDOUT; at a match its limit starts anew, and is then at least
- * reconnect_ms. Any other operation that runs out of time disconnects its peer, and completes once
- * the provider can no longer touch its buffer. On verbs, a buffer that is also being sent to
- * another peer waits for that send too.
+ * Time limits are in milliseconds; a negative one means no limit. A receive that no message has
+ * matched in time completes with -ETIMEDOUT, and nothing else changes. When a message matches, the
+ * receive's limit starts again, and is then at least reconnect_ms. Any other operation that runs
+ * out of time disconnects its peer, and completes once the provider can no longer touch its buffer.
+ * On verbs, if that buffer is also being sent to another peer, the completion waits for that send
+ * too.
  *
- * Restarts. To stop a stalled peer's transfer, or to mend a connection after a NIC refused an
- * access, the endpoint cuts all its connections and makes them anew. The other peers stay, and lose
- * nothing but the one-sided accesses in flight, which get -EIO.
+ * Restarts. To stop a stalled peer's transfer, or to repair a connection after a NIC refused an
+ * access, the endpoint closes all its connections and reconnects. The other peers remain peers, and
+ * lose nothing but their one-sided accesses in flight, which complete with -EIO.
  *
- * Threads. Any calls may overlap, except that none may overlap the call that ends its object. An
- * endpoint does not survive fork(): calls in the child return -ECHILD.
+ * Threads. Any calls may overlap, except that none may overlap the call that closes or frees the
+ * object that it uses. An endpoint does not survive fork(): calls in the child return -ECHILD.
  */
 #ifndef PINDOWN_FABRIC_H
 #define PINDOWN_FABRIC_H
@@ -55,7 +56,7 @@ struct pindown_fabric_options {
     const struct pindown_options *cache; /* for the registration cache, or NULL */
     uint32_t max_peers;                  /* default 1,024; at most 65,536 */
     uint32_t peer_timeout_ms; /* a peer that does not poll for this long is lost; default 60,000 */
-    uint32_t reconnect_ms;    /* so is one whose connection stays broken; default 3,000 */
+    uint32_t reconnect_ms;    /* or whose connection stays broken this long; default 3,000 */
     uint32_t flags;
 };
 
@@ -66,20 +67,20 @@ enum pindown_completion_kind {
     PINDOWN_OP_WRITE,
     PINDOWN_OP_FLUSH,
     PINDOWN_OP_COMMIT,
-    PINDOWN_PEER_JOINED, /* it connected to us; comes before its first message */
-    PINDOWN_PEER_LEFT,   /* comes after all operations with it; error is 0 if it said goodbye */
+    PINDOWN_PEER_JOINED, /* a peer connected to us; comes before its first message */
+    PINDOWN_PEER_LEFT,   /* follows the peer's last completion; error is 0 if it left cleanly */
 };
 
 /*
  * The errors of a completion:
- *   -EMSGSIZE    the message is longer than the buffer, which holds its start; len is its full size
+ *   -EMSGSIZE    the message was truncated to fit the buffer; len is its full size
  *   -ETIMEDOUT   the time limit passed
  *   -ECONNRESET  the peer left, was lost or was disconnected
  *   -ECANCELED   pindown_fabric_cancel(); or a commit after a failed write or flush
  *   -EACCES      the region was withdrawn, or the target refused the access
  *   -ERANGE      the target's file has shrunk
  *   -EIO         a flush after a write or flush that failed; or a one-sided access that failed
- *   other        what the target's read, write or sync gave, such as -ENOSPC
+ *   other        the error of the target's read, write or sync, such as -ENOSPC
  */
 struct pindown_completion {
     void *context; /* NULL for a peer event */
@@ -104,13 +105,13 @@ struct pindown_fabric_info {
     uint64_t bytes_waiting;         /* held for messages that no receive has matched */
     uint64_t bytes_copied;          /* payload that pindown has copied so far */
     uint64_t rejected;              /* malformed or unexpected packets so far */
-    uint64_t restarts;              /* times that all connections were cut */
+    uint64_t restarts;              /* times that all connections were closed and remade */
 };
 
 /* Flags of a file region. */
 enum {
     PINDOWN_REGION_PERSISTENT = 1,   /* fail unless the region can be flushed for persistence */
-    PINDOWN_REGION_NIC_PERSISTS = 2, /* the NIC writes straight to this DAX device, past caches */
+    PINDOWN_REGION_NIC_PERSISTS = 2, /* the NIC's writes to this DAX device bypass CPU caches */
 };
 
 enum pindown_flush { PINDOWN_FLUSH_VISIBLE = 1, PINDOWN_FLUSH_PERSISTENT };
@@ -125,7 +126,7 @@ struct pindown_remote_info {
     size_t size;
     uint64_t len;
     uint32_t access;              /* PINDOWN_REMOTE_READ, PINDOWN_REMOTE_WRITE */
-    uint32_t one_sided;           /* the NIC reads and writes it while the target does not poll */
+    uint32_t one_sided;           /* the target's NIC serves it, so the target need not poll */
     uint32_t visible, persistent; /* enum pindown_flush_method, for each kind of flush */
 };
 
@@ -151,7 +152,7 @@ PINDOWN_API int pindown_address_parse(const char *text, struct pindown_address *
  * Every endpoint accepts any peer that can reach it; nothing is authenticated or encrypted. With
  * neither listen nor toward, or with no options, it takes a free port on 127.0.0.1. Both sides must
  * use the same provider, as pindown_fabric_describe() names it; loopback and wildcard addresses get
- * tcp unless verbs is named. For verbs it calls pindown_libfabric_disable_cache().
+ * tcp unless options->provider is "verbs". For verbs it calls pindown_libfabric_disable_cache().
  *
  * Errors:
  *   -EINVAL         a bad option or address
@@ -173,7 +174,7 @@ PINDOWN_API int pindown_fabric_open(const struct pindown_fabric_options *options
  * buffer is touched afterwards. NULL is ignored. The endpoint is gone whatever the result.
  *
  * Errors:
- *   -ETIMEDOUT  a peer did not confirm them in time, and may lack some
+ *   -ETIMEDOUT  a peer did not confirm the messages in time, and may not have received them all
  */
 PINDOWN_API int pindown_fabric_close(struct pindown_fabric *fabric);
 
@@ -202,21 +203,23 @@ PINDOWN_API struct pindown_cache *pindown_fabric_cache(struct pindown_fabric *fa
  *
  * Errors:
  *   -EINVAL, -ENXIO  as for pindown_address_parse()
- *   -ENETUNREACH     our own address cannot reach it: open with toward
+ *   -ENETUNREACH     our own address cannot reach it: open the endpoint with the toward option
  *   -ETIMEDOUT       nothing answered
- *   -ECONNREFUSED    it has no room for another peer
+ *   -ECONNREFUSED    the other endpoint has no room for another peer
  *   -EMFILE          we have max_peers already
  */
 PINDOWN_API int pindown_fabric_connect(struct pindown_fabric *fabric, const char *address,
                                        int timeout_ms, uint64_t *peer);
 
 /**
- * Drop a peer.
+ * Disconnect a peer.
  *
- * Its operations complete with -ECONNRESET, and its messages that no receive has matched are
- * discarded. Those outlive a peer that left by itself, until this call. Past 16 MiB of such
- * messages the oldest senders lose theirs, and a receive gets -ECONNRESET in their place. Nothing
- * else of a peer needs freeing.
+ * The peer's operations complete with -ECONNRESET, and its messages that no receive has matched are
+ * discarded.
+ *
+ * When a peer leaves by itself, its unmatched messages can still be received until this call;
+ * nothing else of a peer needs freeing. If such messages exceed 16 MiB in all, those of the oldest
+ * senders are discarded, and a receive gets -ECONNRESET in their place.
  *
  * Errors:
  *   -EINVAL  NULL, or PINDOWN_ANY_PEER
@@ -235,9 +238,10 @@ PINDOWN_API int pindown_fabric_peer_address(struct pindown_fabric *fabric, uint6
 /**
  * Make progress, and collect completions.
  *
- * Returns how many of the max slots it filled. With a time limit other than 0 it sleeps until there
- * is a completion, and returns 0 if the time passes or pindown_fabric_wake() is called. It also
- * returns 0, once, when a call that gave -EAGAIN may now succeed. With max 0 it only serves peers.
+ * Returns the number of completions that it wrote, at most max. With a time limit other than 0 it
+ * sleeps until there is a completion, and returns 0 if the time passes or pindown_fabric_wake() is
+ * called. It also returns 0, once, when a call that gave -EAGAIN may now succeed. With max 0 it
+ * only serves peers.
  *
  * Errors:
  *   -EINVAL    NULL
@@ -249,16 +253,18 @@ PINDOWN_API int pindown_fabric_poll(struct pindown_fabric *fabric, size_t max, i
 /**
  * Make a pindown_fabric_poll() return.
  *
- * All that are waiting return, or else the next one. It may be called from a signal handler.
+ * Every poll that is waiting returns. If none is waiting, the next one returns. It may be called
+ * from a signal handler.
  */
 PINDOWN_API void pindown_fabric_wake(struct pindown_fabric *fabric);
 
 /**
- * Give a descriptor for the program's own poll loop.
+ * Give a file descriptor for the program's own poll loop.
  *
  * Call pindown_fabric_poll() with a time limit of 0 until it returns 0, then wait until the
- * descriptor is readable, and repeat. Time limits make it readable too. It lasts as long as the
- * endpoint, which owns it. Asking for it makes each empty poll a few system calls dearer.
+ * descriptor is readable, and repeat. It also becomes readable when a time limit expires. The
+ * endpoint owns the descriptor, and closes it when it is closed itself. After this call, each poll
+ * that finds nothing makes a few more system calls.
  *
  * Errors:
  *   -EINVAL  NULL
@@ -268,13 +274,13 @@ PINDOWN_API int pindown_fabric_fd(struct pindown_fabric *fabric);
 /**
  * Send a message.
  *
- * Messages to one peer are matched in the order sent. One of up to PINDOWN_MAX_INJECT bytes
- * completes when it is on its way, and a larger one when a receive has taken it, so a small one
- * may complete, at both ends, before a large one that was sent earlier.
+ * Messages to one peer are matched in the order sent. A send of up to PINDOWN_MAX_INJECT bytes
+ * completes once the message is on its way, and a larger send once a receive has taken the message.
+ * So a small message may complete, at both ends, before a large one that was sent earlier.
  *
  * Errors:
- *   -EAGAIN    the peer has 1 MiB of our messages waiting, counting 256 bytes more for each and
- *              only that for a large one; or 65,536 operations are outstanding
+ *   -EAGAIN    the peer holds 1 MiB of our unmatched messages, where each counts as 256 bytes plus
+ *              its payload if that was copied; or 65,536 operations are outstanding
  *   -ENOTCONN  no such peer now
  *   -EMSGSIZE  more than PINDOWN_MAX_TRANSFER
  *   other      what pindown_get() returned
@@ -294,7 +300,8 @@ PINDOWN_API int pindown_fabric_send_tagged(struct pindown_fabric *fabric, uint64
 /**
  * Send a small message, with no completion.
  *
- * The buffer is free on return. The errors are those of pindown_fabric_send().
+ * The buffer may be reused as soon as the call returns. The errors are those of
+ * pindown_fabric_send().
  *
  * Errors:
  *   -EMSGSIZE  more than PINDOWN_MAX_INJECT
@@ -318,7 +325,7 @@ PINDOWN_API int pindown_fabric_inject_tagged(struct pindown_fabric *fabric, uint
  *
  * Errors:
  *   -EAGAIN    65,536 operations are outstanding
- *   -ENOTCONN  no such peer now, and no message of its is waiting
+ *   -ENOTCONN  no such peer now, and no message from it is waiting
  *   -EINVAL    the context is PINDOWN_BLOCK
  */
 PINDOWN_API int pindown_fabric_recv(struct pindown_fabric *fabric, uint64_t peer, void *buf,
@@ -327,8 +334,8 @@ PINDOWN_API int pindown_fabric_recv(struct pindown_fabric *fabric, uint64_t peer
 /**
  * Receive a tagged message.
  *
- * It matches one whose tag equals tag in all bits that are clear in ignore. Otherwise the same as
- * pindown_fabric_recv().
+ * A message matches if its tag equals `tag` in all the bits that are clear in `ignore`. Otherwise
+ * the same as pindown_fabric_recv().
  */
 PINDOWN_API int pindown_fabric_recv_tagged(struct pindown_fabric *fabric, uint64_t peer,
                                            uint64_t tag, uint64_t ignore, void *buf, size_t len,
@@ -360,7 +367,7 @@ PINDOWN_API int pindown_fabric_recv_tagged_wait(struct pindown_fabric *fabric, u
  * It completes with -ECANCELED.
  *
  * Errors:
- *   -ENOENT  there is none
+ *   -ENOENT  there is no such receive
  */
 PINDOWN_API int pindown_fabric_cancel(struct pindown_fabric *fabric, void *context);
 
@@ -374,7 +381,7 @@ PINDOWN_API int pindown_fabric_cancel(struct pindown_fabric *fabric, void *conte
  * Errors:
  *   -EINVAL      NULL, length 0, a range that wraps, or other access bits
  *   -EFAULT      part of the range is not mapped
- *   -EOPNOTSUPP  the provider's own cache is on: set FI_MR_CACHE_MAX_COUNT=0; or a NIC would write
+ *   -EOPNOTSUPP  the provider's own cache is on (set FI_MR_CACHE_MAX_COUNT=0); or a NIC would write
  *                to a mapped file
  *   other        what pindown_get() returned
  */
@@ -384,15 +391,15 @@ PINDOWN_API int pindown_region_expose(struct pindown_fabric *fabric, void *addr,
 /**
  * Let peers read or write part of a regular file or DAX device.
  *
- * len 0 means up to the end. fd is duplicated. A regular file is neither mapped nor registered, so
- * a full disk or a file that shrinks is an error for the peer. The region can be flushed for
- * persistence unless the file lives in volatile memory (tmpfs, ramfs, hugetlbfs, a RAM disk, a DAX
- * device that is not an NVDIMM). Once a sync has failed, every persistent flush of the region
- * fails.
+ * len 0 means up to the end of the file. fd is duplicated. A regular file is neither mapped nor
+ * registered, so a full disk or a file that shrinks is an error for the peer. The region can be
+ * flushed for persistence unless the file lives in volatile memory (tmpfs, ramfs, hugetlbfs, a RAM
+ * disk, a DAX device that is not an NVDIMM). Once a sync has failed, every persistent flush of the
+ * region fails.
  *
  * Errors:
  *   -EINVAL      another kind of file, an empty range, or bad access bits or flags
- *   -ERANGE      the range passes the end
+ *   -ERANGE      the range extends past the end of the file
  *   -EBADF       fd is not open for that access, or is open for appending or O_DIRECT
  *   -EOPNOTSUPP  PINDOWN_REGION_PERSISTENT on volatile memory; PINDOWN_REGION_NIC_PERSISTS on
  *                anything but a DAX device; or as for pindown_region_expose()
@@ -412,11 +419,11 @@ PINDOWN_API void pindown_region_descriptor(const struct pindown_region *region,
 /**
  * Withdraw a region, and free it.
  *
- * Once this returns 0, no byte of the range moves. A peer in mid-transfer gets reconnect_ms to
- * finish, and is then disconnected. NULL is ignored.
+ * Once this returns 0, no peer reads or writes any byte of the range. A peer in mid-transfer gets
+ * reconnect_ms to finish, and is then disconnected. NULL is ignored.
  *
  * Errors:
- *   other  the provider did not end the registration; the region remains, and may be tried again
+ *   other  the provider failed to deregister it; the region remains, and the call may be repeated
  */
 PINDOWN_API int pindown_region_withdraw(struct pindown_region *region);
 
@@ -425,8 +432,8 @@ PINDOWN_API int pindown_region_withdraw(struct pindown_region *region);
  *
  * No packet is sent. Operations on one remote take effect in the order started, except that a read
  * may see a write started after it. Once a write, flush or commit on it has failed, every later
- * flush and commit fails: open a new remote, and write again all since the last good flush.
- * -EAGAIN, and a call refused for its arguments, do not count as failures.
+ * flush and commit fails: open a new remote, and repeat every write since the last flush that
+ * succeeded. -EAGAIN, and a call refused for its arguments, do not count as failures.
  *
  * Errors:
  *   -EBADMSG          not a descriptor, or a damaged one
@@ -459,7 +466,7 @@ PINDOWN_API int pindown_remote_describe(const struct pindown_remote *remote,
  * Read from a peer's region.
  *
  * Errors:
- *   -ERANGE    the range passes the region's end
+ *   -ERANGE    the range extends past the region's end
  *   -EACCES    the region lacks the right
  *   -EAGAIN    1,024 operations on this peer's regions are outstanding, or 65,536 in all
  *   -ENOTCONN  the peer is gone
@@ -472,8 +479,8 @@ PINDOWN_API int pindown_remote_read(struct pindown_remote *remote, uint64_t offs
 /**
  * Write to a peer's region.
  *
- * The completion frees the buffer. Only a flush tells that the bytes have arrived. The errors are
- * those of pindown_remote_read().
+ * The completion means only that the buffer may be reused. It takes a flush to know that the bytes
+ * have arrived. The errors are those of pindown_remote_read().
  */
 PINDOWN_API int pindown_remote_write(struct pindown_remote *remote, uint64_t offset,
                                      const void *buf, size_t len, int timeout_ms, void *context);
@@ -481,9 +488,9 @@ PINDOWN_API int pindown_remote_write(struct pindown_remote *remote, uint64_t off
 /**
  * Make the earlier writes to a range visible at the target, or persistent.
  *
- * It may be started right behind them. It fails if any earlier write on this remote, to any range,
- * failed or may have been lost. The errors are those of pindown_remote_write(), with no limit on
- * len.
+ * The flush may be started without waiting for those writes to complete. It fails if any earlier
+ * write on this remote, to any range, failed or may have been lost. The errors are those of
+ * pindown_remote_write(), with no limit on len.
  *
  * Errors:
  *   -EOPNOTSUPP  persistence, and the region is volatile
@@ -492,15 +499,15 @@ PINDOWN_API int pindown_remote_flush(struct pindown_remote *remote, uint64_t off
                                      enum pindown_flush kind, int timeout_ms, void *context);
 
 /**
- * Store 8 bytes in one piece, once all earlier operations on the remote have succeeded.
+ * Store 8 bytes atomically, once all earlier operations on the remote have succeeded.
  *
- * It may be started right behind a flush, and is not sent unless that succeeds. The target's CPU
- * stores value, little-endian. Flush it in turn to make it persistent. The errors are those of
- * pindown_remote_write().
+ * The commit may be started without waiting for an earlier flush to complete, and is not sent
+ * unless that flush succeeds. The target's CPU stores value, little-endian. Follow it with another
+ * flush to make it persistent. The errors are those of pindown_remote_write().
  *
  * Errors:
- *   -EINVAL     the place is not aligned to 8 bytes at the target
- *   -ECANCELED  the latest flush on the remote was refused
+ *   -EINVAL     the address at the target is not aligned to 8 bytes
+ *   -ECANCELED  the latest pindown_remote_flush() on this remote was refused for its arguments
  */
 PINDOWN_API int pindown_remote_commit(struct pindown_remote *remote, uint64_t offset,
                                       uint64_t value, int timeout_ms, void *context);

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * pindown for libfabric, with the conventions of pindown.h. A program takes one of two ways:
+ * pindown for libfabric, with the conventions of pindown.h. A program uses it in one of two forms:
  *
  *   - a cache over a domain, in place of fi_mr_reg(): pindown_libfabric_disable_cache() before
  *     the first domain opens, then pindown_libfabric_open() and pindown_get();
@@ -23,7 +23,10 @@ struct fid_mr;
 
 /* Flags of pindown_libfabric_options. */
 enum {
-    /* Open even over a provider's cache under another monitor: only that one guards the memory. */
+    /*
+     * Open even if the provider's cache is on and has a monitor other than pindown's. Gets then go
+     * straight to that cache, and are only as safe as its monitor.
+     */
     PINDOWN_LIBFABRIC_ALLOW_PROVIDER_CACHE = 1,
 };
 
@@ -31,8 +34,8 @@ struct pindown_libfabric_options {
     size_t size;
     struct fid_ep *endpoint; /* what regions are bound to; needed under FI_MR_ENDPOINT only */
     uint64_t mr_flags;       /* for every registration, such as FI_RMA_PMEM */
-    uint64_t device;         /* fi_mr_attr's device, for memory that identify() claims */
-    uint32_t iface;          /* its enum fi_hmem_iface */
+    uint64_t device;         /* fi_mr_attr's device, for what identify() calls device memory */
+    uint32_t iface;          /* the enum fi_hmem_iface of that memory */
     uint32_t flags;
 };
 
@@ -46,7 +49,7 @@ enum {
 struct pindown_libfabric_info {
     size_t size;
     uint32_t flags;
-    uint32_t implied; /* the remote rights that come with sending from or receiving into a buffer */
+    uint32_t implied; /* remote rights that the provider adds to send and receive buffers */
 };
 
 struct pindown_libfabric_monitor_options {
@@ -57,24 +60,25 @@ struct pindown_libfabric_monitor_options {
 struct pindown_libfabric_monitor_stats {
     size_t size;
     uint64_t hits;      /* cached registrations that libfabric was allowed to use again */
-    uint64_t stale;     /* those that it asked about and had to drop */
+    uint64_t stale;     /* cached registrations that it was told to drop instead */
     uint64_t kept;      /* new registrations that it was allowed to cache */
-    uint64_t deferred;  /* new ones not cached, since no older watch vouched for them */
-    uint64_t unwatched; /* new ones not cached, since their memory cannot be watched */
-    uint64_t dropped;   /* released ranges whose entries have all left its cache */
-    uint64_t watches;   /* ranges watched now */
+    uint64_t deferred;  /* new ones not cached, since no watch was in place before they were made */
+    uint64_t unwatched; /* new ones not cached, since their memory cannot be monitored */
+    uint64_t dropped;   /* released ranges whose entries have all left libfabric's cache */
+    uint64_t watches;   /* ranges that have a watch now */
 };
 
 /**
  * Switch off the providers' own registration cache, for the whole process.
  *
  * That cache gives every region full remote rights, keeps a key alive after fi_close(), and can be
- * stale. Call this before the first domain opens; calling it again does nothing. It starts
- * libfabric, which reads its FI_ variables then. FI_MR_CACHE_MAX_COUNT=0 has the same effect.
+ * stale. Call this before the first domain opens; calling it again does nothing. It initializes
+ * libfabric, which reads its FI_ variables at that point. FI_MR_CACHE_MAX_COUNT=0 has the same
+ * effect.
  *
  * Errors:
  *   -EBUSY   a domain with a cache is open, or another library has given libfabric a monitor
- *   -ENOSYS  this libfabric takes no monitor
+ *   -ENOSYS  this libfabric cannot import a monitor
  *   -ENOMEM  no memory
  */
 PINDOWN_API int pindown_libfabric_disable_cache(void);
@@ -83,21 +87,22 @@ PINDOWN_API int pindown_libfabric_disable_cache(void);
  * Open a cache over a domain.
  *
  * info is what the domain was opened with, and is not kept. Either set of options may be NULL.
- * End the cache with pindown_close() before closing the domain or the endpoint. The domain must
+ * Close the cache with pindown_close() before closing the domain or the endpoint. The domain must
  * register synchronously (no FI_REG_MR event queue). Under FI_PROGRESS_CONTROL_UNIFIED, serialize
  * calls on the cache, pindown_put() included, as you do calls on the domain.
  *
  * Access 0 allows sends and RMA writes from the memory; PINDOWN_LOCAL_WRITE adds receives and RMA
  * reads into it. libfabric has one right for remote writes and atomics, so PINDOWN_REMOTE_WRITE
- * includes PINDOWN_REMOTE_ATOMIC, and the latter alone is -EINVAL. An exact registration with
- * remote rights has no others, and so is not for local use where that would add one. A get that is
- * exact fails with -EPERM over a provider's cache.
+ * includes PINDOWN_REMOTE_ATOMIC, and PINDOWN_REMOTE_ATOMIC alone fails with -EINVAL. An exact
+ * registration with remote rights gets no further ones, so do not use it for a local operation for
+ * which the provider needs another remote right. While the provider's own cache is on, an exact get
+ * fails with -EPERM.
  *
  * Errors:
  *   -EINVAL  NULL, an incomplete info, or FI_MR_ENDPOINT without an endpoint
  *   -E2BIG   a field or flag that this version does not know
  *   -EBUSY   the provider's own cache is on, and is full or under a monitor that is not pindown's
- *   other    as pindown_open(), or what a trial registration returned
+ *   other    as for pindown_open(), or the error of a test registration
  */
 PINDOWN_API int pindown_libfabric_open(struct fid_domain *domain, const struct fi_info *info,
                                        const struct pindown_libfabric_options *fabric_options,
@@ -105,7 +110,7 @@ PINDOWN_API int pindown_libfabric_open(struct fid_domain *domain, const struct f
                                        struct pindown_cache **cache);
 
 /**
- * Tell what the domain under a cache needs and does.
+ * Describe the registration rules of a cache's domain.
  *
  * Set info->size first.
  *
@@ -118,8 +123,9 @@ PINDOWN_API int pindown_libfabric_describe(const struct pindown_cache *cache,
 /**
  * Give the descriptor for local operations on a reference's memory.
  *
- * It is right to pass under every mr_mode. Like all that a reference gives, it lasts until
- * pindown_put(), and the reference must be from a cache of pindown_libfabric_open().
+ * It is valid under every mr_mode. As with the other calls that take a reference, the result lasts
+ * until pindown_put(), and the reference must come from a cache that pindown_libfabric_open()
+ * opened.
  */
 PINDOWN_API void *pindown_libfabric_desc(const struct pindown_ref *ref);
 
@@ -158,9 +164,9 @@ PINDOWN_API struct fid_mr *pindown_libfabric_mr(const struct pindown_ref *ref);
  *
  * From then on fi_mr_reg() keeps the promise of pindown_get(). Call this before the first domain
  * opens; it lasts until the process ends, and calling it again does nothing. options may be NULL.
- * It starts libfabric, which reads its FI_ variables then, and takes the place of a monitor named
- * in FI_MR_CACHE_MONITOR, unless that is "disabled". Where no pindown monitor works, or
- * PINDOWN_MONITOR is "disabled", the providers' cache is switched off instead; after
+ * It initializes libfabric, which reads its FI_ variables at that point. pindown replaces any
+ * monitor named in FI_MR_CACHE_MONITOR, unless that is "disabled". Where no pindown monitor works,
+ * or PINDOWN_MONITOR is "disabled", the providers' cache is switched off instead; after
  * pindown_libfabric_disable_cache() it stays off. Before libfabric 2.6, the first cached
  * registration starts one thread, with signals blocked.
  *
@@ -168,7 +174,8 @@ PINDOWN_API struct fid_mr *pindown_libfabric_mr(const struct pindown_ref *ref);
  *   -EINVAL  a bad argument or variable, or the "manual" monitor
  *   -E2BIG   a field or flag that this version does not know
  *   -EBUSY   a domain with a cache is open, or another library has given libfabric a monitor
- *   -ENOSYS  this libfabric takes no monitor, or the one asked for by name does not work here
+ *   -ENOSYS  this libfabric cannot import a monitor, or the one asked for by name does not work
+ *            here
  *   -ENOMEM  no memory
  */
 PINDOWN_API int

@@ -1,10 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The memory monitor on its own, for programs that already have a cache: watch a range, and be
- * told when its pages go. Part of libpindown, with the conventions of pindown.h.
+ * The memory monitor on its own, for programs that already have a cache: watch a range, and be told
+ * when its pages are released. Part of libpindown, with the conventions of pindown.h.
  *
- * Add the watch first and register afterwards. Before each reuse of the registration, ask
- * pindown_watch_stale(), or call pindown_watcher_sync() and look at what the callback has noted.
+ * Add the watch first and register the memory afterwards, so that no release can fall in between.
+ * Before each reuse of the registration, either call pindown_watch_stale(), or call
+ * pindown_watcher_sync() and check what your callback has recorded.
  */
 #ifndef PINDOWN_MONITOR_H
 #define PINDOWN_MONITOR_H
@@ -16,9 +17,9 @@ extern "C" {
 #endif
 
 enum pindown_cause {
-    PINDOWN_CAUSE_UNKNOWN, /* the monitor is in doubt: events were lost, or the hooks overwritten */
-    PINDOWN_CAUSE_MUNMAP,  /* as an event, any call that unmaps */
-    PINDOWN_CAUSE_MMAP,    /* something was mapped over the range, or it was handed out anew */
+    PINDOWN_CAUSE_UNKNOWN, /* a release may have been missed: lost events or overwritten hooks */
+    PINDOWN_CAUSE_MUNMAP,  /* munmap(); from the userfaultfd, any call that unmaps */
+    PINDOWN_CAUSE_MMAP,    /* the range was mapped over, or a new mapping got its addresses */
     PINDOWN_CAUSE_MREMAP,
     PINDOWN_CAUSE_MADVISE,
     PINDOWN_CAUSE_BRK,
@@ -26,14 +27,20 @@ enum pindown_cause {
     PINDOWN_CAUSE_SHMDT,
 };
 
-/* Flags of a release. A hooked call is told before and after, and may come as an event too. */
+/*
+ * Flags of a release. A hook reports a call twice, before and after the system call. The
+ * userfaultfd may report the same call again.
+ */
 enum {
-    PINDOWN_RELEASE_HOOK = 1,    /* told on the thread that releases; else on the event thread */
+    PINDOWN_RELEASE_HOOK = 1,    /* reported on the releasing thread; else on the event thread */
     PINDOWN_RELEASE_BEFORE = 2,  /* the system call has not been made yet */
     PINDOWN_RELEASE_CERTAIN = 4, /* exactly these addresses lost their pages; else they may have */
 };
 
-/* Made by the library; may grow. The range is in whole pages, and may reach past the watch. */
+/*
+ * Filled in by the library. Later versions may add fields. The range is in whole pages, and may
+ * extend beyond the watch.
+ */
 struct pindown_release {
     void *addr;
     size_t len;
@@ -47,9 +54,10 @@ struct pindown_watcher_options {
     uint32_t monitor, flags; /* enum pindown_monitor; no flags yet */
     /*
      * Optional. Called for every release that overlaps a watch, until that watch is removed; tag
-     * is the watch's. Once a watch is stale, even by a call that failed, releases made without libc
-     * may go untold. It runs underneath malloc, the dynamic loader and signal handlers, on several
-     * threads at once. It must not allocate, unmap, take a lock, use stdio or call pindown.
+     * is the one given to pindown_watch_add(). Once a watch is stale, which even a failed munmap()
+     * can cause, further releases made without libc may not be reported. The callback can run
+     * inside malloc, the dynamic loader or a signal handler, and on several threads at once. It
+     * must not allocate, unmap, take a lock, use stdio or call pindown.
      */
     void (*released)(void *ctx, void *tag, const struct pindown_release *release);
     void *ctx;
@@ -57,7 +65,7 @@ struct pindown_watcher_options {
 
 /* Flags of a watch. */
 enum {
-    PINDOWN_WATCH_SHARED = 1,      /* shared and file memory too; the caller never truncates */
+    PINDOWN_WATCH_SHARED = 1,      /* shared and file memory too; nobody may truncate it */
     PINDOWN_WATCH_BEST_EFFORT = 2, /* any memory, though releases may be missed */
 };
 
@@ -68,7 +76,8 @@ struct pindown_watch;
  * Start the monitor, for a program's own use.
  *
  * options may be NULL. PINDOWN_MONITOR applies as it does to a cache. In a forked child an
- * inherited watcher has no watches, the inherited ones are stale, and new ones can be added.
+ * inherited watcher starts empty: the parent's watches all count as stale, and new ones can be
+ * added.
  *
  * Errors:
  *   -EINVAL  a bad argument or variable
@@ -88,7 +97,7 @@ PINDOWN_API int pindown_watcher_open(const struct pindown_watcher_options *optio
 PINDOWN_API void pindown_watcher_close(struct pindown_watcher *watcher);
 
 /**
- * Wait until the callback has been told of every release that has returned.
+ * Wait until every release that has already returned has been reported to the callback.
  *
  * It costs a few loads, and one system call under the monitors that probe.
  */
@@ -108,8 +117,8 @@ PINDOWN_API int pindown_watcher_describe(struct pindown_watcher *watcher,
 /**
  * Watch a range.
  *
- * Watches may overlap. One is never told of a release that ended before it was added. Its callback
- * can run before this call returns, even if the call then fails.
+ * Watches may overlap. A release that ended before a watch was added is never reported to it. The
+ * callback can run for the new watch before this call returns, even if the call then fails.
  *
  * Errors:
  *   -EINVAL      NULL, length 0, a range that wraps, or unknown flags
@@ -131,7 +140,7 @@ PINDOWN_API int pindown_watch_add(struct pindown_watcher *watcher, const void *a
 PINDOWN_API int pindown_watch_stale(const struct pindown_watch *watch);
 
 /**
- * End a watch.
+ * Remove a watch.
  *
  * It waits for callbacks with this watch's tag to return. NULL is ignored.
  */

@@ -1,6 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The registration cache.
+ * The registration cache. pindown_get() gives a reference to a registration that covers a buffer,
+ * and pindown_put() gives it back. A registration is "held" while it has a reference, and "idle"
+ * otherwise. A "release" is any call that takes the pages from behind an address, such as munmap()
+ * or a free() that unmaps. A monitor reports releases to the cache. See pindown(7).
  *
  * Calls return 0 or a negative errno; pindown_last_error() then names the cause. Outputs are
  * written only on success. A struct that the caller fills starts with its own size and may grow at
@@ -21,13 +24,18 @@ extern "C" {
 
 #define PINDOWN_VERSION "1.0.0"
 
-/* The jump through the PLT is a measurable part of a hit. */
+/* noplt, because a jump through the PLT would be a measurable part of a hit's cost. */
 #if defined(__GNUC__) && !defined(__clang__)
 #define PINDOWN_API __attribute__((visibility("default"), noplt))
 #else
 #define PINDOWN_API __attribute__((visibility("default")))
 #endif
 
+/*
+ * How a cache learns of releases. Hooks are patches to libc's memory calls. Events come from a
+ * userfaultfd, and a thread of pindown's reads them. The probe is a system call that asks whether
+ * an event is pending.
+ */
 enum pindown_monitor {
     PINDOWN_MONITOR_AUTO,        /* the best that works here */
     PINDOWN_MONITOR_STRICT,      /* hooks, events, and a probe on each hit */
@@ -47,10 +55,10 @@ enum {
 
 /* Flags of a request. */
 enum {
-    PINDOWN_REQUEST_EXACT = 1,  /* these bytes and rights, shared with nobody, ended at put */
+    PINDOWN_REQUEST_EXACT = 1,  /* just these bytes and rights; not shared; unpinned at put */
     PINDOWN_REQUEST_LOOKUP = 2, /* never register: -ENOENT unless it is a hit */
-    PINDOWN_REQUEST_SHARED = 4, /* cache shared and file memory too; the caller never truncates */
-    PINDOWN_REQUEST_DEVICE = 8, /* set by the cache for pin() only: identify() claimed the range */
+    PINDOWN_REQUEST_SHARED = 4, /* cache shared and file memory too; nobody may truncate it */
+    PINDOWN_REQUEST_DEVICE = 8, /* only for pin(), set by the cache: this is device memory */
 };
 
 struct pindown_request {
@@ -63,16 +71,17 @@ struct pindown_request {
 /* Flags of a backend. */
 enum {
     PINDOWN_BACKEND_FORK_SAFE = 1,  /* pin and unpin also work in a forked child */
-    PINDOWN_BACKEND_FORK_HOLES = 2, /* a child lacks pinned pages: cache only pool memory */
-    PINDOWN_BACKEND_FORK_MOVES = 4, /* a write after fork() moves a pinned page: invalidate all */
-    PINDOWN_BACKEND_ANY_THREAD = 8, /* a call on another cache may unpin, to share the lock limit */
+    PINDOWN_BACKEND_FORK_HOLES = 2, /* pinned pages are MADV_DONTFORK: cache only pool memory */
+    PINDOWN_BACKEND_FORK_MOVES = 4, /* fork() makes pinned pages copy-on-write: invalidate all */
+    PINDOWN_BACKEND_ANY_THREAD = 8, /* calls on other caches may unpin, to share RLIMIT_MEMLOCK */
 };
 
 /*
- * A device. pin and unpin return 0 or a negative errno. They run only inside the program's own
- * pindown calls, with no pindown lock held and thread cancellation off, and may allocate, block and
- * unmap. When pin says -ENOMEM, -ENOSPC or -EAGAIN, idle entries are evicted and it is called
- * again. A registration whose unpin failed stays counted and is tried again later.
+ * How to register memory with a device. pin and unpin return 0 or a negative errno. They run only
+ * inside the program's own pindown calls, with no pindown lock held and thread cancellation off,
+ * and may allocate, block and unmap. When pin returns -ENOMEM, -ENOSPC or -EAGAIN, the cache evicts
+ * idle entries and calls it again. If unpin fails, the registration still counts against the
+ * limits, and the unpin is retried later.
  */
 struct pindown_backend {
     size_t size;
@@ -82,7 +91,10 @@ struct pindown_backend {
     uint64_t flags;
     /* Optional. Frees ctx at the end of a successful pindown_close(), in a forked child too. */
     void (*release)(void *ctx);
-    /* Access bits that the device grants unasked. A request that gains a remote one is remote. */
+    /*
+     * Access bits that the device grants without being asked: always, or along with the named bit.
+     * A request that gains a remote right in this way is treated as if it had asked for it.
+     */
     uint32_t implied_always, implied_by_local_write, implied_by_remote_read,
         implied_by_remote_write;
 };
@@ -96,7 +108,7 @@ enum pindown_log_level {
     PINDOWN_LOG_DEBUG,
 };
 
-/* An allocation of memory that is not the host's. Its id is never used for another. */
+/* An allocation of device memory, such as a GPU's. No other allocation may ever get its id. */
 struct pindown_allocation {
     void *base;
     size_t len;
@@ -116,30 +128,30 @@ struct pindown_options {
     /* Optional. Gets messages in place of stderr, with no lock held and never from a hook. */
     void (*log)(void *ctx, enum pindown_log_level level, const char *message);
     /*
-     * Optional. Asked on every get, with no lock held: 0 and the allocation for device memory,
-     * -ENOENT for host memory. Any other error fails the get.
+     * Optional. Called on every get, with no lock held. For device memory it fills in allocation
+     * and returns 0; for host memory it returns -ENOENT. Any other error fails the get.
      */
     int (*identify)(void *ctx, const void *addr, struct pindown_allocation *allocation);
     void *ctx; /* for log and identify */
     uint32_t log_level, reserved;
 };
 
-/* Made and owned by the library; may grow. */
+/* Allocated and owned by the library. Later versions may add fields. */
 struct pindown_ref {
     void *handle; /* what the backend's pin gave */
 };
 
-/* Why a request got a registration of its own, which ends at pindown_put(). */
+/* Why a request got an uncached registration, which pindown_put() unpins. */
 enum pindown_uncached {
     PINDOWN_UNCACHED_DISABLED,     /* the monitor is "disabled", or has stopped working */
     PINDOWN_UNCACHED_EXACT,        /* PINDOWN_REQUEST_EXACT */
     PINDOWN_UNCACHED_SHARED,       /* shared or file memory without PINDOWN_REQUEST_SHARED */
-    PINDOWN_UNCACHED_UNWATCHABLE,  /* the kernel refused to watch or describe the mapping */
+    PINDOWN_UNCACHED_UNWATCHABLE,  /* the kernel refused to monitor or describe the mapping */
     PINDOWN_UNCACHED_RACE,         /* a release touched the range while it was being pinned */
     PINDOWN_UNCACHED_MAP_COUNT,    /* the process has too many mappings */
-    PINDOWN_UNCACHED_LOCK_LIMIT,   /* idle pins would pass half of RLIMIT_MEMLOCK */
+    PINDOWN_UNCACHED_LOCK_LIMIT,   /* cached bytes would exceed half of RLIMIT_MEMLOCK */
     PINDOWN_UNCACHED_FORK,         /* PINDOWN_BACKEND_FORK_HOLES, and not pool memory */
-    PINDOWN_UNCACHED_SINGLE_USE,   /* never counted */
+    PINDOWN_UNCACHED_SINGLE_USE,   /* not used; its count stays 0 */
     PINDOWN_UNCACHED_INACCESSIBLE, /* PROT_NONE, so probably a GPU pointer with no identify() */
     PINDOWN_UNCACHED_SLOTS = 16,   /* room in pindown_stats; not a reason */
 };
@@ -148,24 +160,24 @@ enum pindown_uncached {
 struct pindown_stats {
     size_t size;
     uint64_t hits, misses;
-    uint64_t evictions, invalidations, merges; /* cached entries that ended, by cause */
+    uint64_t evictions, invalidations, merges; /* entries that left the cache, by cause */
     uint64_t pins, unpins, failed_pins, failed_unpins;
     uint64_t bytes_registered;                 /* by all pins so far, in whole pages */
     uint64_t regions, bytes_pinned;            /* now, as the limits count them */
     uint64_t max_regions, max_bytes;           /* the limits in force */
-    uint64_t uncached[PINDOWN_UNCACHED_SLOTS]; /* misses that were not kept, by reason */
-    /* They add up to hits. A slow one had to search, wait, unpin or make a system call. */
+    uint64_t uncached[PINDOWN_UNCACHED_SLOTS]; /* misses that were not cached, by reason */
+    /* These add up to hits. A slow hit had to search, wait, unpin or make a system call. */
     uint64_t fast_hits, slow_hits;
 };
 
 /* Flags of a listed entry. */
 enum {
     PINDOWN_ENTRY_CACHED = 1, /* a get can find it */
-    PINDOWN_ENTRY_HELD = 2,
-    PINDOWN_ENTRY_STALE = 4,
+    PINDOWN_ENTRY_HELD = 2,   /* it has a reference */
+    PINDOWN_ENTRY_STALE = 4,  /* its pages were, or may have been, released or invalidated */
 };
 
-/* Made by the library; may grow. */
+/* Filled in by the library. Later versions may add fields. */
 struct pindown_entry {
     void *addr;
     size_t len;
@@ -173,7 +185,7 @@ struct pindown_entry {
     uint32_t access, flags;
 };
 
-/* The means that a monitor uses. */
+/* The mechanisms that a monitor uses. */
 enum {
     PINDOWN_USES_HOOKS = 1,
     PINDOWN_USES_EVENTS = 2,
@@ -182,9 +194,9 @@ enum {
 
 struct pindown_monitor_info {
     size_t size;
-    uint32_t monitor; /* the one in force; AUTO stands for its first choice, hooks and events */
-    uint32_t uses;
-    char why[512]; /* what was chosen, and why each better choice failed */
+    uint32_t monitor; /* the one in force; AUTO means hooks and events together */
+    uint32_t uses;    /* PINDOWN_USES_ bits */
+    char why[512];    /* what was chosen, and why each better choice failed */
 };
 
 struct pindown_cache;
@@ -193,9 +205,9 @@ struct pindown_cache;
  * Open a cache for one device or protection domain.
  *
  * The backend and the options (or NULL) are copied; ctx is passed to the backend's functions. The
- * first open of a process starts the monitor and proves that it works. A process can have 2,000
- * caches and watchers open. With no byte limit given, the idle pins of all such caches together
- * stay under half of an enforced RLIMIT_MEMLOCK.
+ * first open of a process starts the monitor and runs its self-test. A process can have 2,000
+ * caches and watchers open. Caches that are given no byte limit share one: their cached
+ * registrations together stay under half of RLIMIT_MEMLOCK, where that is enforced.
  *
  * Errors:
  *   -EINVAL  a bad argument, or a bad value in a PINDOWN_ variable
@@ -210,20 +222,25 @@ PINDOWN_API int pindown_open(const struct pindown_backend *backend, void *ctx,
 /**
  * Get a reference to a registration that covers a range.
  *
- * If a release of pages returned before this call, or the program was handed the same addresses
- * anew, the reference names the pages that the CPU sees now. Memory for which that cannot be
- * promised gets a registration of its own, which ends at pindown_put(). A cached remote key
- * outlives pindown_put() and free(): where a peer must lose access, ask pindown_get_ex() for an
- * exact registration.
+ * The reference names the pages that the CPU sees at those addresses now. That holds after any
+ * release that returned before this call. It also holds once the program has been handed the
+ * addresses anew, as by malloc(), even if their release has not yet returned on another thread.
+ * Memory for which that cannot be promised gets an uncached registration, which pindown_put()
+ * unpins.
+ *
+ * A cached remote key stays valid after pindown_put() and free(). Where a peer must lose access,
+ * call pindown_get_ex() with PINDOWN_REQUEST_EXACT.
  *
  * Errors:
  *   -EINVAL    NULL, length 0, a range that wraps, unknown access bits, or a range that the
- *              device's alignment would widen: at all for remote rights, else past its pages
- *   -EFAULT    part of the range is not mapped; an unmap without libc may be left to pin to find
- *   -EMSGSIZE  the range is larger than the device or the byte limit can ever take
+ *              backend's alignment would widen: by any amount if the request has remote rights,
+ *              or beyond the range's own pages if it has none
+ *   -EFAULT    part of the range is not mapped; if it was unmapped without libc, the cache may
+ *              leave it to the backend's pin to detect that
+ *   -EMSGSIZE  the range is larger than the device's largest region, or than the byte limit
  *   -ENOSPC    a limit is reached and nothing is left to evict
  *   -ECHILD    the cache came through fork(), and its backend is not fork-safe
- *   other      what the backend's pin returned
+ *   other      the error of the backend's pin
  */
 PINDOWN_API int pindown_get(struct pindown_cache *cache, const void *addr, size_t len,
                             unsigned access, struct pindown_ref **ref);
@@ -231,7 +248,7 @@ PINDOWN_API int pindown_get(struct pindown_cache *cache, const void *addr, size_
 /**
  * Get a reference, with request flags.
  *
- * Otherwise the same as pindown_get(), whose errors it shares.
+ * Otherwise the same as pindown_get(), and it can return the same errors too.
  *
  * Errors:
  *   -ENOENT  PINDOWN_REQUEST_LOOKUP, and no entry covers the range
@@ -244,16 +261,16 @@ PINDOWN_API int pindown_get_ex(struct pindown_cache *cache, const struct pindown
 /**
  * Give a reference back.
  *
- * Any thread may do so, once for each get, also after the thread that got it has ended. NULL, and
- * a reference inherited through fork(), are ignored. It unpins, and so may block, only when the
- * registration is not cached, or no longer is.
+ * Call it once for each get, from any thread, even after the thread that made the get has exited.
+ * NULL, and a reference inherited through fork(), are ignored. The call unpins, and so may block,
+ * only if the registration was never cached or has left the cache.
  */
 PINDOWN_API void pindown_put(struct pindown_ref *ref);
 
 /**
- * Tell what is really registered behind a reference.
+ * Give the range that a reference's registration covers.
  *
- * That is at least the range asked for. Either output may be NULL.
+ * It includes the range that was asked for, and may be larger. Either output may be NULL.
  */
 PINDOWN_API void pindown_ref_range(const struct pindown_ref *ref, void **addr, size_t *len);
 
@@ -264,15 +281,16 @@ PINDOWN_API void pindown_ref_range(const struct pindown_ref *ref, void **addr, s
  * it was pinned, and 0 if not.
  *
  * Errors:
- *   -ENODATA  nothing watches this memory, so there is no answer
+ *   -ENODATA  this memory is not monitored, so the answer is not known
  */
 PINDOWN_API int pindown_ref_stale(const struct pindown_ref *ref);
 
 /**
- * Forget every entry that overlaps a range.
+ * Invalidate every entry that overlaps a range.
  *
- * Idle ones are unpinned before this returns, and held ones at their last pindown_put(). One whose
- * unpin fails is tried again later; pindown_invalidate_notify() waits for those too.
+ * Idle entries are unpinned before this returns, and held ones at their last pindown_put(). An
+ * unpin that fails is retried later; use pindown_invalidate_notify() to learn when all have
+ * succeeded.
  *
  * Errors:
  *   -EINVAL  length 0, or a range that wraps
@@ -280,11 +298,12 @@ PINDOWN_API int pindown_ref_stale(const struct pindown_ref *ref);
 PINDOWN_API int pindown_invalidate(struct pindown_cache *cache, const void *addr, size_t len);
 
 /**
- * Invalidate a range, and be told when it is really unpinned.
+ * Invalidate a range, and get a callback once it is unpinned.
  *
  * unpinned(ctx) is called once, when every registration that overlapped the range at the time of
- * this call has ended: inside this call, or inside the call on the cache or the pindown_put() that
- * ends the last of them, on any thread. No lock is held then. It must not close the cache.
+ * this call has been unpinned. It runs inside the call that unpins the last of them: this one, a
+ * later call on the cache, or a pindown_put(), on any thread. No lock is held then. The callback
+ * must not close the cache.
  *
  * Errors:
  *   -EINVAL  length 0, a range that wraps, or no callback
@@ -294,12 +313,12 @@ PINDOWN_API int pindown_invalidate_notify(struct pindown_cache *cache, const voi
                                           void (*unpinned)(void *ctx), void *ctx);
 
 /**
- * Unpin all that nobody holds.
+ * Unpin every idle registration.
  *
- * It also takes the userfaultfd off the mappings in which nothing is cached or watched any more.
+ * It also unregisters from the userfaultfd the mappings that no longer contain an entry or a watch.
  *
  * Errors:
- *   other  the first error of the backend's unpin; that registration is tried again later
+ *   other  the first error of the backend's unpin; that unpin is retried later
  */
 PINDOWN_API int pindown_trim(struct pindown_cache *cache);
 
@@ -327,8 +346,8 @@ PINDOWN_API int pindown_stats(struct pindown_cache *cache, struct pindown_stats 
 /**
  * List a cache's registrations.
  *
- * visit sees a snapshot, in order of address, with no lock held. If it returns non-zero, the
- * listing stops and returns that value.
+ * visit is called for each registration in a snapshot, in order of address, with no lock held. If
+ * it returns non-zero, the listing stops and returns that value.
  *
  * Errors:
  *   -EINVAL  NULL
@@ -351,8 +370,8 @@ PINDOWN_API int pindown_describe(struct pindown_cache *cache, struct pindown_mon
 /**
  * Give the ctx that a cache was opened with.
  *
- * For backends. If the cache's pin function is not the one given, it belongs to another backend,
- * and the result is NULL.
+ * For backends, which pass their own pin function. The result is NULL if the cache has a different
+ * pin function, and so belongs to another backend.
  */
 PINDOWN_API void *pindown_backend_ctx(const struct pindown_cache *cache,
                                       int (*pin)(void *ctx, const struct pindown_request *req,
@@ -382,9 +401,9 @@ PINDOWN_API const char *pindown_last_error(void);
 /**
  * Set the text of pindown_last_error(), and return error.
  *
- * For backends and other libraries on top of the cache. What a failing pin sets becomes part of
- * the get's own message. The arguments may include pindown_last_error(). Text past 511 bytes is
- * cut, and control characters become '?'.
+ * For backends and other libraries on top of the cache. The text that a failing pin function sets
+ * becomes part of the get's message. The arguments may include pindown_last_error(). Text past 511
+ * bytes is cut, and control characters become '?'.
  */
 PINDOWN_API int pindown_fail(int error, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
@@ -392,8 +411,8 @@ PINDOWN_API int pindown_fail(int error, const char *format, ...)
 /**
  * Copy a struct that starts with its own size, whichever version its caller was built with.
  *
- * For libraries on top of the cache. Fields that from lacks become zero; from may be NULL. what
- * names the struct in the message.
+ * For libraries on top of the cache. It copies `from` into `to`, and sets the fields that `from`
+ * lacks to zero. `from` may be NULL. `what` is the struct's name, for the error message.
  *
  * Errors:
  *   -EINVAL  the size is not set, or is above 4096

@@ -1,18 +1,19 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Buffers made for registering. They come from mmap and share no page with anything outside their
- * pool, so registering them never costs a forked child its heap. Part of libpindown, with the
- * conventions of pindown.h.
+ * A pool of buffers for registration. They come from mmap and share no page with anything outside
+ * their pool. So where registered pages are left out of a forked child (MADV_DONTFORK), the child
+ * loses no part of its heap. Part of libpindown, with the conventions of pindown.h.
  *
- * Small buffers lie together in slabs of 256 KiB (2 MiB with huge pages); one above half of that
- * has a slab to itself. A plain pindown_get() on a buffer registers its whole slab, if the request
- * is local or has exactly the pool's remote rights, so that its neighbours are hits. A peer that
- * has the key of one buffer can therefore reach the others: give each trust domain a pool of its
- * own.
+ * Small buffers share slabs of 256 KiB (2 MiB with huge pages). A buffer larger than half a slab
+ * has a slab to itself. A pindown_get() on a buffer registers its whole slab, if the request has no
+ * remote rights or exactly the pool's, so that gets on the slab's other buffers are hits. A peer
+ * that has the key of one buffer can therefore reach the others: give each trust domain a pool of
+ * its own.
  *
  * Any calls on a pool may overlap, from any threads, except pindown_pool_close(). A forked child
  * can allocate from an inherited pool, and gets new slabs. It may free the parent's buffers, whose
- * addresses then stay mapped, but may not touch them if the device leaves holes in a child.
+ * addresses then stay mapped, but must not touch them if the backend has
+ * PINDOWN_BACKEND_FORK_HOLES.
  */
 #ifndef PINDOWN_POOL_H
 #define PINDOWN_POOL_H
@@ -25,14 +26,14 @@ extern "C" {
 
 /* Flags of a pool. */
 enum {
-    PINDOWN_POOL_HUGE_PAGES = 1, /* of 2 MiB: reserved ones while they last, then transparent */
+    PINDOWN_POOL_HUGE_PAGES = 1, /* 2 MiB pages: reserved while they last, then transparent */
 };
 
 struct pindown_pool_options {
     size_t size;
     uint32_t access; /* the remote rights that any byte of the pool may be given */
     uint32_t flags;
-    size_t keep_bytes; /* empty slabs to keep; 0: one while any buffer is allocated, else none */
+    size_t keep_bytes; /* of empty slabs; 0: keep one slab while any buffer is allocated */
 };
 
 struct pindown_pool;
@@ -65,8 +66,8 @@ PINDOWN_API int pindown_pool_alloc(struct pindown_pool *pool, size_t len, void *
 /**
  * Give a buffer back to its pool.
  *
- * NULL is ignored. Empty slabs go back to the kernel, except for those that keep_bytes covers. The
- * slab of a large buffer always does.
+ * NULL is ignored. Empty slabs are unmapped, except for those that keep_bytes covers. A slab that
+ * held a single large buffer is always unmapped.
  *
  * Errors:
  *   -EINVAL  not a buffer that is allocated from this pool

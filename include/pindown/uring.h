@@ -3,8 +3,8 @@
  * A cache over an io_uring's table of fixed buffers. Part of libpindown-uring, with the conventions
  * of pindown.h. It needs Linux 5.19.
  *
- * Get a reference, pass pindown_uring_buf_index() to io_uring_prep_read_fixed() or its kin, and
- * put the reference once the request's last completion has arrived.
+ * Get a reference, pass pindown_uring_buf_index() to io_uring_prep_read_fixed() or a similar call,
+ * and put the reference once the request's last completion has arrived.
  */
 #ifndef PINDOWN_URING_H
 #define PINDOWN_URING_H
@@ -35,14 +35,15 @@ struct io_uring;
  * Open a cache over a ring's fixed buffers.
  *
  * table and options may be NULL. The cache registers an empty table, and pindown_close() removes
- * it; with PINDOWN_URING_EXISTING_TABLE it only fills and empties the slots that it is lent. Close
- * the cache before the ring. The kernel pins every buffer for writing, at most 1 GiB of it, so a
- * get of read-only memory or of a shared mapping of a disk file is -EFAULT. There is no peer, and
- * remote rights grant nothing.
+ * it; with PINDOWN_URING_EXISTING_TABLE it only fills and empties the given slots of the program's
+ * table. Close the cache before the ring. The kernel pins every buffer for writing, so a get of
+ * read-only memory or of a shared mapping of a disk file fails with -EFAULT. A buffer is at most
+ * 1 GiB. There is no peer, and remote rights grant nothing.
  *
  * Only the submitting thread of an IORING_SETUP_SINGLE_ISSUER ring can change its table. On other
- * threads a hit and a put work, a miss is -EEXIST, and an unpin waits for a later call by the
- * submitter. In a forked child a get is -ECHILD, and pindown_close() leaves the table alone.
+ * threads a hit and a put work, a miss fails with -EEXIST, and an unpin waits for a later call by
+ * the submitter. In a forked child a get fails with -ECHILD, and pindown_close() leaves the table
+ * alone.
  *
  * Errors:
  *   -EINVAL      NULL, or slots that lie outside the table
@@ -60,7 +61,8 @@ PINDOWN_API int pindown_uring_open(struct io_uring *ring, const struct pindown_u
 /**
  * Give the buf_index of a reference from an io_uring cache.
  *
- * It holds until the reference is put. The handle of a listed entry is the same number.
+ * It is valid until the reference is put. pindown_list() gives the same number as an entry's
+ * handle.
  */
 PINDOWN_API int pindown_uring_buf_index(const struct pindown_ref *ref);
 

@@ -29,7 +29,7 @@ struct pindown_verbs_options {
 struct pindown_verbs_info {
     size_t size;
     size_t max_len, max_regions; /* the device's own limits; 0: none */
-    /* What to ask for on the buffer that an RDMA read fills: iWARP needs remote write there. */
+    /* The access bits for the buffer that an RDMA read fills. iWARP needs remote write there. */
     uint32_t read_target_access;
     uint32_t fork; /* PINDOWN_BACKEND_FORK_HOLES, PINDOWN_BACKEND_FORK_MOVES, or 0 for neither */
 };
@@ -44,10 +44,10 @@ struct ibv_pd;
  * IBV_ACCESS bit of the same name; remote write and remote atomic add local write, as verbs
  * demands, and nothing else is added.
  *
- * The call registers one scratch page to learn whether libibverbs keeps registered pages from
- * forked children, so a call of ibv_fork_init() must come before it. If so, only pool memory is
- * cached. In a forked child a get is -ECHILD, and pindown_close() leaves the parent's regions
- * alone.
+ * The call registers one scratch page to learn whether libibverbs marks registered pages
+ * MADV_DONTFORK, so any call of ibv_fork_init() must come first. If pages are marked, only memory
+ * from pindown_pool_alloc() is cached. In a forked child a get fails with -ECHILD, and
+ * pindown_close() leaves the parent's regions alone.
  *
  * Errors:
  *   -EINVAL      NULL
@@ -55,7 +55,7 @@ struct ibv_pd;
  *   -EOPNOTSUPP  PINDOWN_VERBS_ON_DEMAND, and the device has no on-demand paging
  *   -ENOMEM      no memory, or RLIMIT_MEMLOCK leaves no room for one page
  *   -EPERM       RLIMIT_MEMLOCK is 0
- *   other        what the device said, or as for pindown_open()
+ *   other        the device's error, or as for pindown_open()
  */
 PINDOWN_API int pindown_verbs_open(struct ibv_pd *pd, const struct pindown_verbs_options *verbs,
                                    const struct pindown_options *options,
@@ -64,8 +64,9 @@ PINDOWN_API int pindown_verbs_open(struct ibv_pd *pd, const struct pindown_verbs
 /**
  * Give the memory region of a reference from a verbs cache.
  *
- * The region belongs to the cache, holds until the reference is put, and may cover more than was
- * asked for. Do not deregister or change it. The handle of a listed entry is the same pointer.
+ * The region belongs to the cache, is valid until the reference is put, and may cover more than was
+ * asked for. Do not deregister or change it. pindown_list() gives the same pointer as an entry's
+ * handle.
  */
 PINDOWN_API struct ibv_mr *pindown_verbs_mr(const struct pindown_ref *ref);
 
