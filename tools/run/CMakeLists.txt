@@ -8,8 +8,8 @@ endif()
 add_library(pindown-preload MODULE
             preload/arena.c preload/backing.c preload/interpose.c preload/last_thread.c
             preload/libfabric.c preload/one_thread.c preload/record.c preload/regions.c
-            preload/releases.c preload/session.c preload/uring.c preload/verbs.c
-            preload/verbs_post.c)
+            preload/releases.c preload/segment.c preload/session.c preload/uring.c preload/verbs.c
+            preload/verbs_post.c preload/watcher.c)
 target_include_directories(pindown-preload PRIVATE . ${libibverbs_INCLUDE_DIRS}
                            ${liburing_INCLUDE_DIRS})
 target_link_libraries(pindown-preload PRIVATE pindown Threads::Threads ${CMAKE_DL_LIBS})

@@ -8,8 +8,12 @@
  */
 #include "interpose.h"
 
+#include "session.h"
+
 #include <dlfcn.h>
 #include <link.h>
+#include <stdatomic.h>
+#include <stdint.h>
 
 enum { VERSION_HIDDEN = 0x8000 };
 

@@ -3,9 +3,11 @@
 #ifndef RUN_INTERPOSE_H
 #define RUN_INTERPOSE_H
 
-#include "session.h"
-
 #include <errno.h>
+#include <stdbool.h>
+#include <stddef.h>
+
+#define INTERPOSED __attribute__((visibility("default")))
 
 struct interposed {
     const char *name;

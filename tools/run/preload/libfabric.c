@@ -5,6 +5,8 @@
  */
 #include "interpose.h"
 #include "record.h"
+#include "segment.h"
+#include "session.h"
 
 #include <pindown/libfabric.h>
 

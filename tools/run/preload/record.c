@@ -2,7 +2,7 @@
 #include "record.h"
 
 #include "arena.h"
-#include "session.h"
+#include "segment.h"
 
 #include <limits.h>
 #include <link.h>

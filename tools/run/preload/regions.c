@@ -4,7 +4,8 @@
 #include "arena.h"
 #include "record.h"
 #include "releases.h"
-#include "session.h"
+#include "segment.h"
+#include "watcher.h"
 
 #include <pthread.h>
 #include <sys/queue.h>
@@ -215,7 +216,7 @@ void regions_add(const struct registration *registration)
         region->releases.range = registration->range;
         region->releases.site = registration->site;
         region->releases.remote_write = registration->remote_write;
-        releases_watch(&region->releases);
+        releases_watch(&region->releases, watcher_get());
     }
     count_registration(registration, publish(region));
 }
@@ -287,7 +288,7 @@ static enum outcome examine(struct region *region, struct span used, struct find
     const uint64_t offset = used.addr - is->device_addr;
     if (!region->releases.watch || offset >= is->range.len || used.len > is->range.len - offset)
         return OUTCOME_UNCHECKED;
-    pindown_watcher_sync(session_watcher());
+    pindown_watcher_sync(watcher_get());
     finding->used = (struct span){is->range.addr + offset, used.len};
     finding->registered = is->range;
     finding->site = is->site;

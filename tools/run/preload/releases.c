@@ -3,7 +3,7 @@
 
 #include "arena.h"
 #include "record.h"
-#include "session.h"
+#include "segment.h"
 
 #include <errno.h>
 #include <string.h>
@@ -74,9 +74,8 @@ static int add_watch(struct pindown_watcher *watcher, struct releases *releases,
     return error;
 }
 
-void releases_watch(struct releases *releases)
+void releases_watch(struct releases *releases, struct pindown_watcher *watcher)
 {
-    struct pindown_watcher *const watcher = session_watcher();
     if (watcher)
         releases->marks = arena_alloc(page_count(releases) * sizeof *releases->marks);
     if (releases->marks && add_watch(watcher, releases, 0) == -EOPNOTSUPP &&

@@ -32,7 +32,7 @@ struct releases {
 uint64_t pinned_size(struct span range);
 
 /* The caller has set range, site and remote_write, and zeroed the rest. */
-void releases_watch(struct releases *releases);
+void releases_watch(struct releases *releases, struct pindown_watcher *watcher);
 void releases_end(struct releases *releases);
 void releases_unwatch(struct releases *releases);
 

@@ -1,24 +1,14 @@
 /* SPDX-License-Identifier: MIT */
-/* A traced process's ties to the command and to the monitor. */
+/* Starts tracing in a process that runs under pindown run. */
 #ifndef RUN_SESSION_H
 #define RUN_SESSION_H
 
-#include "journal.h"
+#include <stdbool.h>
 
-#include <pindown/monitor.h>
-
-#define INTERPOSED __attribute__((visibility("default")))
-
-/* NULL unless the process runs under the command. Set once session_start() has returned. */
-extern struct journal *journal;
-
-/* Joins the run, the first time. Another library's constructor can get here before ours. */
+/*
+ * Returns whether this process is traced. The first call sets up the tracer. Wrappers call this
+ * too, since another library's constructor can reach them before ours has run.
+ */
 bool session_start(void);
-
-/* Starts the monitor, the first time. NULL if none works. */
-struct pindown_watcher *session_watcher(void);
-
-/* Ends the monitor and its thread until the first registration, unless that has been made. */
-void session_step_aside(void);
 
 #endif

@@ -4,6 +4,7 @@
 #include "interpose.h"
 #include "record.h"
 #include "regions.h"
+#include "session.h"
 
 #include <errno.h>
 #include <liburing.h>

@@ -4,6 +4,7 @@
 #include "interpose.h"
 #include "record.h"
 #include "regions.h"
+#include "session.h"
 #include "verbs_newer.h"
 #include "verbs_post.h"
 
