@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* pindown write and pindown read: the pipelines between a local file and a session. */
+#include "copy.h"
+
 #include "cli.h"
 #include "client.h"
 #include "files.h"

@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /* The helper behind serve, write and read. pindown runs it with the subcommand as argv[0]. */
 #include "cli.h"
+#include "copy.h"
 #include "options.h"
+#include "serve.h"
 
 #include <fcntl.h>
 #include <signal.h>

@@ -20,9 +20,4 @@ struct options {
 /* Returns an exit status. For --help it prints the text and sets options->help. */
 int options_parse(enum command command, int argc, char **argv, struct options *options);
 
-/* The commands, which return an exit status. */
-int serve_command(const struct options *options);
-int write_command(const struct options *options);
-int read_command(const struct options *options);
-
 #endif

@@ -1,9 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 /* pindown serve: setting up, the event loop, and stopping. */
-#include "server.h"
+#include "serve.h"
 
 #include "cli.h"
 #include "network.h"
+#include "session.h"
 
 #include <signal.h>
 
@@ -40,7 +41,7 @@ static int run_loop(struct server *server)
             else if (at->kind != PINDOWN_PEER_LEFT) /* its session's receives have failed already */
                 session_complete(at);
         }
-        flush_advance(server);
+        session_answer_flushes(server);
     }
     return CLI_OK;
 }
@@ -70,13 +71,14 @@ static int listen_and_serve(struct server *server, const struct options *options
                                                     .flags = PINDOWN_FABRIC_PEER_EVENTS};
     if (network_open(options, settings, &server->fabric) != 0)
         return cli_error("%s", pindown_last_error());
+    flusher_init(&server->flusher, &server->store, server->fabric);
     to_wake = server->fabric;
     set_stop_handler(request_stop);
     signal(SIGPIPE, SIG_IGN);
     announce(server, options);
     const int status = run_loop(server);
     set_stop_handler(SIG_DFL);
-    flush_stop(&server->flusher);
+    flusher_stop(&server->flusher);
     pindown_fabric_close(server->fabric);
     session_free_all(server);
     return status;
@@ -95,7 +97,6 @@ int serve_command(const struct options *options)
 
     struct server server = {.timeout_ms = options->timeout_ms};
     TAILQ_INIT(&server.sessions);
-    flush_init(&server.flusher);
     if (secret_load(options->secret_file, &server.secret) != 0)
         return cli_error("%s", pindown_last_error());
     if (store_open(options->file, options->read_only, &server.store) != 0)

@@ -1,118 +1,114 @@
 /* SPDX-License-Identifier: MIT */
-/* Moves one chunk between the file and a client's staging region. */
-#include "server.h"
+/* Serves one read or write request with RDMA, and tries again if the connection was cut. */
+#include "transfer.h"
 
 #include <errno.h>
 
 enum { MAX_TRIES = 4 };
 
-static int open_staging(const struct session *session, struct pindown_remote **staging)
+static int open_staging(const struct transfer_route *route, struct pindown_remote **staging)
 {
-    return pindown_remote_open(session->server->fabric, session->peer, session->descriptor,
-                               sizeof session->descriptor, staging);
+    return pindown_remote_open(route->fabric, route->peer, route->descriptor,
+                               sizeof route->descriptor, staging);
 }
 
-int transfer_check_descriptor(const struct session *session)
+int transfer_check_descriptor(const struct transfer_route *route)
 {
     struct pindown_remote *staging = NULL;
-    const int error = open_staging(session, &staging);
+    const int error = open_staging(route, &staging);
     pindown_remote_close(staging);
     return error;
 }
 
-static int fetch(struct job *job, struct pindown_remote *staging)
+static enum transfer_result fail(struct transfer *transfer)
 {
-    const struct wire_message *const request = &job->request;
-    const int error = pindown_remote_read(staging, request->staging, job->chunk, request->length,
-                                          job->session->server->timeout_ms, job);
-    job->pending += !error;
+    transfer->why = pindown_last_error();
+    return TRANSFER_FAILED;
+}
+
+static int fetch(struct transfer *transfer, struct pindown_remote *staging)
+{
+    const struct wire_message *const request = transfer->request;
+    const int error =
+        pindown_remote_read(staging, request->staging, transfer->chunk, request->length,
+                            transfer->route->timeout_ms, transfer->context);
+    transfer->pending += !error;
     return error;
 }
 
 /* The flush keeps the reply from reaching the client before the bytes do. */
-static int deliver(struct job *job, struct pindown_remote *staging)
+static int deliver(struct transfer *transfer, struct pindown_remote *staging)
 {
-    const struct wire_message *const request = &job->request;
-    const int limit = job->session->server->timeout_ms;
-    int error =
-        pindown_remote_write(staging, request->staging, job->chunk, request->length, limit, job);
-    job->pending += !error;
+    const struct wire_message *const request = transfer->request;
+    const int limit = transfer->route->timeout_ms;
+    int error = pindown_remote_write(staging, request->staging, transfer->chunk, request->length,
+                                     limit, transfer->context);
+    transfer->pending += !error;
     if (!error)
         error = pindown_remote_flush(staging, request->staging, request->length,
-                                     PINDOWN_FLUSH_VISIBLE, limit, job);
-    job->pending += !error;
+                                     PINDOWN_FLUSH_VISIBLE, limit, transfer->context);
+    transfer->pending += !error;
     return error;
 }
 
-/* Each try has a remote of its own, since one failed write fails every later flush on a remote. */
-static void try_once(struct job *job)
+/* Each try opens its own pindown_remote, since one failed write fails every later flush on it. */
+static enum transfer_result try_once(struct transfer *transfer)
 {
     struct pindown_remote *staging = NULL;
-    job->tries++;
-    job->error = open_staging(job->session, &staging);
-    if (!job->error)
-        job->error = (job->request.kind == WIRE_WRITE ? fetch : deliver)(job, staging);
-    job->why = "the transfer could not be confirmed";
+    transfer->tries++;
+    transfer->error = open_staging(transfer->route, &staging);
+    if (!transfer->error)
+        transfer->error =
+            (transfer->request->kind == WIRE_WRITE ? fetch : deliver)(transfer, staging);
+    transfer->why = "the transfer could not be confirmed";
     pindown_remote_close(staging);
-    if (!job->pending)
-        session_answer(job, pindown_last_error());
+    return transfer->pending ? TRANSFER_PENDING : fail(transfer);
 }
 
-static int prepare(struct job *job)
+static int prepare(struct transfer *transfer)
 {
-    const struct server *const server = job->session->server;
-    const struct wire_message *const request = &job->request;
-    const int error = job->chunk ? 0 : pindown_pool_alloc(server->pool, WIRE_CHUNK, &job->chunk);
+    const struct transfer_route *const route = transfer->route;
+    const struct wire_message *const request = transfer->request;
+    const int error =
+        transfer->chunk ? 0 : pindown_pool_alloc(route->pool, WIRE_CHUNK, &transfer->chunk);
     if (error)
         return error;
     return request->kind == WIRE_WRITE
-               ? store_check_writable(&server->store)
-               : store_read(&server->store, job->chunk, request->length, request->offset);
+               ? store_check_writable(route->store)
+               : store_read(route->store, transfer->chunk, request->length, request->offset);
 }
 
-void transfer_start(struct job *job)
+enum transfer_result transfer_start(struct transfer *transfer)
 {
-    job->tries = 0;
-    if (prepare(job) == 0)
-        try_once(job);
-    else
-        session_answer(job, pindown_last_error());
-}
-
-static int finish_write(const struct job *job)
-{
-    struct session *const session = job->session;
-    const struct wire_message *const request = &job->request;
-    if (session->written == 0)
-        session->sync_failures = session->server->flusher.failures;
-    const int error =
-        store_write(&session->server->store, job->chunk, request->length, request->offset);
-    if (error)
-        return error;
-    session->written += request->length;
-    if (session->written_end < request->offset + request->length)
-        session->written_end = request->offset + request->length;
-    return 0;
+    transfer->tries = 0;
+    return prepare(transfer) == 0 ? try_once(transfer) : fail(transfer);
 }
 
 /*
  * On verbs, giving up on one client can cut the connections of all, and their transfers in flight
  * fail with -EIO. Repeating one is safe: the client leaves its slot alone until it has the answer.
  */
-void transfer_complete(struct job *job, const struct pindown_completion *completion)
+enum transfer_result transfer_complete(struct transfer *transfer,
+                                       const struct pindown_completion *completion)
 {
-    if (completion->error && !job->error) {
-        job->error = completion->error;
-        job->why = *completion->why ? completion->why : "the transfer failed";
+    const struct wire_message *const request = transfer->request;
+    if (completion->error && !transfer->error) {
+        transfer->error = completion->error;
+        transfer->why = *completion->why ? completion->why : "the transfer failed";
     }
-    if (--job->pending)
-        return;
-    if (job->error == -EIO && job->tries < MAX_TRIES)
-        try_once(job);
-    else if (job->error)
-        session_answer(job, job->why);
-    else if (job->request.kind == WIRE_WRITE && finish_write(job) != 0)
-        session_answer(job, pindown_last_error());
-    else
-        session_answer(job, NULL);
+    if (--transfer->pending)
+        return TRANSFER_PENDING;
+    if (transfer->error == -EIO && transfer->tries < MAX_TRIES)
+        return try_once(transfer);
+    if (transfer->error)
+        return TRANSFER_FAILED;
+    if (request->kind == WIRE_WRITE &&
+        store_write(transfer->route->store, transfer->chunk, request->length, request->offset) != 0)
+        return fail(transfer);
+    return TRANSFER_DONE;
+}
+
+void transfer_free_chunk(const struct transfer *transfer)
+{
+    pindown_pool_free(transfer->route->pool, transfer->chunk);
 }

@@ -1,0 +1,48 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The server's sessions, one for each peer.
+ *
+ * The server exposes no region. Each client exposes a staging region, and the server moves one
+ * chunk between that and the file for each request. One thread does everything except the sync.
+ */
+#ifndef SERVE_SESSION_H
+#define SERVE_SESSION_H
+
+#include "flush.h"
+#include "secret.h"
+#include "store.h"
+
+#include <pindown/fabric.h>
+#include <pindown/pool.h>
+
+#include <sys/queue.h>
+
+/* What all sessions share. */
+struct server {
+    /* The caller sets these up. */
+    struct store store;
+    struct secret secret;
+    struct pindown_fabric *fabric;
+    struct pindown_pool *pool;
+    struct flusher flusher;
+    int timeout_ms;
+    TAILQ_HEAD(, session) sessions; /* oldest first */
+
+    /* These start as zero. A peer counts as a client once it has proved that it has the secret. */
+    unsigned clients, unauthenticated;
+    uint64_t log_second;
+    unsigned log_lines;
+};
+
+void session_start(struct server *server, uint64_t peer);
+
+/* Handles the completion of an operation that a session began. */
+void session_complete(const struct pindown_completion *completion);
+
+/* Answers the flushes whose sync has ended, and starts the next sync. */
+void session_answer_flushes(struct server *server);
+
+/* Call this only after the endpoint is closed. */
+void session_free_all(struct server *server);
+
+#endif
