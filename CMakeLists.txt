@@ -23,6 +23,7 @@ if(PINDOWN_BUILD_TESTS)
   foreach(folder examples bench tests)
     add_subdirectory(${folder})
   endforeach()
+  set_property(DIRECTORY bench PROPERTY LABELS bench)
 endif()
 
 pindown_report_left_out()

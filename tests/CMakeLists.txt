@@ -17,15 +17,22 @@ function(pindown_test name)
                        LABELS "${arg_LABELS}")
 endfunction()
 
+# Each part of the folder's path becomes a label of its tests: core/cache gives "core" and "cache".
+# CTest does not label a test that has a WORKING_DIRECTORY, so such a test must list these itself.
+function(add_test_folder folder)
+  string(REPLACE / ";" CMAKE_DIRECTORY_LABELS ${folder})
+  add_subdirectory(${folder})
+endfunction()
+
 # A folder may use the targets of those before it.
 foreach(folder
     support
-    core/os core/ranges core/monitor core/monitor/hooks core/monitor/allowlist core/cache core/pool
+    core/os core/ranges core/monitor core/monitor/hooks core/cache core/pool
     concurrency/model concurrency/interleave concurrency/torture concurrency/faults
     system/neighbours
     backends/uring backends/verbs backends/libfabric
     fabric
     tools/common tools/check tools/run tools/serve tools/stress
     system/mpi system/packaging system/platforms system/sanitizers system/scale)
-  add_subdirectory(${folder})
+  add_test_folder(${folder})
 endforeach()

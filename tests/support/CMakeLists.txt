@@ -31,6 +31,9 @@ add_library(test-host STATIC host.c plugin_host.c)
 target_include_directories(test-host PUBLIC . ${PROJECT_SOURCE_DIR}/tools/check)
 target_link_libraries(test-host PUBLIC test-harness ${CMAKE_DL_LIBS})
 
+add_library(test-recorder STATIC recorder.c)
+target_link_libraries(test-recorder PUBLIC pindown test-host)
+
 function(add_plugin name rig)
   add_library(${name} MODULE plugin.c)
   target_link_libraries(${name} PRIVATE ${rig})

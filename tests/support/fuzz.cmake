@@ -33,5 +33,6 @@ function(pindown_fuzz name)
                    ${CMAKE_CURRENT_BINARY_DIR}/fuzz-${name} ${arg_RUNS} ${flags} ${arg_SOURCES} ${libs}
                    -- ${arg_ARGS}
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
-  set_tests_properties(fuzz-${name} PROPERTIES SKIP_RETURN_CODE 77 LABELS all)
+  set_tests_properties(fuzz-${name} PROPERTIES SKIP_RETURN_CODE 77
+                       LABELS "all;${CMAKE_DIRECTORY_LABELS}")
 endfunction()

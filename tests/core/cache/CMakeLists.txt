@@ -1,7 +1,6 @@
-pindown_test(cache LIBS pindown test-host
+pindown_test(cache LIBS test-recorder
              SOURCES arguments.c children.c hits.c inspect.c invalidate.c kinds.c limits.c
-                     manners.c requests.c rights.c settings.c shapes.c threads.c warnings.c
-                     ../monitor/watcher.c ../../support/recorder.c)
+                     manners.c requests.c rights.c settings.c shapes.c threads.c warnings.c)
 
 if(NOT TARGET test-pinned)
   return()

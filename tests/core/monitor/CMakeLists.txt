@@ -1,3 +1,10 @@
+pindown_test(watcher SOURCES watcher.c LIBS test-recorder)
+
+add_test(NAME allowlist COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/allowlist/check
+         $<TARGET_FILE:pindown-static>)
+set_tests_properties(allowlist PROPERTIES SKIP_RETURN_CODE 77 ENVIRONMENT
+                     "LD=${CMAKE_LINKER};NM=${CMAKE_NM};OBJCOPY=${CMAKE_OBJCOPY}")
+
 if(NOT TARGET test-pinned)
   return()
 endif()

@@ -41,7 +41,8 @@ function(add_platform name monitor)
     set(environment TEST_PERCENT=4 STALE_ROUNDS=60 TEST_IN_GUEST=1 TEST_TIME_SCALE=10)
     set_tests_properties(platforms-${name} PROPERTIES PROCESSORS 2 RESOURCE_LOCK guest)
   endif()
-  set_tests_properties(platforms-${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 3000 LABELS all
+  set_tests_properties(platforms-${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 3000
+                       LABELS "all;${CMAKE_DIRECTORY_LABELS}"
                        ENVIRONMENT "${environment};TEST_MONITOR=${monitor}")
 endfunction()
 

@@ -1,3 +1,4 @@
+# The tests of the subcommand "pindown stress". The cache's own stress test is concurrency/torture.
 if(NOT TARGET pindown-stress)
   return()
 endif()
@@ -22,13 +23,15 @@ add_dependencies(test-stress pindown-command pindown-stress stress-sabotage)
 
 set(program $<TARGET_FILE:test-stress>)
 set(transport_cases clients_exit bad_requests)
-add_test(NAME stress COMMAND ${program} quick_)
-add_test(NAME stress-2 COMMAND ${second} ${program} ${transport_cases} the_sample any_order)
+add_test(NAME stress-command COMMAND ${program} quick_)
+add_test(NAME stress-command-2
+         COMMAND ${second} ${program} ${transport_cases} the_sample any_order)
 # On libfabric 2, whose endpoints cost half as much to open.
-add_test(NAME stress-long COMMAND ${second} ${program} long_)
-set_tests_properties(stress stress-2 stress-long PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 2000)
-set_tests_properties(stress-2 stress-long PROPERTIES LABELS all)
-pindown_rdma_test(stress-verbs TIMEOUT 1200
+add_test(NAME stress-command-long COMMAND ${second} ${program} long_)
+set_tests_properties(stress-command stress-command-2 stress-command-long
+                     PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 2000)
+set_tests_properties(stress-command-2 stress-command-long PROPERTIES LABELS all)
+pindown_rdma_test(stress-command-verbs TIMEOUT 1200
                   COMMAND ${PROJECT_SOURCE_DIR}/tests/support/on-both-versions ${program}
                           ${transport_cases})
 
