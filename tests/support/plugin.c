@@ -3,9 +3,10 @@
 
 #include <stdlib.h>
 
-const struct plugin plugin = {rig_open, rig_close, rig_use, rig_prove, rig_info, NULL};
+const struct plugin plugin = {fixture_open,  fixture_close, fixture_use,
+                              fixture_prove, fixture_info,  NULL};
 
-static struct rig own;
+static struct fixture own;
 
 /* These two run under the loader's lock. */
 __attribute__((constructor)) static void on_load(void)
@@ -13,12 +14,12 @@ __attribute__((constructor)) static void on_load(void)
     const char *const monitor = getenv("TEST_OPEN_ON_LOAD");
     if (!monitor)
         return;
-    rig_open(&own, (int)strtol(monitor, NULL, 10));
-    rig_prove(&own);
+    fixture_open(&own, (int)strtol(monitor, NULL, 10));
+    fixture_prove(&own);
 }
 
 __attribute__((destructor)) static void on_unload(void)
 {
     if (own.cache)
-        rig_close(&own);
+        fixture_close(&own);
 }

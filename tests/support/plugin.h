@@ -3,15 +3,15 @@
 #ifndef TESTS_PLUGIN_H
 #define TESTS_PLUGIN_H
 
-#include "rig.h"
+#include "fixture.h"
 
-/* The module exports one, named "plugin". The calls are those of rig.h. */
+/* The module exports one, named "plugin". The calls are those of fixture.h. */
 struct plugin {
-    void (*open)(struct rig *rig, int monitor);
-    void (*close)(struct rig *rig);
-    bool (*use)(struct rig *rig, void *addr, size_t len);
-    void (*prove)(struct rig *rig);
-    struct pindown_monitor_info (*info)(struct rig *rig);
+    void (*open)(struct fixture *fixture, int monitor);
+    void (*close)(struct fixture *fixture);
+    bool (*use)(struct fixture *fixture, void *addr, size_t len);
+    void (*prove)(struct fixture *fixture);
+    struct pindown_monitor_info (*info)(struct fixture *fixture);
     void *handle;
 };
 

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Fails the backend's first call, then its second, and so on: once, and from then on. */
-#include "rig.h"
+#include "fixture.h"
 #include "shim.h"
 
 #include <errno.h>
@@ -40,14 +40,15 @@ static void end_abandoned_region(void)
     shim.fault = fault;
 }
 
-static void use(struct rig *rig, char *buffer, uint32_t flags)
+static void use(struct fixture *fixture, char *buffer, uint32_t flags)
 {
     const struct pindown_request req = {sizeof req, buffer, 8, PINDOWN_REMOTE_READ, flags};
     struct pindown_ref *ref = NULL;
-    if (worked(pindown_get_ex(rig->cache, &req, &ref))) {
+    if (worked(pindown_get_ex(fixture->cache, &req, &ref))) {
         memcpy(buffer, &(uint64_t){(uint64_t)first_failure << 32 | calls}, 8);
-        CHECK_EQ(rig_peer_tries(rig, IBV_WR_RDMA_READ, buffer, pindown_verbs_mr(ref)->rkey), 0);
-        CHECK_EQ(memcmp(buffer, rig->peer, 8), 0);
+        CHECK_EQ(fixture_peer_tries(fixture, IBV_WR_RDMA_READ, buffer, pindown_verbs_mr(ref)->rkey),
+                 0);
+        CHECK_EQ(memcmp(buffer, fixture->peer, 8), 0);
     } else {
         CHECK(!ref);
         if (keep_failing && strstr(pindown_last_error(), "ibv_dereg_mr"))
@@ -57,27 +58,27 @@ static void use(struct rig *rig, char *buffer, uint32_t flags)
 }
 
 /* A hit, an eviction, an exact registration, an invalidation, and the end. */
-static void exercise(struct rig *rig, char *buffers)
+static void exercise(struct fixture *fixture, char *buffers)
 {
     const struct pindown_options options = {.size = sizeof options, .max_regions = BUFFERS - 1};
-    rig->cache = NULL;
-    if (!worked(pindown_verbs_open(rig->loop.near.pd, NULL, &options, &rig->cache))) {
-        CHECK(!rig->cache);
+    fixture->cache = NULL;
+    if (!worked(pindown_verbs_open(fixture->loop.near.pd, NULL, &options, &fixture->cache))) {
+        CHECK(!fixture->cache);
         if (keep_failing && strstr(pindown_last_error(), "ibv_dereg_mr"))
             end_abandoned_region();
         return;
     }
-    use(rig, buffers, 0);
+    use(fixture, buffers, 0);
     for (size_t i = 0; i < BUFFERS; i++)
-        use(rig, buffers + i * PAGE, 0);
-    use(rig, buffers, PINDOWN_REQUEST_EXACT);
-    worked(pindown_invalidate(rig->cache, buffers + PAGE, PAGE));
-    use(rig, buffers + PAGE, 0);
-    if (worked(pindown_close(rig->cache)))
+        use(fixture, buffers + i * PAGE, 0);
+    use(fixture, buffers, PINDOWN_REQUEST_EXACT);
+    worked(pindown_invalidate(fixture->cache, buffers + PAGE, PAGE));
+    use(fixture, buffers + PAGE, 0);
+    if (worked(pindown_close(fixture->cache)))
         return;
     shim.fault = NULL;
-    CHECK_EQ(rig_stats(rig).regions, shim.regions);
-    CHECK_OK(pindown_close(rig->cache));
+    CHECK_EQ(fixture_stats(fixture).regions, shim.regions);
+    CHECK_OK(pindown_close(fixture->cache));
 }
 
 static const char *const sweeps[] = {"once",
@@ -96,7 +97,7 @@ TEST_EACH(every_failure_is_reported_and_leaks_no_region, sweeps)
         shim.force_fork_status = true;
         shim.fork_status = IBV_FORK_ENABLED;
     }
-    struct rig rig = rig_connect();
+    struct fixture fixture = fixture_connect();
     char *const buffers = map_bytes(BUFFERS * PAGE);
     keep_failing = variant % 2;
     failure = variant / 2 == 1 ? ENOMEM : EIO;
@@ -105,13 +106,13 @@ TEST_EACH(every_failure_is_reported_and_leaks_no_region, sweeps)
         first_failure++;
         calls = failures = 0;
         shim.fault = fault;
-        exercise(&rig, buffers);
+        exercise(&fixture, buffers);
         shim.fault = NULL;
         CHECK_EQ(shim.regions, 0);
     } while (failures > 0);
     CHECK_EQ(kinds_failed, (1U << (marks ? SHIM_MADVISE + 1 : SHIM_MADVISE)) - 1);
-    rig.cache = NULL;
-    rig_close(&rig);
+    fixture.cache = NULL;
+    fixture_close(&fixture);
 }
 
 static int always_busy(enum shim_call call)
@@ -121,28 +122,28 @@ static int always_busy(enum shim_call call)
 
 TEST(drivers_that_bend_the_error_conventions_are_understood)
 {
-    struct rig rig = rig_open();
+    struct fixture fixture = fixture_open();
     char *const buffer = map_bytes(2 * PAGE);
-    CHECK(rig_send(&rig, buffer, 8));
+    CHECK(fixture_send(&fixture, buffer, 8));
     shim.fault = always_busy;
     shim.silent = shim.minus_one = true;
     struct pindown_ref *ref;
     errno = ENOMEM;
-    CHECK_EQ(pindown_get(rig.cache, buffer + PAGE, 8, 0, &ref), -EIO);
+    CHECK_EQ(pindown_get(fixture.cache, buffer + PAGE, 8, 0, &ref), -EIO);
     CHECK(strstr(pindown_last_error(), "ibv_reg_mr"));
-    CHECK_EQ(pindown_trim(rig.cache), -EBUSY);
+    CHECK_EQ(pindown_trim(fixture.cache), -EBUSY);
     shim.fault = NULL;
-    rig_close(&rig);
+    fixture_close(&fixture);
 }
 
 TEST(a_region_that_will_not_end_is_kept_for_a_later_try)
 {
-    struct rig rig = rig_open();
-    CHECK(rig_send(&rig, map_bytes(PAGE), 8));
+    struct fixture fixture = fixture_open();
+    CHECK(fixture_send(&fixture, map_bytes(PAGE), 8));
     shim.fault = always_busy;
-    CHECK_EQ(pindown_close(rig.cache), -EBUSY);
+    CHECK_EQ(pindown_close(fixture.cache), -EBUSY);
     CHECK(strstr(pindown_last_error(), "ibv_dereg_mr"));
-    CHECK_EQ(rig_stats(&rig).regions, 1);
+    CHECK_EQ(fixture_stats(&fixture).regions, 1);
     shim.fault = NULL;
-    rig_close(&rig);
+    fixture_close(&fixture);
 }

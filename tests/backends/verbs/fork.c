@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Forking with and without libibverbs' DONTFORK marks, on kernels that need them or not. */
-#include "rig.h"
+#include "fixture.h"
 #include "shim.h"
 
 #include <pindown/pool.h>
@@ -77,13 +77,13 @@ static bool is_marked(const void *addr)
 }
 
 /* Newer versions of libibverbs ignore the request where the kernel needs no marks. */
-static struct rig open_with_marks(void)
+static struct fixture open_with_marks(void)
 {
     CHECK_EQ(ibv_fork_init(), 0);
-    struct rig rig = rig_open();
-    if (!is_marked(rig.peer))
+    struct fixture fixture = fixture_open();
+    if (!is_marked(fixture.peer))
         test_skip("this libibverbs sets no marks on this kernel");
-    return rig;
+    return fixture;
 }
 
 static void pretend_kernel_needs_marks(enum ibv_fork_status status)
@@ -100,55 +100,55 @@ TEST_EACH(marks_are_found_just_when_they_are_in_use, switches)
         CHECK_EQ(ibv_fork_init(), 0);
     if (variant == 2)
         setenv("RDMAV_FORK_SAFE", "1", 1);
-    struct rig rig = rig_open();
-    CHECK_EQ(rig_info(&rig).fork == PINDOWN_BACKEND_FORK_HOLES, is_marked(rig.peer));
+    struct fixture fixture = fixture_open();
+    CHECK_EQ(fixture_info(&fixture).fork == PINDOWN_BACKEND_FORK_HOLES, is_marked(fixture.peer));
     /* They cannot come on behind the cache's back. */
-    const bool marked = is_marked(rig.peer);
+    const bool marked = is_marked(fixture.peer);
     (void)!ibv_fork_init();
     char *const buffer = map_bytes(PAGE);
     struct pindown_ref *ref;
-    CHECK_OK(pindown_get(rig.cache, buffer, PAGE, 0, &ref));
+    CHECK_OK(pindown_get(fixture.cache, buffer, PAGE, 0, &ref));
     CHECK_EQ(is_marked(buffer), marked);
     pindown_put(ref);
-    rig_close(&rig);
+    fixture_close(&fixture);
 }
 
 static void use_inherited_cache(void *argument)
 {
-    struct rig *const rig = argument;
+    struct fixture *const fixture = argument;
     struct pindown_ref *ref;
-    CHECK_EQ(pindown_get(rig->cache, blocks[BLOCKS / 2], BLOCK_SIZE, 0, &ref), -ECHILD);
-    CHECK_OK(pindown_close(rig->cache));
+    CHECK_EQ(pindown_get(fixture->cache, blocks[BLOCKS / 2], BLOCK_SIZE, 0, &ref), -ECHILD);
+    CHECK_OK(pindown_close(fixture->cache));
     churn_heap(NULL);
 }
 
 TEST(without_marks_the_heap_is_cached_across_a_fork)
 {
-    struct rig rig = rig_open();
-    if (rig_info(&rig).fork != 0)
+    struct fixture fixture = fixture_open();
+    if (fixture_info(&fixture).fork != 0)
         test_skip("marks are on, or this kernel needs them");
     make_blocks();
     struct pindown_ref *held;
-    CHECK_OK(pindown_get(rig.cache, blocks[0], BLOCK_SIZE, 0, &held));
-    CHECK(rig_send(&rig, blocks[BLOCKS / 2], BLOCK_SIZE));
-    CHECK_EQ(in_child(use_inherited_cache, &rig), 0);
+    CHECK_OK(pindown_get(fixture.cache, blocks[0], BLOCK_SIZE, 0, &held));
+    CHECK(fixture_send(&fixture, blocks[BLOCKS / 2], BLOCK_SIZE));
+    CHECK_EQ(in_child(use_inherited_cache, &fixture), 0);
     pindown_put(held);
-    CHECK(rig_send(&rig, blocks[0], BLOCK_SIZE));
-    CHECK(rig_send(&rig, blocks[BLOCKS / 2], BLOCK_SIZE));
-    CHECK_EQ(rig_stats(&rig).hits, 2);
-    rig_close(&rig);
+    CHECK(fixture_send(&fixture, blocks[0], BLOCK_SIZE));
+    CHECK(fixture_send(&fixture, blocks[BLOCKS / 2], BLOCK_SIZE));
+    CHECK_EQ(fixture_stats(&fixture).hits, 2);
+    fixture_close(&fixture);
 }
 
 TEST(with_marks_a_used_heap_block_costs_the_child_nothing)
 {
-    struct rig rig = open_with_marks();
+    struct fixture fixture = open_with_marks();
     make_blocks();
-    CHECK(rig_send(&rig, blocks[BLOCKS / 2], BLOCK_SIZE));
-    CHECK(rig_send(&rig, blocks[BLOCKS / 2], BLOCK_SIZE));
-    CHECK_EQ(rig_stats(&rig).uncached[PINDOWN_UNCACHED_FORK], 2);
-    CHECK_EQ(rig_stats(&rig).regions, 0);
-    CHECK_EQ(in_child(use_inherited_cache, &rig), 0);
-    rig_close(&rig);
+    CHECK(fixture_send(&fixture, blocks[BLOCKS / 2], BLOCK_SIZE));
+    CHECK(fixture_send(&fixture, blocks[BLOCKS / 2], BLOCK_SIZE));
+    CHECK_EQ(fixture_stats(&fixture).uncached[PINDOWN_UNCACHED_FORK], 2);
+    CHECK_EQ(fixture_stats(&fixture).regions, 0);
+    CHECK_EQ(in_child(use_inherited_cache, &fixture), 0);
+    fixture_close(&fixture);
 }
 
 static int plain_pin(void *pd, const struct pindown_request *req, void **handle)
@@ -165,16 +165,16 @@ static int plain_unpin(void *pd, void *handle)
 
 TEST(control_with_marks_an_unprotected_cache_crashes_the_child)
 {
-    struct rig rig = open_with_marks();
+    struct fixture fixture = open_with_marks();
     const struct pindown_backend unprotected = {
         .size = sizeof unprotected, .pin = plain_pin, .unpin = plain_unpin};
-    CHECK_OK(pindown_close(rig.cache));
-    CHECK_OK(pindown_open(&unprotected, rig.loop.near.pd, NULL, &rig.cache));
+    CHECK_OK(pindown_close(fixture.cache));
+    CHECK_OK(pindown_open(&unprotected, fixture.loop.near.pd, NULL, &fixture.cache));
     make_blocks();
-    CHECK(rig_send(&rig, blocks[BLOCKS / 2], BLOCK_SIZE));
+    CHECK(fixture_send(&fixture, blocks[BLOCKS / 2], BLOCK_SIZE));
     const int status = in_child(churn_heap, NULL);
     CHECK(WIFSIGNALED(status) && WTERMSIG(status) == SIGSEGV);
-    rig_close(&rig);
+    fixture_close(&fixture);
 }
 
 struct inheritance {
@@ -190,17 +190,17 @@ static void use_inherited_pool(void *argument)
     void *buffer;
     CHECK_OK(pindown_pool_alloc(from->pool, BLOCK_SIZE, &buffer));
     CHECK_OK(pindown_pool_free(from->pool, from->buffer));
-    struct rig own = rig_open();
-    CHECK(rig_send(&own, buffer, BLOCK_SIZE));
-    CHECK(rig_send(&own, buffer, BLOCK_SIZE));
-    CHECK_EQ(rig_stats(&own).hits, 1);
+    struct fixture own = fixture_open();
+    CHECK(fixture_send(&own, buffer, BLOCK_SIZE));
+    CHECK(fixture_send(&own, buffer, BLOCK_SIZE));
+    CHECK_EQ(fixture_stats(&own).hits, 1);
     pindown_pool_close(from->pool);
-    rig_close(&own);
+    fixture_close(&own);
 }
 
 TEST(with_marks_pool_memory_is_cached_and_the_child_carries_on)
 {
-    struct rig rig = open_with_marks();
+    struct fixture fixture = open_with_marks();
     struct inheritance from;
     void *neighbour;
     make_blocks();
@@ -208,14 +208,14 @@ TEST(with_marks_pool_memory_is_cached_and_the_child_carries_on)
     CHECK_OK(pindown_pool_alloc(from.pool, BLOCK_SIZE, &from.buffer));
     CHECK_OK(pindown_pool_alloc(from.pool, BLOCK_SIZE, &neighbour));
     struct pindown_ref *held;
-    CHECK_OK(pindown_get(rig.cache, from.buffer, BLOCK_SIZE, 0, &held));
+    CHECK_OK(pindown_get(fixture.cache, from.buffer, BLOCK_SIZE, 0, &held));
     CHECK_EQ(in_child(use_inherited_pool, &from), 0);
     pindown_put(held);
-    CHECK(rig_send(&rig, from.buffer, BLOCK_SIZE));
-    CHECK(rig_send(&rig, neighbour, BLOCK_SIZE));
-    CHECK_EQ(rig_stats(&rig).pins, 1);
+    CHECK(fixture_send(&fixture, from.buffer, BLOCK_SIZE));
+    CHECK(fixture_send(&fixture, neighbour, BLOCK_SIZE));
+    CHECK_EQ(fixture_stats(&fixture).pins, 1);
     pindown_pool_close(from.pool);
-    rig_close(&rig);
+    fixture_close(&fixture);
 }
 
 static const char *const huge_settings[] = {"unset", "RDMAV_HUGEPAGES_SAFE", NULL};
@@ -226,7 +226,7 @@ TEST_EACH(with_marks_part_of_a_huge_page_works_or_names_the_remedy, huge_setting
         test_skip("no huge pages are reserved");
     if (variant)
         setenv("RDMAV_HUGEPAGES_SAFE", "1", 1);
-    struct rig rig = open_with_marks();
+    struct fixture fixture = open_with_marks();
     const struct pindown_pool_options options = {.size = sizeof options,
                                                  .flags = PINDOWN_POOL_HUGE_PAGES};
     struct pindown_pool *pool;
@@ -234,40 +234,40 @@ TEST_EACH(with_marks_part_of_a_huge_page_works_or_names_the_remedy, huge_setting
     CHECK_OK(pindown_pool_open(&options, &pool));
     CHECK_OK(pindown_pool_alloc(pool, BLOCK_SIZE, &buffer));
     struct pindown_ref *ref = NULL;
-    CHECK_EQ(pindown_get(rig.cache, buffer, BLOCK_SIZE, PINDOWN_REMOTE_READ, &ref),
+    CHECK_EQ(pindown_get(fixture.cache, buffer, BLOCK_SIZE, PINDOWN_REMOTE_READ, &ref),
              variant ? 0 : -EINVAL);
     CHECK(variant || strstr(pindown_last_error(), "RDMAV_HUGEPAGES_SAFE"));
     pindown_put(ref);
-    CHECK_OK(pindown_trim(rig.cache));
+    CHECK_OK(pindown_trim(fixture.cache));
 
-    CHECK(rig_send(&rig, buffer, BLOCK_SIZE));
-    CHECK(rig_send(&rig, buffer, BLOCK_SIZE));
-    CHECK_EQ(rig_stats(&rig).hits, 1);
+    CHECK(fixture_send(&fixture, buffer, BLOCK_SIZE));
+    CHECK(fixture_send(&fixture, buffer, BLOCK_SIZE));
+    CHECK_EQ(fixture_stats(&fixture).hits, 1);
     pindown_pool_close(pool);
-    rig_close(&rig);
+    fixture_close(&fixture);
 }
 
 TEST(where_marks_are_needed_and_off_a_fork_invalidates)
 {
     pretend_kernel_needs_marks(IBV_FORK_DISABLED);
-    struct rig rig = rig_open();
-    CHECK_EQ(rig_info(&rig).fork, PINDOWN_BACKEND_FORK_MOVES);
+    struct fixture fixture = fixture_open();
+    CHECK_EQ(fixture_info(&fixture).fork, PINDOWN_BACKEND_FORK_MOVES);
     char *const idle = map_bytes(PAGE), *const in_use = map_bytes(PAGE);
     struct pindown_ref *held;
-    CHECK_OK(pindown_get(rig.cache, in_use, PAGE, 0, &held));
-    CHECK(rig_send(&rig, idle, PAGE));
-    CHECK(rig_send(&rig, idle, PAGE));
-    CHECK_EQ(rig_stats(&rig).hits, 1);
+    CHECK_OK(pindown_get(fixture.cache, in_use, PAGE, 0, &held));
+    CHECK(fixture_send(&fixture, idle, PAGE));
+    CHECK(fixture_send(&fixture, idle, PAGE));
+    CHECK_EQ(fixture_stats(&fixture).hits, 1);
     CHECK_EQ(pindown_ref_stale(held), 0);
 
     CHECK_EQ(in_child(do_nothing, NULL), 0);
     CHECK_EQ(pindown_ref_stale(held), 1);
-    CHECK(rig_send(&rig, idle, PAGE));
-    CHECK_EQ(rig_stats(&rig).hits, 1);
-    CHECK(rig_send(&rig, idle, PAGE));
-    CHECK_EQ(rig_stats(&rig).hits, 2);
+    CHECK(fixture_send(&fixture, idle, PAGE));
+    CHECK_EQ(fixture_stats(&fixture).hits, 1);
+    CHECK(fixture_send(&fixture, idle, PAGE));
+    CHECK_EQ(fixture_stats(&fixture).hits, 2);
     pindown_put(held);
-    rig_close(&rig);
+    fixture_close(&fixture);
 }
 
 static const char *const markers[] = {"the-backend", "control-libibverbs-alone", NULL};
@@ -275,17 +275,17 @@ static const char *const markers[] = {"the-backend", "control-libibverbs-alone",
 TEST_EACH(where_marks_are_needed_a_reused_address_is_marked, markers)
 {
     pretend_kernel_needs_marks(variant ? IBV_FORK_UNNEEDED : IBV_FORK_ENABLED);
-    struct rig rig = open_with_marks();
+    struct fixture fixture = open_with_marks();
     char *const buffer = map_bytes(PAGE);
     struct pindown_ref *old, *ref;
-    CHECK_OK(pindown_get(rig.cache, buffer, PAGE, 0, &old));
+    CHECK_OK(pindown_get(fixture.cache, buffer, PAGE, 0, &old));
     CHECK_EQ(munmap(buffer, PAGE), 0);
     CHECK(mmap(buffer, PAGE, PROT_READ | PROT_WRITE,
                MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0) == buffer);
-    CHECK_OK(pindown_get(rig.cache, buffer, PAGE, 0, &ref));
+    CHECK_OK(pindown_get(fixture.cache, buffer, PAGE, 0, &ref));
     CHECK_EQ(is_marked(buffer), !variant);
     pindown_put(old);
     pindown_put(ref);
     CHECK(!is_marked(buffer));
-    rig_close(&rig);
+    fixture_close(&fixture);
 }

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Backends, callbacks and threads that do, at the worst moment, what they are allowed to do. */
-#include "rig.h"
+#include "fixture.h"
 
 #include <errno.h>
 #include <link.h>
@@ -13,7 +13,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-static struct rig rig;
+static struct fixture fixture;
 
 static void churn_heap(size_t len)
 {
@@ -23,14 +23,14 @@ static void churn_heap(size_t len)
     free(block);
 }
 
-static int allocating_pin(struct rig *self, const struct pindown_request *req)
+static int allocating_pin(struct fixture *self, const struct pindown_request *req)
 {
     (void)self, (void)req;
     churn_heap(40000);
     return 0;
 }
 
-static int allocating_unpin(struct rig *self, const struct registration *registration)
+static int allocating_unpin(struct fixture *self, const struct registration *registration)
 {
     (void)self, (void)registration;
     churn_heap(400000);
@@ -43,8 +43,8 @@ static void step_use_heap_block(void *unused, uint64_t *random)
     const size_t len = 70000 + test_random(random) % 30000;
     char *const block = malloc(len);
     CHECK(block);
-    rig_use(&rig, block + len - 100, 100);
-    rig_use(&rig, block + len - 100, 100);
+    fixture_use(&fixture, block + len - 100, 100);
+    fixture_use(&fixture, block + len - 100, 100);
     free(block);
 }
 
@@ -62,16 +62,16 @@ TEST_EACH(backend_allocates_while_others_trim_the_heap, watching_monitors)
     mallopt(M_TRIM_THRESHOLD, 0);
     mallopt(M_TOP_PAD, 0);
 #endif
-    rig.before_pin = allocating_pin;
-    rig.before_unpin = allocating_unpin;
-    rig_open(&rig, variant);
+    fixture.before_pin = allocating_pin;
+    fixture.before_unpin = allocating_unpin;
+    fixture_open(&fixture, variant);
     struct crew crew = {0};
     crew_add(&crew, 2, step_use_heap_block, NULL);
     crew_add(&crew, 2, step_trim_heap, NULL);
     crew_finish(&crew, 300);
-    CHECK_OP(rig_stats(&rig).hits, >, 0);
-    rig_prove(&rig);
-    rig_close(&rig);
+    CHECK_OP(fixture_stats(&fixture).hits, >, 0);
+    fixture_prove(&fixture);
+    fixture_close(&fixture);
 }
 
 static pthread_mutex_t driver = PTHREAD_MUTEX_INITIALIZER;
@@ -84,13 +84,13 @@ static int enter_driver(void)
     return -pthread_mutex_unlock(&driver);
 }
 
-static int locking_pin(struct rig *self, const struct pindown_request *req)
+static int locking_pin(struct fixture *self, const struct pindown_request *req)
 {
     (void)self, (void)req;
     return enter_driver();
 }
 
-static int locking_unpin(struct rig *self, const struct registration *registration)
+static int locking_unpin(struct fixture *self, const struct registration *registration)
 {
     (void)self, (void)registration;
     return enter_driver();
@@ -98,13 +98,13 @@ static int locking_unpin(struct rig *self, const struct registration *registrati
 
 static void *use_page(void *page)
 {
-    rig_use(&rig, page, pages(1));
+    fixture_use(&fixture, page, pages(1));
     return NULL;
 }
 
 static void *invalidate_page(void *page)
 {
-    CHECK_OK(pindown_invalidate(rig.cache, page, pages(1)));
+    CHECK_OK(pindown_invalidate(fixture.cache, page, pages(1)));
     return NULL;
 }
 
@@ -115,7 +115,7 @@ static void release_under_the_drivers_mutex(void *(*enter)(void *), char *buffer
     pthread_mutex_lock(&driver);
     const pthread_t thread = thread_start(enter, buffer);
     await(&entered);
-    CHECK(rig_use(&rig, buffer + pages(2), pages(1)));
+    CHECK(fixture_use(&fixture, buffer + pages(2), pages(1)));
     map_at(buffer, pages(1));
     CHECK_EQ(madvise(buffer + pages(2), pages(1), MADV_DONTNEED), 0);
     const pid_t child = child_start();
@@ -124,31 +124,31 @@ static void release_under_the_drivers_mutex(void *(*enter)(void *), char *buffer
     child_wait(child);
     pthread_mutex_unlock(&driver);
     thread_join(thread);
-    CHECK(!rig_use(&rig, buffer + pages(2), pages(1)));
-    rig_use(&rig, buffer, pages(1));
-    rig_close(&rig);
+    CHECK(!fixture_use(&fixture, buffer + pages(2), pages(1)));
+    fixture_use(&fixture, buffer, pages(1));
+    fixture_close(&fixture);
 }
 
 TEST_EACH(pin_waits_for_a_mutex_whose_holder_unmaps, watching_monitors)
 {
-    rig_open(&rig, variant);
+    fixture_open(&fixture, variant);
     char *const buffer = map(pages(3));
-    rig_use(&rig, buffer + pages(2), pages(1));
-    rig.before_pin = locking_pin;
+    fixture_use(&fixture, buffer + pages(2), pages(1));
+    fixture.before_pin = locking_pin;
     release_under_the_drivers_mutex(use_page, buffer);
 }
 
 TEST_EACH(unpin_waits_for_a_mutex_whose_holder_unmaps, watching_monitors)
 {
-    rig_open(&rig, variant);
+    fixture_open(&fixture, variant);
     char *const buffer = map(pages(3));
-    rig_use(&rig, buffer, pages(1));
-    rig_use(&rig, buffer + pages(2), pages(1));
-    rig.before_unpin = locking_unpin;
+    fixture_use(&fixture, buffer, pages(1));
+    fixture_use(&fixture, buffer + pages(2), pages(1));
+    fixture.before_unpin = locking_unpin;
     release_under_the_drivers_mutex(invalidate_page, buffer);
 }
 
-static int pin_once_slowly(struct rig *self, const struct pindown_request *req)
+static int pin_once_slowly(struct fixture *self, const struct pindown_request *req)
 {
     static atomic_flag done = ATOMIC_FLAG_INIT;
     return atomic_flag_test_and_set(&done) ? 0 : locking_pin(self, req);
@@ -156,21 +156,21 @@ static int pin_once_slowly(struct rig *self, const struct pindown_request *req)
 
 TEST_EACH(a_stuck_pin_holds_up_no_other_call, caching_monitors)
 {
-    rig.before_pin = pin_once_slowly;
-    rig_open(&rig, variant);
+    fixture.before_pin = pin_once_slowly;
+    fixture_open(&fixture, variant);
     sem_init(&entered, 0, 0);
     pthread_mutex_lock(&driver);
     const pthread_t thread = thread_start(use_page, map_apart(pages(1)));
     await(&entered);
-    rig_prove(&rig);
-    CHECK_OK(pindown_trim(rig.cache));
-    struct rig other = {0};
-    rig_open(&other, variant);
-    rig_prove(&other);
-    rig_close(&other);
+    fixture_prove(&fixture);
+    CHECK_OK(pindown_trim(fixture.cache));
+    struct fixture other = {0};
+    fixture_open(&other, variant);
+    fixture_prove(&other);
+    fixture_close(&other);
     pthread_mutex_unlock(&driver);
     thread_join(thread);
-    rig_close(&rig);
+    fixture_close(&fixture);
 }
 
 static void step_evict(void *buffer, uint64_t *random)
@@ -180,47 +180,47 @@ static void step_evict(void *buffer, uint64_t *random)
     static _Thread_local size_t offset;
     if (!offset)
         offset = 8 * ++threads;
-    rig_use(&rig, (char *)buffer + pages(test_random(random) % 8) + offset, 8);
+    fixture_use(&fixture, (char *)buffer + pages(test_random(random) % 8) + offset, 8);
 }
 
 TEST_EACH(evictions_from_four_entries_while_others_unmap, caching_monitors)
 {
-    rig.options.max_regions = 4;
-    rig_open(&rig, variant);
+    fixture.options.max_regions = 4;
+    fixture_open(&fixture, variant);
     struct crew crew = {0};
     /* No more users than half the entries, so that a get always finds one idle. */
     crew_add(&crew, 1, step_evict, map(pages(8)));
-    crew_add(&crew, 1, step_use_new_buffer, &rig);
+    crew_add(&crew, 1, step_use_new_buffer, &fixture);
     crew_add(&crew, 2, step_map_and_unmap, NULL);
     crew_finish(&crew, 500);
-    CHECK_OP(rig_stats(&rig).evictions, >, 0);
-    CHECK_OP(rig_stats(&rig).hits, >, 0);
-    CHECK_OP(rig.live, <=, 4);
-    rig_close(&rig);
+    CHECK_OP(fixture_stats(&fixture).evictions, >, 0);
+    CHECK_OP(fixture_stats(&fixture).hits, >, 0);
+    CHECK_OP(fixture.live, <=, 4);
+    fixture_close(&fixture);
 }
 
 TEST_EACH(as_many_threads_as_entries_all_get_one, caching_monitors)
 {
-    rig.options.max_regions = 4;
-    rig_open(&rig, variant);
+    fixture.options.max_regions = 4;
+    fixture_open(&fixture, variant);
     struct crew crew = {0};
     crew_add(&crew, 2, step_evict, map(pages(8)));
-    crew_add(&crew, 2, step_use_new_buffer, &rig);
+    crew_add(&crew, 2, step_use_new_buffer, &fixture);
     crew_finish(&crew, 500);
-    CHECK_OP(rig_stats(&rig).evictions, >, 0);
-    rig_close(&rig);
+    CHECK_OP(fixture_stats(&fixture).evictions, >, 0);
+    fixture_close(&fixture);
 }
 
 static char *victim;
 
-static int unmapping_pin(struct rig *self, const struct pindown_request *req)
+static int unmapping_pin(struct fixture *self, const struct pindown_request *req)
 {
     if (req->addr != victim)
-        rig_replace(self, victim, pages(1));
+        fixture_replace(self, victim, pages(1));
     return 0;
 }
 
-static int unmapping_unpin(struct rig *self, const struct registration *registration)
+static int unmapping_unpin(struct fixture *self, const struct registration *registration)
 {
     (void)self;
     map_at(registration->addr, registration->len);
@@ -229,16 +229,16 @@ static int unmapping_unpin(struct rig *self, const struct registration *registra
 
 TEST_EACH(backend_unmaps_cached_memory, watching_monitors)
 {
-    rig_open(&rig, variant);
+    fixture_open(&fixture, variant);
     char *const buffer = map(pages(3));
     victim = buffer + pages(2);
-    rig.before_pin = unmapping_pin;
-    rig_use(&rig, victim, pages(1));
-    CHECK(rig_use(&rig, victim, pages(1)));
-    rig_use(&rig, buffer, pages(1));
-    CHECK(!rig_use(&rig, victim, pages(1)));
-    rig.before_unpin = unmapping_unpin;
-    rig_close(&rig);
+    fixture.before_pin = unmapping_pin;
+    fixture_use(&fixture, victim, pages(1));
+    CHECK(fixture_use(&fixture, victim, pages(1)));
+    fixture_use(&fixture, buffer, pages(1));
+    CHECK(!fixture_use(&fixture, victim, pages(1)));
+    fixture.before_unpin = unmapping_unpin;
+    fixture_close(&fixture);
 }
 
 static _Atomic size_t messages;
@@ -250,26 +250,26 @@ static void reentering_log(void *ctx, enum pindown_log_level level, const char *
     uint64_t random = messages++;
     step_map_and_unmap(NULL, &random);
     churn_heap(400000);
-    if (rig.cache && !inside) {
+    if (fixture.cache && !inside) {
         inside = true;
-        rig_stats(&rig);
-        rig_info(&rig);
+        fixture_stats(&fixture);
+        fixture_info(&fixture);
         inside = false;
     }
 }
 
 TEST_EACH(log_callback_unmaps_and_reads_the_counters, all_monitors)
 {
-    rig.options = (struct pindown_options){
+    fixture.options = (struct pindown_options){
         .max_regions = 2, .log = reentering_log, .log_level = PINDOWN_LOG_DEBUG};
-    rig_open(&rig, variant);
+    fixture_open(&fixture, variant);
     char *const buffer = map(pages(8));
     for (size_t i = 0; i < 8; i++)
-        rig_use(&rig, buffer + pages(i), 1);
-    rig_prove(&rig);
+        fixture_use(&fixture, buffer + pages(i), 1);
+    fixture_prove(&fixture);
     CHECK_OP(messages, >, 0);
-    rig.options.log = NULL;
-    CHECK_OK(pindown_trim(rig.cache));
+    fixture.options.log = NULL;
+    CHECK_OK(pindown_trim(fixture.cache));
 }
 
 static sem_t go, done;
@@ -285,7 +285,7 @@ static int hold_the_loader(struct dl_phdr_info *info, size_t size, void *unused)
 static void *prove_when_told(void *unused)
 {
     await(&go);
-    rig_prove(&rig);
+    fixture_prove(&fixture);
     sem_post(&done);
     return unused;
 }
@@ -294,7 +294,7 @@ static void *prove_when_told(void *unused)
  */
 TEST_EACH(a_new_thread_works_while_the_loader_is_locked, watching_monitors)
 {
-    rig_open(&rig, variant);
+    fixture_open(&fixture, variant);
     sem_init(&go, 0, 0);
     sem_init(&done, 0, 0);
     const pthread_t thread = thread_start(prove_when_told, NULL);
@@ -302,19 +302,19 @@ TEST_EACH(a_new_thread_works_while_the_loader_is_locked, watching_monitors)
     dl_iterate_phdr(hold_the_loader, NULL);
     funlockfile(stderr);
     thread_join(thread);
-    rig_close(&rig);
+    fixture_close(&fixture);
 }
 
 static void *call_with_a_cancellation_pending(void *monitor)
 {
     char *const buffer = map(pages(1));
     pthread_cancel(pthread_self());
-    struct rig own = {.on_paper = true};
-    CHECK_OK(rig_try_open(&own, *(const int *)monitor));
-    rig_use(&own, buffer, 1);
-    rig_use(&rig, buffer, 1);
+    struct fixture own = {.on_paper = true};
+    CHECK_OK(fixture_try_open(&own, *(const int *)monitor));
+    fixture_use(&own, buffer, 1);
+    fixture_use(&fixture, buffer, 1);
     unmap(buffer, pages(1));
-    rig_close(&own);
+    fixture_close(&own);
     pthread_testcancel();
     return NULL;
 }
@@ -322,14 +322,14 @@ static void *call_with_a_cancellation_pending(void *monitor)
 /* A thread that was cancelled halfway through a call would leave a lock held. */
 TEST_EACH(no_call_is_a_cancellation_point, watching_monitors)
 {
-    rig.on_paper = true;
-    rig_open(&rig, variant);
+    fixture.on_paper = true;
+    fixture_open(&fixture, variant);
     void *result;
     CHECK_EQ(pthread_join(thread_start(call_with_a_cancellation_pending, &variant), &result), 0);
     CHECK(result == PTHREAD_CANCELED);
-    CHECK_EQ(rig.pins, 1);
-    rig_prove(&rig);
-    rig_close(&rig);
+    CHECK_EQ(fixture.pins, 1);
+    fixture_prove(&fixture);
+    fixture_close(&fixture);
 }
 
 static pthread_key_t last_words;
@@ -338,9 +338,9 @@ static pthread_key_t last_words;
 static void use_while_ending(void *buffer)
 {
     static _Thread_local int rounds;
-    rig_replace(&rig, buffer, pages(1));
-    CHECK(!rig_use(&rig, buffer, 1));
-    CHECK(rig_use(&rig, buffer, 1));
+    fixture_replace(&fixture, buffer, pages(1));
+    CHECK(!fixture_use(&fixture, buffer, 1));
+    CHECK(fixture_use(&fixture, buffer, 1));
     if (++rounds < 4)
         pthread_setspecific(last_words, buffer);
 }
@@ -353,14 +353,14 @@ static void *end_with_a_destructor(void *buffer)
 
 TEST_EACH(a_thread_destructor_uses_the_cache, caching_monitors)
 {
-    rig_open(&rig, variant);
+    fixture_open(&fixture, variant);
     char *const buffer = map(pages(1));
-    rig_use(&rig, buffer, 1);
+    fixture_use(&fixture, buffer, 1);
     CHECK_EQ(pthread_key_create(&last_words, use_while_ending), 0);
     for (int i = 0; i < 3; i++)
         thread_join(thread_start(end_with_a_destructor, buffer));
-    CHECK_EQ(rig.pins, 1 + 3 * 4);
-    rig_close(&rig);
+    CHECK_EQ(fixture.pins, 1 + 3 * 4);
+    fixture_close(&fixture);
 }
 
 static void *use_in_real_time(void *buffer)
@@ -370,9 +370,9 @@ static void *use_in_real_time(void *buffer)
     if (error)
         test_skip("no real-time scheduling: %s", strerror(error));
     for (size_t i = 0; i < rounds(1000); i++) {
-        rig_use(&rig, buffer, 1);
+        fixture_use(&fixture, buffer, 1);
         raw_replace(buffer, pages(1));
-        rig_replace(&rig, buffer, pages(1));
+        fixture_replace(&fixture, buffer, pages(1));
         usleep(100);
     }
     return NULL;
@@ -388,11 +388,11 @@ TEST_EACH(a_real_time_thread_never_spins_for_another, watching_monitors)
     CPU_SET(sched_getcpu(), &one);
     CHECK_EQ(sched_setaffinity(0, sizeof one, &one), 0);
     set_limit(RLIMIT_RTTIME, 500000); /* SIGXCPU after half a second of CPU time with no sleep */
-    rig.on_paper = true;
-    rig_open(&rig, variant);
+    fixture.on_paper = true;
+    fixture_open(&fixture, variant);
     struct crew crew = {0};
-    crew_add(&crew, 1, step_use_new_buffer, &rig);
+    crew_add(&crew, 1, step_use_new_buffer, &fixture);
     thread_join(thread_start(use_in_real_time, map(pages(1))));
     crew_finish(&crew, 1);
-    rig_close(&rig);
+    fixture_close(&fixture);
 }

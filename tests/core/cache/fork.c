@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Children of every kind: they keep their memory, and change nothing of the parent's. */
-#include "rig.h"
+#include "fixture.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -15,37 +15,37 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-static struct rig rig;
+static struct fixture fixture;
 
 static char *cached_page(void)
 {
     char *const page = map_apart(pages(1));
-    rig_use(&rig, page, pages(1));
+    fixture_use(&fixture, page, pages(1));
     return page;
 }
 
 static void expect_still_cached_and_watched(char *page)
 {
-    CHECK(rig_use(&rig, page, pages(1)));
-    if (rig_info(&rig).uses & PINDOWN_USES_EVENTS)
+    CHECK(fixture_use(&fixture, page, pages(1)));
+    if (fixture_info(&fixture).uses & PINDOWN_USES_EVENTS)
         raw_replace(page, pages(1));
     else
-        rig_replace(&rig, page, pages(1));
-    CHECK(!rig_use(&rig, page, pages(1)));
+        fixture_replace(&fixture, page, pages(1));
+    CHECK(!fixture_use(&fixture, page, pages(1)));
 }
 
 static void expect_no_inherited_get(char *page)
 {
     struct pindown_ref *ref;
-    CHECK_EQ(pindown_get(rig.cache, page, 1, 0, &ref), -ECHILD);
+    CHECK_EQ(pindown_get(fixture.cache, page, 1, 0, &ref), -ECHILD);
 }
 
 static void prove_a_new_cache(int monitor)
 {
-    struct rig own = {0};
-    rig_open(&own, monitor);
-    rig_prove(&own);
-    rig_close(&own);
+    struct fixture own = {0};
+    fixture_open(&own, monitor);
+    fixture_prove(&own);
+    fixture_close(&own);
 }
 
 static void churn_heap(void)
@@ -59,13 +59,13 @@ static void churn_heap(void)
 
 TEST_EACH(a_child_has_the_neighbours_of_held_memory, all_monitors)
 {
-    rig_open(&rig, variant);
+    fixture_open(&fixture, variant);
     const size_t half = pages(1) / 2;
     char *const page = memset(map(pages(1)), 'p', pages(1));
     char *const before = strdup("before"), *const block = malloc(24),
                 *const after = strdup("after");
-    struct pindown_ref *const page_ref = rig_get(&rig, page, half, PINDOWN_LOCAL_WRITE);
-    struct pindown_ref *const block_ref = rig_get(&rig, block, 24, PINDOWN_LOCAL_WRITE);
+    struct pindown_ref *const page_ref = fixture_get(&fixture, page, half, PINDOWN_LOCAL_WRITE);
+    struct pindown_ref *const block_ref = fixture_get(&fixture, block, 24, PINDOWN_LOCAL_WRITE);
     const pid_t child = child_start();
     if (child == 0) {
         CHECK(page[0] == 'p' && page[pages(1) - 1] == 'p');
@@ -76,14 +76,14 @@ TEST_EACH(a_child_has_the_neighbours_of_held_memory, all_monitors)
         child_done();
     }
     /* These stores would move the parent off its pinned pages, if it shared them with the child. */
-    rig_check(&rig, page_ref, page, half);
-    rig_check(&rig, block_ref, block, 24);
+    fixture_check(&fixture, page_ref, page, half);
+    fixture_check(&fixture, block_ref, block, 24);
     child_wait(child);
     CHECK_EQ(page[half], 'p');
     pindown_put(page_ref);
     pindown_put(block_ref);
-    rig_use(&rig, page, half);
-    rig_close(&rig);
+    fixture_use(&fixture, page, half);
+    fixture_close(&fixture);
     free(before);
     free(block);
     free(after);
@@ -91,21 +91,21 @@ TEST_EACH(a_child_has_the_neighbours_of_held_memory, all_monitors)
 
 TEST_EACH_FOR(two_hundred_forks_while_threads_use_the_cache, all_monitors, 200)
 {
-    rig_open(&rig, variant);
+    fixture_open(&fixture, variant);
     char *const page = cached_page();
-    struct pindown_ref *const held = rig_get(&rig, page, 1, 0);
+    struct pindown_ref *const held = fixture_get(&fixture, page, 1, 0);
     struct crew crew = {0};
-    crew_add(&crew, 2, step_use_new_buffer, &rig);
+    crew_add(&crew, 2, step_use_new_buffer, &fixture);
     for (size_t i = 0; i < rounds(200); i++) {
         const pid_t child = child_start();
         if (child == 0) {
             expect_no_inherited_get(page);
             pindown_put(held);
-            CHECK_OK(pindown_invalidate(rig.cache, page, pages(1)));
-            CHECK_OK(pindown_trim(rig.cache));
-            CHECK_EQ(rig_stats(&rig).regions, 0);
+            CHECK_OK(pindown_invalidate(fixture.cache, page, pages(1)));
+            CHECK_OK(pindown_trim(fixture.cache));
+            CHECK_EQ(fixture_stats(&fixture).regions, 0);
             if (i % 2)
-                CHECK_OK(pindown_close(rig.cache));
+                CHECK_OK(pindown_close(fixture.cache));
             prove_a_new_cache(variant);
             map_at(page, pages(1));
             child_done();
@@ -113,11 +113,11 @@ TEST_EACH_FOR(two_hundred_forks_while_threads_use_the_cache, all_monitors, 200)
         child_wait(child);
     }
     crew_finish(&crew, 1);
-    rig_check(&rig, held, page, pages(1));
+    fixture_check(&fixture, held, page, pages(1));
     pindown_put(held);
     if (variant != PINDOWN_MONITOR_DISABLED)
         expect_still_cached_and_watched(page);
-    rig_close(&rig);
+    fixture_close(&fixture);
 }
 
 static void cache_again_in_descendants(char *page, int generations)
@@ -128,39 +128,39 @@ static void cache_again_in_descendants(char *page, int generations)
             child_wait(child);
             return;
         }
-        rig.live = 0;
-        CHECK(!rig_use(&rig, page, pages(1)));
+        fixture.live = 0;
+        CHECK(!fixture_use(&fixture, page, pages(1)));
         expect_still_cached_and_watched(page);
     }
-    rig_close(&rig);
+    fixture_close(&fixture);
 }
 
 TEST_EACH(a_fork_safe_cache_starts_empty_and_caches_again, caching_monitors)
 {
-    rig = (struct rig){.on_paper = true, .backend.flags = PINDOWN_BACKEND_FORK_SAFE};
-    rig_open(&rig, variant);
+    fixture = (struct fixture){.on_paper = true, .backend.flags = PINDOWN_BACKEND_FORK_SAFE};
+    fixture_open(&fixture, variant);
     char *const page = cached_page();
     const pid_t parent = getpid();
     cache_again_in_descendants(page, 3);
     if (getpid() != parent)
         child_done();
     expect_still_cached_and_watched(page);
-    rig_close(&rig);
+    fixture_close(&fixture);
 }
 
 TEST_EACH(the_child_closes_and_the_parent_unmaps, caching_monitors)
 {
-    rig_open(&rig, variant);
+    fixture_open(&fixture, variant);
     char *const page = cached_page();
     const pid_t child = child_start();
     if (child == 0) {
-        CHECK_OK(pindown_close(rig.cache));
+        CHECK_OK(pindown_close(fixture.cache));
         unmap(page, pages(1));
         exit(EXIT_SUCCESS);
     }
     child_wait(child);
     expect_still_cached_and_watched(page);
-    rig_close(&rig);
+    fixture_close(&fixture);
 }
 
 /* The C library knows nothing of this child, so no fork handler runs. */
@@ -174,7 +174,7 @@ static pid_t raw_fork(void)
 /* The child's copy of the descriptor keeps the userfaultfd alive, with nobody to read it. */
 static void close_while_a_child_lives(int monitor, pid_t (*start)(void))
 {
-    rig_open(&rig, monitor);
+    fixture_open(&fixture, monitor);
     char *const page = cached_page();
     /* A watch follows a mapping that moves, and covers the part that it grows by. */
     char *const moved = map_apart(pages(8));
@@ -183,20 +183,20 @@ static void close_while_a_child_lives(int monitor, pid_t (*start)(void))
              moved);
     char *const grown = map_apart(pages(8));
     unmap(grown + pages(1), pages(7));
-    rig_use(&rig, grown, 1);
+    fixture_use(&fixture, grown, 1);
     CHECK_EQ(raw_syscall(SYS_mremap, (long)grown, (long)pages(1), (long)pages(8), 0, 0, 0), grown);
     const pid_t child = start();
     if (child == 0)
         for (;;)
             pause();
-    rig_close(&rig);
+    fixture_close(&fixture);
     raw_replace(page, pages(1));
     raw_replace(moved + pages(7), pages(1));
     raw_replace(grown + pages(7), pages(1));
-    rig_open(&rig, monitor);
-    CHECK(!rig_use(&rig, moved, pages(1)));
+    fixture_open(&fixture, monitor);
+    CHECK(!fixture_use(&fixture, moved, pages(1)));
     expect_still_cached_and_watched(moved);
-    rig_close(&rig);
+    fixture_close(&fixture);
     kill(child, SIGKILL);
 }
 
@@ -212,19 +212,19 @@ TEST_EACH(the_parent_closes_while_a_raw_clone_lives, caching_monitors)
 
 TEST_EACH(a_raw_clone_gets_no_hit_and_changes_nothing, caching_monitors)
 {
-    rig_open(&rig, variant);
+    fixture_open(&fixture, variant);
     char *const page = cached_page();
-    CHECK(rig_use(&rig, page, 1));
+    CHECK(fixture_use(&fixture, page, 1));
     const pid_t child = raw_fork();
     if (child == 0) {
         map_at(page, pages(1));
         expect_no_inherited_get(page);
-        CHECK_OK(pindown_close(rig.cache));
+        CHECK_OK(pindown_close(fixture.cache));
         child_done();
     }
     child_wait(child);
     expect_still_cached_and_watched(page);
-    rig_close(&rig);
+    fixture_close(&fixture);
 }
 
 static int replace_in_shared_memory(void *page)
@@ -237,15 +237,15 @@ static int replace_in_shared_memory(void *page)
 TEST_EACH(a_vfork_child_replaces_the_parents_pages, watching_monitors)
 {
     enum { STACK = 256 << 10 };
-    rig_open(&rig, variant);
+    fixture_open(&fixture, variant);
     char *const page = cached_page();
     const pid_t child =
         clone(replace_in_shared_memory, map(STACK) + STACK, CLONE_VM | CLONE_VFORK | SIGCHLD, page);
     CHECK_OP(child, >, 0);
     child_wait(child);
-    CHECK(!rig_use(&rig, page, pages(1)));
+    CHECK(!fixture_use(&fixture, page, pages(1)));
     expect_still_cached_and_watched(page);
-    rig_close(&rig);
+    fixture_close(&fixture);
 }
 
 static void start_programs(void)
@@ -266,15 +266,15 @@ static void start_programs(void)
 
 TEST_EACH(vfork_spawn_and_system_leave_the_cache_alone, caching_monitors)
 {
-    rig_open(&rig, variant);
+    fixture_open(&fixture, variant);
     char *const page = cached_page();
     struct crew crew = {0};
-    crew_add(&crew, 1, step_use_new_buffer, &rig);
+    crew_add(&crew, 1, step_use_new_buffer, &fixture);
     for (int i = 0; i < 3; i++)
         start_programs();
     crew_finish(&crew, 1);
     expect_still_cached_and_watched(page);
-    rig_close(&rig);
+    fixture_close(&fixture);
 }
 
 static size_t count_inheritable_descriptors(void)
@@ -288,24 +288,24 @@ static size_t count_inheritable_descriptors(void)
 TEST_EACH(no_descriptor_survives_exec, watching_monitors)
 {
     const size_t before = count_inheritable_descriptors();
-    rig_open(&rig, variant);
-    rig_prove(&rig);
+    fixture_open(&fixture, variant);
+    fixture_prove(&fixture);
     CHECK_EQ(count_inheritable_descriptors(), before);
-    rig_close(&rig);
+    fixture_close(&fixture);
 }
 
 /* A daemon closes all that it inherited. Its own files then get the library's old numbers. */
 TEST_EACH(a_child_reuses_the_inherited_descriptor_numbers, watching_monitors)
 {
     enum { END = 64 };
-    rig_open(&rig, variant);
+    fixture_open(&fixture, variant);
     char *const page = cached_page();
     const pid_t child = child_start();
     if (child == 0) {
         for (int fd = 3; fd < END; fd++)
             CHECK_EQ(dup2(STDOUT_FILENO, fd), fd);
         expect_no_inherited_get(page);
-        CHECK_OK(pindown_close(rig.cache));
+        CHECK_OK(pindown_close(fixture.cache));
         prove_a_new_cache(variant);
         for (int fd = 3; fd < END; fd++)
             CHECK_EQ(fcntl(fd, F_GETFD), 0);
@@ -313,15 +313,15 @@ TEST_EACH(a_child_reuses_the_inherited_descriptor_numbers, watching_monitors)
     }
     child_wait(child);
     expect_still_cached_and_watched(page);
-    rig_close(&rig);
+    fixture_close(&fixture);
 }
 
 static void step_open_and_close(void *monitor, uint64_t *random)
 {
-    struct rig own = {.on_paper = true};
-    CHECK_OK(rig_try_open(&own, *(const int *)monitor));
+    struct fixture own = {.on_paper = true};
+    CHECK_OK(fixture_try_open(&own, *(const int *)monitor));
     step_use_new_buffer(&own, random);
-    rig_close(&own);
+    fixture_close(&own);
 }
 
 /* The fork lands while another thread patches, tests, starts or stops the monitor. */
@@ -350,12 +350,12 @@ static int handler_monitor;
 
 static void prove_in_handler(void)
 {
-    rig_prove(&rig);
+    fixture_prove(&fixture);
 }
 
 static void prove_in_child_handler(void)
 {
-    expect_no_inherited_get((char *)&rig);
+    expect_no_inherited_get((char *)&fixture);
     prove_a_new_cache(handler_monitor);
 }
 
@@ -364,11 +364,11 @@ TEST_EACH(the_programs_fork_handlers_use_the_cache, caching_monitors)
 {
     handler_monitor = variant;
     CHECK_EQ(pthread_atfork(prove_in_handler, prove_in_handler, prove_in_child_handler), 0);
-    rig_open(&rig, variant);
+    fixture_open(&fixture, variant);
     const pid_t child = child_start();
     if (child == 0)
         child_done();
     child_wait(child);
-    CHECK_EQ(rig.pins, 4);
-    rig_close(&rig);
+    CHECK_EQ(fixture.pins, 4);
+    fixture_close(&fixture);
 }

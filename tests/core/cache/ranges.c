@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Which bytes are registered, with which rights, and for how long. */
-#include "rig.h"
+#include "fixture.h"
 #include "support/secluded.h"
 
 #include <errno.h>
@@ -10,7 +10,7 @@
 
 enum { REMOTE = PINDOWN_REMOTE_READ | PINDOWN_REMOTE_WRITE | PINDOWN_REMOTE_ATOMIC };
 
-static struct rig rig;
+static struct fixture fixture;
 
 static const struct registration *behind(const struct pindown_ref *ref)
 {
@@ -26,21 +26,21 @@ static char *map_small_pages(size_t len)
 
 TEST_EACH(a_second_reference_keeps_the_only_entry, caching_monitors)
 {
-    rig.options.max_regions = 1;
-    rig_open(&rig, variant);
+    fixture.options.max_regions = 1;
+    fixture_open(&fixture, variant);
     char *const a = map(pages(3)), *const b = a + pages(2);
-    struct pindown_ref *const first = rig_get(&rig, a, 8, 0), *const second =
-                                                                  rig_get(&rig, a, 8, 0);
+    struct pindown_ref *const first = fixture_get(&fixture, a, 8, 0), *const second = fixture_get(
+                                                                          &fixture, a, 8, 0);
     pindown_put(first);
     struct pindown_ref *ref;
-    CHECK_EQ(pindown_get(rig.cache, b, 8, 0, &ref), -ENOSPC);
-    CHECK_OK(pindown_trim(rig.cache));
-    rig_check(&rig, second, a, 8);
-    CHECK(rig.pins == 1 && rig.live == 1);
+    CHECK_EQ(pindown_get(fixture.cache, b, 8, 0, &ref), -ENOSPC);
+    CHECK_OK(pindown_trim(fixture.cache));
+    fixture_check(&fixture, second, a, 8);
+    CHECK(fixture.pins == 1 && fixture.live == 1);
     pindown_put(second);
-    CHECK(!rig_use(&rig, b, 8));
-    CHECK_EQ(rig.live, 1);
-    rig_close(&rig);
+    CHECK(!fixture_use(&fixture, b, 8));
+    CHECK_EQ(fixture.live, 1);
+    fixture_close(&fixture);
 }
 
 static void put_in_order(char *array, const int order[3], int release_before)
@@ -48,16 +48,16 @@ static void put_in_order(char *array, const int order[3], int release_before)
     char *const starts[] = {array, array, array + pages(1)};
     struct pindown_ref *refs[3];
     for (int i = 0; i < 3; i++)
-        refs[i] = rig_get(&rig, starts[i], pages(2), 0);
+        refs[i] = fixture_get(&fixture, starts[i], pages(2), 0);
     for (int step = 0; step < 3; step++) {
         if (step == release_before)
-            CHECK_OK(pindown_invalidate(rig.cache, array + pages(1), 1));
+            CHECK_OK(pindown_invalidate(fixture.cache, array + pages(1), 1));
         pindown_put(refs[order[step]]);
-        CHECK_OK(pindown_trim(rig.cache));
+        CHECK_OK(pindown_trim(fixture.cache));
         for (int later = step + 1; later < 3; later++)
-            rig_check(&rig, refs[order[later]], starts[order[later]], pages(2));
+            fixture_check(&fixture, refs[order[later]], starts[order[later]], pages(2));
     }
-    CHECK_EQ(rig.live, 0);
+    CHECK_EQ(fixture.live, 0);
 }
 
 /* The ledger fails a second unpin. */
@@ -65,100 +65,101 @@ TEST_EACH(overlapping_references_end_once_in_every_order, all_monitors)
 {
     static const int orders[][3] = {{0, 1, 2}, {0, 2, 1}, {1, 0, 2},
                                     {1, 2, 0}, {2, 0, 1}, {2, 1, 0}};
-    rig_open(&rig, variant);
+    fixture_open(&fixture, variant);
     char *const array = map(pages(3));
     for (size_t i = 0; i < COUNT_OF(orders); i++)
         for (int release_before = 0; release_before <= 3; release_before++)
             put_in_order(array, orders[i], release_before);
-    CHECK_EQ(rig.pins, COUNT_OF(orders) * 4 * (variant == PINDOWN_MONITOR_DISABLED ? 3 : 2));
-    rig_close(&rig);
+    CHECK_EQ(fixture.pins, COUNT_OF(orders) * 4 * (variant == PINDOWN_MONITOR_DISABLED ? 3 : 2));
+    fixture_close(&fixture);
 }
 
 /* Each request overlaps the last, which tempts a cache to register all so far again. */
 static void slide(size_t requests, ptrdiff_t direction, bool hold_last)
 {
     char *const array = map_small_pages(pages(requests + 1));
-    const size_t before = rig.pinned_bytes;
+    const size_t before = fixture.pinned_bytes;
     struct pindown_ref *last = NULL;
     for (size_t i = 0; i < requests; i++) {
         char *const start = array + pages(direction > 0 ? i : requests - 1 - i);
-        struct pindown_ref *const ref = rig_get(&rig, start, pages(2), 0);
-        rig_check(&rig, ref, start, pages(2));
+        struct pindown_ref *const ref = fixture_get(&fixture, start, pages(2), 0);
+        fixture_check(&fixture, ref, start, pages(2));
         pindown_put(hold_last ? last : ref);
         last = hold_last ? ref : NULL;
     }
     pindown_put(last);
-    CHECK_OP(rig.pinned_bytes - before, <=, 8 * requests * pages(2));
-    CHECK_OK(pindown_trim(rig.cache));
+    CHECK_OP(fixture.pinned_bytes - before, <=, 8 * requests * pages(2));
+    CHECK_OK(pindown_trim(fixture.cache));
 }
 
 TEST_EACH(sliding_requests_register_little_more_than_they_ask, caching_monitors)
 {
-    rig.options.max_bytes = SIZE_MAX;
-    rig_open(&rig, variant);
+    fixture.options.max_bytes = SIZE_MAX;
+    fixture_open(&fixture, variant);
     slide(500, 1, false);
     slide(500, -1, false);
     slide(500, 1, true);
-    rig_close(&rig);
+    fixture_close(&fixture);
 }
 
 TEST_EACH(shifting_requests_in_one_array_level_off, caching_monitors)
 {
     const size_t size = pages(128);
-    rig.options.max_bytes = SIZE_MAX;
-    rig_open(&rig, variant);
+    fixture.options.max_bytes = SIZE_MAX;
+    fixture_open(&fixture, variant);
     char *const array = map_small_pages(size);
     uint64_t random = 5;
     size_t pins_at_half = 0;
     for (int i = 0; i < 10000; i++) {
         const size_t len = 1 + test_random(&random) % (size / 8);
         char *const start = array + test_random(&random) % (size - len + 1);
-        struct pindown_ref *const ref = rig_get(&rig, start, len, 0);
-        rig_check(&rig, ref, start + len - 1, 1);
+        struct pindown_ref *const ref = fixture_get(&fixture, start, len, 0);
+        fixture_check(&fixture, ref, start + len - 1, 1);
         CHECK(behind(ref)->addr >= array && behind(ref)->addr + behind(ref)->len <= array + size);
         pindown_put(ref);
         if (i == 5000)
-            pins_at_half = rig.pins;
+            pins_at_half = fixture.pins;
     }
-    CHECK_OP(rig.pins, <=, 300);
-    CHECK_OP(rig.pins - pins_at_half, <=, 10);
-    CHECK_OP(rig.live_bytes, <=, 4 * size);
-    rig_close(&rig);
+    CHECK_OP(fixture.pins, <=, 300);
+    CHECK_OP(fixture.pins - pins_at_half, <=, 10);
+    CHECK_OP(fixture.live_bytes, <=, 4 * size);
+    fixture_close(&fixture);
 }
 
 TEST_EACH(remote_write_after_local_use_gets_the_right, all_monitors)
 {
-    rig_open(&rig, variant);
+    fixture_open(&fixture, variant);
     char *const array = map(pages(2));
-    rig_use(&rig, array, pages(2));
-    struct pindown_ref *const ref = rig_get(&rig, array + 100, 200, PINDOWN_REMOTE_WRITE);
+    fixture_use(&fixture, array, pages(2));
+    struct pindown_ref *const ref = fixture_get(&fixture, array + 100, 200, PINDOWN_REMOTE_WRITE);
     CHECK_EQ(behind(ref)->access & REMOTE, PINDOWN_REMOTE_WRITE);
     CHECK(behind(ref)->addr == array + 100 && behind(ref)->len == 200);
-    rig_check(&rig, ref, array + 100, 200);
+    fixture_check(&fixture, ref, array + 100, 200);
     pindown_put(ref);
-    pindown_put(rig_get(&rig, array + 100, 200, PINDOWN_REMOTE_WRITE));
-    CHECK_EQ(rig_last_get_hit(), variant != PINDOWN_MONITOR_DISABLED);
-    rig_close(&rig);
+    pindown_put(fixture_get(&fixture, array + 100, 200, PINDOWN_REMOTE_WRITE));
+    CHECK_EQ(fixture_last_get_hit(), variant != PINDOWN_MONITOR_DISABLED);
+    fixture_close(&fixture);
 }
 
 TEST_EACH(a_read_only_export_never_becomes_writable, all_monitors)
 {
-    rig_open(&rig, variant);
+    fixture_open(&fixture, variant);
     char *const array = map(pages(2));
     for (int round = 0; round < 2; round++) {
-        pindown_put(rig_get(&rig, array, pages(2), PINDOWN_REMOTE_READ | PINDOWN_REMOTE_WRITE));
-        struct pindown_ref *const ref = rig_get(&rig, array, pages(1), PINDOWN_REMOTE_READ);
+        pindown_put(
+            fixture_get(&fixture, array, pages(2), PINDOWN_REMOTE_READ | PINDOWN_REMOTE_WRITE));
+        struct pindown_ref *const ref = fixture_get(&fixture, array, pages(1), PINDOWN_REMOTE_READ);
         CHECK_EQ(behind(ref)->access & REMOTE, PINDOWN_REMOTE_READ);
         pindown_put(ref);
     }
-    rig_close(&rig);
+    fixture_close(&fixture);
 }
 
 enum { SPAN = 512 };
 static char *span;
 static unsigned char asked[SPAN]; /* the remote rights that any request has named, by byte */
 
-static int pin_only_what_was_asked(struct rig *self, const struct pindown_request *req)
+static int pin_only_what_was_asked(struct fixture *self, const struct pindown_request *req)
 {
     (void)self;
     const size_t start = (size_t)((char *)req->addr - span);
@@ -170,14 +171,14 @@ static int pin_only_what_was_asked(struct rig *self, const struct pindown_reques
 
 TEST_EACH(no_byte_gets_a_remote_right_that_nobody_asked_for, caching_monitors)
 {
-    rig.before_pin = pin_only_what_was_asked;
-    rig_open(&rig, variant);
+    fixture.before_pin = pin_only_what_was_asked;
+    fixture_open(&fixture, variant);
     char *const array = map(pages(2));
     span = array + pages(1) - SPAN / 2;
     uint64_t random = 7;
     for (int i = 0; i < 2000; i++) {
         if (i % 40 == 0) {
-            CHECK_OK(pindown_trim(rig.cache));
+            CHECK_OK(pindown_trim(fixture.cache));
             memset(asked, 0, sizeof asked);
         }
         const size_t len = 1 + test_random(&random) % 64;
@@ -185,33 +186,33 @@ TEST_EACH(no_byte_gets_a_remote_right_that_nobody_asked_for, caching_monitors)
         const unsigned access = test_random(&random) % (i % 2 ? 16 : 4);
         for (size_t byte = start; byte < start + len; byte++)
             asked[byte] |= access & REMOTE;
-        struct pindown_ref *const ref = rig_get(&rig, span + start, len, access);
+        struct pindown_ref *const ref = fixture_get(&fixture, span + start, len, access);
         if (access & REMOTE)
             CHECK_EQ(behind(ref)->access & REMOTE, access & REMOTE);
         pindown_put(ref);
     }
-    CHECK_OP(rig_stats(&rig).hits, >, 100);
-    rig_close(&rig);
+    CHECK_OP(fixture_stats(&fixture).hits, >, 100);
+    fixture_close(&fixture);
 }
 
 TEST_EACH(alignment_widens_local_requests_only, all_monitors)
 {
-    rig.backend.alignment = 256;
-    rig_open(&rig, variant);
+    fixture.backend.alignment = 256;
+    fixture_open(&fixture, variant);
     char *const page = map(pages(1));
     struct pindown_ref *ref;
-    CHECK_EQ(pindown_get(rig.cache, page + 1, 255, PINDOWN_REMOTE_READ, &ref), -EINVAL);
-    CHECK_EQ(pindown_get(rig.cache, page, 255, PINDOWN_REMOTE_READ, &ref), -EINVAL);
-    CHECK_EQ(rig.pins, 0);
-    ref = rig_get(&rig, page + 1, 300, 0);
+    CHECK_EQ(pindown_get(fixture.cache, page + 1, 255, PINDOWN_REMOTE_READ, &ref), -EINVAL);
+    CHECK_EQ(pindown_get(fixture.cache, page, 255, PINDOWN_REMOTE_READ, &ref), -EINVAL);
+    CHECK_EQ(fixture.pins, 0);
+    ref = fixture_get(&fixture, page + 1, 300, 0);
     CHECK((uintptr_t)behind(ref)->addr % 256 == 0 && behind(ref)->len % 256 == 0);
     pindown_put(ref);
-    pindown_put(rig_get(&rig, page + 256, 256, PINDOWN_REMOTE_READ));
-    rig_close(&rig);
+    pindown_put(fixture_get(&fixture, page + 256, 256, PINDOWN_REMOTE_READ));
+    fixture_close(&fixture);
 }
 
 /* As verbs does; io_uring takes no read-only memory at all. */
-static int pin_with_the_rights_asked(struct rig *self, const struct pindown_request *req)
+static int pin_with_the_rights_asked(struct fixture *self, const struct pindown_request *req)
 {
     (void)self;
     const bool writes = req->access & ~(unsigned)PINDOWN_REMOTE_READ;
@@ -220,43 +221,43 @@ static int pin_with_the_rights_asked(struct rig *self, const struct pindown_requ
 
 TEST_EACH(read_only_memory_is_registered_for_reading, all_monitors)
 {
-    rig = (struct rig){.on_paper = true, .before_pin = pin_with_the_rights_asked};
-    rig_open(&rig, variant);
+    fixture = (struct fixture){.on_paper = true, .before_pin = pin_with_the_rights_asked};
+    fixture_open(&fixture, variant);
     span = memset(map_apart(pages(3)), 1, pages(3));
     CHECK_EQ(mprotect(span, pages(1), PROT_READ), 0);
     for (int round = 0; round < 2; round++) {
-        pindown_put(rig_get(&rig, span, pages(1), 0));
-        CHECK_EQ(rig_last_get_hit(), round && variant != PINDOWN_MONITOR_DISABLED);
+        pindown_put(fixture_get(&fixture, span, pages(1), 0));
+        CHECK_EQ(fixture_last_get_hit(), round && variant != PINDOWN_MONITOR_DISABLED);
     }
     /* Merging either of the last two with the one before would ask to write the first page. */
-    pindown_put(rig_get(&rig, span, pages(2), 0));
-    pindown_put(rig_get(&rig, span + pages(1), pages(2), PINDOWN_LOCAL_WRITE));
-    pindown_put(rig_get(&rig, span, pages(3), 0));
+    pindown_put(fixture_get(&fixture, span, pages(2), 0));
+    pindown_put(fixture_get(&fixture, span + pages(1), pages(2), PINDOWN_LOCAL_WRITE));
+    pindown_put(fixture_get(&fixture, span, pages(3), 0));
     struct pindown_ref *ref;
-    CHECK_EQ(pindown_get(rig.cache, span, 8, PINDOWN_LOCAL_WRITE, &ref), -EFAULT);
-    rig_close(&rig);
+    CHECK_EQ(pindown_get(fixture.cache, span, 8, PINDOWN_LOCAL_WRITE, &ref), -EFAULT);
+    fixture_close(&fixture);
 }
 
 /* The entry outlives the mprotect(), and a device would refuse to register it again. */
 TEST_EACH(a_request_never_fails_for_a_neighbour_that_it_overlaps, caching_monitors)
 {
-    rig_open(&rig, variant);
+    fixture_open(&fixture, variant);
     char *const array = map_apart(pages(3));
-    rig_use(&rig, array, pages(2));
+    fixture_use(&fixture, array, pages(2));
     CHECK_EQ(mprotect(array, pages(1), PROT_NONE), 0);
-    rig_use(&rig, array + pages(1), pages(2));
-    rig_close(&rig);
+    fixture_use(&fixture, array + pages(1), pages(2));
+    fixture_close(&fixture);
 }
 
 static void expect_error(const void *addr, size_t len, unsigned access, unsigned flags, int error)
 {
     const struct pindown_request request = {sizeof request, (void *)addr, len, access, flags};
     struct pindown_ref *ref = NULL;
-    const size_t pins = rig.pins;
-    CHECK_EQ(pindown_get_ex(rig.cache, &request, &ref), error);
+    const size_t pins = fixture.pins;
+    CHECK_EQ(pindown_get_ex(fixture.cache, &request, &ref), error);
     if (!flags)
-        CHECK_EQ(pindown_get(rig.cache, addr, len, access, &ref), error);
-    CHECK(!ref && rig.pins == pins);
+        CHECK_EQ(pindown_get(fixture.cache, addr, len, access, &ref), error);
+    CHECK(!ref && fixture.pins == pins);
 }
 
 /* A thread's first error allocates its message, for which musl maps a page into the top hole. */
@@ -291,63 +292,63 @@ static void expect_errors_around(char *array)
 
 TEST_EACH(a_bad_request_is_an_error_and_registers_nothing, all_monitors)
 {
-    rig_open(&rig, variant);
+    fixture_open(&fixture, variant);
     char *const array = map_for_a_hole();
-    rig_prove(&rig);
+    fixture_prove(&fixture);
     unmap(array + pages(1), pages(1));
     expect_errors_around(array);
     /* Again where the hit path has something to find. */
     for (int round = 0; round < 2; round++) {
-        rig_use(&rig, array, pages(1));
-        rig_use(&rig, array + pages(2), pages(1));
+        fixture_use(&fixture, array, pages(1));
+        fixture_use(&fixture, array + pages(2), pages(1));
     }
     expect_errors_around(array);
-    rig_close(&rig);
+    fixture_close(&fixture);
 }
 
 /* A device that pins on demand accepts a hole. What is mapped there later is not watched. */
 TEST_EACH(a_hole_is_an_error_even_if_the_device_would_take_it, watching_monitors)
 {
-    rig.on_paper = true;
-    rig_open(&rig, variant);
+    fixture.on_paper = true;
+    fixture_open(&fixture, variant);
     char *const array = map_for_a_hole();
-    rig_use(&rig, array, pages(3));
+    fixture_use(&fixture, array, pages(3));
     unmap(array + pages(1), pages(1));
     expect_error(array, pages(3), 0, 0, -EFAULT);
-    rig_close(&rig);
+    fixture_close(&fixture);
 }
 
 TEST_EACH(a_range_over_several_mappings_is_watched_in_each, watching_monitors)
 {
-    rig_open(&rig, variant);
+    fixture_open(&fixture, variant);
     char *const array = map_apart(pages(3));
     for (size_t i = 0; i < 3; i++) {
         CHECK_EQ(madvise(array + pages(1), pages(1), MADV_DONTDUMP), 0);
-        CHECK(!rig_use(&rig, array, pages(3)));
-        CHECK(rig_use(&rig, array, pages(3)));
-        if (rig_info(&rig).monitor == PINDOWN_MONITOR_MEMHOOKS)
+        CHECK(!fixture_use(&fixture, array, pages(3)));
+        CHECK(fixture_use(&fixture, array, pages(3)));
+        if (fixture_info(&fixture).monitor == PINDOWN_MONITOR_MEMHOOKS)
             map_at(array + pages(i), pages(1));
         else
             raw_replace(array + pages(i), pages(1));
     }
-    CHECK(!rig_use(&rig, array, pages(3)));
-    rig_close(&rig);
+    CHECK(!fixture_use(&fixture, array, pages(3)));
+    fixture_close(&fixture);
 }
 
 TEST_EACH(one_shared_page_keeps_the_whole_range_uncached, watching_monitors)
 {
-    rig.on_paper = true; /* on Linux 6.1 io_uring takes one kind of memory at a time */
-    rig_open(&rig, variant);
+    fixture.on_paper = true; /* on Linux 6.1 io_uring takes one kind of memory at a time */
+    fixture_open(&fixture, variant);
     char *const array = map_apart(pages(3));
-    rig_use(&rig, array, pages(3));
+    fixture_use(&fixture, array, pages(3));
     const int fd = memfd_create("middle", 0);
     CHECK_EQ(ftruncate(fd, (off_t)pages(1)), 0);
     CHECK(mmap(array + pages(1), pages(1), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd, 0) ==
           array + pages(1));
     for (int round = 0; round < 2; round++) {
-        CHECK(!rig_use(&rig, array, pages(3)));
+        CHECK(!fixture_use(&fixture, array, pages(3)));
         CHECK(ftruncate(fd, 0) == 0 && ftruncate(fd, (off_t)pages(1)) == 0);
     }
-    CHECK_EQ(rig_stats(&rig).uncached[PINDOWN_UNCACHED_SHARED], 2);
-    rig_close(&rig);
+    CHECK_EQ(fixture_stats(&fixture).uncached[PINDOWN_UNCACHED_SHARED], 2);
+    fixture_close(&fixture);
 }

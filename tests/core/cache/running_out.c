@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* A device, a lock limit or a process that has nothing left. */
-#include "rig.h"
+#include "fixture.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -11,10 +11,10 @@
 
 enum { CAPACITY = 64 };
 
-static struct rig rig;
+static struct fixture fixture;
 static int full_error;
 
-static int pin_within_capacity(struct rig *self, const struct pindown_request *req)
+static int pin_within_capacity(struct fixture *self, const struct pindown_request *req)
 {
     (void)req;
     return self->live < CAPACITY ? 0 : full_error;
@@ -23,40 +23,41 @@ static int pin_within_capacity(struct rig *self, const struct pindown_request *r
 static int expect_refusal(void *addr, size_t len)
 {
     struct pindown_ref *ref = NULL;
-    const size_t pins = rig.pins;
+    const size_t pins = fixture.pins;
     pindown_fail(0, "%s", "");
-    const int error = pindown_get(rig.cache, addr, len, 0, &ref);
-    CHECK(!ref && rig.pins == pins && strlen(pindown_last_error()) > 10);
+    const int error = pindown_get(fixture.cache, addr, len, 0, &ref);
+    CHECK(!ref && fixture.pins == pins && strlen(pindown_last_error()) > 10);
     return error;
 }
 
 static void use_ten_thousand_then_hold_all(int monitor, int expected)
 {
     const size_t buffers = CAPACITY + rounds(10000);
-    rig.before_pin = pin_within_capacity;
-    rig_open(&rig, monitor);
+    fixture.before_pin = pin_within_capacity;
+    fixture_open(&fixture, monitor);
     char *const array = map(pages(buffers));
     madvise(array, pages(buffers), MADV_NOHUGEPAGE);
     for (size_t i = 0; i < buffers; i++)
-        CHECK(!rig_use(&rig, array + pages(i), 8));
-    CHECK_EQ(rig_use(&rig, array + pages(buffers - 1), 8), monitor != PINDOWN_MONITOR_DISABLED);
+        CHECK(!fixture_use(&fixture, array + pages(i), 8));
+    CHECK_EQ(fixture_use(&fixture, array + pages(buffers - 1), 8),
+             monitor != PINDOWN_MONITOR_DISABLED);
 
     struct pindown_ref *held[CAPACITY];
     for (size_t i = 0; i < CAPACITY; i++)
-        held[i] = rig_get(&rig, array + pages(i), 8, 0);
+        held[i] = fixture_get(&fixture, array + pages(i), 8, 0);
     CHECK_EQ(expect_refusal(array + pages(CAPACITY), 8), expected);
     pindown_put(held[0]);
-    rig_use(&rig, array + pages(CAPACITY), 8);
+    fixture_use(&fixture, array + pages(CAPACITY), 8);
     for (size_t i = 1; i < CAPACITY; i++) {
-        rig_check(&rig, held[i], array + pages(i), 8);
+        fixture_check(&fixture, held[i], array + pages(i), 8);
         pindown_put(held[i]);
     }
-    rig_close(&rig);
+    fixture_close(&fixture);
 }
 
 TEST_EACH(a_device_that_declares_64_registrations, all_monitors)
 {
-    rig.backend.max_regions = CAPACITY;
+    fixture.backend.max_regions = CAPACITY;
     full_error = -EIO; /* never asked for too many */
     use_ten_thousand_then_hold_all(variant, -ENOSPC);
 }
@@ -68,7 +69,7 @@ TEST_EACH(a_device_that_just_fails_past_64_registrations, all_monitors)
     use_ten_thousand_then_hold_all(variant, full_error);
 }
 
-static int failing_pin(struct rig *self, const struct pindown_request *req)
+static int failing_pin(struct fixture *self, const struct pindown_request *req)
 {
     (void)self, (void)req;
     return full_error;
@@ -76,36 +77,36 @@ static int failing_pin(struct rig *self, const struct pindown_request *req)
 
 TEST_EACH(a_device_that_is_always_full_ends_the_retries, caching_monitors)
 {
-    rig_open(&rig, variant);
+    fixture_open(&fixture, variant);
     char *const array = map(pages(9));
     for (size_t i = 0; i < 8; i++)
-        rig_use(&rig, array + pages(i), 8);
-    rig.before_pin = failing_pin;
+        fixture_use(&fixture, array + pages(i), 8);
+    fixture.before_pin = failing_pin;
     full_error = -EIO;
     CHECK_EQ(expect_refusal(array + pages(8), 8), -EIO);
-    CHECK_EQ(rig.live, 8);
+    CHECK_EQ(fixture.live, 8);
     full_error = -EAGAIN;
     CHECK_EQ(expect_refusal(array + pages(8), 8), -EAGAIN);
-    CHECK_EQ(rig.live, 0);
-    rig.before_pin = NULL;
-    rig_prove(&rig);
-    rig_close(&rig);
+    CHECK_EQ(fixture.live, 0);
+    fixture.before_pin = NULL;
+    fixture_prove(&fixture);
+    fixture_close(&fixture);
 }
 
 static void refuse_what_never_fits(int monitor)
 {
-    rig_open(&rig, monitor);
+    fixture_open(&fixture, monitor);
     char *const array = map(pages(16));
-    rig_use(&rig, array + pages(15), 8);
+    fixture_use(&fixture, array + pages(15), 8);
     CHECK_EQ(expect_refusal(array, pages(4) + 1), -EMSGSIZE);
     CHECK_EQ(expect_refusal(array, pages(16)), -EMSGSIZE);
-    CHECK_EQ(rig_use(&rig, array + pages(15), 8), monitor != PINDOWN_MONITOR_DISABLED);
+    CHECK_EQ(fixture_use(&fixture, array + pages(15), 8), monitor != PINDOWN_MONITOR_DISABLED);
     /* Merging these two would pass the limit. */
-    rig_use(&rig, array, pages(4));
-    rig_use(&rig, array + pages(2), pages(4));
+    fixture_use(&fixture, array, pages(4));
+    fixture_use(&fixture, array + pages(2), pages(4));
 }
 
-static int pin_four_pages_at_most(struct rig *self, const struct pindown_request *req)
+static int pin_four_pages_at_most(struct fixture *self, const struct pindown_request *req)
 {
     (void)self;
     CHECK_OP(req->len, <=, pages(4));
@@ -114,15 +115,15 @@ static int pin_four_pages_at_most(struct rig *self, const struct pindown_request
 
 TEST_EACH(a_buffer_above_the_largest_size_is_refused_not_shortened, all_monitors)
 {
-    rig.backend.max_len = pages(4);
-    rig.before_pin = pin_four_pages_at_most;
+    fixture.backend.max_len = pages(4);
+    fixture.before_pin = pin_four_pages_at_most;
     refuse_what_never_fits(variant);
     /* It fits as it is, but not once it is rounded to pages. */
-    rig_use(&rig, map(pages(5)) + 100, pages(4));
-    rig_close(&rig);
+    fixture_use(&fixture, map(pages(5)) + 100, pages(4));
+    fixture_close(&fixture);
 }
 
-static int pin_four_pages_in_all(struct rig *self, const struct pindown_request *req)
+static int pin_four_pages_in_all(struct fixture *self, const struct pindown_request *req)
 {
     CHECK_OP(self->live_bytes + req->len, <=, pages(4));
     return 0;
@@ -130,33 +131,33 @@ static int pin_four_pages_in_all(struct rig *self, const struct pindown_request 
 
 TEST_EACH(a_buffer_above_the_byte_limit_evicts_nothing, all_monitors)
 {
-    rig.options.max_bytes = pages(4);
-    rig.before_pin = pin_four_pages_in_all;
+    fixture.options.max_bytes = pages(4);
+    fixture.before_pin = pin_four_pages_in_all;
     refuse_what_never_fits(variant);
-    rig_close(&rig);
+    fixture_close(&fixture);
 }
 
 TEST_EACH(freed_memory_does_not_stay_pinned, watching_monitors)
 {
     enum { BUFFERS = 500 };
-    rig_open(&rig, variant);
+    fixture_open(&fixture, variant);
     char *const hot = map_apart(pages(1)), *const array = map(pages(BUFFERS));
     madvise(array, pages(BUFFERS), MADV_NOHUGEPAGE);
-    rig_use(&rig, hot, 8);
+    fixture_use(&fixture, hot, 8);
     for (size_t i = 0; i < BUFFERS; i++) {
-        rig_use(&rig, array + pages(i), 8);
+        fixture_use(&fixture, array + pages(i), 8);
         /* No address comes back, so no lookup ever trips over the dead entry. */
         CHECK_EQ(madvise(array + pages(i), pages(1), MADV_DONTNEED), 0);
-        CHECK_OP(rig.live, <=, 64);
+        CHECK_OP(fixture.live, <=, 64);
     }
     for (size_t i = 0; i < 100; i++)
-        rig_use(&rig, array + pages(i), 8);
+        fixture_use(&fixture, array + pages(i), 8);
     unmap(array, pages(BUFFERS));
     /* A program that only hits from here on. */
     for (size_t i = 0; i < 100; i++)
-        CHECK(rig_use(&rig, hot, 8));
-    CHECK_EQ(rig.live, 1);
-    rig_close(&rig);
+        CHECK(fixture_use(&fixture, hot, 8));
+    CHECK_EQ(fixture.live, 1);
+    fixture_close(&fixture);
 }
 
 enum { LOCK_LIMIT = 2 << 20, PIECE = 64 << 10, PIECES = 128 };
@@ -210,20 +211,20 @@ static void use_and_replace(void)
 {
     char *const page = map_apart(pages(1));
     for (int i = 0; i < 3; i++) {
-        rig_use(&rig, page, 8);
-        rig_use(&rig, page, 8);
+        fixture_use(&fixture, page, 8);
+        fixture_use(&fixture, page, 8);
         map_at(page, pages(1));
     }
 }
 
 TEST_EACH(a_miss_with_no_descriptor_left, watching_monitors)
 {
-    rig_open(&rig, variant);
+    fixture_open(&fixture, variant);
     set_limit(RLIMIT_NOFILE, 3);
     use_and_replace();
     set_limit(RLIMIT_NOFILE, 100);
-    rig_prove(&rig);
-    rig_close(&rig);
+    fixture_prove(&fixture);
+    fixture_close(&fixture);
 }
 
 /* An open that fails must say so, and leave a process in which the next one works. */
@@ -236,20 +237,20 @@ static void open_under_limit(int monitor, int resource, size_t value)
     }
     struct rlimit before;
     CHECK_EQ(getrlimit(resource, &before), 0);
-    rig.on_paper = true;
+    fixture.on_paper = true;
     set_limit(resource, value);
-    const int error = rig_try_open(&rig, monitor);
+    const int error = fixture_try_open(&fixture, monitor);
     set_limit(resource, before.rlim_cur);
     if (error == 0) {
         use_and_replace();
-        CHECK_OK(pindown_close(rig.cache));
+        CHECK_OK(pindown_close(fixture.cache));
     } else {
         CHECK(error == -ENOMEM || (error == -ENOSYS && monitor != PINDOWN_MONITOR_AUTO));
         CHECK_OP(strlen(pindown_last_error()), >, 10);
     }
-    rig = (struct rig){0};
-    rig_open(&rig, monitor);
-    rig_prove(&rig);
+    fixture = (struct fixture){0};
+    fixture_open(&fixture, monitor);
+    fixture_prove(&fixture);
     child_done();
 }
 
@@ -279,8 +280,8 @@ TEST_EACH(a_limited_address_space_stays_the_programs, watching_monitors)
 {
     const size_t spare = (size_t)1 << 30;
     set_limit(RLIMIT_AS, (read_number("/proc/self/status", "VmSize:") << 10) + spare);
-    rig_open(&rig, variant);
-    rig_prove(&rig);
+    fixture_open(&fixture, variant);
+    fixture_prove(&fixture);
     unmap(map(spare / 4 * 3), spare / 4 * 3);
-    rig_close(&rig);
+    fixture_close(&fixture);
 }

@@ -32,7 +32,7 @@ pindown_rdma_test(hazards-uprobes-and-huge-pages KERNEL 6.12
                   ${PROJECT_SOURCE_DIR}/tests/support/run-each $<TARGET_FILE:test-hazards-uprobes>
                   $<TARGET_FILE:test-hazards-huge-pages> $<TARGET_FILE:test-hazards-event-thread>)
 
-pindown_test(hazards-allocator SOURCES allocator.c LIBS test-rig)
+pindown_test(hazards-allocator SOURCES allocator.c LIBS test-fixture)
 target_compile_options(test-hazards-allocator PRIVATE -fno-builtin)
 
 pindown_test(hazards-loading SOURCES loading.c LIBS test-host)

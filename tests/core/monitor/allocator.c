@@ -3,7 +3,7 @@
  * This program has a malloc of its own, which releases memory on every call while it holds its one
  * lock. A hook that allocated, or an event thread that did, would stop it at once.
  */
-#include "rig.h"
+#include "fixture.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -72,30 +72,30 @@ void *realloc(void *ptr, size_t size)
     return block;
 }
 
-static struct rig rig;
+static struct fixture fixture;
 
 static void step_use_block(void *unused, uint64_t *random)
 {
     (void)unused;
     const size_t len = 1 + test_random(random) % 10000;
     char *const block = malloc(len);
-    pindown_put(rig_get(&rig, scratch, 1, 0));
-    rig_use(&rig, block, len);
-    rig_use(&rig, block, len);
+    pindown_put(fixture_get(&fixture, scratch, 1, 0));
+    fixture_use(&fixture, block, len);
+    fixture_use(&fixture, block, len);
     free(block);
 }
 
 static void run_threads(int monitor)
 {
     scratch = map(pages(1));
-    rig.options.max_regions = 8;
-    rig_open(&rig, monitor);
+    fixture.options.max_regions = 8;
+    fixture_open(&fixture, monitor);
     struct crew crew = {0};
     crew_add(&crew, 3, step_use_block, NULL);
     crew_finish(&crew, 50);
-    CHECK_OP(rig_stats(&rig).hits, >, 0);
-    CHECK_OP(rig_stats(&rig).invalidations, >, 0);
-    rig_close(&rig);
+    CHECK_OP(fixture_stats(&fixture).hits, >, 0);
+    CHECK_OP(fixture_stats(&fixture).invalidations, >, 0);
+    fixture_close(&fixture);
 }
 
 static _Atomic size_t messages;
@@ -110,8 +110,8 @@ static void allocating_log(void *ctx, enum pindown_log_level level, const char *
 
 TEST_EACH(every_allocation_releases_and_the_log_allocates, watching_monitors)
 {
-    rig.options.log = allocating_log;
-    rig.options.log_level = PINDOWN_LOG_DEBUG;
+    fixture.options.log = allocating_log;
+    fixture.options.log_level = PINDOWN_LOG_DEBUG;
     run_threads(variant);
     CHECK_OP(messages, >, 0);
 }

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Sandboxes: "auto" takes what is left and says why, and a monitor named outright is refused. */
-#include "rig.h"
+#include "fixture.h"
 
 #include <errno.h>
 #include <sched.h>
@@ -14,7 +14,7 @@
 enum { HOOKS = PINDOWN_USES_HOOKS, EVENTS = PINDOWN_USES_EVENTS };
 enum { SET_MDWE = 65, MDWE_REFUSE_EXEC_GAIN = 1 };
 
-static struct rig rig;
+static struct fixture fixture;
 
 static unsigned means_here(void)
 {
@@ -25,7 +25,7 @@ static unsigned means_here(void)
 static void expect_means(int monitor, unsigned lost, unsigned kept, const char *cause)
 {
     static const unsigned needs[] = {0, HOOKS | EVENTS, EVENTS, HOOKS};
-    const int error = rig_try_open(&rig, monitor);
+    const int error = fixture_try_open(&fixture, monitor);
     if ((needs[monitor] & lost) || (error && (needs[monitor] & ~kept))) {
         CHECK_EQ(error, -ENOSYS);
         if (means_here() == kept && !(needs[monitor] & ~(kept | lost)) &&
@@ -34,13 +34,13 @@ static void expect_means(int monitor, unsigned lost, unsigned kept, const char *
         return;
     }
     CHECK_OK(error);
-    const struct pindown_monitor_info info = rig_info(&rig);
+    const struct pindown_monitor_info info = fixture_info(&fixture);
     if ((info.uses & lost) || (monitor == PINDOWN_MONITOR_AUTO && (kept & ~info.uses)))
         FAIL("uses %u: %s", info.uses, info.why);
     if (monitor == PINDOWN_MONITOR_AUTO && !strstr(info.why, cause))
         FAIL("no word of \"%s\" in: %s", cause, info.why);
-    rig_prove(&rig);
-    rig_close(&rig);
+    fixture_prove(&fixture);
+    fixture_close(&fixture);
 }
 
 static void refuse_new_code(void)
@@ -85,28 +85,28 @@ TEST_EACH(seccomp_denies_membarrier, watching_monitors)
 static void evict_under_threads(void)
 {
     struct crew crew = {0};
-    crew_add(&crew, 3, step_use_new_buffer, &rig);
+    crew_add(&crew, 3, step_use_new_buffer, &fixture);
     crew_finish(&crew, 200);
-    CHECK_OK(pindown_trim(rig.cache));
-    CHECK_EQ(rig.live, 0);
-    rig_prove(&rig);
-    rig_close(&rig);
+    CHECK_OK(pindown_trim(fixture.cache));
+    CHECK_EQ(fixture.live, 0);
+    fixture_prove(&fixture);
+    fixture_close(&fixture);
 }
 
 TEST_EACH(threads_without_membarrier, caching_monitors)
 {
     deny_call(SYS_membarrier, ENOSYS);
-    rig.options.max_regions = 8;
-    rig_open(&rig, variant);
+    fixture.options.max_regions = 8;
+    fixture_open(&fixture, variant);
     evict_under_threads();
 }
 
 /* Servers set up first and confine themselves afterwards. */
 TEST_EACH(seccomp_comes_after_the_open, caching_monitors)
 {
-    rig.options.max_regions = 8;
-    rig_open(&rig, variant);
-    rig_prove(&rig);
+    fixture.options.max_regions = 8;
+    fixture_open(&fixture, variant);
+    fixture_prove(&fixture);
     deny_userfaultfd();
     deny_call(SYS_membarrier, EPERM);
     evict_under_threads();
@@ -114,18 +114,19 @@ TEST_EACH(seccomp_comes_after_the_open, caching_monitors)
 
 TEST_EACH(seccomp_denies_every_ioctl_after_the_open, watching_monitors)
 {
-    rig_open(&rig, variant);
+    fixture_open(&fixture, variant);
     char *const cached = map_apart(pages(1)), *const fresh = map_apart(pages(1));
-    rig_use(&rig, cached, 8);
+    fixture_use(&fixture, cached, 8);
     deny_call(SYS_ioctl, EPERM);
-    void (*const replace)(void *, size_t) = rig_info(&rig).uses & EVENTS ? raw_replace : map_at;
+    void (*const replace)(void *, size_t) =
+        fixture_info(&fixture).uses & EVENTS ? raw_replace : map_at;
     for (int round = 0; round < 3; round++) {
-        rig_use(&rig, cached, 8);
-        rig_use(&rig, fresh, 8);
+        fixture_use(&fixture, cached, 8);
+        fixture_use(&fixture, fresh, 8);
         replace(cached, pages(1));
         replace(fresh, pages(1));
     }
-    rig_close(&rig);
+    fixture_close(&fixture);
 }
 
 TEST_EACH(seccomp_denies_io_uring, watching_monitors)
@@ -133,7 +134,7 @@ TEST_EACH(seccomp_denies_io_uring, watching_monitors)
     deny_call(SYS_io_uring_setup, EPERM);
     struct device *device;
     CHECK_EQ(device_open_uring(NULL, NULL, &device), -ENODEV);
-    rig.on_paper = true;
+    fixture.on_paper = true;
     expect_means(variant, 0, means_here(), "");
 }
 
@@ -168,31 +169,31 @@ static void expect_right_bytes_of_both_kinds(void)
     char *const shared = mmap(NULL, pages(1), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     char *const private = map_apart(pages(1));
     for (int round = 0; round < 3; round++) {
-        CHECK(!rig_use(&rig, shared, 8));
-        CHECK(!rig_use(&rig, private, 8));
+        CHECK(!fixture_use(&fixture, shared, 8));
+        CHECK(!fixture_use(&fixture, private, 8));
         CHECK(ftruncate(fd, 0) == 0 && ftruncate(fd, (off_t)pages(1)) == 0);
         map_at(private, pages(1));
     }
-    rig_close(&rig);
+    fixture_close(&fixture);
 }
 
 TEST_EACH(there_is_no_proc, watching_monitors)
 {
     lose_proc();
-    const int error = rig_try_open(&rig, variant);
+    const int error = fixture_try_open(&fixture, variant);
     if (error == -ENOSYS && variant != PINDOWN_MONITOR_AUTO) {
         CHECK(strstr(pindown_last_error(), "/proc"));
         return;
     }
     CHECK_OK(error);
-    if (rig_info(&rig).monitor == PINDOWN_MONITOR_DISABLED)
-        CHECK(strstr(rig_info(&rig).why, "/proc"));
+    if (fixture_info(&fixture).monitor == PINDOWN_MONITOR_DISABLED)
+        CHECK(strstr(fixture_info(&fixture).why, "/proc"));
     expect_right_bytes_of_both_kinds();
 }
 
 TEST_EACH(proc_goes_after_the_open, watching_monitors)
 {
-    rig_open(&rig, variant);
+    fixture_open(&fixture, variant);
     lose_proc();
     expect_right_bytes_of_both_kinds();
 }
@@ -210,23 +211,23 @@ TEST_EACH(the_range_is_under_the_programs_own_userfaultfd, watching_monitors)
     const int fd = own_userfaultfd(), second = own_userfaultfd();
     char *const page = map_apart(pages(1));
     CHECK_EQ(userfaultfd_watch(fd, page, pages(1)), 0);
-    rig_open(&rig, variant);
+    fixture_open(&fixture, variant);
     for (int round = 0; round < 3; round++) {
-        CHECK(!rig_use(&rig, page, 8));
-        if (variant == PINDOWN_MONITOR_MEMHOOKS || !(rig_info(&rig).uses & EVENTS))
+        CHECK(!fixture_use(&fixture, page, 8));
+        if (variant == PINDOWN_MONITOR_MEMHOOKS || !(fixture_info(&fixture).uses & EVENTS))
             CHECK_EQ(madvise(page, pages(1), MADV_DONTNEED), 0);
         else
             CHECK_EQ(raw_syscall(SYS_madvise, (long)page, (long)pages(1), MADV_DONTNEED, 0, 0, 0),
                      0);
     }
-    if (rig_info(&rig).uses & EVENTS)
-        CHECK_EQ(rig_stats(&rig).uncached[PINDOWN_UNCACHED_UNWATCHABLE], 3);
-    rig_prove(&rig);
+    if (fixture_info(&fixture).uses & EVENTS)
+        CHECK_EQ(fixture_stats(&fixture).uncached[PINDOWN_UNCACHED_UNWATCHABLE], 3);
+    fixture_prove(&fixture);
     /* Older kernels let one descriptor take another's watch off. */
     CHECK_EQ(munmap(page + 1, 1), -1);
     CHECK_EQ(madvise(page, pages(1), MADV_DONTNEED), 0);
     CHECK(mremap(page, pages(1), pages(2), 0) == MAP_FAILED);
-    rig_close(&rig);
+    fixture_close(&fixture);
     CHECK_EQ(userfaultfd_watch(second, page, pages(1)), -EBUSY);
 }
 
@@ -234,10 +235,11 @@ TEST_EACH(the_range_is_under_the_programs_own_userfaultfd, watching_monitors)
 TEST_EACH(the_programs_userfaultfd_gets_the_range_after_the_close, watching_monitors)
 {
     const int fd = own_userfaultfd();
-    rig_open(&rig, variant);
+    fixture_open(&fixture, variant);
     char *const page = map_apart(pages(1));
-    rig_use(&rig, page, 8);
-    CHECK_EQ(userfaultfd_watch(fd, page, pages(1)), rig_info(&rig).uses & EVENTS ? -EBUSY : 0);
-    rig_close(&rig);
+    fixture_use(&fixture, page, 8);
+    CHECK_EQ(userfaultfd_watch(fd, page, pages(1)),
+             fixture_info(&fixture).uses & EVENTS ? -EBUSY : 0);
+    fixture_close(&fixture);
     CHECK_EQ(userfaultfd_watch(fd, page, pages(1)), 0);
 }

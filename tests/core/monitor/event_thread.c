@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* The program does not depend on the event thread, and does not starve it by accident. */
-#include "rig.h"
+#include "fixture.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -16,7 +16,7 @@
 #include <unistd.h>
 
 static const char *const with_both[] = {"auto", "strict", NULL};
-static struct rig rig;
+static struct fixture fixture;
 static pid_t event_thread;
 
 static void read_task_file(pid_t thread, const char *name, char *text, size_t size)
@@ -33,7 +33,7 @@ static void open_with_thread(int monitor)
 {
     if (!hooks_should_work() || !events_should_work())
         test_skip("this needs both hooks and userfaultfd");
-    rig_open(&rig, monitor);
+    fixture_open(&fixture, monitor);
     DIR *const tasks = opendir("/proc/self/task");
     CHECK(tasks);
     for (const struct dirent *task; (task = readdir(tasks));) {
@@ -65,8 +65,8 @@ static size_t wakings(void)
 static char *map_watched(size_t len)
 {
     char *const array = map_apart(len);
-    rig_use(&rig, array, 8);
-    CHECK(rig_use(&rig, array, 8));
+    fixture_use(&fixture, array, 8);
+    CHECK(fixture_use(&fixture, array, 8));
     return array;
 }
 
@@ -81,11 +81,11 @@ static void expect_one_mapping(char *array, size_t len)
 
 static void expect_watched(char *page)
 {
-    rig_use(&rig, page, 8);
-    CHECK(rig_use(&rig, page, 8));
+    fixture_use(&fixture, page, 8);
+    CHECK(fixture_use(&fixture, page, 8));
     const size_t before = wakings();
     CHECK_EQ(raw_syscall(SYS_madvise, (long)page, (long)pages(1), MADV_DONTNEED, 0, 0, 0), 0);
-    CHECK(!rig_use(&rig, page, 8));
+    CHECK(!fixture_use(&fixture, page, 8));
     CHECK_OP(wakings(), >, before);
 }
 
@@ -96,18 +96,18 @@ TEST_EACH(a_discard_needs_no_event_and_leaves_the_mapping_whole_and_watched, wit
     char *const array = map_watched(len);
     const size_t before = wakings();
     for (size_t count = 1; count < 2048; count *= 2) {
-        rig_use(&rig, array + pages(count), 8);
+        fixture_use(&fixture, array + pages(count), 8);
         CHECK_EQ(madvise(array + pages(count), pages(count), MADV_DONTNEED), 0);
-        CHECK(!rig_use(&rig, array + pages(count), 8));
+        CHECK(!fixture_use(&fixture, array + pages(count), 8));
         CHECK_EQ(madvise(array + pages(count), pages(count) - 1, MADV_FREE), 0);
         CHECK_EQ(madvise(array + pages(count) + 1, pages(1), MADV_DONTNEED), -1);
         expect_one_mapping(array, len);
     }
-    CHECK(rig_use(&rig, array, 8));
+    CHECK(fixture_use(&fixture, array, 8));
     CHECK_EQ(wakings(), before);
     expect_watched(array + pages(1));
     expect_watched(array + len - pages(1));
-    rig_close(&rig);
+    fixture_close(&fixture);
 }
 
 TEST_EACH(a_discard_of_many_ranges_or_mappings_needs_no_event, with_both)
@@ -119,7 +119,7 @@ TEST_EACH(a_discard_of_many_ranges_or_mappings_needs_no_event, with_both)
     for (size_t i = 0; i < COUNT; i++) {
         ranges[i] = (struct iovec){array + pages(2 * i), pages(1)};
         CHECK_EQ(mprotect(array + pages(2 * i + 1), pages(1), PROT_READ), 0);
-        rig_use(&rig, ranges[i].iov_base, 8);
+        fixture_use(&fixture, ranges[i].iov_base, 8);
     }
     const size_t before = wakings();
     const int self = (int)syscall(NR_PIDFD_OPEN, getpid(), 0);
@@ -127,12 +127,12 @@ TEST_EACH(a_discard_of_many_ranges_or_mappings_needs_no_event, with_both)
     /* Kernels before 6.13 do not discard by this call. */
     CHECK(advised == (long)pages(COUNT) || (advised == -1 && errno == EINVAL));
     for (size_t i = 0; i < COUNT && advised > 0; i++)
-        CHECK(!rig_use(&rig, ranges[i].iov_base, 8));
+        CHECK(!fixture_use(&fixture, ranges[i].iov_base, 8));
     CHECK_EQ(madvise(array, pages(2 * COUNT), MADV_DONTNEED), 0);
     CHECK_EQ(wakings(), before);
     for (size_t i = 0; i < COUNT; i++)
         expect_watched(ranges[i].iov_base);
-    rig_close(&rig);
+    fixture_close(&fixture);
 }
 
 TEST_EACH(part_of_a_mapping_that_is_resized_in_place_stays_one_with_it, with_both)
@@ -144,11 +144,11 @@ TEST_EACH(part_of_a_mapping_that_is_resized_in_place_stays_one_with_it, with_bot
     CHECK(mremap(array + pages(8), pages(4), pages(8), 0) == array + pages(8));
     CHECK(mremap(array + pages(4), pages(4), pages(8), 0) == MAP_FAILED);
     expect_one_mapping(array, pages(16));
-    CHECK(rig_use(&rig, array, 8));
+    CHECK(fixture_use(&fixture, array, 8));
     unmap(array + pages(15), pages(1));
     CHECK_EQ(wakings(), before);
     expect_watched(array + pages(14));
-    rig_close(&rig);
+    fixture_close(&fixture);
 }
 
 TEST_EACH(a_call_that_fails_leaves_the_mapping_whole_and_watched, with_both)
@@ -163,7 +163,7 @@ TEST_EACH(a_call_that_fails_leaves_the_mapping_whole_and_watched, with_both)
     expect_one_mapping(other, pages(16));
     expect_watched(array + pages(4));
     expect_watched(array + pages(10));
-    rig_close(&rig);
+    fixture_close(&fixture);
 }
 
 static void step_discard(void *page, uint64_t *random)
@@ -176,11 +176,11 @@ TEST_EACH(a_fork_or_a_trim_during_discards_leaves_the_mapping_whole, with_both)
 {
     open_with_thread(variant);
     char *const array = map_watched(pages(16));
-    struct pindown_ref *const held = rig_get(&rig, array, 8, 0);
+    struct pindown_ref *const held = fixture_get(&fixture, array, 8, 0);
     struct crew crew = {0};
     crew_add(&crew, 1, step_discard, array + pages(8));
     for (size_t round = rounds(200); round; round--) {
-        CHECK_OK(pindown_trim(rig.cache));
+        CHECK_OK(pindown_trim(fixture.cache));
         const pid_t child = child_start();
         if (child == 0) {
             expect_one_mapping(array, pages(16));
@@ -191,7 +191,7 @@ TEST_EACH(a_fork_or_a_trim_during_discards_leaves_the_mapping_whole, with_both)
     crew_finish(&crew, 1);
     expect_one_mapping(array, pages(16));
     pindown_put(held);
-    rig_close(&rig);
+    fixture_close(&fixture);
 }
 
 static void *grow_heap_between_trims(void *unused)
@@ -200,8 +200,8 @@ static void *grow_heap_between_trims(void *unused)
     size_t mappings = 0;
     for (size_t i = 0; i < COUNT_OF(blocks); i++) {
         CHECK((blocks[i] = calloc(1, 64 << 10)));
-        rig_use(&rig, (char *)blocks[i] + (60 << 10), 8);
-        CHECK_OK(pindown_trim(rig.cache));
+        fixture_use(&fixture, (char *)blocks[i] + (60 << 10), 8);
+        CHECK_OK(pindown_trim(fixture.cache));
         mappings = i ? mappings : count_mappings();
     }
     CHECK_OP(count_mappings(), <, mappings + COUNT_OF(blocks) / 4);
@@ -214,7 +214,7 @@ TEST_EACH(trims_do_not_cut_up_a_threads_heap, with_both)
 {
     open_with_thread(variant);
     thread_join(thread_start(grow_heap_between_trims, NULL));
-    rig_close(&rig);
+    fixture_close(&fixture);
 }
 
 /* One use, and then every call lands in what earlier calls have left of the mapping. */
@@ -248,14 +248,14 @@ TEST_EACH(no_sequence_of_calls_through_libc_needs_an_event, with_both)
                 map_at(other, len);
                 break;
             default:
-                rig_use(&rig, at, 8);
+                fixture_use(&fixture, at, 8);
             }
         }
         unmap(array - pages(1), pages(PAGES + 2));
     }
     CHECK_EQ(wakings(), before);
     expect_watched(map_apart(pages(1)));
-    rig_close(&rig);
+    fixture_close(&fixture);
 }
 
 TEST_EACH(the_allocator_needs_no_event, with_both)
@@ -267,7 +267,7 @@ TEST_EACH(the_allocator_needs_no_event, with_both)
     for (size_t i = 0; i < BLOCKS; i++) {
         CHECK((blocks[i] = malloc(SMALL)));
         if (i % 100 == 0)
-            rig_use(&rig, blocks[i], 8);
+            fixture_use(&fixture, blocks[i], 8);
     }
     for (size_t i = 0; i < BLOCKS; i++) {
         free(blocks[i]);
@@ -277,14 +277,14 @@ TEST_EACH(the_allocator_needs_no_event, with_both)
     char *large = malloc(LARGE);
     for (size_t size = LARGE; size < 4 * (size_t)LARGE; size += LARGE) {
         CHECK(large);
-        rig_use(&rig, large, 8);
+        fixture_use(&fixture, large, 8);
         large = realloc(large, size + LARGE);
     }
-    rig_use(&rig, large, 8);
+    fixture_use(&fixture, large, 8);
     free(large);
     CHECK_EQ(wakings(), before);
     expect_watched(map_apart(pages(1)));
-    rig_close(&rig);
+    fixture_close(&fixture);
 }
 
 TEST_EACH(a_watch_that_was_moved_without_libc_is_found_again, with_both)
@@ -298,7 +298,7 @@ TEST_EACH(a_watch_that_was_moved_without_libc_is_found_again, with_both)
     CHECK_EQ(madvise(to, pages(1), MADV_DONTNEED), 0);
     unmap(to, pages(4));
     CHECK_EQ(wakings(), before);
-    rig_close(&rig);
+    fixture_close(&fixture);
 }
 
 static char *_Atomic pieces;
@@ -326,7 +326,7 @@ TEST_EACH(threads_that_cut_up_one_mapping_need_no_event, with_both)
         unmap(pieces - pages(1), pages(PIECES + 2));
     }
     CHECK_EQ(wakings(), before);
-    rig_close(&rig);
+    fixture_close(&fixture);
 }
 
 static const char *const openers[] = {"bound", "real-time", "idle", "nice", NULL};
@@ -360,7 +360,7 @@ TEST_EACH(the_event_thread_inherits_nothing_that_starves_it, openers)
     CHECK(CPU_EQUAL(&found, &one));
     CHECK_EQ(syscall(SYS_sched_getscheduler, 0), own_policy);
     expect_watched(map_apart(pages(1)));
-    rig_close(&rig);
+    fixture_close(&fixture);
 }
 
 TEST(the_event_thread_leaves_an_isolated_cpu)
@@ -379,5 +379,5 @@ TEST(the_event_thread_leaves_an_isolated_cpu)
     open_with_thread(PINDOWN_MONITOR_AUTO);
     CHECK_EQ(sched_getaffinity(event_thread, sizeof cpus, &cpus), 0);
     CHECK(!CPU_ISSET(cpu, &cpus));
-    rig_close(&rig);
+    fixture_close(&fixture);
 }

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* What a program could do before it had a cache, it still can. */
-#include "rig.h"
+#include "fixture.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -15,7 +15,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-static struct rig rig;
+static struct fixture fixture;
 
 /* Three untouched pages: one is loaded from, one stored to, and one filled by the kernel. */
 static void touch_each_way(char *untouched)
@@ -32,10 +32,10 @@ static void touch_each_way(char *untouched)
 
 TEST_EACH(untouched_and_grown_pages_of_a_watched_mapping_work, watching_monitors)
 {
-    rig_open(&rig, variant);
+    fixture_open(&fixture, variant);
     char *const array = map_apart(pages(8));
     unmap(array + pages(4), pages(4));
-    rig_use(&rig, array, 8);
+    fixture_use(&fixture, array, 8);
     touch_each_way(array + pages(1));
     CHECK(mremap(array, pages(4), pages(8), 0) == array);
     touch_each_way(array + pages(4));
@@ -44,9 +44,9 @@ TEST_EACH(untouched_and_grown_pages_of_a_watched_mapping_work, watching_monitors
     char *const moved = mremap(array, pages(8), pages(64), MREMAP_MAYMOVE);
     CHECK(moved != MAP_FAILED && moved != array);
     touch_each_way(moved + pages(60));
-    CHECK(!rig_use(&rig, moved, pages(8)));
-    CHECK(rig_use(&rig, moved, pages(8)));
-    rig_close(&rig);
+    CHECK(!fixture_use(&fixture, moved, pages(8)));
+    CHECK(fixture_use(&fixture, moved, pages(8)));
+    fixture_close(&fixture);
 }
 
 static __attribute__((noinline)) void use_deep_in_the_stack(void)
@@ -54,16 +54,16 @@ static __attribute__((noinline)) void use_deep_in_the_stack(void)
     char deep[1 << 20];
     for (size_t at = sizeof deep; at > 0; at -= 1024)
         *(volatile char *)&deep[at - 1] = 1;
-    rig_use(&rig, deep, 8);
-    CHECK(rig_use(&rig, deep, 8));
+    fixture_use(&fixture, deep, 8);
+    CHECK(fixture_use(&fixture, deep, 8));
 }
 
 TEST_EACH(a_watched_stack_and_heap_still_grow, watching_monitors)
 {
-    rig_open(&rig, variant);
+    fixture_open(&fixture, variant);
     char local[8], *const block = malloc(8);
-    rig_use(&rig, local, 8);
-    rig_use(&rig, block, 8);
+    fixture_use(&fixture, local, 8);
+    fixture_use(&fixture, block, 8);
     use_deep_in_the_stack();
     void *blocks[40];
     for (size_t i = 0; i < COUNT_OF(blocks); i++) {
@@ -73,56 +73,56 @@ TEST_EACH(a_watched_stack_and_heap_still_grow, watching_monitors)
     for (size_t i = 0; i < COUNT_OF(blocks); i++)
         free(blocks[i]);
     free(block);
-    rig_close(&rig);
+    fixture_close(&fixture);
 }
 
 /* mremap() takes only what the kernel has as one mapping, and a watch stops mappings merging. */
 TEST_EACH(a_mapping_that_was_extended_by_mmap_can_be_remapped, watching_monitors)
 {
-    rig_open(&rig, variant);
+    fixture_open(&fixture, variant);
     char *const array = map_apart(pages(4));
     unmap(array + pages(2), pages(2));
-    rig_use(&rig, array, 8);
+    fixture_use(&fixture, array, 8);
     map_at(array + pages(2), pages(2));
     /* Only a hook can take the watch off in time. The manual states this limit. */
     const bool remapped = mremap(array, pages(4), pages(64), MREMAP_MAYMOVE) != MAP_FAILED;
-    CHECK_EQ(remapped, (rig_info(&rig).uses & PINDOWN_USES_HOOKS) != 0);
-    rig_close(&rig);
+    CHECK_EQ(remapped, (fixture_info(&fixture).uses & PINDOWN_USES_HOOKS) != 0);
+    fixture_close(&fixture);
 }
 
 /* Allocators unmap a range and then map it again, in the belief that it is still free. */
 TEST_EACH(a_hole_that_the_program_makes_stays_free, watching_monitors)
 {
-    rig_open(&rig, variant);
+    fixture_open(&fixture, variant);
     for (size_t count = 1; count <= 1024; count *= 2) {
         char *const array = map(pages(count));
         madvise(array, pages(count), MADV_NOHUGEPAGE);
         for (size_t i = 0; i < count; i += 8)
-            rig_use(&rig, array + pages(i), 8);
+            fixture_use(&fixture, array + pages(i), 8);
         unmap(array, pages(count));
         CHECK(mmap(array, pages(count), PROT_NONE,
                    MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0) == array);
     }
-    rig_close(&rig);
+    fixture_close(&fixture);
 }
 
 static void *prove(void *unused)
 {
-    rig_prove(&rig);
+    fixture_prove(&fixture);
     return unused;
 }
 
 static void *use_own_stack(void *unused)
 {
     char local[8];
-    rig_use(&rig, local, 8);
+    fixture_use(&fixture, local, 8);
     return unused;
 }
 
 /* An ending thread discards its stack with all signals blocked, and a detached one unmaps it. */
 TEST_EACH(threads_with_watched_stacks_end, watching_monitors)
 {
-    rig_open(&rig, variant);
+    fixture_open(&fixture, variant);
     const size_t threads = count_threads();
     for (int i = 0; i < 20; i++) {
         const pthread_t thread = thread_start(use_own_stack, NULL);
@@ -132,15 +132,15 @@ TEST_EACH(threads_with_watched_stacks_end, watching_monitors)
             pthread_detach(thread);
         expect_threads(threads);
     }
-    rig_prove(&rig);
-    rig_close(&rig);
+    fixture_prove(&fixture);
+    fixture_close(&fixture);
 }
 
 static void *open_and_prove(void *monitor)
 {
-    rig_open(&rig, *(const int *)monitor);
+    fixture_open(&fixture, *(const int *)monitor);
     prove(NULL);
-    rig_close(&rig);
+    fixture_close(&fixture);
     return NULL;
 }
 
@@ -161,8 +161,8 @@ static void *outlive_the_first_thread(void *monitor)
 {
     thread_join(first_thread);
     usleep(20000); /* the join returns before the kernel has taken the thread's memory map away */
-    if (rig.cache)
-        rig_prove(&rig);
+    if (fixture.cache)
+        fixture_prove(&fixture);
     else
         open_and_prove(monitor);
     exit(EXIT_SUCCESS);
@@ -188,8 +188,8 @@ TEST_EACH(an_open_after_the_first_thread_has_ended, watching_monitors)
 
 TEST_EACH(a_cache_outlives_the_thread_that_opened_it, watching_monitors)
 {
-    rig_open(&rig, variant);
-    rig_prove(&rig);
+    fixture_open(&fixture, variant);
+    fixture_prove(&fixture);
     end_the_first_thread(variant);
 }
 
@@ -226,10 +226,10 @@ TEST_EACH(the_process_looks_the_same_but_for_one_thread, all_monitors)
     read_handlers(before, &mask_before);
     const size_t variables = count_variables(), descriptors = count_descriptors();
     const size_t writable_code = count_writable_code();
-    rig.on_paper = true;
-    rig_open(&rig, variant);
-    rig_prove(&rig);
-    expect_threads(rig_info(&rig).uses & PINDOWN_USES_EVENTS ? 2 : 1);
+    fixture.on_paper = true;
+    fixture_open(&fixture, variant);
+    fixture_prove(&fixture);
+    expect_threads(fixture_info(&fixture).uses & PINDOWN_USES_EVENTS ? 2 : 1);
     read_handlers(after, &mask_after);
     for (int number = 1; number < NSIG; number++) {
         CHECK(before[number].sa_handler == after[number].sa_handler);
@@ -238,7 +238,7 @@ TEST_EACH(the_process_looks_the_same_but_for_one_thread, all_monitors)
     CHECK_EQ(count_variables(), variables);
     CHECK_EQ(count_writable_code(), writable_code);
     CHECK(waitpid(-1, NULL, WNOHANG | __WALL) == -1 && errno == ECHILD);
-    rig_close(&rig);
+    fixture_close(&fixture);
     expect_threads(1);
     CHECK_EQ(count_descriptors(), descriptors);
 }
@@ -250,10 +250,10 @@ TEST_EACH(nothing_is_printed_unasked, all_monitors)
     if (child == 0) {
         unsetenv("PINDOWN_LOG");
         CHECK(dup2(output, STDOUT_FILENO) >= 0 && dup2(output, STDERR_FILENO) >= 0);
-        rig_open(&rig, variant);
-        rig_prove(&rig);
+        fixture_open(&fixture, variant);
+        fixture_prove(&fixture);
         struct pindown_ref *ref;
-        CHECK_EQ(pindown_get(rig.cache, NULL, 0, 0, &ref), -EINVAL);
+        CHECK_EQ(pindown_get(fixture.cache, NULL, 0, 0, &ref), -EINVAL);
         exit(EXIT_SUCCESS);
     }
     child_wait(child);
@@ -264,31 +264,31 @@ TEST_EACH(nothing_is_printed_unasked, all_monitors)
 TEST_EACH(the_standard_descriptors_are_left_free, watching_monitors)
 {
     close(STDIN_FILENO);
-    rig.on_paper = true;
-    rig_open(&rig, variant);
-    rig_prove(&rig);
+    fixture.on_paper = true;
+    fixture_open(&fixture, variant);
+    fixture_prove(&fixture);
     CHECK_EQ(open("/dev/null", O_RDONLY), STDIN_FILENO);
-    rig_close(&rig);
+    fixture_close(&fixture);
 }
 
 /* Closing descriptors that are not its own is the program's fault, but it costs only hits. */
 TEST_EACH(the_program_closes_the_monitors_descriptors, watching_monitors)
 {
     enum { FIRST = 100, END = FIRST + 16 };
-    rig.device = pinned_open(PINDOWN_MONITOR_DISABLED);
+    fixture.device = pinned_open(PINDOWN_MONITOR_DISABLED);
     const int own = memfd_create("own", 0);
     while (dup(own) < FIRST - 1) {
     }
-    rig_open(&rig, variant);
+    fixture_open(&fixture, variant);
     char *const page = map_apart(pages(1));
-    rig_use(&rig, page, 8);
+    fixture_use(&fixture, page, 8);
     for (int fd = FIRST; fd < END; fd++)
         CHECK_EQ(dup2(own, fd), fd);
     for (int round = 0; round < 3; round++) {
         map_at(page, pages(1));
-        rig_use(&rig, page, 8);
+        fixture_use(&fixture, page, 8);
     }
-    rig_close(&rig);
+    fixture_close(&fixture);
     for (int fd = FIRST; fd < END; fd++)
         CHECK_EQ(fcntl(fd, F_GETFD), 0);
     CHECK_EQ(lseek(own, 0, SEEK_END), 0);
@@ -297,11 +297,11 @@ TEST_EACH(the_program_closes_the_monitors_descriptors, watching_monitors)
 /* The C library makes every thread change its ids, by a signal, and waits for all of them. */
 TEST_EACH(setuid_returns_and_the_cache_goes_on, watching_monitors)
 {
-    rig_open(&rig, variant);
+    fixture_open(&fixture, variant);
     CHECK_EQ(setuid(getuid()), 0);
     become_ordinary_user();
-    rig_prove(&rig);
-    rig_close(&rig);
+    fixture_prove(&fixture);
+    fixture_close(&fixture);
 }
 
 static void lock_all(void)
@@ -323,62 +323,62 @@ static size_t resident_kib(void)
 /* Locking faults in whatever is mapped, and counts even a reservation against the lock limit. */
 TEST_EACH(mlockall_before_the_open_costs_little, watching_monitors)
 {
-    rig.on_paper = true;
+    fixture.on_paper = true;
     lock_all();
     const size_t before = resident_kib();
-    rig_open(&rig, variant);
-    rig_prove(&rig);
+    fixture_open(&fixture, variant);
+    fixture_prove(&fixture);
     CHECK_OP(resident_kib(), <, before + (16 << 10));
 }
 
 TEST_EACH(mlockall_under_a_small_lock_limit_still_lets_a_cache_open, event_monitors)
 {
-    rig.on_paper = true;
+    fixture.on_paper = true;
     set_limit(RLIMIT_MEMLOCK, 4 << 20);
     become_ordinary_user();
     CHECK_EQ(mlockall(MCL_FUTURE), 0);
-    rig_open(&rig, variant);
+    fixture_open(&fixture, variant);
     if (hooks_should_work() && events_should_work())
-        CHECK_EQ(rig_info(&rig).monitor, variant);
-    rig_prove(&rig);
-    rig_close(&rig);
+        CHECK_EQ(fixture_info(&fixture).monitor, variant);
+    fixture_prove(&fixture);
+    fixture_close(&fixture);
 }
 
 TEST_EACH(mlockall_after_the_open_locks_tables_but_no_reservation, watching_monitors)
 {
-    rig.on_paper = true;
-    rig_open(&rig, variant);
+    fixture.on_paper = true;
+    fixture_open(&fixture, variant);
     const size_t before = resident_kib();
     lock_all();
-    rig_prove(&rig);
+    fixture_prove(&fixture);
     CHECK_OP(resident_kib(), <, before + (64 << 10));
 }
 
 TEST_EACH(close_with_idle_dead_and_held_entries, all_monitors)
 {
-    rig_open(&rig, variant);
+    fixture_open(&fixture, variant);
     char *const array = map(pages(4));
-    rig_use(&rig, array, 8);
-    rig_use(&rig, array + pages(1), 8);
-    struct pindown_ref *const held = rig_get(&rig, array + pages(2), 8, 0);
-    struct pindown_ref *const held_dead = rig_get(&rig, array + pages(3), 8, 0);
-    rig_replace(&rig, array + pages(1), pages(1));
-    rig_replace(&rig, array + pages(3), pages(1));
-    CHECK_EQ(pindown_close(rig.cache), -EBUSY);
-    rig_check(&rig, held, array + pages(2), 8);
-    rig_prove(&rig);
+    fixture_use(&fixture, array, 8);
+    fixture_use(&fixture, array + pages(1), 8);
+    struct pindown_ref *const held = fixture_get(&fixture, array + pages(2), 8, 0);
+    struct pindown_ref *const held_dead = fixture_get(&fixture, array + pages(3), 8, 0);
+    fixture_replace(&fixture, array + pages(1), pages(1));
+    fixture_replace(&fixture, array + pages(3), pages(1));
+    CHECK_EQ(pindown_close(fixture.cache), -EBUSY);
+    fixture_check(&fixture, held, array + pages(2), 8);
+    fixture_prove(&fixture);
     pindown_put(held);
-    CHECK_EQ(pindown_close(rig.cache), -EBUSY);
+    CHECK_EQ(pindown_close(fixture.cache), -EBUSY);
     pindown_put(held_dead);
-    rig_use(&rig, array + pages(1), 8);
-    rig_replace(&rig, array + pages(1), pages(1));
-    rig_close(&rig);
+    fixture_use(&fixture, array + pages(1), 8);
+    fixture_replace(&fixture, array + pages(1), pages(1));
+    fixture_close(&fixture);
     raw_replace(array, pages(4));
 }
 
 static void prove_at_exit(void)
 {
-    rig_use(&rig, map(pages(1)), 8);
+    fixture_use(&fixture, map(pages(1)), 8);
 }
 
 TEST_EACH(exit_without_closing_while_threads_work, all_monitors)
@@ -388,9 +388,9 @@ TEST_EACH(exit_without_closing_while_threads_work, all_monitors)
         if (child == 0) {
             static struct crew crew;
             atexit(prove_at_exit);
-            rig_open(&rig, variant);
-            rig_get(&rig, map(pages(1)), 8, 0);
-            crew_add(&crew, 2, step_use_new_buffer, &rig);
+            fixture_open(&fixture, variant);
+            fixture_get(&fixture, map(pages(1)), 8, 0);
+            crew_add(&crew, 2, step_use_new_buffer, &fixture);
             while (crew.workers[0].steps < 10)
                 usleep(100);
             exit(EXIT_SUCCESS);
@@ -402,8 +402,8 @@ TEST_EACH(exit_without_closing_while_threads_work, all_monitors)
 TEST_EACH(exec_while_threads_unmap_watched_memory, watching_monitors)
 {
     static struct crew crew;
-    rig_open(&rig, variant);
-    crew_add(&crew, 3, step_use_new_buffer, &rig);
+    fixture_open(&fixture, variant);
+    crew_add(&crew, 3, step_use_new_buffer, &fixture);
     while (crew.workers[0].steps < 10)
         usleep(100);
     execl("/bin/sh", "sh", "-c", ":", (char *)NULL);
@@ -416,26 +416,26 @@ TEST_EACH(caches_open_and_close_while_eight_threads_unmap, watching_monitors)
     crew_add(&crew, 8, step_map_and_unmap, NULL);
     uint64_t random = 1;
     for (size_t i = 0; i < rounds(40); i++) {
-        struct rig own = {.on_paper = true};
-        rig_open(&own, variant);
+        struct fixture own = {.on_paper = true};
+        fixture_open(&own, variant);
         /* The first choice must not be lost to a self-test that the other threads disturb. */
         if (hooks_should_work() && events_should_work())
-            CHECK_EQ(rig_info(&own).monitor, variant);
+            CHECK_EQ(fixture_info(&own).monitor, variant);
         step_use_new_buffer(&own, &random);
-        rig_close(&own);
+        fixture_close(&own);
     }
     crew_finish(&crew, 1);
 }
 
 static void step_open_and_use(void *monitor, uint64_t *random)
 {
-    struct rig own = {.on_paper = true};
-    rig_open(&own, (*(const int *)monitor + (int)(test_random(random) % 2)) % 4);
+    struct fixture own = {.on_paper = true};
+    fixture_open(&own, (*(const int *)monitor + (int)(test_random(random) % 2)) % 4);
     char *const page = map(pages(1));
-    rig_use(&own, page, 8);
+    fixture_use(&own, page, 8);
     map_at(page, pages(1));
-    CHECK(!rig_use(&own, page, 8));
-    rig_close(&own);
+    CHECK(!fixture_use(&own, page, 8));
+    fixture_close(&own);
     unmap(page, pages(1));
 }
 

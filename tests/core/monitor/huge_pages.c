@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Huge pages: lengths that the kernel rounds, and collapsing in a watched mapping. */
-#include "rig.h"
+#include "fixture.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -12,7 +12,7 @@
 enum { COLLAPSE = 25, HUGE_SHIFT = 26 };
 enum { HUGE = MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB };
 
-static struct rig rig;
+static struct fixture fixture;
 
 static size_t smallest_huge_page(void)
 {
@@ -38,7 +38,7 @@ static char *map_huge(size_t len)
         return at;
     if (getenv("TEST_HUGE_PAGES"))
         FAIL("no huge pages: %s", strerror(errno));
-    rig.on_paper = true;
+    fixture.on_paper = true;
     if (mmap(at, len, READ_WRITE, flags | MAP_NORESERVE, -1, 0) != at)
         test_skip("no mappings of huge pages: %s", strerror(errno));
     return at;
@@ -46,8 +46,8 @@ static char *map_huge(size_t len)
 
 static void expect_cached(char *addr)
 {
-    rig_use(&rig, addr, 8);
-    CHECK(rig_use(&rig, addr, 8));
+    fixture_use(&fixture, addr, 8);
+    CHECK(fixture_use(&fixture, addr, 8));
 }
 
 /* New pages, by a call that takes nothing away, so that no event makes up for a hook's mistake. */
@@ -60,32 +60,32 @@ TEST_EACH(mremap_takes_whole_huge_pages_away, watching_monitors)
 {
     const size_t huge = smallest_huge_page();
     char *const from = map_huge(2 * huge), *const onto = map_aligned(2 * huge, huge);
-    rig_open(&rig, variant);
+    fixture_open(&fixture, variant);
     char *const last = from + huge - pages(1), *const covered = onto + huge - pages(1);
     expect_cached(last), expect_cached(covered), expect_cached(from + huge),
         expect_cached(onto + huge);
     if (mremap(from, pages(1), pages(1), MREMAP_MAYMOVE | MREMAP_FIXED, onto) != onto)
         test_skip("this kernel does not move huge pages: %s", strerror(errno));
     refill(last);
-    CHECK(!rig_use(&rig, last, 8));
-    CHECK(!rig_use(&rig, covered, 8));
-    CHECK(rig_use(&rig, from + huge, 8));
-    CHECK(rig_use(&rig, onto + huge, 8));
-    rig_close(&rig);
+    CHECK(!fixture_use(&fixture, last, 8));
+    CHECK(!fixture_use(&fixture, covered, 8));
+    CHECK(fixture_use(&fixture, from + huge, 8));
+    CHECK(fixture_use(&fixture, onto + huge, 8));
+    fixture_close(&fixture);
 }
 
 TEST_EACH(mremap_shrinks_by_whole_huge_pages, watching_monitors)
 {
     const size_t huge = smallest_huge_page();
     char *const array = map_huge(3 * huge), *const last = array + 2 * huge - pages(1);
-    rig_open(&rig, variant);
+    fixture_open(&fixture, variant);
     expect_cached(last), expect_cached(array + 2 * huge);
     if (mremap(array, huge + 1, 1, 0) != array)
         test_skip("this kernel does not resize huge pages: %s", strerror(errno));
     refill(last);
-    CHECK(!rig_use(&rig, last, 8));
-    CHECK(rig_use(&rig, array + 2 * huge, 8));
-    rig_close(&rig);
+    CHECK(!fixture_use(&fixture, last, 8));
+    CHECK(fixture_use(&fixture, array + 2 * huge, 8));
+    fixture_close(&fixture);
 }
 
 TEST_EACH(a_fixed_mapping_replaces_a_whole_default_huge_page, watching_monitors)
@@ -94,31 +94,31 @@ TEST_EACH(a_fixed_mapping_replaces_a_whole_default_huge_page, watching_monitors)
     const char *const stated = getenv("TEST_HUGE_PAGES");
     CHECK(!stated || huge == strtoul(stated, NULL, 10));
     char *const array = map_aligned(2 * huge, 2 * huge), *const last = array + huge - pages(1);
-    rig_open(&rig, variant);
+    fixture_open(&fixture, variant);
     expect_cached(last), expect_cached(array + huge);
     if (mmap(array, 1, READ_WRITE, HUGE | MAP_FIXED | MAP_NORESERVE, -1, 0) != array)
         test_skip("no mappings of huge pages: %s", strerror(errno));
     CHECK_EQ(raw_munmap(array, huge), 0);
     refill(last);
-    CHECK(!rig_use(&rig, last, 8));
-    CHECK(rig_use(&rig, array + huge, 8));
-    rig_close(&rig);
+    CHECK(!fixture_use(&fixture, last, 8));
+    CHECK(fixture_use(&fixture, array + huge, 8));
+    fixture_close(&fixture);
 }
 
 TEST_EACH(discards_do_not_cut_up_a_mapping_of_huge_pages, watching_monitors)
 {
     const size_t huge = smallest_huge_page();
     char *const array = map_huge(3 * huge);
-    rig_open(&rig, variant);
+    fixture_open(&fixture, variant);
     expect_cached(array), expect_cached(array + huge);
     const size_t mappings = count_mappings();
     if (madvise(array + huge, huge, MADV_DONTNEED) != 0)
         test_skip("this kernel does not discard huge pages: %s", strerror(errno));
     CHECK(mremap(array + 2 * huge, huge, huge, 0) == array + 2 * huge);
     CHECK_EQ(count_mappings(), mappings);
-    CHECK(!rig_use(&rig, array + huge, 8));
-    CHECK(rig_use(&rig, array, 8));
-    rig_close(&rig);
+    CHECK(!fixture_use(&fixture, array + huge, 8));
+    CHECK(fixture_use(&fixture, array, 8));
+    fixture_close(&fixture);
 }
 
 /* A page of each huge one is there. Returns where it is. */
@@ -138,40 +138,40 @@ TEST_EACH(a_watched_mapping_collapses_through_libc, watching_monitors)
 {
     const size_t huge = smallest_huge_page();
     char *const array = map_sparse(2);
-    rig_open(&rig, variant);
-    if (!(rig_info(&rig).uses & PINDOWN_USES_HOOKS))
+    fixture_open(&fixture, variant);
+    if (!(fixture_info(&fixture).uses & PINDOWN_USES_HOOKS))
         test_skip("only a hook can take the watch off");
     expect_cached(array);
     const size_t mappings = count_mappings();
     CHECK_EQ(madvise(array + huge, huge, COLLAPSE), 0);
     CHECK_EQ(count_mappings(), mappings);
-    CHECK(rig_use(&rig, array, 8));
+    CHECK(fixture_use(&fixture, array, 8));
     expect_cached(array + huge);
-    if (rig_info(&rig).uses & PINDOWN_USES_EVENTS) {
+    if (fixture_info(&fixture).uses & PINDOWN_USES_EVENTS) {
         raw_replace(array + huge, pages(1));
-        CHECK(!rig_use(&rig, array + huge, 8));
+        CHECK(!fixture_use(&fixture, array + huge, 8));
     }
-    rig_close(&rig);
+    fixture_close(&fixture);
 }
 
 TEST_EACH(a_trim_takes_the_watch_off_a_mapping_with_nothing_left_in_it, event_monitors)
 {
     const size_t huge = smallest_huge_page();
     char *const array = map_sparse(2), *const other = map_apart(pages(1));
-    rig_open(&rig, variant);
+    fixture_open(&fixture, variant);
     expect_cached(array);
-    struct pindown_ref *const held = rig_get(&rig, other, 8, 0);
-    CHECK_OK(pindown_trim(rig.cache));
+    struct pindown_ref *const held = fixture_get(&fixture, other, 8, 0);
+    CHECK_OK(pindown_trim(fixture.cache));
     CHECK_EQ(raw_syscall(SYS_madvise, (long)(array + huge), (long)huge, COLLAPSE, 0, 0, 0), 0);
 
     expect_cached(array);
     CHECK_EQ(pindown_ref_stale(held), 0);
-    if (rig_info(&rig).uses & PINDOWN_USES_EVENTS) {
+    if (fixture_info(&fixture).uses & PINDOWN_USES_EVENTS) {
         raw_replace(array, pages(1));
         raw_replace(other, pages(1));
-        CHECK(!rig_use(&rig, array, 8));
+        CHECK(!fixture_use(&fixture, array, 8));
         CHECK_EQ(pindown_ref_stale(held), 1);
     }
     pindown_put(held);
-    rig_close(&rig);
+    fixture_close(&fixture);
 }

@@ -17,13 +17,13 @@ _Thread_local char large_thread_storage[1 << 20];
 static void load_use_and_unload(const char *module, int monitor)
 {
     const struct plugin plugin = plugin_load(module);
-    struct rig rig = {0};
-    plugin.open(&rig, monitor);
+    struct fixture fixture = {0};
+    plugin.open(&fixture, monitor);
     char *const page = map(pages(1));
-    plugin.use(&rig, page, 8);
+    plugin.use(&fixture, page, 8);
     map_at(page, pages(1));
-    CHECK(!plugin.use(&rig, page, 8));
-    plugin.close(&rig);
+    CHECK(!plugin.use(&fixture, page, 8));
+    plugin.close(&fixture);
     plugin_unload(&plugin);
     unmap(page, pages(1));
 }
@@ -46,10 +46,10 @@ static void unload_and_go_on(const char *module, int monitor)
 {
     for (int round = 0; round < 3; round++) {
         const struct plugin plugin = plugin_load(module);
-        struct rig rig = {0};
-        plugin.open(&rig, monitor);
-        plugin.prove(&rig);
-        plugin.close(&rig);
+        struct fixture fixture = {0};
+        plugin.open(&fixture, monitor);
+        plugin.prove(&fixture);
+        plugin.close(&fixture);
         plugin_unload(&plugin);
         uint64_t random = 1;
         step_map_and_unmap(NULL, &random);
@@ -74,10 +74,10 @@ TEST_EACH(munmap_works_after_dlclose_of_a_static_copy, all_monitors)
 static void *load_and_unload(void *monitor)
 {
     const struct plugin plugin = plugin_load(modules[1]);
-    struct rig rig = {0};
-    plugin.open(&rig, *(const int *)monitor);
-    plugin.prove(&rig);
-    plugin.close(&rig);
+    struct fixture fixture = {0};
+    plugin.open(&fixture, *(const int *)monitor);
+    plugin.prove(&fixture);
+    plugin.close(&fixture);
     plugin_unload(&plugin);
     return NULL;
 }
@@ -92,10 +92,10 @@ TEST_EACH(a_thread_ends_after_dlclose_of_a_static_copy, all_monitors)
 TEST_EACH(dlclose_of_a_static_copy_that_was_never_closed, watching_monitors)
 {
     const struct plugin plugin = plugin_load(modules[1]);
-    static struct rig rig;
-    plugin.open(&rig, variant);
+    static struct fixture fixture;
+    plugin.open(&fixture, variant);
     char *const array = map_apart(pages(2));
-    plugin.use(&rig, array, pages(2));
+    plugin.use(&fixture, array, pages(2));
     plugin_unload(&plugin);
     map_at(array, pages(1));
     CHECK_EQ(madvise(array + pages(1), pages(1), MADV_DONTNEED), 0);

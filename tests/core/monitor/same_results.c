@@ -3,7 +3,7 @@
  * Seeded sequences of memory calls, valid or not, run in two children: one with a cache that keeps
  * registering the memory, and one without. Results, errno, layout and contents must be equal.
  */
-#include "rig.h"
+#include "fixture.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -23,7 +23,7 @@ struct record {
     unsigned char layout[ARENA]; /* a page's first byte, or 255 if it cannot be read */
 };
 
-static struct rig rig;
+static struct fixture fixture;
 static char *arena;
 static int segment, probe[2];
 
@@ -164,7 +164,7 @@ static void register_something(uint64_t *random)
     char *const addr = pick_address(random);
     const size_t len = pages(1 + pick(random, 3));
     struct pindown_ref *ref;
-    if (rig.cache && pindown_get(rig.cache, addr, len, 0, &ref) == 0)
+    if (fixture.cache && pindown_get(fixture.cache, addr, len, 0, &ref) == 0)
         pindown_put(ref);
 }
 
@@ -196,14 +196,14 @@ static const struct record *run_in_child(int monitor)
     segment = shmget(IPC_PRIVATE, pages(2), 0600);
     shmat(segment, attached, SHM_REMAP);
     shmctl(segment, IPC_RMID, NULL);
-    rig.on_paper = true;
+    fixture.on_paper = true;
     if (monitor >= 0)
-        rig_open(&rig, monitor);
+        fixture_open(&fixture, monitor);
     for (size_t round = 0; round < rounds(ROUNDS); round++)
         run_round(records + round * CALLS, round);
     if (monitor >= 0) {
-        CHECK_OP(rig_stats(&rig).hits, >, rounds(ROUNDS) / 4);
-        CHECK_OP(rig_stats(&rig).invalidations, >, rounds(ROUNDS) / 4);
+        CHECK_OP(fixture_stats(&fixture).hits, >, rounds(ROUNDS) / 4);
+        CHECK_OP(fixture_stats(&fixture).invalidations, >, rounds(ROUNDS) / 4);
     }
     child_done();
 }
@@ -245,13 +245,13 @@ TEST_EACH(the_break_moves_and_fails_as_it_would, watching_monitors)
 #ifndef __GLIBC__
     test_skip("only glibc has a working sbrk()");
 #endif
-    rig.on_paper = true;
-    rig_open(&rig, variant);
-    rig_prove(&rig); /* so that the backend's malloc has its heap */
+    fixture.on_paper = true;
+    fixture_open(&fixture, variant);
+    fixture_prove(&fixture); /* so that the backend's malloc has its heap */
     char *const start = sbrk(0);
     errno = UNTOUCHED_ERRNO;
     CHECK(sbrk((intptr_t)pages(4)) == start);
-    rig_use(&rig, start + pages(2), 8);
+    fixture_use(&fixture, start + pages(2), 8);
     errno = UNTOUCHED_ERRNO;
     CHECK(brk(start + pages(3)) == 0 && sbrk(0) == start + pages(3));
     CHECK_EQ(syscall(SYS_brk, 0), start + pages(3));
@@ -260,12 +260,12 @@ TEST_EACH(the_break_moves_and_fails_as_it_would, watching_monitors)
     CHECK(brk((void *)-pages(1)) == -1 && errno == ENOMEM);
     CHECK(sbrk(0) == start + pages(3));
     CHECK(sbrk(-(intptr_t)pages(3)) == start + pages(3) && sbrk(0) == start);
-    rig_close(&rig);
+    fixture_close(&fixture);
 }
 
 TEST_EACH(other_calls_pass_through_syscall_unchanged, watching_monitors)
 {
-    rig_open(&rig, variant);
+    fixture_open(&fixture, variant);
     errno = UNTOUCHED_ERRNO;
     CHECK_EQ(syscall(SYS_getpid), getpid());
     CHECK_EQ(errno, UNTOUCHED_ERRNO);
@@ -275,17 +275,17 @@ TEST_EACH(other_calls_pass_through_syscall_unchanged, watching_monitors)
     CHECK_EQ(pwrite(fd, "x", 1, (off_t)pages(3)), 1);
     const long addr = syscall(SYS_mmap, NULL, pages(1), PROT_READ, MAP_SHARED, fd, pages(3));
     CHECK(addr != -1 && *(const char *)addr == 'x');
-    rig_close(&rig);
+    fixture_close(&fixture);
 }
 
 /* The kernel looks only at the low half of the number. */
 TEST_EACH(a_call_number_with_high_bits_is_still_seen, watching_monitors)
 {
-    rig_open(&rig, variant);
+    fixture_open(&fixture, variant);
     char *const page = map_apart(pages(1));
-    rig_use(&rig, page, 8);
-    CHECK(rig_use(&rig, page, 8));
+    fixture_use(&fixture, page, 8);
+    CHECK(fixture_use(&fixture, page, 8));
     syscall((long)((uint64_t)1 << 32 | SYS_madvise), page, pages(1), MADV_DONTNEED);
-    rig_use(&rig, page, 8);
-    rig_close(&rig);
+    fixture_use(&fixture, page, 8);
+    fixture_close(&fixture);
 }

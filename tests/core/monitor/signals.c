@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Signal handlers that release memory, or stop or divert a thread, at any instruction. */
-#include "rig.h"
+#include "fixture.h"
 
 #include <errno.h>
 #include <setjmp.h>
@@ -13,7 +13,7 @@
 
 enum { SIGNALS = 300 };
 
-static struct rig rig;
+static struct fixture fixture;
 static char *buffer;
 static _Atomic size_t handled;
 
@@ -45,24 +45,24 @@ static void replace_buffer(int number)
 /* The signal lands in a get, a put, an eviction, a hook or the backend's malloc. */
 TEST_EACH(a_signal_handler_unmaps, watching_monitors)
 {
-    rig.options.max_regions = 2;
-    rig_open(&rig, variant);
+    fixture.options.max_regions = 2;
+    fixture_open(&fixture, variant);
     buffer = map(pages(1));
     handle(SIGALRM, replace_buffer, 0);
     uint64_t random = 1;
     for (size_t round = 0; round < rounds(SIGNALS); round++) {
         alarm_soon();
         while (handled == round) {
-            pindown_put(rig_get(&rig, buffer, pages(1), 0));
+            pindown_put(fixture_get(&fixture, buffer, pages(1), 0));
             if (round % 3 == 0)
-                step_use_new_buffer(&rig, &random);
+                step_use_new_buffer(&fixture, &random);
             if (round % 3 == 1)
                 map_at(buffer, pages(1));
         }
-        rig_use(&rig, buffer, pages(1));
-        CHECK(rig_use(&rig, buffer, pages(1)));
+        fixture_use(&fixture, buffer, pages(1));
+        CHECK(fixture_use(&fixture, buffer, pages(1)));
     }
-    rig_close(&rig);
+    fixture_close(&fixture);
 }
 
 static size_t stack_used_by_handler(void)
@@ -85,11 +85,11 @@ TEST_EACH(a_hook_needs_little_stack, watching_monitors)
     handle(SIGUSR1, replace_buffer, SA_ONSTACK);
     stack_used_by_handler(); /* binds the symbols */
     const size_t before = stack_used_by_handler();
-    rig_open(&rig, variant);
-    rig_use(&rig, buffer, 1);
+    fixture_open(&fixture, variant);
+    fixture_use(&fixture, buffer, 1);
     CHECK_OP(stack_used_by_handler(), <=, before + 4096);
-    CHECK(!rig_use(&rig, buffer, 1));
-    rig_close(&rig);
+    CHECK(!fixture_use(&fixture, buffer, 1));
+    fixture_close(&fixture);
 }
 
 static sem_t stopped, resumed;
@@ -110,16 +110,16 @@ static void stand_still(int number)
 TEST_EACH(a_collector_stops_the_world_and_unmaps, watching_monitors)
 {
     enum { THREADS = 2 };
-    rig_open(&rig, variant);
+    fixture_open(&fixture, variant);
     buffer = map(pages(1));
     sem_init(&stopped, 0, 0);
     sem_init(&resumed, 0, 0);
     CHECK_EQ(pipe(resume_pipe), 0);
     handle(SIGUSR1, stand_still, 0);
     struct crew crew = {0};
-    crew_add(&crew, THREADS, step_use_new_buffer, &rig);
+    crew_add(&crew, THREADS, step_use_new_buffer, &fixture);
     for (size_t round = 0; round < rounds(60); round++) {
-        rig_use(&rig, buffer, pages(1));
+        fixture_use(&fixture, buffer, pages(1));
         for (size_t i = 0; i < THREADS; i++) {
             CHECK_EQ(pthread_kill(crew.workers[i].thread, SIGUSR1), 0);
             await(&stopped);
@@ -131,8 +131,8 @@ TEST_EACH(a_collector_stops_the_world_and_unmaps, watching_monitors)
             await(&resumed);
     }
     crew_finish(&crew, 1);
-    rig_prove(&rig);
-    rig_close(&rig);
+    fixture_prove(&fixture);
+    fixture_close(&fixture);
 }
 
 static sigjmp_buf timed_out;
@@ -147,28 +147,28 @@ static void jump_out(int number)
 /* A timeout that jumps out of a system call's wrapper is old but common. The hook never ends. */
 TEST_EACH(a_signal_handler_jumps_out_of_a_hook, watching_monitors)
 {
-    rig_open(&rig, variant);
+    fixture_open(&fixture, variant);
     buffer = map(pages(1));
     handle(SIGALRM, jump_out, 0);
     sigsetjmp(timed_out, 1);
     while (handled < SIGNALS) {
-        rig_use(&rig, buffer, pages(1));
+        fixture_use(&fixture, buffer, pages(1));
         alarm_soon();
         for (;;)
             madvise(buffer, pages(1), MADV_DONTNEED);
     }
     char *const other = map(pages(1));
     for (int round = 0; round < 2; round++) {
-        CHECK(!rig_use(&rig, other, 1));
+        CHECK(!fixture_use(&fixture, other, 1));
         map_at(other, pages(1));
     }
-    rig_close(&rig);
+    fixture_close(&fixture);
 }
 
 /* A program that waits with sigwait() or signalfd() blocks a signal in every thread it knows. */
 TEST_EACH(the_event_thread_takes_no_signal, event_monitors)
 {
-    rig_open(&rig, variant);
+    fixture_open(&fixture, variant);
     for (int number = 1; number <= SIGRTMAX; number++) {
         sigset_t one;
         sigemptyset(&one);
@@ -177,17 +177,17 @@ TEST_EACH(the_event_thread_takes_no_signal, event_monitors)
         sigaddset(&one, number);
         CHECK_EQ(pthread_sigmask(SIG_BLOCK, &one, NULL), 0);
         CHECK_EQ(kill(getpid(), number), 0);
-        rig_prove(&rig);
+        fixture_prove(&fixture);
         const struct timespec at_once = {0};
         CHECK_EQ(sigtimedwait(&one, NULL, &at_once), number);
     }
-    rig_close(&rig);
+    fixture_close(&fixture);
 }
 
 /* As a batch system or a debugger does. It interrupts the event thread's wait. */
 TEST_EACH(the_monitor_survives_stop_and_continue, watching_monitors)
 {
-    rig_open(&rig, variant);
+    fixture_open(&fixture, variant);
     const pid_t parent = getpid(), child = child_start();
     if (child == 0) {
         for (int i = 0; i < 20; i++) {
@@ -198,12 +198,12 @@ TEST_EACH(the_monitor_survives_stop_and_continue, watching_monitors)
         }
         child_done();
     }
-    const uint32_t uses = rig_info(&rig).uses;
+    const uint32_t uses = fixture_info(&fixture).uses;
     struct crew crew = {0};
-    crew_add(&crew, 1, step_use_new_buffer, &rig);
+    crew_add(&crew, 1, step_use_new_buffer, &fixture);
     child_wait(child);
     crew_finish(&crew, 1);
-    CHECK_EQ(rig_info(&rig).uses, uses);
-    rig_prove(&rig);
-    rig_close(&rig);
+    CHECK_EQ(fixture_info(&fixture).uses, uses);
+    fixture_prove(&fixture);
+    fixture_close(&fixture);
 }

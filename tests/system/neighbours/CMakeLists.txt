@@ -1,9 +1,9 @@
-if(NOT TARGET test-rig)
+if(NOT TARGET test-fixture)
   return()
 endif()
 
 add_library(test-neighbour STATIC neighbour.c survey.c)
-target_link_libraries(test-neighbour PUBLIC test-rig)
+target_link_libraries(test-neighbour PUBLIC test-fixture)
 target_compile_definitions(test-neighbour PRIVATE CHECK_PLUGIN="$<TARGET_FILE:check-plugin>")
 add_library(neighbour-cases OBJECT together.c)
 target_link_libraries(neighbour-cases PUBLIC test-neighbour)

@@ -3,7 +3,7 @@
 #ifndef TESTS_NEIGHBOUR_H
 #define TESTS_NEIGHBOUR_H
 
-#include "rig.h"
+#include "fixture.h"
 
 struct neighbour {
     void (*start)(void); /* skips if the library is not there */

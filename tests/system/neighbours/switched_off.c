@@ -103,36 +103,36 @@ static void replace_segment(char *addr)
 TEST_EACH(auto_stops_caching_sysv_memory, methods)
 {
     choose(variant);
-    struct rig rig = {0};
-    rig_open(&rig, PINDOWN_MONITOR_AUTO);
+    struct fixture fixture = {0};
+    fixture_open(&fixture, PINDOWN_MONITOR_AUTO);
     char *const segment = map_segment(pages(1));
-    rig_use(&rig, segment, 8);
-    CHECK(rig_use(&rig, segment, 8));
+    fixture_use(&fixture, segment, 8);
+    CHECK(fixture_use(&fixture, segment, 8));
     switch_hooks_off();
     for (int round = 0; round < 2; round++) {
         replace_segment(segment);
-        CHECK(!rig_use(&rig, segment, 8));
-        CHECK(!rig_use(&rig, segment, 8));
+        CHECK(!fixture_use(&fixture, segment, 8));
+        CHECK(!fixture_use(&fixture, segment, 8));
     }
-    CHECK_EQ(rig_info(&rig).uses, PINDOWN_USES_EVENTS | PINDOWN_USES_PROBE);
-    rig_prove(&rig);
-    rig_close(&rig);
+    CHECK_EQ(fixture_info(&fixture).uses, PINDOWN_USES_EVENTS | PINDOWN_USES_PROBE);
+    fixture_prove(&fixture);
+    fixture_close(&fixture);
 }
 
 TEST(memhooks_stops_caching)
 {
     choose(BY_MPROTECT);
-    struct rig rig = {0};
-    rig_open(&rig, PINDOWN_MONITOR_MEMHOOKS);
+    struct fixture fixture = {0};
+    fixture_open(&fixture, PINDOWN_MONITOR_MEMHOOKS);
     char *const page = map_apart(pages(1));
-    rig_use(&rig, page, 8);
-    CHECK(rig_use(&rig, page, 8));
+    fixture_use(&fixture, page, 8);
+    CHECK(fixture_use(&fixture, page, 8));
     switch_hooks_off();
     map_at(page, pages(1));
-    CHECK(!rig_use(&rig, page, 8));
-    CHECK_EQ(rig_info(&rig).monitor, PINDOWN_MONITOR_DISABLED);
-    rig_prove(&rig);
-    rig_close(&rig);
+    CHECK(!fixture_use(&fixture, page, 8));
+    CHECK_EQ(fixture_info(&fixture).monitor, PINDOWN_MONITOR_DISABLED);
+    fixture_prove(&fixture);
+    fixture_close(&fixture);
 }
 
 TEST(memhooks_notices_at_a_miss_in_a_new_mapping)
@@ -141,28 +141,28 @@ TEST(memhooks_notices_at_a_miss_in_a_new_mapping)
     spares_mmap = true;
     if (is_spared((const char *)((uintptr_t)shmat / pages(1) * pages(1))))
         test_skip("this libc has shmat in the same page as mmap");
-    struct rig rig = {0};
-    rig_open(&rig, PINDOWN_MONITOR_MEMHOOKS);
+    struct fixture fixture = {0};
+    fixture_open(&fixture, PINDOWN_MONITOR_MEMHOOKS);
     char *const kept = map_apart(pages(1));
-    rig_use(&rig, kept, 8);
-    CHECK(rig_use(&rig, kept, 8));
+    fixture_use(&fixture, kept, 8);
+    CHECK(fixture_use(&fixture, kept, 8));
     switch_hooks_off();
-    rig_use(&rig, map_apart(pages(1)), 8);
-    CHECK(!rig_use(&rig, kept, 8));
-    rig_close(&rig);
+    fixture_use(&fixture, map_apart(pages(1)), 8);
+    CHECK(!fixture_use(&fixture, kept, 8));
+    fixture_close(&fixture);
 }
 
 /* The library believes that it has patched already, and only a trial can show otherwise. */
 TEST_EACH(a_later_open_does_not_trust_the_old_hooks, methods)
 {
     choose(variant);
-    struct rig rig = {0};
-    rig_open(&rig, PINDOWN_MONITOR_AUTO);
-    rig_close(&rig);
+    struct fixture fixture = {0};
+    fixture_open(&fixture, PINDOWN_MONITOR_AUTO);
+    fixture_close(&fixture);
     switch_hooks_off();
-    rig_open(&rig, PINDOWN_MONITOR_AUTO);
-    CHECK_EQ(rig_info(&rig).monitor, PINDOWN_MONITOR_USERFAULTFD);
-    rig_prove(&rig);
-    rig_close(&rig);
-    CHECK_EQ(rig_try_open(&rig, PINDOWN_MONITOR_MEMHOOKS), -ENOSYS);
+    fixture_open(&fixture, PINDOWN_MONITOR_AUTO);
+    CHECK_EQ(fixture_info(&fixture).monitor, PINDOWN_MONITOR_USERFAULTFD);
+    fixture_prove(&fixture);
+    fixture_close(&fixture);
+    CHECK_EQ(fixture_try_open(&fixture, PINDOWN_MONITOR_MEMHOOKS), -ENOSYS);
 }

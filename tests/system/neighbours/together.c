@@ -88,20 +88,20 @@ TEST_EACH_FOR(neither_side_loses_anything_in_either_order, watching_monitors, 25
 /* The entries are older than the neighbour, and the releases newer. */
 TEST_EACH(entries_from_before_the_neighbour_stay_right, watching_monitors)
 {
-    struct rig rig = {0};
-    rig_open(&rig, variant);
+    struct fixture fixture = {0};
+    fixture_open(&fixture, variant);
     char *const array = map_apart(pages(3));
     for (size_t i = 0; i < 3; i++)
-        rig_use(&rig, array + pages(i), 8);
+        fixture_use(&fixture, array + pages(i), 8);
     neighbour.start();
     map_at(array, pages(1));
     unmap(array + pages(1), pages(1));
     raw_replace(array + pages(1), pages(1));
     CHECK_EQ(madvise(array + pages(2), pages(1), MADV_DONTNEED), 0);
     for (size_t i = 0; i < 3; i++)
-        CHECK(!rig_use(&rig, array + pages(i), 8));
-    rig_prove(&rig);
-    rig_close(&rig);
+        CHECK(!fixture_use(&fixture, array + pages(i), 8));
+    fixture_prove(&fixture);
+    fixture_close(&fixture);
     neighbour.watch(array, pages(1));
     unmap(array, pages(1));
     raw_replace(array, pages(1));
@@ -118,13 +118,13 @@ static void count_warning(void *ctx, enum pindown_log_level level, const char *m
 }
 
 /* The break is left where it was, since malloc has not been told. */
-static void expect_heap_cached(struct rig *rig, enum pindown_monitor monitor, bool by_sbrk)
+static void expect_heap_cached(struct fixture *fixture, enum pindown_monitor monitor, bool by_sbrk)
 {
     char *const start = sbrk(0), *const page = start + pages(2) - (uintptr_t)start % pages(1);
     for (int round = 0; round < 2; round++) {
         CHECK(by_sbrk ? sbrk((intptr_t)pages(4)) == start : brk(start + pages(4)) == 0);
-        CHECK(!rig_use(rig, page, 8));
-        rig_expect_fast(rig, monitor, page, 8);
+        CHECK(!fixture_use(fixture, page, 8));
+        fixture_expect_fast(fixture, monitor, page, 8);
         CHECK(sbrk(0) == start + pages(4));
         CHECK(by_sbrk ? sbrk(-(intptr_t)pages(4)) != (void *)-1 : brk(start) == 0);
     }
@@ -138,28 +138,28 @@ TEST_EACH(the_monitor_and_the_fast_path_are_as_they_are_alone, orders)
     const int asked = variant < 2 ? PINDOWN_MONITOR_AUTO : PINDOWN_MONITOR_MEMHOOKS;
     need_means_of(asked);
     const enum pindown_monitor monitor = events_should_work() ? asked : PINDOWN_MONITOR_MEMHOOKS;
-    struct rig rig = {.options.log = count_warning};
+    struct fixture fixture = {.options.log = count_warning};
     if (variant % 2 == 0)
         neighbour.start();
-    rig_open(&rig, asked);
+    fixture_open(&fixture, asked);
     CHECK_EQ(warnings, (int)monitor != asked);
     char *const array = map_apart(pages(1));
-    rig_expect_fast(&rig, monitor, array, 8);
+    fixture_expect_fast(&fixture, monitor, array, 8);
     if (variant % 2)
         neighbour.start();
-    rig_expect_fast(&rig, monitor, array, 8);
-    rig_expect_fast(&rig, monitor, malloc(8), 8);
-    expect_heap_cached(&rig, monitor, false);
-    expect_heap_cached(&rig, monitor, true);
+    fixture_expect_fast(&fixture, monitor, array, 8);
+    fixture_expect_fast(&fixture, monitor, malloc(8), 8);
+    expect_heap_cached(&fixture, monitor, false);
+    expect_heap_cached(&fixture, monitor, true);
     CHECK_EQ(warnings, (int)monitor != asked);
-    rig_close(&rig);
+    fixture_close(&fixture);
 }
 
-static void step_hit(void *rig, uint64_t *random)
+static void step_hit(void *fixture, uint64_t *random)
 {
     static _Thread_local char *page;
     page = page ? page : map_apart(pages(1));
-    rig_use(rig, page, 8);
+    fixture_use(fixture, page, 8);
     if (test_random(random) % 16 == 0)
         raw_syscall(SYS_sched_yield, 0, 0, 0, 0, 0, 0);
 }
@@ -168,16 +168,16 @@ static void step_hit(void *rig, uint64_t *random)
 TEST_EACH(the_neighbour_starts_while_another_thread_gets, watching_monitors)
 {
     need_means_of(variant);
-    struct rig rig = {0};
-    rig_open(&rig, variant);
-    const struct pindown_monitor_info alone = rig_info(&rig);
+    struct fixture fixture = {0};
+    fixture_open(&fixture, variant);
+    const struct pindown_monitor_info alone = fixture_info(&fixture);
     struct crew crew = {0};
-    crew_add(&crew, 1, step_hit, &rig);
-    while (rig_stats(&rig).hits < 10)
+    crew_add(&crew, 1, step_hit, &fixture);
+    while (fixture_stats(&fixture).hits < 10)
         usleep(1000);
     neighbour.start();
     crew_finish(&crew, 100);
-    CHECK_EQ(rig_info(&rig).uses, alone.uses);
-    rig_prove(&rig);
-    rig_close(&rig);
+    CHECK_EQ(fixture_info(&fixture).uses, alone.uses);
+    fixture_prove(&fixture);
+    fixture_close(&fixture);
 }

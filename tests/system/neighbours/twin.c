@@ -4,22 +4,22 @@
 #include "plugin.h"
 
 static struct plugin twin;
-static struct rig rig = {.on_paper = true};
+static struct fixture fixture = {.on_paper = true};
 
 static void start(void)
 {
     twin = plugin_load("plugin-static.so");
-    twin.open(&rig, TWIN_MONITOR);
+    twin.open(&fixture, TWIN_MONITOR);
 }
 
 static void watch(void *addr, size_t len)
 {
-    twin.use(&rig, addr, len);
+    twin.use(&fixture, addr, len);
 }
 
 static bool noticed(void *addr, size_t len)
 {
-    return !twin.use(&rig, addr, len);
+    return !twin.use(&fixture, addr, len);
 }
 
 const struct neighbour neighbour = {.start = start,

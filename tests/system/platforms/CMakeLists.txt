@@ -1,10 +1,10 @@
-if(NOT TARGET test-rig)
+if(NOT TARGET test-fixture)
   return()
 endif()
 
 add_library(platform-cases OBJECT addresses.c)
 target_link_libraries(platform-cases PRIVATE test-host)
-pindown_test(platforms-addresses SOURCES $<TARGET_OBJECTS:platform-cases> LIBS test-rig)
+pindown_test(platforms-addresses SOURCES $<TARGET_OBJECTS:platform-cases> LIBS test-fixture)
 
 # The hazard cases as one program, for running elsewhere.
 add_library(platform-in-force OBJECT in_force.c)
@@ -14,13 +14,13 @@ foreach(name deadlock signals fork running_out ranges same_results harm confined
   list(APPEND cases $<TARGET_OBJECTS:hazard-cases-${name}>)
 endforeach()
 add_executable(test-platform ${cases})
-target_link_libraries(test-platform PRIVATE test-rig)
+target_link_libraries(test-platform PRIVATE test-fixture)
 # These cases need both hooks and userfaultfd.
 add_executable(test-platform-with-both $<TARGET_OBJECTS:platform-in-force>
                $<TARGET_OBJECTS:hazard-cases-event_thread> $<TARGET_OBJECTS:hazard-cases-uprobes>)
-target_link_libraries(test-platform-with-both PRIVATE test-rig)
+target_link_libraries(test-platform-with-both PRIVATE test-fixture)
 add_executable(test-platform-static-core EXCLUDE_FROM_ALL ${cases})
-target_link_libraries(test-platform-static-core PRIVATE test-rig-static)
+target_link_libraries(test-platform-static-core PRIVATE test-fixture-static)
 
 set(here ${CMAKE_CURRENT_SOURCE_DIR})
 set(there ${CMAKE_CURRENT_BINARY_DIR})
@@ -53,7 +53,7 @@ check_c_source_compiles("int main(void) { return 0; }" PINDOWN_CAN_LINK_STATICAL
 if(PINDOWN_STATIC_LIBURING AND PINDOWN_CAN_LINK_STATICALLY)
   # By file, since the targets would bring the shared liburing along.
   add_executable(test-platform-static ${cases})
-  foreach(library test-rig-static test-host test-pinned-static check-ways test-harness
+  foreach(library test-fixture-static test-host test-pinned-static check-ways test-harness
                   pindown-uring-static pindown-static)
     add_dependencies(test-platform-static ${library})
     target_link_libraries(test-platform-static PRIVATE $<TARGET_FILE:${library}>)

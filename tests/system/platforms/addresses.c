@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Nothing may assume a page size, or how many bits an address has. */
-#include "rig.h"
+#include "fixture.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,7 +8,7 @@
 
 enum { SET_TAGGED_ADDRESSES = 55, TAGGED_ADDRESSES_ON = 1 };
 
-static struct rig rig;
+static struct fixture fixture;
 
 static bool map_exactly(char *addr, size_t len)
 {
@@ -18,7 +18,7 @@ static bool map_exactly(char *addr, size_t len)
 /* Addresses that differ in one high bit each, with a range that crosses each power of two. */
 TEST_EACH(every_address_bit_counts, watching_monitors)
 {
-    rig_open(&rig, variant);
+    fixture_open(&fixture, variant);
     char *buffers[64];
     size_t count = 0;
     unsigned highest = 0;
@@ -27,7 +27,7 @@ TEST_EACH(every_address_bit_counts, watching_monitors)
         if (map_exactly(addr, pages(2))) {
             buffers[count++] = addr;
             highest = bit;
-            CHECK(!rig_use(&rig, addr, pages(2)));
+            CHECK(!fixture_use(&fixture, addr, pages(2)));
         }
     }
     const char *const promised = getenv("TEST_ADDRESS_BITS");
@@ -35,32 +35,32 @@ TEST_EACH(every_address_bit_counts, watching_monitors)
     for (size_t replaced = 0; replaced < count; replaced++) {
         map_at(buffers[replaced] + pages(replaced % 2), pages(1));
         for (size_t i = 0; i < count; i++)
-            CHECK_EQ(rig_use(&rig, buffers[i] + pages(replaced % 2), 8), i != replaced);
-        rig_use(&rig, buffers[replaced], pages(2));
+            CHECK_EQ(fixture_use(&fixture, buffers[i] + pages(replaced % 2), 8), i != replaced);
+        fixture_use(&fixture, buffers[replaced], pages(2));
     }
-    rig_close(&rig);
+    fixture_close(&fixture);
 }
 
 /* The kernel rounds a length up to its own page size. */
 TEST_EACH(a_release_of_one_byte_takes_the_whole_page, watching_monitors)
 {
-    rig_open(&rig, variant);
+    fixture_open(&fixture, variant);
     char *const array = map_apart(pages(3)), *const last = array + pages(2) - 1;
     for (int round = 0; round < 2; round++) {
         for (char *byte = last - pages(1); byte <= last + pages(1); byte += pages(1))
-            pindown_put(rig_get(&rig, byte, 1, PINDOWN_REMOTE_READ));
+            pindown_put(fixture_get(&fixture, byte, 1, PINDOWN_REMOTE_READ));
         CHECK_EQ(round ? madvise(array + pages(1), 1, MADV_DONTNEED) : munmap(array + pages(1), 1),
                  0);
         if (round == 0)
             raw_replace(array + pages(1), pages(1));
         for (char *byte = last - pages(1); byte <= last + pages(1); byte += pages(1)) {
-            struct pindown_ref *const ref = rig_get(&rig, byte, 1, PINDOWN_REMOTE_READ);
-            CHECK_EQ(rig_last_get_hit(), byte != last);
-            rig_check(&rig, ref, byte, 1);
+            struct pindown_ref *const ref = fixture_get(&fixture, byte, 1, PINDOWN_REMOTE_READ);
+            CHECK_EQ(fixture_last_get_hit(), byte != last);
+            fixture_check(&fixture, ref, byte, 1);
             pindown_put(ref);
         }
     }
-    rig_close(&rig);
+    fixture_close(&fixture);
 }
 
 /* arm64 ignores an address's top byte, where allocators and sanitizers keep a tag. */
@@ -68,17 +68,17 @@ TEST_EACH(a_tag_in_the_top_byte_hides_no_release, watching_monitors)
 {
     if (prctl(SET_TAGGED_ADDRESSES, TAGGED_ADDRESSES_ON, 0, 0, 0) != 0)
         test_skip("this CPU has no tagged addresses");
-    rig.on_paper = true;
-    rig_open(&rig, variant);
+    fixture.on_paper = true;
+    fixture_open(&fixture, variant);
     char *const plain = map_apart(pages(1));
     char *const tagged = (char *)((uintptr_t)plain | (uintptr_t)0x5a << 56);
-    rig_use(&rig, plain, 8);
-    CHECK(rig_use(&rig, plain, 8));
+    fixture_use(&fixture, plain, 8);
+    CHECK(fixture_use(&fixture, plain, 8));
     CHECK_EQ(madvise(tagged, pages(1), MADV_DONTNEED), 0);
-    CHECK(!rig_use(&rig, plain, 8));
+    CHECK(!fixture_use(&fixture, plain, 8));
     for (int round = 0; round < 2; round++) {
         CHECK_EQ(madvise(round ? tagged : plain, pages(1), MADV_DONTNEED), 0);
-        CHECK(!rig_use(&rig, tagged, 8));
+        CHECK(!fixture_use(&fixture, tagged, 8));
     }
-    rig_close(&rig);
+    fixture_close(&fixture);
 }

@@ -1,4 +1,4 @@
-if(NOT TARGET test-rig)
+if(NOT TARGET test-fixture)
   return()
 endif()
 
@@ -8,7 +8,7 @@ foreach(sanitizer address thread)
   set(CMAKE_REQUIRED_FLAGS -fsanitize=${sanitizer})
   check_c_source_compiles("int main(void) { return 0; }" HAZARDS_HAVE_${sanitizer})
   if(HAZARDS_HAVE_${sanitizer})
-    pindown_test(hazards-host-${sanitizer} SOURCES instrumented.c LIBS test-rig LABELS all)
+    pindown_test(hazards-host-${sanitizer} SOURCES instrumented.c LIBS test-fixture LABELS all)
     target_compile_options(test-hazards-host-${sanitizer} PRIVATE -fsanitize=${sanitizer})
     target_link_options(test-hazards-host-${sanitizer} PRIVATE -fsanitize=${sanitizer})
     # With a quarantine, no address would come back within the test.
@@ -19,7 +19,7 @@ endforeach()
 unset(CMAKE_REQUIRED_FLAGS)
 
 add_executable(test-hazards-host instrumented.c)
-target_link_libraries(test-hazards-host PRIVATE test-rig)
+target_link_libraries(test-hazards-host PRIVATE test-fixture)
 add_test(NAME hazards-host-valgrind COMMAND sh -c
          "command -v valgrind || { echo 'skipped: no valgrind'; exit 77; }; exec valgrind -q --error-exitcode=1 \"$0\""
          $<TARGET_FILE:test-hazards-host>)

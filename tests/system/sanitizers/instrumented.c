@@ -3,13 +3,13 @@
  * A host under a sanitizer or valgrind, with the library as it ships. These bring an allocator and
  * system calls of their own, so any monitor may be refused, but none may be stale or in the way.
  */
-#include "rig.h"
+#include "fixture.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
-static struct rig rig;
+static struct fixture fixture;
 
 /* Large enough that every allocator gives the pages back, and soon hands the address out again. */
 static void *use_heap_and_mappings(void *unused)
@@ -18,28 +18,28 @@ static void *use_heap_and_mappings(void *unused)
     for (int i = 0; i < 20; i++) {
         char *const block = calloc(1, 1 << 20);
         CHECK(block);
-        rig_use(&rig, block + (1 << 19), 8);
-        rig_use(&rig, block + (1 << 19), 8);
+        fixture_use(&fixture, block + (1 << 19), 8);
+        fixture_use(&fixture, block + (1 << 19), 8);
         free(block);
-        step_use_new_buffer(&rig, &random);
+        step_use_new_buffer(&fixture, &random);
     }
     return unused;
 }
 
 TEST_EACH(an_instrumented_host_starts_a_thread, watching_monitors)
 {
-    const int error = rig_try_open(&rig, variant);
+    const int error = fixture_try_open(&fixture, variant);
     if (error == -ENOSYS && variant != PINDOWN_MONITOR_AUTO)
         test_skip("%s", pindown_last_error());
     CHECK_OK(error);
     /* An event thread there hangs the first unmap that valgrind makes for itself. */
     const char *const preload = getenv("LD_PRELOAD");
     if (preload && strstr(preload, "vgpreload"))
-        CHECK_EQ(rig_info(&rig).monitor, PINDOWN_MONITOR_DISABLED);
+        CHECK_EQ(fixture_info(&fixture).monitor, PINDOWN_MONITOR_DISABLED);
     else if (events_should_work())
-        CHECK(rig_info(&rig).monitor != PINDOWN_MONITOR_DISABLED);
+        CHECK(fixture_info(&fixture).monitor != PINDOWN_MONITOR_DISABLED);
     thread_join(thread_start(use_heap_and_mappings, NULL));
     use_heap_and_mappings(NULL);
-    rig_prove(&rig);
-    rig_close(&rig);
+    fixture_prove(&fixture);
+    fixture_close(&fixture);
 }

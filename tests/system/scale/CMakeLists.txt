@@ -1,9 +1,9 @@
-if(NOT TARGET test-rig)
+if(NOT TARGET test-fixture)
   return()
 endif()
 
 add_executable(test-scale growth.c entries.c mappings.c)
-target_link_libraries(test-scale PRIVATE test-rig)
+target_link_libraries(test-scale PRIVATE test-fixture)
 add_test(NAME scale COMMAND test-scale /auto small-table)
 add_test(NAME scale-more CONFIGURATIONS more COMMAND test-scale /strict /userfaultfd /memhooks
          whole-table)

@@ -246,32 +246,32 @@ TEST_EACH_FOR(references_past_the_last_slot_are_counted_and_spare_other_threads,
 TEST_EACH_FOR(two_thousand_caches_and_then_a_refusal, watching_monitors, 250)
 {
     enum { PROMISED = 2000, BEYOND = 2 * PROMISED, PER_CACHE = 2, PER_PROCESS = 32 };
-    struct rig *const rigs = (struct rig *)map(BEYOND * sizeof *rigs);
+    struct fixture *const fixtures = (struct fixture *)map(BEYOND * sizeof *fixtures);
     /* Before the count: pages mapped between the caches would merge or not, as gaps fall. */
     char *const buffers = map_apart(pages(BEYOND)), *const page = map_apart(pages(1));
     const size_t mappings = count_mappings();
     size_t count = 0;
     int error = 0;
     for (; count < BEYOND; count++) {
-        rigs[count].on_paper = true;
+        fixtures[count].on_paper = true;
         if (count == 0)
-            rig_open(&rigs[count], variant);
-        else if ((error = rig_try_open(&rigs[count], variant)))
+            fixture_open(&fixtures[count], variant);
+        else if ((error = fixture_try_open(&fixtures[count], variant)))
             break;
-        pindown_put(rig_get(&rigs[count], buffers + pages(count), 8, 0));
+        pindown_put(fixture_get(&fixtures[count], buffers + pages(count), 8, 0));
     }
     CHECK_EQ(error, -EMFILE);
     CHECK_OP(count, >=, PROMISED);
     CHECK_OP(count_mappings(), <=, mappings + PER_CACHE * count + PER_PROCESS);
     for (size_t i = 0; i < count; i += 10)
-        rig_use(&rigs[i], page, 8);
+        fixture_use(&fixtures[i], page, 8);
     map_at(page, pages(1));
     for (size_t i = 0; i < count; i++) {
-        CHECK(i % 10 || !rig_use(&rigs[i], page, 8));
-        rig_close(&rigs[i]);
+        CHECK(i % 10 || !fixture_use(&fixtures[i], page, 8));
+        fixture_close(&fixtures[i]);
     }
-    rig_open(&rigs[0], variant);
-    rig_prove(&rigs[0]);
+    fixture_open(&fixtures[0], variant);
+    fixture_prove(&fixtures[0]);
 }
 
 static int export_piece(struct pindown_cache *cache, char *array, size_t piece,

@@ -45,13 +45,13 @@ size_t counted_live(void)
 struct pindown_cache *counting_open(int monitor)
 {
     /* For its skip, where the monitor is not to be had. */
-    struct rig rig = {.on_paper = true};
-    rig_open(&rig, monitor);
+    struct fixture fixture = {.on_paper = true};
+    fixture_open(&fixture, monitor);
     const struct pindown_backend backend = {.size = sizeof backend, .pin = pin, .unpin = unpin};
-    rig.options.max_bytes = rig.options.max_regions = SIZE_MAX;
+    fixture.options.max_bytes = fixture.options.max_regions = SIZE_MAX;
     struct pindown_cache *cache;
-    CHECK_OK(pindown_open(&backend, NULL, &rig.options, &cache));
-    rig_close(&rig);
+    CHECK_OK(pindown_open(&backend, NULL, &fixture.options, &cache));
+    fixture_close(&fixture);
     return cache;
 }
 

@@ -3,7 +3,7 @@
 #ifndef TESTS_GROWTH_H
 #define TESTS_GROWTH_H
 
-#include "rig.h"
+#include "fixture.h"
 
 /*
  * The cache has no limits, on a device that only counts: io_uring has 16,384 slots, and a ledger

@@ -180,22 +180,22 @@ TEST_EACH_FOR(no_mapping_is_left, watching_monitors, 250)
     const size_t count = map_limit() + 2;
     if (count > 1 << 18)
         test_skip("vm.max_map_count is too large to reach");
-    struct rig rig = {0};
-    rig_open(&rig, variant);
+    struct fixture fixture = {0};
+    fixture_open(&fixture, variant);
     char *const array = map_apart(pages(count)), *const buffer = map_apart(pages(200));
-    rig_prove(&rig);
+    fixture_prove(&fixture);
     size_t split = 1;
     while (mprotect(array + pages(split), pages(1), PROT_READ) == 0)
         split += 2;
     CHECK_EQ(errno, ENOMEM);
     for (size_t i = 0; i < 200; i++) {
-        rig_use(&rig, buffer + pages(i), 8);
+        fixture_use(&fixture, buffer + pages(i), 8);
         CHECK_EQ(madvise(buffer + pages(i), pages(1), MADV_DONTNEED), 0);
-        rig_use(&rig, buffer + pages(i), 8);
+        fixture_use(&fixture, buffer + pages(i), 8);
     }
     unmap(array, pages(count));
     size_t tries = 0;
-    while (!rig_use(&rig, buffer, 8))
+    while (!fixture_use(&fixture, buffer, 8))
         CHECK_OP(++tries, <, count);
-    rig_close(&rig);
+    fixture_close(&fixture);
 }

@@ -8,19 +8,19 @@ target_compile_definitions(test-serve-wire PRIVATE SAMPLES="${samples}")
 pindown_fuzz(serve-request SOURCES fuzz.c ${PROJECT_SOURCE_DIR}/tools/serve/wire.c
              INCLUDES ${PROJECT_SOURCE_DIR}/tools/serve MODULES libsodium CORPUS ${samples})
 
-add_library(serve-rig STATIC holdings.c peer.c rig.c)
-target_link_libraries(serve-rig PUBLIC test-harness serve-protocol pindown-fabric)
-target_compile_definitions(serve-rig PRIVATE PINDOWN_COMMAND="$<TARGET_FILE:pindown-command>"
+add_library(serve-fixture STATIC holdings.c peer.c fixture.c)
+target_link_libraries(serve-fixture PUBLIC test-harness serve-protocol pindown-fabric)
+target_compile_definitions(serve-fixture PRIVATE PINDOWN_COMMAND="$<TARGET_FILE:pindown-command>"
                            BUILD_FOLDER="${CMAKE_CURRENT_BINARY_DIR}")
-add_dependencies(serve-rig pindown-command pindown-serve)
+add_dependencies(serve-fixture pindown-command pindown-serve)
 
 foreach(part commands requests)
-  pindown_test(serve-${part} SOURCES ${part}.c LIBS serve-rig)
+  pindown_test(serve-${part} SOURCES ${part}.c LIBS serve-fixture)
 endforeach()
 include(CheckSymbolExists)
 check_symbol_exists(SECCOMP_USER_NOTIF_FLAG_CONTINUE linux/seccomp.h PINDOWN_CAN_HOLD_CALLS)
 if(PINDOWN_CAN_HOLD_CALLS)
-  pindown_test(serve-durability SOURCES durability.c LIBS serve-rig)
+  pindown_test(serve-durability SOURCES durability.c LIBS serve-fixture)
   set_tests_properties(serve-durability PROPERTIES ENVIRONMENT IPATH_NO_BACKTRACE=1)
 else()
   set_property(GLOBAL APPEND PROPERTY PINDOWN_LEFT_OUT
@@ -28,7 +28,7 @@ else()
 endif()
 # These wait out time limits.
 foreach(part failures namespaces)
-  pindown_test(serve-${part} SOURCES ${part}.c LIBS serve-rig LABELS all)
+  pindown_test(serve-${part} SOURCES ${part}.c LIBS serve-fixture LABELS all)
 endforeach()
 
 add_test(NAME serve-libfabric2 COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/elsewhere libfabric2)

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* The commands as people use them. */
-#include "rig.h"
+#include "fixture.h"
 
 #include "files.h"
 
@@ -16,74 +16,75 @@
 TEST(copy_changes_exactly_the_range)
 {
     enum { OFFSET = 4097, LEN = 9 * WIRE_CHUNK + 1 };
-    rig_begin();
+    fixture_begin();
     struct process server = {0};
-    rig_serve(&server, "disk", NULL);
-    unsigned char *const expected = rig_pattern(0, DISK_SIZE);
-    const unsigned char *const data = rig_pattern(1, LEN);
-    rig_save("data", data, LEN);
-    EXPECT(rig_run("write", &server, ARGS("data", "--offset", "4097")), 0, NULL);
+    fixture_serve(&server, "disk", NULL);
+    unsigned char *const expected = fixture_pattern(0, DISK_SIZE);
+    const unsigned char *const data = fixture_pattern(1, LEN);
+    fixture_save("data", data, LEN);
+    EXPECT(fixture_run("write", &server, ARGS("data", "--offset", "4097")), 0, NULL);
     memcpy(expected + OFFSET, data, LEN);
-    CHECK(rig_holds("disk", expected, DISK_SIZE));
-    EXPECT(rig_run("read", &server, ARGS("copy")), 0, NULL);
-    CHECK(rig_holds("copy", expected, DISK_SIZE));
-    rig_stop(&server);
+    CHECK(fixture_holds("disk", expected, DISK_SIZE));
+    EXPECT(fixture_run("read", &server, ARGS("copy")), 0, NULL);
+    CHECK(fixture_holds("copy", expected, DISK_SIZE));
+    fixture_stop(&server);
 }
 
 TEST(streams_offsets_and_lengths)
 {
     enum { LEN = 2 * WIRE_CHUNK };
-    rig_begin();
+    fixture_begin();
     struct process server = {0}, writer = {0};
-    rig_serve(&server, "disk", NULL);
-    unsigned char *const expected = rig_pattern(0, DISK_SIZE);
-    const unsigned char *const data = rig_pattern(1, LEN + 100);
-    const int input = rig_pipe_into(&writer);
+    fixture_serve(&server, "disk", NULL);
+    unsigned char *const expected = fixture_pattern(0, DISK_SIZE);
+    const unsigned char *const data = fixture_pattern(1, LEN + 100);
+    const int input = fixture_pipe_into(&writer);
     char last_fit[24];
     snprintf(last_fit, sizeof last_fit, "%d", DISK_SIZE - LEN);
-    rig_client(&writer, "write", &server, ARGS("--offset", last_fit, "--length", "1M"));
+    fixture_client(&writer, "write", &server, ARGS("--offset", last_fit, "--length", "1M"));
     files_write(input, data, LEN + 100);
     EXPECT(&writer, 0, NULL); /* without waiting for the end of its input */
     memcpy(expected + DISK_SIZE - LEN, data, LEN);
-    CHECK(rig_holds("disk", expected, DISK_SIZE));
+    CHECK(fixture_holds("disk", expected, DISK_SIZE));
 
     const struct process *const reader =
-        rig_run("read", &server, ARGS("-", "-o", "3", "-n", "513K"));
+        fixture_run("read", &server, ARGS("-", "-o", "3", "-n", "513K"));
     EXPECT(reader, 0, NULL);
-    CHECK(rig_holds(reader->out_path, expected + 3, 513 << 10));
-    EXPECT(rig_run("write", &server, NULL), 0, NULL); /* empty input */
-    CHECK(rig_holds("disk", expected, DISK_SIZE));
-    rig_stop(&server);
+    CHECK(fixture_holds(reader->out_path, expected + 3, 513 << 10));
+    EXPECT(fixture_run("write", &server, NULL), 0, NULL); /* empty input */
+    CHECK(fixture_holds("disk", expected, DISK_SIZE));
+    fixture_stop(&server);
 }
 
 TEST(range_past_the_end_is_refused)
 {
-    rig_begin();
+    fixture_begin();
     struct process server = {0}, writer = {0};
-    rig_serve(&server, "disk", NULL);
-    rig_save("data", rig_pattern(1, DISK_SIZE), DISK_SIZE);
-    rig_save("copy", "precious", 8);
-    EXPECT(rig_run("write", &server, ARGS("data", "--offset", "1")), 1, "pass the end");
-    EXPECT(rig_run("write", &server, ARGS("data", "--length", "1G")), 1, "--length asks for");
-    EXPECT(rig_run("read", &server, ARGS("copy", "--offset", "1T")), 1, "past the end");
-    EXPECT(rig_run("read", &server, ARGS("copy", "-o", "5M", "-n", "12346")), 1, "pass the end");
-    const int input = rig_pipe_into(&writer);
-    rig_client(&writer, "write", &server, ARGS("--offset", "5M"));
-    files_write(input, rig_pattern(2, 12346), 12346);
+    fixture_serve(&server, "disk", NULL);
+    fixture_save("data", fixture_pattern(1, DISK_SIZE), DISK_SIZE);
+    fixture_save("copy", "precious", 8);
+    EXPECT(fixture_run("write", &server, ARGS("data", "--offset", "1")), 1, "pass the end");
+    EXPECT(fixture_run("write", &server, ARGS("data", "--length", "1G")), 1, "--length asks for");
+    EXPECT(fixture_run("read", &server, ARGS("copy", "--offset", "1T")), 1, "past the end");
+    EXPECT(fixture_run("read", &server, ARGS("copy", "-o", "5M", "-n", "12346")), 1,
+           "pass the end");
+    const int input = fixture_pipe_into(&writer);
+    fixture_client(&writer, "write", &server, ARGS("--offset", "5M"));
+    files_write(input, fixture_pattern(2, 12346), 12346);
     close(input);
     EXPECT(&writer, 1, "pass the end");
-    CHECK(rig_holds("disk", rig_pattern(0, DISK_SIZE), DISK_SIZE));
-    CHECK(rig_holds("copy", "precious", 8));
-    rig_stop(&server);
+    CHECK(fixture_holds("disk", fixture_pattern(0, DISK_SIZE), DISK_SIZE));
+    CHECK(fixture_holds("copy", "precious", 8));
+    fixture_stop(&server);
 }
 
 TEST(read_only_holds)
 {
-    rig_begin();
+    fixture_begin();
     struct process server = {0};
-    rig_serve(&server, "disk", ARGS("--read-only"));
-    const unsigned char *const original = rig_pattern(0, DISK_SIZE);
-    EXPECT(rig_run("write", &server, ARGS("secret")), 1, "--read-only");
+    fixture_serve(&server, "disk", ARGS("--read-only"));
+    const unsigned char *const original = fixture_pattern(0, DISK_SIZE);
+    EXPECT(fixture_run("write", &server, ARGS("secret")), 1, "--read-only");
     /* Also against a client that did not say that it would write. */
     struct peer peer = {0};
     peer_open(&peer, &server);
@@ -92,30 +93,31 @@ TEST(read_only_holds)
     peer_send(&peer, (struct wire_message){WIRE_READ, .length = WIRE_CHUNK});
     EXPECT_REPLY(&peer, WIRE_DONE, NULL);
     CHECK(memcmp(peer.staging, original, WIRE_CHUNK) == 0);
-    CHECK(rig_holds("disk", original, DISK_SIZE));
+    CHECK(fixture_holds("disk", original, DISK_SIZE));
     pindown_fabric_close(peer.fabric);
-    rig_stop(&server);
+    fixture_stop(&server);
 }
 
 TEST(secret_must_match)
 {
-    rig_begin();
+    fixture_begin();
     struct process server = {0}, open_server = {0}, client = {0};
-    rig_serve(&server, "disk", NULL);
-    rig_save("other", RIG_SECRET "?", sizeof RIG_SECRET);
-    EXPECT(rig_run("write", &server, ARGS("other", "--secret-file", "other")), 1, "does not match");
-    rig_spawn(&client, ARGS("read", server.address, "--timeout=50"));
+    fixture_serve(&server, "disk", NULL);
+    fixture_save("other", FIXTURE_SECRET "?", sizeof FIXTURE_SECRET);
+    EXPECT(fixture_run("write", &server, ARGS("other", "--secret-file", "other")), 1,
+           "does not match");
+    fixture_spawn(&client, ARGS("read", server.address, "--timeout=50"));
     EXPECT(&client, 1, "add --secret-file");
-    CHECK(rig_holds(client.out_path, "", 0));
-    rig_stop(&server);
+    CHECK(fixture_holds(client.out_path, "", 0));
+    fixture_stop(&server);
 
-    rig_spawn(&open_server, ARGS("serve", "disk", "--listen", "localhost:0"));
-    rig_await_listening(&open_server);
-    EXPECT(rig_run("write", &open_server, ARGS("other")), 1, "the server has no secret");
-    rig_spawn(&client, ARGS("read", open_server.address, "--timeout=50"));
+    fixture_spawn(&open_server, ARGS("serve", "disk", "--listen", "localhost:0"));
+    fixture_await_listening(&open_server);
+    EXPECT(fixture_run("write", &open_server, ARGS("other")), 1, "the server has no secret");
+    fixture_spawn(&client, ARGS("read", open_server.address, "--timeout=50"));
     EXPECT(&client, 0, NULL);
-    CHECK(rig_holds(client.out_path, rig_pattern(0, DISK_SIZE), DISK_SIZE));
-    rig_stop(&open_server);
+    CHECK(fixture_holds(client.out_path, fixture_pattern(0, DISK_SIZE), DISK_SIZE));
+    fixture_stop(&open_server);
 }
 
 TEST(mistakes_are_named)
@@ -137,61 +139,62 @@ TEST(mistakes_are_named)
         {ARGS("read", "127.0.0.1:0", "--read-only"), 2, "unknown option"},
     };
     enum { COUNT = sizeof mistakes / sizeof *mistakes };
-    rig_begin();
+    fixture_begin();
     CHECK(mkfifo("fifo", 0600) == 0);
     struct process processes[COUNT] = {0};
     for (size_t i = 0; i < COUNT; i++)
-        rig_spawn(&processes[i], mistakes[i].args);
+        fixture_spawn(&processes[i], mistakes[i].args);
     for (size_t i = 0; i < COUNT; i++) {
         EXPECT(&processes[i], mistakes[i].status, mistakes[i].text);
-        CHECK(!strchr(rig_load(processes[i].err_path, NULL), '\033'));
+        CHECK(!strchr(fixture_load(processes[i].err_path, NULL), '\033'));
     }
 }
 
 TEST(interrupted_read_leaves_the_old_file)
 {
-    rig_begin();
+    fixture_begin();
     struct process server = {0}, reader = {0};
-    rig_serve(&server, "disk", NULL);
+    fixture_serve(&server, "disk", NULL);
     CHECK(mkdir("folder", 0700) == 0);
-    rig_save("folder/copy", "precious", 8);
+    fixture_save("folder/copy", "precious", 8);
     CHECK(chmod("folder/copy", 0604) == 0);
     kill(server.pid, SIGSTOP);
-    rig_client(&reader, "read", &server, ARGS("folder/copy"));
-    while (rig_count_entries("folder") < 2)
+    fixture_client(&reader, "read", &server, ARGS("folder/copy"));
+    while (fixture_count_entries("folder") < 2)
         usleep(1000);
     kill(reader.pid, SIGINT);
     EXPECT(&reader, 128 + SIGINT, NULL);
-    CHECK(rig_count_entries("folder") == 1 && rig_holds("folder/copy", "precious", 8));
+    CHECK(fixture_count_entries("folder") == 1 && fixture_holds("folder/copy", "precious", 8));
     kill(server.pid, SIGCONT);
 
     CHECK(symlink("folder/copy", "link") == 0);
-    EXPECT(rig_run("read", &server, ARGS("link", "--length", "9")), 0, NULL);
+    EXPECT(fixture_run("read", &server, ARGS("link", "--length", "9")), 0, NULL);
     struct stat info;
-    CHECK(rig_count_entries("folder") == 1 && rig_holds("folder/copy", rig_pattern(0, 9), 9));
+    CHECK(fixture_count_entries("folder") == 1 &&
+          fixture_holds("folder/copy", fixture_pattern(0, 9), 9));
     CHECK(stat("folder/copy", &info) == 0 && (info.st_mode & 0777) == 0604);
-    EXPECT(rig_run("read", &server, ARGS("/dev/full")), 1, "No space left");
-    rig_stop(&server);
+    EXPECT(fixture_run("read", &server, ARGS("/dev/full")), 1, "No space left");
+    fixture_stop(&server);
 }
 
 TEST(progress_is_drawn_on_a_terminal)
 {
-    rig_begin();
+    fixture_begin();
     const int terminal = posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC);
     if (terminal < 0)
         test_skip("no pseudo-terminals");
     CHECK(unlockpt(terminal) == 0 && setenv("TERM", "xterm", 1) == 0);
     struct process server = {0},
                    writer = {.err = open(ptsname(terminal), O_WRONLY | O_NOCTTY | O_CLOEXEC)};
-    rig_serve(&server, "disk", NULL);
-    rig_save("data", rig_pattern(1, 3 << 20), 3 << 20);
-    rig_client(&writer, "write", &server, ARGS("data"));
+    fixture_serve(&server, "disk", NULL);
+    fixture_save("data", fixture_pattern(1, 3 << 20), 3 << 20);
+    fixture_client(&writer, "write", &server, ARGS("data"));
     close(writer.err);
     static char screen[1 << 16];
     files_read(terminal, screen, sizeof screen - 1);
     EXPECT(&writer, 0, NULL);
     CHECK(strstr(screen, "####] 100% 3 MiB of 3 MiB") && strstr(screen, "3 MiB written durably"));
-    rig_stop(&server);
+    fixture_stop(&server);
 }
 
 static double seconds_of(clockid_t clock)
@@ -203,23 +206,23 @@ static double seconds_of(clockid_t clock)
 
 TEST(idle_server_sleeps)
 {
-    rig_begin();
+    fixture_begin();
     struct process server = {0}, writer = {0};
-    rig_serve(&server, "disk", NULL);
-    const int input = rig_begin_write(&writer, &server, rig_pattern(1, WIRE_CHUNK), NULL);
+    fixture_serve(&server, "disk", NULL);
+    const int input = fixture_begin_write(&writer, &server, fixture_pattern(1, WIRE_CHUNK), NULL);
     usleep(200000);
 
     clockid_t cpu;
     CHECK(clock_getcpuclockid(server.pid, &cpu) == 0);
     const double used = seconds_of(cpu), began = seconds_of(CLOCK_MONOTONIC);
-    sleep(rig_verbs_address() ? 3 : 1);
+    sleep(fixture_verbs_address() ? 3 : 1);
     const double share = (seconds_of(cpu) - used) / (seconds_of(CLOCK_MONOTONIC) - began);
     printf("    with one idle client: %.3f%% of a core\n", 100 * share);
     /* Emulation makes each wake-up dozens of times dearer. A server that spins still shows. */
-    CHECK(share < (rig_verbs_address() ? 0.1 : 0.02));
+    CHECK(share < (fixture_verbs_address() ? 0.1 : 0.02));
     close(input);
     EXPECT(&writer, 0, NULL);
-    rig_stop(&server);
+    fixture_stop(&server);
 }
 
 static void trace_loader(void)
@@ -230,9 +233,9 @@ static void trace_loader(void)
 static bool loads_libfabric(const char *const *args)
 {
     struct process process = {.prepare = trace_loader};
-    rig_spawn(&process, args);
-    rig_wait(&process);
-    const char *const trace = rig_load(process.err_path, NULL);
+    fixture_spawn(&process, args);
+    fixture_wait(&process);
+    const char *const trace = fixture_load(process.err_path, NULL);
     if (!strstr(trace, "file=libc.so"))
         test_skip("this dynamic loader has no LD_DEBUG");
     return strstr(trace, "libfabric.so");
@@ -240,7 +243,7 @@ static bool loads_libfabric(const char *const *args)
 
 TEST(only_the_helper_loads_libfabric)
 {
-    rig_begin();
+    fixture_begin();
     CHECK(loads_libfabric(ARGS("serve", "--help")));
     CHECK(!loads_libfabric(ARGS("--help")));
     CHECK(!loads_libfabric(ARGS("check")));

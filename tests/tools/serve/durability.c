@@ -3,7 +3,7 @@
  * A killed process or guest keeps unsynced data too, so it shows nothing. These tests look at the
  * page cache, and hold or fail the server's own fdatasync() through seccomp.
  */
-#include "rig.h"
+#include "fixture.h"
 
 #include "files.h"
 
@@ -91,59 +91,59 @@ static bool disk_has(const char *path, const void *expected, size_t len)
 TEST(success_means_clean_pages_and_new_bytes_on_disk)
 {
     enum { LEN = 3 * WIRE_CHUNK };
-    rig_begin();
+    fixture_begin();
     if (unwritten_pages("disk") == 0)
         test_skip("this file system does not show dirty pages");
     /* The server's early writeback would clean the pages with no sync at all. */
     make_it_do_nothing(SYS_sync_file_range);
     struct process server = {0}, liar = {0};
-    rig_serve(&server, "disk", NULL);
+    fixture_serve(&server, "disk", NULL);
     for (unsigned seed = 1; seed <= 2; seed++) {
-        const unsigned char *const data = rig_pattern(seed, LEN);
-        rig_save("data", data, LEN);
-        EXPECT(rig_run("write", &server, ARGS("data")), 0, NULL);
+        const unsigned char *const data = fixture_pattern(seed, LEN);
+        fixture_save("data", data, LEN);
+        EXPECT(fixture_run("write", &server, ARGS("data")), 0, NULL);
         CHECK_EQ(unwritten_pages("disk"), 0);
         CHECK(disk_has("disk", data, LEN));
     }
-    rig_stop(&server);
+    fixture_stop(&server);
 
     /* The control. Anyone's sync() may clean the pages first, so it gets a few tries. */
     make_it_do_nothing(SYS_fdatasync);
-    rig_serve(&liar, "disk", NULL);
+    fixture_serve(&liar, "disk", NULL);
     for (int tries = 0; unwritten_pages("disk") == 0; tries++) {
         CHECK_OP(tries, <, 5);
-        EXPECT(rig_run("write", &liar, ARGS("data")), 0, NULL);
+        EXPECT(fixture_run("write", &liar, ARGS("data")), 0, NULL);
     }
-    rig_stop(&liar);
+    fixture_stop(&liar);
 }
 
 TEST(write_waits_for_the_sync_and_others_do_not)
 {
-    rig_begin();
+    fixture_begin();
     const int syncs = intercept_syncs();
     struct process server = {0}, writer = {0};
-    rig_serve(&server, "disk", NULL);
-    const unsigned char *const data = rig_pattern(1, DISK_SIZE);
-    rig_save("data", data, DISK_SIZE);
-    rig_client(&writer, "write", &server, ARGS("data"));
+    fixture_serve(&server, "disk", NULL);
+    const unsigned char *const data = fixture_pattern(1, DISK_SIZE);
+    fixture_save("data", data, DISK_SIZE);
+    fixture_client(&writer, "write", &server, ARGS("data"));
     const uint64_t sync = hold_sync(syncs);
-    CHECK(rig_holds("disk", data, DISK_SIZE));
-    EXPECT(rig_run("read", &server, ARGS("copy")), 0, NULL);
-    CHECK(rig_holds("copy", data, DISK_SIZE));
-    CHECK(rig_running(&writer));
+    CHECK(fixture_holds("disk", data, DISK_SIZE));
+    EXPECT(fixture_run("read", &server, ARGS("copy")), 0, NULL);
+    CHECK(fixture_holds("copy", data, DISK_SIZE));
+    CHECK(fixture_running(&writer));
     end_sync(syncs, sync, 0);
     EXPECT(&writer, 0, NULL);
-    rig_stop(&server);
+    fixture_stop(&server);
 }
 
 TEST(failed_sync_reaches_every_writer_that_it_may_concern)
 {
-    rig_begin();
+    fixture_begin();
     const int syncs = intercept_syncs();
     struct process server = {0}, earlier = {0};
-    rig_serve(&server, "disk", NULL);
-    const int input = rig_begin_write(&earlier, &server, rig_pattern(1, WIRE_CHUNK), NULL);
-    const struct process *writer = rig_run("write", &server, ARGS("secret", "-o", "1M"));
+    fixture_serve(&server, "disk", NULL);
+    const int input = fixture_begin_write(&earlier, &server, fixture_pattern(1, WIRE_CHUNK), NULL);
+    const struct process *writer = fixture_run("write", &server, ARGS("secret", "-o", "1M"));
     end_sync(syncs, hold_sync(syncs), EIO);
     EXPECT(writer, 1, "cannot sync: Input/output error");
 
@@ -151,17 +151,17 @@ TEST(failed_sync_reaches_every_writer_that_it_may_concern)
     end_sync(syncs, hold_sync(syncs), 0);
     EXPECT(&earlier, 1, "may be lost");
 
-    writer = rig_run("write", &server, ARGS("secret"));
+    writer = fixture_run("write", &server, ARGS("secret"));
     end_sync(syncs, hold_sync(syncs), 0);
     EXPECT(writer, 0, NULL);
-    rig_stop(&server);
+    fixture_stop(&server);
 }
 
 TEST(flush_must_follow_its_writes)
 {
-    rig_begin();
+    fixture_begin();
     struct process server = {0};
-    rig_serve(&server, "disk", NULL);
+    fixture_serve(&server, "disk", NULL);
     struct peer peer = {0};
     peer_open(&peer, &server);
     peer_send(&peer, (struct wire_message){WIRE_FLUSH, .length = 100});
@@ -171,17 +171,17 @@ TEST(flush_must_follow_its_writes)
     peer_send(&peer, (struct wire_message){WIRE_FLUSH, .length = 0});
     EXPECT_REPLY(&peer, WIRE_FAILED, "an earlier write");
     pindown_fabric_close(peer.fabric);
-    rig_stop(&server);
+    fixture_stop(&server);
 }
 
 TEST(shrinking_file_is_an_error)
 {
-    rig_begin();
+    fixture_begin();
     struct process server = {0}, writer = {0};
-    rig_serve(&server, "disk", NULL);
+    fixture_serve(&server, "disk", NULL);
     struct peer peer = {0};
     peer_open(&peer, &server);
-    const int input = rig_begin_write(&writer, &server, rig_pattern(1, WIRE_CHUNK), NULL);
+    const int input = fixture_begin_write(&writer, &server, fixture_pattern(1, WIRE_CHUNK), NULL);
     CHECK(truncate("disk", 1000) == 0);
     close(input);
     EXPECT(&writer, 1, "the file shrank");
@@ -189,12 +189,12 @@ TEST(shrinking_file_is_an_error)
         peer_send(&peer, (struct wire_message){kind, .length = WIRE_CHUNK});
         EXPECT_REPLY(&peer, WIRE_FAILED, "now has 1000 bytes");
     }
-    CHECK(rig_holds("disk", rig_pattern(1, 1000), 1000));
+    CHECK(fixture_holds("disk", fixture_pattern(1, 1000), 1000));
     pindown_fabric_close(peer.fabric);
 
     CHECK(unlink("disk") == 0);
-    EXPECT(rig_run("write", &server, ARGS("secret")), 1, "has been deleted");
-    rig_stop(&server);
+    EXPECT(fixture_run("write", &server, ARGS("secret")), 1, "has been deleted");
+    fixture_stop(&server);
 }
 
 static void limit_file_size(void)
@@ -204,24 +204,24 @@ static void limit_file_size(void)
 
 TEST(file_size_limit_is_an_error)
 {
-    rig_begin();
+    fixture_begin();
     struct process server = {.prepare = limit_file_size};
-    rig_serve(&server, "disk", NULL);
-    rig_save("data", rig_pattern(1, DISK_SIZE), DISK_SIZE);
-    EXPECT(rig_run("write", &server, ARGS("data")), 1, "File too large");
-    rig_stop(&server);
+    fixture_serve(&server, "disk", NULL);
+    fixture_save("data", fixture_pattern(1, DISK_SIZE), DISK_SIZE);
+    EXPECT(fixture_run("write", &server, ARGS("data")), 1, "File too large");
+    fixture_stop(&server);
 }
 
 TEST(full_disk_is_an_error)
 {
     if (!getenv("SERVE_TEST_DIR"))
         test_skip("needs a disk of its own in SERVE_TEST_DIR");
-    rig_begin();
+    fixture_begin();
     CHECK(truncate("disk", 0) == 0 && truncate("disk", DISK_SIZE) == 0);
-    const unsigned char *const data = rig_pattern(1, DISK_SIZE);
-    rig_save("data", data, DISK_SIZE);
+    const unsigned char *const data = fixture_pattern(1, DISK_SIZE);
+    fixture_save("data", data, DISK_SIZE);
     struct process server = {0};
-    rig_serve(&server, "disk", NULL);
+    fixture_serve(&server, "disk", NULL);
     sync();
     /* A megabyte stays free, for the commands' messages and the start of the write. */
     const int filler = open("filler", O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
@@ -232,31 +232,31 @@ TEST(full_disk_is_an_error)
     int messages[2];
     CHECK(pipe2(messages, O_CLOEXEC) == 0);
     struct process writer = {.err = messages[1]};
-    rig_client(&writer, "write", &server, ARGS("data"));
+    fixture_client(&writer, "write", &server, ARGS("data"));
     close(writer.err);
     char said[1024] = "";
     files_read(messages[0], said, sizeof said - 1);
-    CHECK(rig_wait(&writer) == 1 && strstr(said, "No space left on device"));
+    CHECK(fixture_wait(&writer) == 1 && strstr(said, "No space left on device"));
 
     CHECK(ftruncate(filler, 0) == 0 && fsync(filler) == 0);
-    EXPECT(rig_run("write", &server, ARGS("data")), 0, NULL);
-    CHECK(rig_holds("disk", data, DISK_SIZE));
-    rig_stop(&server);
+    EXPECT(fixture_run("write", &server, ARGS("data")), 0, NULL);
+    CHECK(fixture_holds("disk", data, DISK_SIZE));
+    fixture_stop(&server);
 }
 
 TEST(volatile_file_takes_no_write)
 {
-    rig_begin();
+    fixture_begin();
     const int fd = memfd_create("volatile", 0);
     CHECK(files_write(fd, "only in memory, which a crash forgets", 37) == 0);
     char path[32];
     snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
     struct process server = {0};
-    rig_serve(&server, path, NULL);
-    EXPECT(rig_run("write", &server, ARGS("secret")), 1, "volatile memory");
-    EXPECT(rig_run("read", &server, ARGS("copy", "-n", "14")), 0, NULL);
-    CHECK(rig_holds("copy", "only in memory", 14));
-    rig_stop(&server);
+    fixture_serve(&server, path, NULL);
+    EXPECT(fixture_run("write", &server, ARGS("secret")), 1, "volatile memory");
+    EXPECT(fixture_run("read", &server, ARGS("copy", "-n", "14")), 0, NULL);
+    CHECK(fixture_holds("copy", "only in memory", 14));
+    fixture_stop(&server);
 }
 
 /* Whether the CPU's caches were flushed cannot be seen from here. */
@@ -266,23 +266,23 @@ TEST(dax_device_is_written_and_read)
     const char *const device = getenv("SERVE_TEST_DAX");
     if (!device)
         test_skip("needs a DAX device of its own in SERVE_TEST_DAX");
-    rig_begin();
+    fixture_begin();
     unsigned char *const map =
         mmap(NULL, MAPPED, PROT_READ | PROT_WRITE, MAP_SHARED, open(device, O_RDWR | O_CLOEXEC), 0);
     CHECK(map != MAP_FAILED);
-    unsigned char *const expected = rig_pattern(0, MAPPED);
+    unsigned char *const expected = fixture_pattern(0, MAPPED);
     memcpy(map, expected, MAPPED);
-    const unsigned char *const data = rig_pattern(1, LEN);
-    rig_save("data", data, LEN);
+    const unsigned char *const data = fixture_pattern(1, LEN);
+    fixture_save("data", data, LEN);
     memcpy(expected + OFFSET, data, LEN);
 
     struct process server = {0}, read_only = {0};
-    rig_serve(&server, device, NULL);
-    EXPECT(rig_run("write", &server, ARGS("data", "--offset", "4097")), 0, NULL);
+    fixture_serve(&server, device, NULL);
+    EXPECT(fixture_run("write", &server, ARGS("data", "--offset", "4097")), 0, NULL);
     CHECK(memcmp(map, expected, MAPPED) == 0);
-    rig_stop(&server);
-    rig_serve(&read_only, device, ARGS("--read-only"));
-    EXPECT(rig_run("read", &read_only, ARGS("copy", "--length", "2M")), 0, NULL);
-    CHECK(rig_holds("copy", expected, MAPPED));
-    rig_stop(&read_only);
+    fixture_stop(&server);
+    fixture_serve(&read_only, device, ARGS("--read-only"));
+    EXPECT(fixture_run("read", &read_only, ARGS("copy", "--length", "2M")), 0, NULL);
+    CHECK(fixture_holds("copy", expected, MAPPED));
+    fixture_stop(&read_only);
 }

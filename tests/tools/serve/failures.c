@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Clients and servers that are killed, stopped or slow in mid-transfer. */
-#include "rig.h"
+#include "fixture.h"
 
 #include "files.h"
 
@@ -15,7 +15,7 @@
 static void serve_endless_file(struct process *server, const char *const *args)
 {
     CHECK(truncate("disk", (off_t)1 << 36) == 0);
-    rig_serve(server, "disk", args);
+    fixture_serve(server, "disk", args);
 }
 
 /* Returns its output, once some has come. The reader then stalls with its window full. */
@@ -24,7 +24,7 @@ static int begin_read(struct process *reader, const struct process *server, cons
     int ends[2];
     CHECK(pipe2(ends, O_CLOEXEC) == 0);
     *reader = (struct process){.out = ends[1]};
-    rig_client(reader, "read", server, args);
+    fixture_client(reader, "read", server, args);
     CHECK(poll(&(struct pollfd){ends[0], POLLIN, 0}, 1, -1) == 1);
     return ends[0];
 }
@@ -36,8 +36,8 @@ static void kill_clients(const struct process *server, size_t count, uint64_t *r
     struct process clients[8] = {0};
     int pipes[8];
     for (size_t i = 0; i < count; i += 2) {
-        pipes[i] = rig_pipe_into(&clients[i]);
-        rig_client(&clients[i], "write", server, ARGS("--offset", "8M"));
+        pipes[i] = fixture_pipe_into(&clients[i]);
+        fixture_client(&clients[i], "write", server, ARGS("--offset", "8M"));
     }
     for (size_t i = 1; i < count; i += 2)
         pipes[i] = begin_read(&clients[i], server, NULL);
@@ -56,31 +56,31 @@ static void kill_clients(const struct process *server, size_t count, uint64_t *r
 
 static void check_still_serves(const struct process *server, unsigned seed)
 {
-    const unsigned char *const data = rig_pattern(seed, DISK_SIZE);
-    rig_save("data", data, DISK_SIZE);
-    EXPECT(rig_run("write", server, ARGS("data")), 0, NULL);
-    CHECK(memcmp(rig_load("disk", NULL), data, DISK_SIZE) == 0);
+    const unsigned char *const data = fixture_pattern(seed, DISK_SIZE);
+    fixture_save("data", data, DISK_SIZE);
+    EXPECT(fixture_run("write", server, ARGS("data")), 0, NULL);
+    CHECK(memcmp(fixture_load("disk", NULL), data, DISK_SIZE) == 0);
 }
 
 TEST_FOR(killed_clients_leave_nothing_behind, 120)
 {
     uint64_t random = 1;
-    rig_begin();
+    fixture_begin();
     struct process server = {0};
     serve_endless_file(&server, ARGS("--timeout", "10"));
     check_still_serves(&server, 1); /* the provider makes its buffers at first use */
-    const struct holdings first = rig_holdings(&server);
-    kill_clients(&server, rig_verbs_address() ? 4 : 8, &random);
+    const struct holdings first = fixture_holdings(&server);
+    kill_clients(&server, fixture_verbs_address() ? 4 : 8, &random);
     check_still_serves(&server, 2);
-    rig_await_holdings(&server, first);
-    rig_stop(&server);
+    fixture_await_holdings(&server, first);
+    fixture_stop(&server);
 }
 
 TEST(many_sessions_leave_nothing_behind)
 {
-    rig_begin();
+    fixture_begin();
     struct process server = {0};
-    rig_serve(&server, "disk", NULL);
+    fixture_serve(&server, "disk", NULL);
     struct peer peer = {0};
     struct holdings first = {0};
     for (int session = 0; session < 600; session++) { /* more than both of the server's limits */
@@ -92,19 +92,19 @@ TEST(many_sessions_leave_nothing_behind)
         peer_send(&peer, (struct wire_message){WIRE_READ, .length = WIRE_CHUNK});
         EXPECT_REPLY(&peer, WIRE_DONE, NULL);
         if (session == 0)
-            first = rig_holdings(&server);
+            first = fixture_holdings(&server);
     }
     pindown_fabric_close(peer.fabric);
-    rig_await_holdings(&server, first);
-    rig_stop(&server);
+    fixture_await_holdings(&server, first);
+    fixture_stop(&server);
 }
 
 /* The peer has a full window of transfers under way, and never polls to let them finish. */
 TEST(stalled_client_holds_up_nobody)
 {
-    rig_begin();
+    fixture_begin();
     struct process server = {0};
-    rig_serve(&server, "disk", ARGS("--timeout", "86400"));
+    fixture_serve(&server, "disk", ARGS("--timeout", "86400"));
     struct peer peer = {0};
     peer_open(&peer, &server);
     for (size_t i = 0; i < 2 * WIRE_WINDOW; i++) {
@@ -115,7 +115,7 @@ TEST(stalled_client_holds_up_nobody)
     }
     check_still_serves(&server, 1);
     pindown_fabric_close(peer.fabric);
-    rig_stop(&server);
+    fixture_stop(&server);
 }
 
 /* A read with a key that the server's NIC does not know breaks the connection. */
@@ -131,31 +131,31 @@ static void break_connection(const struct peer *peer)
 TEST(transfer_is_repeated_after_a_broken_connection)
 {
     enum { PART = WIRE_CHUNK / WIRE_WINDOW };
-    if (!rig_verbs_address())
+    if (!fixture_verbs_address())
         test_skip("over tcp the library repeats transfers itself");
-    rig_begin();
+    fixture_begin();
     struct process server = {0};
-    rig_serve(&server, "disk", ARGS("--timeout", "1200"));
+    fixture_serve(&server, "disk", ARGS("--timeout", "1200"));
     struct peer peer = {0};
     peer_open(&peer, &server);
     for (unsigned round = 0; round < 4; round++) {
         const enum wire_kind kind = round % 2 ? WIRE_WRITE : WIRE_READ;
-        memcpy(peer.staging, rig_pattern(round + 1, WIRE_CHUNK), WIRE_CHUNK);
+        memcpy(peer.staging, fixture_pattern(round + 1, WIRE_CHUNK), WIRE_CHUNK);
         for (uint64_t at = 0; at < WIRE_CHUNK; at += PART)
             peer_send(&peer, (struct wire_message){kind, .offset = at, PART, .staging = at});
         break_connection(&peer);
         for (size_t i = 0; i < WIRE_WINDOW; i++)
             EXPECT_REPLY(&peer, WIRE_DONE, NULL);
-        CHECK(memcmp(rig_load("disk", NULL), peer.staging, WIRE_CHUNK) == 0);
+        CHECK(memcmp(fixture_load("disk", NULL), peer.staging, WIRE_CHUNK) == 0);
     }
     pindown_fabric_close(peer.fabric);
-    rig_stop(&server);
+    fixture_stop(&server);
 }
 
 TEST(busy_server_stops_cleanly)
 {
     static unsigned char bytes[4 * WIRE_CHUNK];
-    rig_begin();
+    fixture_begin();
     struct process server = {0}, reader;
     serve_endless_file(&server, NULL);
     const int output = begin_read(&reader, &server, NULL);
@@ -169,16 +169,16 @@ TEST(busy_server_stops_cleanly)
 
 TEST(slow_consumer_is_not_a_silent_client)
 {
-    rig_begin();
+    fixture_begin();
     struct process server = {0}, reader;
-    rig_serve(&server, "disk", ARGS("--timeout", "2"));
+    fixture_serve(&server, "disk", ARGS("--timeout", "2"));
     const int output = begin_read(&reader, &server, NULL);
     sleep(3);
-    unsigned char *const copy = rig_pattern(1, DISK_SIZE + 1);
+    unsigned char *const copy = fixture_pattern(1, DISK_SIZE + 1);
     CHECK_EQ(files_read(output, copy, DISK_SIZE + 1), DISK_SIZE);
     EXPECT(&reader, 0, NULL);
-    CHECK(rig_holds("disk", copy, DISK_SIZE));
-    rig_stop(&server);
+    CHECK(fixture_holds("disk", copy, DISK_SIZE));
+    fixture_stop(&server);
 }
 
 static const char *const fates[] = {"killed", "stopped", NULL};
@@ -187,10 +187,10 @@ TEST_EACH(client_reports_a_lost_server, fates)
 {
     static const int signals[] = {SIGKILL, SIGSTOP};
     static unsigned char bytes[WIRE_CHUNK];
-    rig_begin();
+    fixture_begin();
     struct process server = {0}, reader, writer = {0};
     serve_endless_file(&server, NULL);
-    const int input = rig_begin_write(&writer, &server, bytes, ARGS("--timeout", "3"));
+    const int input = fixture_begin_write(&writer, &server, bytes, ARGS("--timeout", "3"));
     const int output = begin_read(&reader, &server, ARGS("--timeout", "3"));
     kill(server.pid, signals[variant]);
     close(input);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-#include "rig.h"
+#include "fixture.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,7 +10,7 @@ static long status_kib(const struct process *server, const char *field)
 {
     char path[64];
     snprintf(path, sizeof path, "/proc/%d/status", (int)server->pid);
-    const char *const line = strstr(rig_load(path, NULL), field);
+    const char *const line = strstr(fixture_load(path, NULL), field);
     CHECK(line);
     return strtol(line + strlen(field), NULL, 10);
 }
@@ -19,21 +19,21 @@ static size_t descriptors(const struct process *server)
 {
     char path[64];
     snprintf(path, sizeof path, "/proc/%d/fd", (int)server->pid);
-    return rig_count_entries(path);
+    return fixture_count_entries(path);
 }
 
-struct holdings rig_holdings(const struct process *server)
+struct holdings fixture_holdings(const struct process *server)
 {
     return (struct holdings){status_kib(server, "RssAnon:"), status_kib(server, "VmPin:"),
                              descriptors(server)};
 }
 
 /* A leak would be 2 MiB and a socket for each client. */
-void rig_await_holdings(const struct process *server, struct holdings first)
+void fixture_await_holdings(const struct process *server, struct holdings first)
 {
     enum { SLACK_KIB = 3 << 10, TRIES = 400 };
     for (int tries = 0;; tries++) {
-        const struct holdings now = rig_holdings(server);
+        const struct holdings now = fixture_holdings(server);
         if (now.memory_kib <= first.memory_kib + SLACK_KIB && now.pinned_kib <= first.pinned_kib &&
             now.descriptors <= first.descriptors) {
             printf("    the server holds %ld KiB, has %ld KiB pinned, and %zu descriptors\n",

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Addresses other than loopback, on a link that joins two network namespaces and nothing else. */
-#include "rig.h"
+#include "fixture.h"
 
 #include "files.h"
 #include "secret.h"
@@ -77,17 +77,17 @@ static void ip_on_client_side(const char *arguments)
 
 TEST(default_address_is_loopback)
 {
-    rig_begin();
+    fixture_begin();
     make_link();
     struct process server = {0}, second = {0}, client = {.prepare = go_to_client_side};
-    rig_spawn(&server, ARGS("serve", "disk"));
-    rig_await_listening(&server);
+    fixture_spawn(&server, ARGS("serve", "disk"));
+    fixture_await_listening(&server);
     CHECK(strcmp(server.address, "127.0.0.1:7464") == 0);
-    rig_spawn(&second, ARGS("serve", "disk"));
-    rig_spawn(&client, ARGS("read", "192.0.2.1:7464", "--timeout", "1"));
+    fixture_spawn(&second, ARGS("serve", "disk"));
+    fixture_spawn(&client, ARGS("read", "192.0.2.1:7464", "--timeout", "1"));
     EXPECT(&second, 1, "choose another port");
     EXPECT(&client, 1, "is 'pindown serve' running there");
-    rig_stop(&server);
+    fixture_stop(&server);
 }
 
 TEST(other_addresses_need_a_secret)
@@ -96,11 +96,11 @@ TEST(other_addresses_need_a_secret)
                                             "[::ffff:192.0.2.1]:7464",
                                             "fi_sockaddr_in://192.0.2.1:7464"};
     enum { COUNT = sizeof addresses / sizeof *addresses };
-    rig_begin();
+    fixture_begin();
     make_link();
     struct process servers[COUNT] = {0};
     for (size_t i = 0; i < COUNT; i++)
-        rig_spawn(&servers[i], ARGS("serve", "disk", "--listen", addresses[i]));
+        fixture_spawn(&servers[i], ARGS("serve", "disk", "--listen", addresses[i]));
     for (size_t i = 0; i < COUNT; i++)
         EXPECT(&servers[i], 2, "needs --secret-file");
 }
@@ -111,19 +111,19 @@ TEST_EACH(secret_is_proved_but_never_sent, listen_addresses)
 {
     static const char payload[] = "the payload, which is not encrypted";
     static char traffic[1 << 20];
-    rig_begin();
+    fixture_begin();
     make_link();
     const int tap = socket(AF_PACKET, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, htons(ETH_P_ALL));
     if (tap < 0)
         test_skip("no packet sockets: %s", strerror(errno));
     struct process server = {0}, client = {.prepare = go_to_client_side};
-    rig_serve(&server, "disk", ARGS("--listen", listen_addresses[variant]));
+    fixture_serve(&server, "disk", ARGS("--listen", listen_addresses[variant]));
     snprintf(server.address, sizeof server.address, "%s", listen_addresses[0]);
-    rig_save("data", payload, sizeof payload);
-    rig_client(&client, "write", &server, ARGS("data"));
+    fixture_save("data", payload, sizeof payload);
+    fixture_client(&client, "write", &server, ARGS("data"));
     EXPECT(&client, 0, NULL);
-    CHECK(strcmp(rig_load("disk", NULL), payload) == 0);
-    rig_stop(&server);
+    CHECK(strcmp(fixture_load("disk", NULL), payload) == 0);
+    fixture_stop(&server);
 
     size_t len = 0;
     for (ssize_t got; (got = read(tap, traffic + len, sizeof traffic - len)) > 0;)
@@ -131,7 +131,7 @@ TEST_EACH(secret_is_proved_but_never_sent, listen_addresses)
     struct secret secret;
     CHECK_OK(secret_load("secret", &secret));
     CHECK(memmem(traffic, len, payload, sizeof payload) && memmem(traffic, len, "PDSV\0\1\1", 7));
-    CHECK(!memmem(traffic, len, RIG_SECRET, SECRET_MIN));
+    CHECK(!memmem(traffic, len, FIXTURE_SECRET, SECRET_MIN));
     CHECK(!memmem(traffic, len, &secret.key, sizeof secret.key));
 }
 
@@ -148,7 +148,7 @@ static void cut_under_a_reader(const struct process *server)
     int ends[2];
     CHECK(pipe2(ends, O_CLOEXEC) == 0);
     struct process reader = {.out = ends[1], .prepare = go_to_client_side};
-    rig_client(&reader, "read", server, ARGS("--timeout", "3"));
+    fixture_client(&reader, "read", server, ARGS("--timeout", "3"));
     CHECK_EQ(files_read(ends[0], bytes, sizeof bytes), sizeof bytes);
     if (fork() == 0) {
         while (files_read(ends[0], bytes, sizeof bytes) > 0)
@@ -161,27 +161,29 @@ static void cut_under_a_reader(const struct process *server)
 
 TEST(cut_link_fails_only_the_clients_behind_it)
 {
-    rig_begin();
+    fixture_begin();
     make_link();
     CHECK(truncate("disk", (off_t)1 << 36) == 0);
     struct process server = {0}, local = {0}, far = {.prepare = go_to_client_side}, again = far;
-    rig_serve(&server, "disk", ARGS("--listen", "192.0.2.1:0", "--timeout", "3"));
-    const unsigned char *const kept = rig_pattern(1, DISK_SIZE), *lost = rig_pattern(2, DISK_SIZE);
-    const int local_input = rig_begin_write(&local, &server, kept, NULL);
-    const struct holdings first = rig_holdings(&server);
-    const int far_input = rig_begin_write(&far, &server, lost, ARGS("--timeout", "3"));
+    fixture_serve(&server, "disk", ARGS("--listen", "192.0.2.1:0", "--timeout", "3"));
+    const unsigned char *const kept = fixture_pattern(1, DISK_SIZE),
+                               *lost = fixture_pattern(2, DISK_SIZE);
+    const int local_input = fixture_begin_write(&local, &server, kept, NULL);
+    const struct holdings first = fixture_holdings(&server);
+    const int far_input = fixture_begin_write(&far, &server, lost, ARGS("--timeout", "3"));
     cut_under_a_reader(&server);
     end_write(far_input, lost);
     EXPECT(&far, 1, "none is known to be durable");
     end_write(local_input, kept);
     EXPECT(&local, 0, NULL);
-    CHECK(!memcmp(rig_load("disk", NULL) + WIRE_CHUNK, kept + WIRE_CHUNK, DISK_SIZE - WIRE_CHUNK));
+    CHECK(!memcmp(fixture_load("disk", NULL) + WIRE_CHUNK, kept + WIRE_CHUNK,
+                  DISK_SIZE - WIRE_CHUNK));
 
     ip_on_client_side("link set near up");
-    rig_save("data", lost, DISK_SIZE);
-    rig_client(&again, "write", &server, ARGS("data"));
+    fixture_save("data", lost, DISK_SIZE);
+    fixture_client(&again, "write", &server, ARGS("data"));
     EXPECT(&again, 0, NULL);
-    CHECK(!memcmp(rig_load("disk", NULL), lost, DISK_SIZE));
-    rig_await_holdings(&server, first);
-    rig_stop(&server);
+    CHECK(!memcmp(fixture_load("disk", NULL), lost, DISK_SIZE));
+    fixture_await_holdings(&server, first);
+    fixture_stop(&server);
 }

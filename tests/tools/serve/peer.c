@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-#include "rig.h"
+#include "fixture.h"
 
 #include "secret.h"
 
@@ -13,7 +13,8 @@ static void open_endpoint(struct peer *peer, const struct process *server)
     const struct pindown_fabric_options options = {.size = sizeof options,
                                                    .toward = server->address,
                                                    .peer_timeout_ms = 600000,
-                                                   .reconnect_ms = rig_verbs_address() ? 60000 : 0};
+                                                   .reconnect_ms =
+                                                       fixture_verbs_address() ? 60000 : 0};
     CHECK(sodium_init() >= 0);
     CHECK_OK(pindown_fabric_open(&options, &peer->fabric));
     peer->staging =

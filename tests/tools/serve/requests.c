@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Requests that no client of ours would send, and replies that no server of ours would. */
-#include "rig.h"
+#include "fixture.h"
 
 #include "files.h"
 
@@ -16,14 +16,14 @@ static const struct wire_message a_write = {WIRE_WRITE, .length = 100};
 /* The file is as it was, and the server still serves it. */
 static void check_unharmed(struct peer *peer, const struct process *server)
 {
-    const unsigned char *const original = rig_pattern(0, DISK_SIZE);
-    CHECK(rig_holds("disk", original, DISK_SIZE));
+    const unsigned char *const original = fixture_pattern(0, DISK_SIZE);
+    CHECK(fixture_holds("disk", original, DISK_SIZE));
     peer_open(peer, server);
     peer_send(peer, (struct wire_message){WIRE_READ, .length = WIRE_CHUNK});
     EXPECT_REPLY(peer, WIRE_DONE, NULL);
     CHECK(memcmp(peer->staging, original, WIRE_CHUNK) == 0);
     pindown_fabric_close(peer->fabric);
-    rig_stop(server);
+    fixture_stop(server);
 }
 
 TEST(malformed_requests_are_refused)
@@ -47,9 +47,9 @@ TEST(malformed_requests_are_refused)
         size_t at;
         const char *why;
     } damaged[] = {{0, "not a message"}, {5, "protocol version"}, {6, "unknown kind"}};
-    rig_begin();
+    fixture_begin();
     struct process server = {0};
-    rig_serve(&server, "disk", NULL);
+    fixture_serve(&server, "disk", NULL);
     struct peer peer = {0};
     for (size_t i = 0; i < sizeof bad / sizeof *bad; i++) {
         peer_open(&peer, &server);
@@ -74,11 +74,11 @@ TEST(oversized_and_empty_requests_are_refused)
 {
     static const size_t lengths[] = {
         0, 7, WIRE_MAX + 1, PINDOWN_MAX_INJECT, PINDOWN_MAX_INJECT + 1, 1000032};
-    rig_begin();
+    fixture_begin();
     struct process server = {0};
-    rig_serve(&server, "disk", NULL);
+    fixture_serve(&server, "disk", NULL);
     struct peer peer = {0};
-    const unsigned char *const junk = rig_pattern(1, 1000032);
+    const unsigned char *const junk = fixture_pattern(1, 1000032);
     for (size_t i = 0; i < sizeof lengths / sizeof *lengths; i++) {
         (i % 2 ? peer_connect : peer_open)(&peer, &server);
         peer_send_bytes(&peer, junk, lengths[i]);
@@ -89,9 +89,9 @@ TEST(oversized_and_empty_requests_are_refused)
 
 TEST(every_request_needs_a_valid_token)
 {
-    rig_begin();
+    fixture_begin();
     struct process server = {0};
-    rig_serve(&server, "disk", NULL);
+    fixture_serve(&server, "disk", NULL);
     struct peer peer = {0};
     peer_connect(&peer, &server);
     peer_send(&peer, a_write);
@@ -130,28 +130,28 @@ TEST(every_request_needs_a_valid_token)
 TEST(requests_beyond_the_window_wait_their_turn)
 {
     enum { REQUESTS = 200 };
-    rig_begin();
+    fixture_begin();
     struct process server = {0};
-    rig_serve(&server, "disk", NULL);
+    fixture_serve(&server, "disk", NULL);
     struct peer peer = {0};
     peer_open(&peer, &server);
     for (uint64_t i = 0; i < REQUESTS; i++)
         peer_send(&peer, (struct wire_message){WIRE_READ, .offset = i, .length = 1, .staging = i});
     for (uint64_t i = 0; i < REQUESTS; i++)
         EXPECT_REPLY(&peer, WIRE_DONE, NULL);
-    CHECK(memcmp(peer.staging, rig_pattern(0, REQUESTS), REQUESTS) == 0);
+    CHECK(memcmp(peer.staging, fixture_pattern(0, REQUESTS), REQUESTS) == 0);
     check_unharmed(&peer, &server);
 }
 
 TEST(withdrawn_region_fails_the_request)
 {
-    rig_begin();
+    fixture_begin();
     struct process server = {0};
-    rig_serve(&server, "disk", ARGS("--timeout", "1200"));
+    fixture_serve(&server, "disk", ARGS("--timeout", "1200"));
     struct peer peer = {0}, next = {0};
     peer_open(&peer, &server);
     CHECK_OK(pindown_region_withdraw(peer.region));
-    const unsigned char *const data = rig_pattern(1, WIRE_CHUNK);
+    const unsigned char *const data = fixture_pattern(1, WIRE_CHUNK);
     memcpy(peer.staging, data, WIRE_CHUNK);
     for (enum wire_kind kind = WIRE_READ; kind <= WIRE_WRITE; kind++) {
         peer_send(&peer, (struct wire_message){kind, .length = WIRE_CHUNK});
@@ -164,15 +164,15 @@ TEST(withdrawn_region_fails_the_request)
 
 TEST(silent_stranger_is_dropped)
 {
-    rig_begin();
+    fixture_begin();
     struct process server = {0};
-    rig_serve(&server, "disk", ARGS("--timeout", "1"));
+    fixture_serve(&server, "disk", ARGS("--timeout", "1"));
     struct peer peer = {0};
     peer_connect(&peer, &server);
     char byte;
     CHECK_EQ(pindown_fabric_recv_wait(peer.fabric, peer.id, &byte, 1, -1, NULL), -ECONNRESET);
     pindown_fabric_close(peer.fabric);
-    rig_stop(&server);
+    fixture_stop(&server);
 }
 
 static int plain_socket_to(const struct process *server)
@@ -191,10 +191,10 @@ static int plain_socket_to(const struct process *server)
 TEST(other_protocols_on_the_port_do_no_harm)
 {
     static const char http[] = "GET / HTTP/1.1\r\nHost: localhost\r\nAccept: */*\r\n\r\n";
-    rig_begin();
+    fixture_begin();
     struct process server = {0};
-    rig_serve(&server, "disk", NULL);
-    const unsigned char *const junk = rig_pattern(1, 4096);
+    fixture_serve(&server, "disk", NULL);
+    const unsigned char *const junk = fixture_pattern(1, 4096);
     const int silent = plain_socket_to(&server), halting = plain_socket_to(&server);
     files_write(halting, junk, 3);
     for (size_t i = 0; i < 20; i++) {
@@ -221,13 +221,13 @@ static void answer(struct peer *peer, struct wire_message reply)
 static void await_end(const struct peer *peer, const struct process *client)
 {
     struct pindown_completion unused;
-    while (rig_running(client))
+    while (fixture_running(client))
         pindown_fabric_poll(peer->fabric, 1, 10, &unused);
 }
 
 TEST(client_distrusts_a_server_without_the_secret)
 {
-    rig_begin();
+    fixture_begin();
     struct peer impostor = {0};
     struct pindown_fabric_info info = {.size = sizeof info};
     CHECK_OK(pindown_fabric_open(NULL, &impostor.fabric));
@@ -235,18 +235,18 @@ TEST(client_distrusts_a_server_without_the_secret)
     struct process server = {0};
     snprintf(server.address, sizeof server.address, "%s", info.address.text);
 
-    const struct process *client = rig_run("write", &server, ARGS("secret"));
+    const struct process *client = fixture_run("write", &server, ARGS("secret"));
     answer(&impostor,
            (struct wire_message){WIRE_CHALLENGE, WIRE_HAS_SECRET, .body_len = WIRE_NONCE});
     answer(&impostor, (struct wire_message){WIRE_DONE, .length = DISK_SIZE});
     await_end(&impostor, client);
     EXPECT(client, 1, "without a valid token");
 
-    client = rig_run("read", &server, NULL);
+    client = fixture_run("read", &server, NULL);
     answer(&impostor,
            (struct wire_message){WIRE_REFUSED, .body_len = 9, .body = "\033[2J\302\233end"});
     await_end(&impostor, client);
     EXPECT(client, 1, "the server refused");
-    CHECK(!strpbrk(rig_load(client->err_path, NULL), "\033\x9b"));
+    CHECK(!strpbrk(fixture_load(client->err_path, NULL), "\033\x9b"));
     pindown_fabric_close(impostor.fabric);
 }

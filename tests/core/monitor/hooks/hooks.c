@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* The part of the hooks that is written for each CPU: registers, unwinding, and strange code. */
-#include "rig.h"
+#include "fixture.h"
 
 #include <pindown/monitor.h>
 
@@ -228,14 +228,14 @@ TEST(code_that_is_not_recognised_is_left_alone_and_auto_falls_back)
     CHECK_EQ(mprotect(page, pages(2), PROT_READ | PROT_EXEC), 0);
     memcpy(before, code, sizeof before);
 
-    struct rig rig = {0};
-    CHECK_EQ(rig_try_open(&rig, PINDOWN_MONITOR_MEMHOOKS), -ENOSYS);
-    rig_open(&rig, PINDOWN_MONITOR_AUTO);
-    CHECK_EQ(rig_info(&rig).monitor, PINDOWN_MONITOR_USERFAULTFD);
-    CHECK(strstr(rig_info(&rig).why, "munmap"));
+    struct fixture fixture = {0};
+    CHECK_EQ(fixture_try_open(&fixture, PINDOWN_MONITOR_MEMHOOKS), -ENOSYS);
+    fixture_open(&fixture, PINDOWN_MONITOR_AUTO);
+    CHECK_EQ(fixture_info(&fixture).monitor, PINDOWN_MONITOR_USERFAULTFD);
+    CHECK(strstr(fixture_info(&fixture).why, "munmap"));
     CHECK(memcmp(before, code, sizeof before) == 0);
-    rig_prove(&rig);
-    rig_close(&rig);
+    fixture_prove(&fixture);
+    fixture_close(&fixture);
 }
 
 #if defined(__x86_64__)

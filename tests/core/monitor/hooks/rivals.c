@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Other libraries' jumps at the start of libc's functions, in the form that each CPU has. */
-#include "rig.h"
+#include "fixture.h"
 
 #include <dlfcn.h>
 #include <stdio.h>
@@ -13,7 +13,7 @@
 #pragma weak __curbrk
 extern void *__curbrk;
 
-static struct rig rig;
+static struct fixture fixture;
 static unsigned their_calls, warnings;
 static char last_warning[1024];
 
@@ -80,24 +80,24 @@ static void keep_warning(void *ctx, enum pindown_log_level level, const char *me
 
 static void open_memhooks(void)
 {
-    rig.options.log = keep_warning;
-    rig_open(&rig, PINDOWN_MONITOR_MEMHOOKS);
+    fixture.options.log = keep_warning;
+    fixture_open(&fixture, PINDOWN_MONITOR_MEMHOOKS);
 }
 
 static void expect_all_seen(void)
 {
     char *const array = map_apart(pages(1));
-    rig_expect_fast(&rig, PINDOWN_MONITOR_MEMHOOKS, array, 8);
+    fixture_expect_fast(&fixture, PINDOWN_MONITOR_MEMHOOKS, array, 8);
     unmap(array, pages(1));
     raw_replace(array, pages(1));
-    CHECK(!rig_use(&rig, array, 8));
+    CHECK(!fixture_use(&fixture, array, 8));
 
     char *const start = sbrk(0), *const page = start + pages(2) - (uintptr_t)start % pages(1);
     for (int round = 0; round < 4; round++) {
         /* It grows behind every hook's back, so that only the trim can tell. */
         __curbrk = (void *)raw_syscall(SYS_brk, (long)(start + pages(4)), 0, 0, 0, 0, 0);
-        CHECK(!rig_use(&rig, page, 8));
-        rig_expect_fast(&rig, PINDOWN_MONITOR_MEMHOOKS, page, 8);
+        CHECK(!fixture_use(&fixture, page, 8));
+        fixture_expect_fast(&fixture, PINDOWN_MONITOR_MEMHOOKS, page, 8);
         CHECK(round % 2 ? brk(start) == 0 : sbrk(-(intptr_t)pages(4)) == start + pages(4));
     }
     CHECK_EQ(warnings, 0);
@@ -113,7 +113,7 @@ TEST_EACH(a_rival_that_comes_and_goes_takes_nothing_from_the_hooks, orders)
         const struct patch patches[] = {divert("brk", (uintptr_t)their_brk, false),
                                         divert("sbrk", (uintptr_t)their_sbrk, false),
                                         divert("munmap", (uintptr_t)their_munmap, false)};
-        if (!rig.cache)
+        if (!fixture.cache)
             open_memhooks();
         their_calls = 0;
         expect_all_seen();
@@ -124,17 +124,17 @@ TEST_EACH(a_rival_that_comes_and_goes_takes_nothing_from_the_hooks, orders)
         expect_all_seen();
         CHECK_EQ(their_calls, 0);
     }
-    rig_close(&rig);
+    fixture_close(&fixture);
 }
 
 static void expect_caching_stopped(const char *cause)
 {
     char *const array = map_apart(pages(1));
     for (int i = 0; i < 3; i++)
-        CHECK(!rig_use(&rig, array, 8));
+        CHECK(!fixture_use(&fixture, array, 8));
     if (warnings != 1 || !strstr(last_warning, "caching has stopped") ||
         !strstr(last_warning, cause) || !strstr(last_warning, "run without") ||
-        !strstr(rig_info(&rig).why, cause))
+        !strstr(fixture_info(&fixture).why, cause))
         FAIL("%u warnings, and the last is: %s", warnings, last_warning);
 }
 

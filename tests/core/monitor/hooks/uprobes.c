@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* A uprobe on a memory call, as bpftrace and "perf probe" set one, comes and goes. */
-#include "rig.h"
+#include "fixture.h"
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -18,7 +18,7 @@ enum { MUNMAP, MADVISE };
 static const char *const cases[] = {"auto/probe-first", "auto/open-first", "memhooks/probe-first",
                                     "memhooks/open-first", NULL};
 
-static struct rig rig;
+static struct fixture fixture;
 static int probes[COUNT_OF(functions)];
 
 static void set_probes(void)
@@ -53,13 +53,13 @@ static uint64_t firings(int probe)
 static void expect_calls_seen(enum pindown_monitor monitor)
 {
     char *const array = map_apart(pages(2));
-    rig_expect_fast(&rig, monitor, array, 8);
+    fixture_expect_fast(&fixture, monitor, array, 8);
     CHECK_EQ(madvise(array, pages(1), MADV_DONTNEED), 0);
-    CHECK(!rig_use(&rig, array, 8));
+    CHECK(!fixture_use(&fixture, array, 8));
     unmap(array, pages(1));
     raw_replace(array, pages(1));
-    CHECK(!rig_use(&rig, array, 8));
-    rig_expect_fast(&rig, monitor, malloc(8), 8);
+    CHECK(!fixture_use(&fixture, array, 8));
+    fixture_expect_fast(&fixture, monitor, malloc(8), 8);
 }
 
 TEST_EACH(calls_work_and_stay_seen_while_a_uprobe_comes_and_goes, cases)
@@ -70,10 +70,10 @@ TEST_EACH(calls_work_and_stay_seen_while_a_uprobe_comes_and_goes, cases)
         test_skip("this needs both hooks and userfaultfd");
     for (int round = 0; round < 2; round++) {
         if (round == 0 && variant % 2)
-            rig_open(&rig, monitor);
+            fixture_open(&fixture, monitor);
         set_probes();
-        if (!rig.cache)
-            rig_open(&rig, monitor);
+        if (!fixture.cache)
+            fixture_open(&fixture, monitor);
         expect_calls_seen(monitor);
         const uint64_t unmaps = firings(probes[MUNMAP]), discards = firings(probes[MADVISE]);
         expect_calls_seen(monitor);
@@ -83,5 +83,5 @@ TEST_EACH(calls_work_and_stay_seen_while_a_uprobe_comes_and_goes, cases)
             close(probes[i]);
         expect_calls_seen(monitor);
     }
-    rig_close(&rig);
+    fixture_close(&fixture);
 }

@@ -4,8 +4,8 @@
  * SERVE_TEST_DIR (a small disk of their own, which they may fill), SERVE_TEST_DAX (a DAX device
  * that they may overwrite), and SERVE_TEST_VERBS (listen on PINDOWN_TEST_ADDR, over verbs).
  */
-#ifndef TESTS_SERVE_RIG_H
-#define TESTS_SERVE_RIG_H
+#ifndef TESTS_SERVE_FIXTURE_H
+#define TESTS_SERVE_FIXTURE_H
 
 #include "support/harness.h"
 #include "wire.h"
@@ -15,7 +15,7 @@
 #include <sys/types.h>
 
 #define ARGS(...) ((const char *const[]){__VA_ARGS__, NULL})
-#define RIG_SECRET "what both sides of the tests know"
+#define FIXTURE_SECRET "what both sides of the tests know"
 
 /* The served file, "disk", starts with this many bytes of pattern 0: several windows, and a bit. */
 enum { DISK_SIZE = 10 * WIRE_CHUNK + 12345 };
@@ -29,50 +29,51 @@ struct process {
 };
 
 /* Enters a new scratch folder that holds "disk" and "secret". */
-void rig_begin(void);
+void fixture_begin(void);
 /* NULL unless the tests run over verbs. */
-const char *rig_verbs_address(void);
+const char *fixture_verbs_address(void);
 
-void rig_spawn(struct process *process, const char *const *args);
-bool rig_running(const struct process *process);
+void fixture_spawn(struct process *process, const char *const *args);
+bool fixture_running(const struct process *process);
 /* The exit status, or 128 plus the signal. */
-int rig_wait(const struct process *process);
+int fixture_wait(const struct process *process);
 /* Waits, and fails unless the status is this and stderr holds the text (is empty, for NULL). */
-#define EXPECT(process, status, text) rig_expect(__FILE__, __LINE__, process, status, text)
-void rig_expect(const char *file, int line, const struct process *process, int status,
-                const char *text);
+#define EXPECT(process, status, text) fixture_expect(__FILE__, __LINE__, process, status, text)
+void fixture_expect(const char *file, int line, const struct process *process, int status,
+                    const char *text);
 
 /* These add the address and the secret. args may be NULL. */
-void rig_serve(struct process *server, const char *file, const char *const *args);
-void rig_client(struct process *client, const char *command, const struct process *server,
-                const char *const *args);
+void fixture_serve(struct process *server, const char *file, const char *const *args);
+void fixture_client(struct process *client, const char *command, const struct process *server,
+                    const char *const *args);
 /* The same, for a client with nothing special about it. The result lasts until the next call. */
-struct process *rig_run(const char *command, const struct process *server, const char *const *args);
-void rig_await_listening(struct process *server);
+struct process *fixture_run(const char *command, const struct process *server,
+                            const char *const *args);
+void fixture_await_listening(struct process *server);
 /* Fails unless the server is alive, and then stops cleanly. */
-void rig_stop(const struct process *server);
+void fixture_stop(const struct process *server);
 
 /* Different seeds differ at every offset. The result is never freed. */
-unsigned char *rig_pattern(unsigned seed, size_t len);
-void rig_save(const char *path, const void *bytes, size_t len);
+unsigned char *fixture_pattern(unsigned seed, size_t len);
+void fixture_save(const char *path, const void *bytes, size_t len);
 /* The whole file with a NUL after it, until the next call. len may be NULL. */
-const char *rig_load(const char *path, size_t *len);
-bool rig_holds(const char *path, const void *bytes, size_t len);
+const char *fixture_load(const char *path, size_t *len);
+bool fixture_holds(const char *path, const void *bytes, size_t len);
 /* Gives a process a pipe as its input, and returns the other end. */
-int rig_pipe_into(struct process *process);
+int fixture_pipe_into(struct process *process);
 /* Starts a write from a pipe, and returns the pipe once the first chunk has reached "disk". */
-int rig_begin_write(struct process *writer, const struct process *server, const void *data,
-                    const char *const *args);
-size_t rig_count_entries(const char *folder);
+int fixture_begin_write(struct process *writer, const struct process *server, const void *data,
+                        const char *const *args);
+size_t fixture_count_entries(const char *folder);
 
 struct holdings {
     long memory_kib, pinned_kib;
     size_t descriptors;
 };
 
-struct holdings rig_holdings(const struct process *server);
+struct holdings fixture_holdings(const struct process *server);
 /* Fails unless the server comes back down to what it held. */
-void rig_await_holdings(const struct process *server, struct holdings first);
+void fixture_await_holdings(const struct process *server, struct holdings first);
 
 /* A client that speaks the protocol by hand. */
 struct peer {

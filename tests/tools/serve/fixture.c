@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-#include "rig.h"
+#include "fixture.h"
 
 #include "files.h"
 
@@ -32,7 +32,7 @@ static void remove_scratch(void)
     nftw(scratch, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
 }
 
-void rig_begin(void)
+void fixture_begin(void)
 {
     const char *const own_disk = getenv("SERVE_TEST_DIR");
     const char *const folder = own_disk ? own_disk : BUILD_FOLDER;
@@ -44,11 +44,11 @@ void rig_begin(void)
     CHECK(mkdtemp(scratch) && chdir(scratch) == 0);
     atexit(remove_scratch);
     signal(SIGPIPE, SIG_IGN);
-    rig_save("disk", rig_pattern(0, DISK_SIZE), DISK_SIZE);
-    rig_save("secret", RIG_SECRET, strlen(RIG_SECRET));
+    fixture_save("disk", fixture_pattern(0, DISK_SIZE), DISK_SIZE);
+    fixture_save("secret", FIXTURE_SECRET, strlen(FIXTURE_SECRET));
 }
 
-const char *rig_verbs_address(void)
+const char *fixture_verbs_address(void)
 {
     return getenv("SERVE_TEST_VERBS") ? getenv("PINDOWN_TEST_ADDR") : NULL;
 }
@@ -82,8 +82,8 @@ static void spawn_joined(struct process *process, const char *const *first, cons
         argv[argc++] = *rest++;
     snprintf(process->out_path, sizeof process->out_path, "out-%u", ++count);
     snprintf(process->err_path, sizeof process->err_path, "err-%u", count);
-    rig_save(process->out_path, "", 0);
-    rig_save(process->err_path, "", 0);
+    fixture_save(process->out_path, "", 0);
+    fixture_save(process->err_path, "", 0);
     process->pid = fork();
     CHECK(process->pid >= 0);
     if (process->pid == 0)
@@ -94,81 +94,83 @@ static void spawn_joined(struct process *process, const char *const *first, cons
         close(process->out);
 }
 
-void rig_spawn(struct process *process, const char *const *args)
+void fixture_spawn(struct process *process, const char *const *args)
 {
     spawn_joined(process, args, NULL);
 }
 
-bool rig_running(const struct process *process)
+bool fixture_running(const struct process *process)
 {
     siginfo_t info = {0};
     CHECK(waitid(P_PID, (id_t)process->pid, &info, WEXITED | WNOHANG | WNOWAIT) == 0);
     return info.si_pid == 0;
 }
 
-int rig_wait(const struct process *process)
+int fixture_wait(const struct process *process)
 {
     int status;
     CHECK(waitpid(process->pid, &status, 0) == process->pid);
     return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
 }
 
-void rig_expect(const char *file, int line, const struct process *process, int status,
-                const char *text)
+void fixture_expect(const char *file, int line, const struct process *process, int status,
+                    const char *text)
 {
-    const int got = rig_wait(process);
-    const char *const said = rig_load(process->err_path, NULL);
+    const int got = fixture_wait(process);
+    const char *const said = fixture_load(process->err_path, NULL);
     if (got != status || (text ? !strstr(said, text) : *said != '\0'))
         test_fail(file, line, "expected status %d and \"%s\"; got %d and \"%s\"", status,
                   text ? text : "", got, said);
 }
 
-void rig_await_listening(struct process *server)
+void fixture_await_listening(struct process *server)
 {
     const char *line;
-    while (!strchr(line = rig_load(server->out_path, NULL), '\n')) {
-        if (!rig_running(server))
-            FAIL("the server did not start: %s", rig_load(server->err_path, NULL));
+    while (!strchr(line = fixture_load(server->out_path, NULL), '\n')) {
+        if (!fixture_running(server))
+            FAIL("the server did not start: %s", fixture_load(server->err_path, NULL));
         usleep(POLL_US);
     }
     CHECK(sscanf(line, "Listening on %63s", server->address) == 1);
-    CHECK(strstr(line, rig_verbs_address() ? "(verbs)" : "(tcp)"));
+    CHECK(strstr(line, fixture_verbs_address() ? "(verbs)" : "(tcp)"));
 }
 
-void rig_serve(struct process *server, const char *file, const char *const *args)
+void fixture_serve(struct process *server, const char *file, const char *const *args)
 {
     char address[PINDOWN_ADDRESS_SIZE];
     snprintf(address, sizeof address, "%s:0",
-             rig_verbs_address() ? rig_verbs_address() : "127.0.0.1");
+             fixture_verbs_address() ? fixture_verbs_address() : "127.0.0.1");
     spawn_joined(server, ARGS("serve", file, "--listen", address, "--secret-file", "secret"), args);
-    rig_await_listening(server);
+    fixture_await_listening(server);
 }
 
 /* The long limit is for connecting on a loaded machine. */
-void rig_client(struct process *client, const char *command, const struct process *server,
-                const char *const *args)
+void fixture_client(struct process *client, const char *command, const struct process *server,
+                    const char *const *args)
 {
     spawn_joined(client, ARGS(command, server->address, "--secret-file", "secret", "--timeout=50"),
                  args);
 }
 
-struct process *rig_run(const char *command, const struct process *server, const char *const *args)
+struct process *fixture_run(const char *command, const struct process *server,
+                            const char *const *args)
 {
     static struct process client;
     client = (struct process){0};
-    rig_client(&client, command, server, args);
+    fixture_client(&client, command, server, args);
     return &client;
 }
 
-void rig_stop(const struct process *server)
+void fixture_stop(const struct process *server)
 {
-    if (!rig_running(server))
-        FAIL("the server ended with %d: %s", rig_wait(server), rig_load(server->err_path, NULL));
+    if (!fixture_running(server))
+        FAIL("the server ended with %d: %s", fixture_wait(server),
+             fixture_load(server->err_path, NULL));
     kill(server->pid, SIGTERM);
     EXPECT(server, 0, "");
 }
 
-unsigned char *rig_pattern(unsigned seed, size_t len)
+unsigned char *fixture_pattern(unsigned seed, size_t len)
 {
     static void *volatile kept[64]; /* so that a leak checker finds them */
     static size_t count;
@@ -179,14 +181,14 @@ unsigned char *rig_pattern(unsigned seed, size_t len)
     return kept[count++] = words;
 }
 
-void rig_save(const char *path, const void *bytes, size_t len)
+void fixture_save(const char *path, const void *bytes, size_t len)
 {
     const int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     CHECK_EQ(files_write(fd, bytes, len), 0);
     close(fd);
 }
 
-const char *rig_load(const char *path, size_t *len)
+const char *fixture_load(const char *path, size_t *len)
 {
     static char bytes[4 * DISK_SIZE];
     const int fd = open(path, O_RDONLY | O_CLOEXEC);
@@ -200,10 +202,10 @@ const char *rig_load(const char *path, size_t *len)
     return bytes;
 }
 
-bool rig_holds(const char *path, const void *bytes, size_t len)
+bool fixture_holds(const char *path, const void *bytes, size_t len)
 {
     size_t got;
-    const char *const content = rig_load(path, &got);
+    const char *const content = fixture_load(path, &got);
     return got == len && memcmp(content, bytes, len) == 0;
 }
 
@@ -218,7 +220,7 @@ static void await_start(const char *path, const void *bytes, size_t len)
     free(start);
 }
 
-int rig_pipe_into(struct process *process)
+int fixture_pipe_into(struct process *process)
 {
     int ends[2];
     CHECK(pipe2(ends, O_CLOEXEC) == 0);
@@ -226,17 +228,17 @@ int rig_pipe_into(struct process *process)
     return ends[1];
 }
 
-int rig_begin_write(struct process *writer, const struct process *server, const void *data,
-                    const char *const *args)
+int fixture_begin_write(struct process *writer, const struct process *server, const void *data,
+                        const char *const *args)
 {
-    const int input = rig_pipe_into(writer);
-    rig_client(writer, "write", server, args);
+    const int input = fixture_pipe_into(writer);
+    fixture_client(writer, "write", server, args);
     files_write(input, data, WIRE_CHUNK);
     await_start("disk", data, WIRE_CHUNK);
     return input;
 }
 
-size_t rig_count_entries(const char *folder)
+size_t fixture_count_entries(const char *folder)
 {
     DIR *const listing = opendir(folder);
     CHECK(listing);

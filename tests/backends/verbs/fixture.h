@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* A verbs cache on the near end of a real connection, and a peer with one registered buffer. */
-#ifndef TESTS_VERBS_RIG_H
-#define TESTS_VERBS_RIG_H
+#ifndef TESTS_VERBS_FIXTURE_H
+#define TESTS_VERBS_FIXTURE_H
 
 #include "loopback.h"
 #include "support/harness.h"
@@ -12,7 +12,7 @@
 
 enum { PEER_SIZE = 64 << 10 };
 
-struct rig {
+struct fixture {
     struct loopback loop;
     struct pindown_cache *cache;
     char *peer;
@@ -20,20 +20,21 @@ struct rig {
 };
 
 /* Skips the test without a device. The first leaves the cache to the caller. */
-struct rig rig_connect(void);
-struct rig rig_open(void);
+struct fixture fixture_connect(void);
+struct fixture fixture_open(void);
 
 /* Also checks that the domain has no region left. */
-void rig_close(struct rig *rig);
+void fixture_close(struct fixture *fixture);
 
 /* Get, store new bytes, write them to the peer, put. Returns whether they arrived. */
-bool rig_send(struct rig *rig, void *addr, size_t len);
+bool fixture_send(struct fixture *fixture, void *addr, size_t len);
 
 /* The peer's attempt on eight bytes. After a refusal the connection is made anew. */
-int rig_peer_tries(struct rig *rig, enum ibv_wr_opcode opcode, const void *addr, uint32_t rkey);
+int fixture_peer_tries(struct fixture *fixture, enum ibv_wr_opcode opcode, const void *addr,
+                       uint32_t rkey);
 
-struct pindown_stats rig_stats(const struct rig *rig);
-struct pindown_verbs_info rig_info(const struct rig *rig);
+struct pindown_stats fixture_stats(const struct fixture *fixture);
+struct pindown_verbs_info fixture_info(const struct fixture *fixture);
 char *map_bytes(size_t len);
 
 #endif

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-#include "rig.h"
+#include "fixture.h"
 
 #include <errno.h>
 #include <linux/membarrier.h>
@@ -14,20 +14,21 @@ static _Thread_local bool pinned_in_get;
 
 static int pin(void *ctx, const struct pindown_request *req, void **handle)
 {
-    struct rig *const rig = ctx;
-    int error = rig->before_pin ? rig->before_pin(rig, req) : 0;
+    struct fixture *const fixture = ctx;
+    int error = fixture->before_pin ? fixture->before_pin(fixture, req) : 0;
     if (error)
         return error;
     struct pindown_ref *real = NULL;
-    if (rig->device && (error = pindown_get(rig->device->cache, req->addr, req->len, 0, &real)))
+    if (fixture->device &&
+        (error = pindown_get(fixture->device->cache, req->addr, req->len, 0, &real)))
         return error;
     struct registration *const registration = malloc(sizeof *registration);
     CHECK(registration);
     *registration = (struct registration){req->addr, req->len, real, req->access, getpid()};
-    rig->live++;
-    rig->pins++;
-    rig->live_bytes += req->len;
-    rig->pinned_bytes += req->len;
+    fixture->live++;
+    fixture->pins++;
+    fixture->live_bytes += req->len;
+    fixture->pinned_bytes += req->len;
     pinned_in_get = true;
     *handle = registration;
     return 0;
@@ -35,16 +36,16 @@ static int pin(void *ctx, const struct pindown_request *req, void **handle)
 
 static int unpin(void *ctx, void *handle)
 {
-    struct rig *const rig = ctx;
+    struct fixture *const fixture = ctx;
     struct registration *const registration = handle;
     if (registration->owner != getpid())
         FAIL("a registration was unpinned twice, or by a child");
-    const int error = rig->before_unpin ? rig->before_unpin(rig, registration) : 0;
+    const int error = fixture->before_unpin ? fixture->before_unpin(fixture, registration) : 0;
     if (error)
         return error;
     pindown_put(registration->pages);
-    rig->live--;
-    rig->live_bytes -= registration->len;
+    fixture->live--;
+    fixture->live_bytes -= registration->len;
     *(volatile pid_t *)&registration->owner = 0;
     free(registration);
     return 0;
@@ -89,26 +90,26 @@ static bool should_work(int monitor)
     }
 }
 
-int rig_try_open(struct rig *rig, int monitor)
+int fixture_try_open(struct fixture *fixture, int monitor)
 {
     /* The pages are pinned through a second cache, one that keeps nothing. */
-    if (!rig->on_paper && !rig->device)
-        rig->device = pinned_open(PINDOWN_MONITOR_DISABLED);
-    rig->backend.size = sizeof rig->backend;
-    rig->backend.pin = pin;
-    rig->backend.unpin = unpin;
-    rig->options.size = sizeof rig->options;
-    rig->options.monitor = (uint32_t)monitor;
-    return pindown_open(&rig->backend, rig, &rig->options, &rig->cache);
+    if (!fixture->on_paper && !fixture->device)
+        fixture->device = pinned_open(PINDOWN_MONITOR_DISABLED);
+    fixture->backend.size = sizeof fixture->backend;
+    fixture->backend.pin = pin;
+    fixture->backend.unpin = unpin;
+    fixture->options.size = sizeof fixture->options;
+    fixture->options.monitor = (uint32_t)monitor;
+    return pindown_open(&fixture->backend, fixture, &fixture->options, &fixture->cache);
 }
 
-void rig_open(struct rig *rig, int monitor)
+void fixture_open(struct fixture *fixture, int monitor)
 {
-    const int error = rig_try_open(rig, monitor);
+    const int error = fixture_try_open(fixture, monitor);
     if (error == -ENOSYS && !should_work(monitor))
         test_skip("%s", pindown_last_error());
     CHECK_OK(error);
-    const struct pindown_monitor_info info = rig_info(rig);
+    const struct pindown_monitor_info info = fixture_info(fixture);
     if (monitor == PINDOWN_MONITOR_AUTO && info.monitor == PINDOWN_MONITOR_DISABLED) {
         if (should_work(monitor))
             FAIL("%s", info.why);
@@ -116,20 +117,20 @@ void rig_open(struct rig *rig, int monitor)
     }
 }
 
-void rig_close(struct rig *rig)
+void fixture_close(struct fixture *fixture)
 {
-    CHECK_OK(pindown_close(rig->cache));
-    CHECK_EQ(rig->live, 0);
-    if (rig->device)
-        pinned_close(rig->device);
-    rig->device = NULL;
+    CHECK_OK(pindown_close(fixture->cache));
+    CHECK_EQ(fixture->live, 0);
+    if (fixture->device)
+        pinned_close(fixture->device);
+    fixture->device = NULL;
 }
 
-struct pindown_ref *rig_get(struct rig *rig, void *addr, size_t len, unsigned access)
+struct pindown_ref *fixture_get(struct fixture *fixture, void *addr, size_t len, unsigned access)
 {
     struct pindown_ref *ref;
     pinned_in_get = false;
-    CHECK_OK(pindown_get(rig->cache, addr, len, access, &ref));
+    CHECK_OK(pindown_get(fixture->cache, addr, len, access, &ref));
     const struct registration *const registration = ref->handle;
     CHECK(registration->owner);
     CHECK(registration->addr <= (char *)addr);
@@ -138,73 +139,74 @@ struct pindown_ref *rig_get(struct rig *rig, void *addr, size_t len, unsigned ac
     return ref;
 }
 
-bool rig_last_get_hit(void)
+bool fixture_last_get_hit(void)
 {
     return !pinned_in_get;
 }
 
-void rig_check(struct rig *rig, const struct pindown_ref *ref, void *addr, size_t len)
+void fixture_check(struct fixture *fixture, const struct pindown_ref *ref, void *addr, size_t len)
 {
     const struct registration *const registration = ref->handle;
     CHECK(registration->owner);
-    if (rig->device && !pinned_fresh(rig->device, registration->pages, addr, len))
+    if (fixture->device && !pinned_fresh(fixture->device, registration->pages, addr, len))
         FAIL("stale: the device sees other pages at %p", addr);
 }
 
-bool rig_use(struct rig *rig, void *addr, size_t len)
+bool fixture_use(struct fixture *fixture, void *addr, size_t len)
 {
-    struct pindown_ref *const ref = rig_get(rig, addr, len, PINDOWN_LOCAL_WRITE);
-    const bool hit = rig_last_get_hit();
-    rig_check(rig, ref, addr, len);
+    struct pindown_ref *const ref = fixture_get(fixture, addr, len, PINDOWN_LOCAL_WRITE);
+    const bool hit = fixture_last_get_hit();
+    fixture_check(fixture, ref, addr, len);
     pindown_put(ref);
     return hit;
 }
 
-void rig_replace(struct rig *rig, void *addr, size_t len)
+void fixture_replace(struct fixture *fixture, void *addr, size_t len)
 {
     map_at(addr, len);
-    if (rig->options.monitor == PINDOWN_MONITOR_MANUAL)
-        CHECK_OK(pindown_invalidate(rig->cache, addr, len));
+    if (fixture->options.monitor == PINDOWN_MONITOR_MANUAL)
+        CHECK_OK(pindown_invalidate(fixture->cache, addr, len));
 }
 
-void rig_prove(struct rig *rig)
+void fixture_prove(struct fixture *fixture)
 {
-    const bool caches = rig_info(rig).monitor != PINDOWN_MONITOR_DISABLED;
+    const bool caches = fixture_info(fixture).monitor != PINDOWN_MONITOR_DISABLED;
     char *const buffer = map_apart(pages(2));
     for (int round = 0; round < 2; round++) {
-        CHECK(!rig_use(rig, buffer, pages(2)));
-        CHECK_EQ(rig_use(rig, buffer, pages(2)), caches);
-        rig_replace(rig, buffer + pages(1), pages(1));
+        CHECK(!fixture_use(fixture, buffer, pages(2)));
+        CHECK_EQ(fixture_use(fixture, buffer, pages(2)), caches);
+        fixture_replace(fixture, buffer + pages(1), pages(1));
     }
     unmap(buffer - pages(1), pages(4));
 }
 
-void rig_expect_fast(struct rig *rig, enum pindown_monitor monitor, void *addr, size_t len)
+void fixture_expect_fast(struct fixture *fixture, enum pindown_monitor monitor, void *addr,
+                         size_t len)
 {
     enum { HITS = 20 };
     /* A miss, and a hit that may have to unpin what an earlier release has left. */
-    rig_use(rig, addr, len);
-    rig_use(rig, addr, len);
-    const struct pindown_monitor_info info = rig_info(rig);
+    fixture_use(fixture, addr, len);
+    fixture_use(fixture, addr, len);
+    const struct pindown_monitor_info info = fixture_info(fixture);
     if (info.monitor != monitor || info.uses & PINDOWN_USES_PROBE)
         FAIL("not %s, but %s", pindown_monitor_name(monitor), info.why);
-    const uint64_t before = rig_stats(rig).fast_hits;
+    const uint64_t before = fixture_stats(fixture).fast_hits;
     for (int i = 0; i < HITS; i++)
-        CHECK(rig_use(rig, addr, len));
-    CHECK_EQ(rig_stats(rig).fast_hits - before, HITS);
+        CHECK(fixture_use(fixture, addr, len));
+    CHECK_EQ(fixture_stats(fixture).fast_hits - before, HITS);
 }
 
-struct pindown_stats rig_stats(struct rig *rig)
+struct pindown_stats fixture_stats(struct fixture *fixture)
 {
     struct pindown_stats stats = {.size = sizeof stats};
-    CHECK_OK(pindown_stats(rig->cache, &stats));
+    CHECK_OK(pindown_stats(fixture->cache, &stats));
     return stats;
 }
 
-struct pindown_monitor_info rig_info(struct rig *rig)
+struct pindown_monitor_info fixture_info(struct fixture *fixture)
 {
     struct pindown_monitor_info info = {.size = sizeof info};
-    CHECK_OK(pindown_describe(rig->cache, &info));
+    CHECK_OK(pindown_describe(fixture->cache, &info));
     return info;
 }
 
@@ -215,12 +217,12 @@ void raw_replace(void *addr, size_t len)
 
 void step_use_new_buffer(void *ctx, uint64_t *random)
 {
-    struct rig *const rig = ctx;
+    struct fixture *const fixture = ctx;
     const size_t len = pages(1 + test_random(random) % 3);
     char *const buffer = map(len);
-    rig_use(rig, buffer, len);
-    rig_use(rig, buffer, len);
-    if (rig->options.monitor == PINDOWN_MONITOR_MANUAL)
-        CHECK_OK(pindown_invalidate(rig->cache, buffer, len));
+    fixture_use(fixture, buffer, len);
+    fixture_use(fixture, buffer, len);
+    if (fixture->options.monitor == PINDOWN_MONITOR_MANUAL)
+        CHECK_OK(pindown_invalidate(fixture->cache, buffer, len));
     unmap(buffer, len);
 }
