@@ -17,7 +17,7 @@ struct command {
 };
 
 static const struct command commands[] = {
-    {"check", "show which monitors catch which ways of replacing pages here", check_main, NULL,
+    {"check", "show which monitors notice replaced pages here, in each scenario", check_main, NULL,
      "liburing and jansson"},
     {"run", "find stale registrations in an unchanged program", run_main, NULL,
      "libibverbs, liburing, libdw and jansson"},

@@ -8,7 +8,7 @@
 
 #include "host.h"
 #include "pinned.h"
-#include "ways/trial.h"
+#include "scenarios/memory_calls.h"
 
 /* What ref->handle points to. */
 struct registration {

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 #include "check.h"
 #include "cli.h"
+#include "isolate.h"
+#include "print.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -15,16 +17,16 @@ enum { DEFAULT_ROUNDS = 1000, BASE_SECONDS = 30, ROUNDS_PER_SECOND = 200, CONTIN
 
 static const char help[] =
     "Usage: pindown check [OPTION]...\n"
-    "Cache a really pinned buffer, replace its pages, and see what the device reads: in\n"
-    "each known way, under each monitor, each in a process of its own.\n\n"
+    "Cache a really pinned buffer, replace its pages, and see what the device reads. Each\n"
+    "scenario (a method of replacing pages) runs under each monitor, in a new process.\n\n"
     "  --json          print the report as JSON\n"
     "  --device NAME   pin with this RDMA device in place of io_uring\n"
-    "  --way NAME      run only this way; may be repeated\n"
+    "  --way NAME      run only this scenario; may be repeated\n"
     "  --monitor NAME  run only this monitor, and the control; may be repeated\n"
-    "  --all           also run the ways that auto is known to miss\n"
-    "  --rounds N      rounds of each threaded way (default 1000)\n"
+    "  --all           also run the scenarios that auto is known to miss\n"
+    "  --rounds N      rounds of each threaded scenario (default 1000)\n"
     "  --timeout S     seconds for each process (default 30, and 1 more for 200 rounds)\n"
-    "  --list          list the ways\n"
+    "  --list          list the scenarios\n"
     "  -h, --help      show this text\n\n"
     "Examples:\n"
     "  pindown check\n"
@@ -35,38 +37,38 @@ static const char help[] =
 
 struct plan {
     struct setup setup;
-    bool json, all, some_ways, some_monitors;
-    bool ways[MAX_WAYS], monitors[MONITORS];
+    bool json, all, some_scenarios, some_monitors;
+    bool scenarios[MAX_SCENARIOS], monitors[MONITORS];
     uint64_t seconds;
-    int reply_fd; /* in a process that was started for one way with a preload; else -1 */
+    int reply_fd; /* in a process that was started for one scenario with a preload; else -1 */
     char plugin[PATH_MAX];
     bool in_helper;
 };
 
 struct cell_job {
     const struct plan *plan;
-    const struct way *way;
+    const struct scenario *scenario;
     enum pindown_monitor monitor;
 };
 
-static int list_ways(void)
+static int list_scenarios(void)
 {
-    const struct way *way;
-    for (size_t i = 0; (way = way_at(i)); i++)
-        printf("%-18s%-12s%s%s\n", way->name, way->group, way->summary,
-               way->beyond_auto ? " (--all)" : "");
+    const struct scenario *scenario;
+    for (size_t i = 0; (scenario = scenario_at(i)); i++)
+        printf("%-18s%-12s%s%s\n", scenario->name, scenario->group, scenario->summary,
+               scenario->beyond_auto ? " (--all)" : "");
     return CLI_OK;
 }
 
-static int select_way(struct plan *plan, const char *name)
+static int select_scenario(struct plan *plan, const char *name)
 {
-    for (size_t i = 0; i < MAX_WAYS && way_at(i); i++) {
-        if (strcasecmp(way_at(i)->name, name) == 0) {
-            plan->ways[i] = plan->some_ways = true;
+    for (size_t i = 0; i < MAX_SCENARIOS && scenario_at(i); i++) {
+        if (strcasecmp(scenario_at(i)->name, name) == 0) {
+            plan->scenarios[i] = plan->some_scenarios = true;
             return CLI_OK;
         }
     }
-    return cli_usage_error("no way is called '%s'; --list shows them", name);
+    return cli_usage_error("no scenario is called '%s'; --list shows them", name);
 }
 
 static int select_monitor(struct plan *plan, const char *name)
@@ -96,7 +98,7 @@ static int take_option(struct plan *plan, int option, char *const *argv)
         plan->setup.device_name = optarg;
         return CLI_OK;
     case 'w':
-        return select_way(plan, optarg);
+        return select_scenario(plan, optarg);
     case 'm':
         return select_monitor(plan, optarg);
     case 'r':
@@ -134,7 +136,7 @@ static int read_options(int argc, char **argv, struct plan *plan)
             return CLI_OK;
         }
         if (option == 'l')
-            return list_ways();
+            return list_scenarios();
         const int status = take_option(plan, option, argv);
         if (status != CLI_OK)
             return status;
@@ -146,11 +148,11 @@ static int read_options(int argc, char **argv, struct plan *plan)
     return CONTINUE;
 }
 
-static _Noreturn void run_way(const struct cell_job *job, int fd)
+static _Noreturn void run_scenario(const struct cell_job *job, int fd)
 {
     struct setup setup = job->plan->setup;
     setup.monitor = job->monitor;
-    const struct outcome outcome = way_run(job->way, &setup);
+    const struct outcome outcome = scenario_run(job->scenario, &setup);
     isolate_reply(fd, &outcome, sizeof outcome);
 }
 
@@ -165,13 +167,13 @@ static _Noreturn void restart_with_preload(const struct cell_job *job, int fd)
                                 "--child-fd",
                                 number,
                                 "--way",
-                                job->way->name,
+                                job->scenario->name,
                                 "--monitor",
                                 pindown_monitor_name(job->monitor),
                                 device ? "--device" : NULL,
                                 device,
                                 NULL};
-    way_set_environment(job->way);
+    scenario_set_environment(job->scenario);
     /* The loader would complain of an allocator that is not installed; the table says so. */
     const int quiet = open("/dev/null", O_WRONLY | O_CLOEXEC);
     if (quiet >= 0)
@@ -186,17 +188,17 @@ static _Noreturn void restart_with_preload(const struct cell_job *job, int fd)
 static void cell_main(const void *ctx, int fd)
 {
     const struct cell_job *const job = ctx;
-    if (job->way->preload)
+    if (job->scenario->preload)
         restart_with_preload(job, fd);
-    run_way(job, fd);
+    run_scenario(job, fd);
 }
 
 static int restarted_main(const struct plan *plan)
 {
-    for (size_t i = 0; i < MAX_WAYS; i++)
+    for (size_t i = 0; i < MAX_SCENARIOS; i++)
         for (int monitor = 0; monitor < MONITORS; monitor++)
-            if (plan->ways[i] && plan->monitors[monitor])
-                run_way(&(struct cell_job){plan, way_at(i), monitor}, plan->reply_fd);
+            if (plan->scenarios[i] && plan->monitors[monitor])
+                run_scenario(&(struct cell_job){plan, scenario_at(i), monitor}, plan->reply_fd);
     return cli_usage_error("--child-fd is for pindown's own use");
 }
 
@@ -204,7 +206,7 @@ static void run_row(const struct plan *plan, const struct report *report, struct
 {
     for (int monitor = 0; monitor < MONITORS; monitor++) {
         struct outcome *const cell = &row->cells[monitor];
-        const struct cell_job job = {plan, row->way, monitor};
+        const struct cell_job job = {plan, row->scenario, monitor};
         if (report->columns[monitor] && !isolate(cell_main, &job, (unsigned)plan->seconds, cell,
                                                  sizeof *cell, cell->detail, sizeof cell->detail))
             cell->verdict = VERDICT_ERROR;
@@ -213,12 +215,12 @@ static void run_row(const struct plan *plan, const struct report *report, struct
 
 static void run_rows(const struct plan *plan, struct report *report)
 {
-    const struct way *way;
-    for (size_t i = 0; i < MAX_WAYS && (way = way_at(i)); i++) {
-        if (plan->some_ways ? !plan->ways[i] : way->beyond_auto && !plan->all)
+    const struct scenario *scenario;
+    for (size_t i = 0; i < MAX_SCENARIOS && (scenario = scenario_at(i)); i++) {
+        if (plan->some_scenarios ? !plan->scenarios[i] : scenario->beyond_auto && !plan->all)
             continue;
         struct row *const row = &report->rows[report->row_count++];
-        row->way = way;
+        row->scenario = scenario;
         fflush(stdout);
         run_row(plan, report, row);
         if (!plan->json)
@@ -250,7 +252,7 @@ static int run_plan(const struct plan *plan)
     survey_machine(&plan->setup, (unsigned)plan->seconds, &report.machine);
     if (report.machine.bad_setting)
         return cli_usage_error("%s", report.machine.unavailable[PINDOWN_MONITOR_AUTO]);
-    advise(&plan->setup, &report.machine);
+    survey_advise(&plan->setup, &report.machine);
 
     if (!plan->json)
         print_text_head(&report);

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
+#include "isolate.h"
+
 #include "../common/now.h"
-#include "check.h"
 
 #include <errno.h>
 #include <poll.h>

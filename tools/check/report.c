@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-#include "check.h"
+#include "report.h"
 #include "cli.h"
 
 bool row_cannot_fail(const struct row *row)

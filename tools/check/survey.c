@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /* What works on this machine, found by trying it, and what would improve matters. */
-#include "check.h"
+#include "survey.h"
 #include "cli.h"
+#include "isolate.h"
 
 #include <errno.h>
 #include <linux/capability.h>
@@ -153,7 +154,7 @@ static void advise_on_monitors(struct machine *machine)
                      "glibc on x86-64 or arm64, and no policy that forbids changing code.");
 }
 
-void advise(const struct setup *setup, struct machine *machine)
+void survey_advise(const struct setup *setup, struct machine *machine)
 {
     if (*machine->cannot_pin && !setup->device_name)
         advise_on_pinning(machine);

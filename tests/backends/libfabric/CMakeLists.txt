@@ -14,9 +14,9 @@ target_link_options(test-libfabric-modes PRIVATE LINKER:--wrap=calloc,--wrap=get
 
 add_executable(test-libfabric-verbs cache.c monitors.c)
 target_link_libraries(test-libfabric-verbs PRIVATE test-net pindown-libfabric)
-if(TARGET check-ways)
+if(TARGET check-scenarios)
   target_sources(test-libfabric-verbs PRIVATE ways.c)
-  target_link_libraries(test-libfabric-verbs PRIVATE check-ways)
+  target_link_libraries(test-libfabric-verbs PRIVATE check-scenarios)
 endif()
 
 set(second ${CMAKE_CURRENT_SOURCE_DIR}/with-libfabric2)

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Ways of replacing pages, seen by a peer on verbs: tcp pins nothing, so it cannot be stale. */
-#include "ways.h"
 #include "net.h"
+#include "scenarios.h"
 #include "support/harness.h"
 
 static struct net *net;
@@ -39,8 +39,8 @@ static unsigned count_ways(enum pindown_monitor monitor, enum verdict wanted)
     const struct setup setup = {.open = open_cache, .monitor = monitor};
     unsigned count = 0;
     for (size_t i = 0; i < WAYS; i++) {
-        const struct way *const way = way_named(chosen[i]);
-        const struct outcome outcome = way_run(way, &setup);
+        const struct scenario *const way = scenario_named(chosen[i]);
+        const struct outcome outcome = scenario_run(way, &setup);
         if (outcome.verdict == VERDICT_ERROR ||
             (outcome.verdict == VERDICT_STALE && wanted != VERDICT_STALE))
             FAIL("%s: %s: %s", way->name, verdict_name(outcome.verdict), outcome.detail);

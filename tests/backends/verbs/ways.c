@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Every way of replacing pages, judged by what reaches the peer. */
-#include "ways.h"
 #include "device_verbs.h"
+#include "scenarios.h"
 #include "support/harness.h"
 
 #include <stdio.h>
@@ -13,14 +13,14 @@
 
 enum { THREAD_ROUNDS = 100, FEWEST_WAYS = 30 };
 
-static struct outcome run_apart(const struct way *way, const struct setup *setup)
+static struct outcome run_apart(const struct scenario *way, const struct setup *setup)
 {
     struct outcome *const shared =
         mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     CHECK(shared != MAP_FAILED);
     const pid_t child = fork();
     if (child == 0) {
-        *shared = way_run(way, setup);
+        *shared = scenario_run(way, setup);
         _exit(0);
     }
     int status;
@@ -56,8 +56,8 @@ static void run_ways(device_open_fn *open, enum pindown_monitor monitor)
 {
     const struct setup setup = set_up(open, monitor);
     unsigned right = 0, wrong = 0;
-    const struct way *way;
-    for (size_t i = 0; (way = way_at(i)); i++) {
+    const struct scenario *way;
+    for (size_t i = 0; (way = scenario_at(i)); i++) {
         /* "pindown check" runs the ways that need a preloaded allocator. */
         if (way->preload || way->beyond_auto)
             continue;
@@ -93,5 +93,5 @@ TEST(control_with_no_monitor_writes_the_wrong_bytes_in_every_way)
 TEST(control_with_no_monitor_lets_the_peer_read_the_wrong_bytes)
 {
     const struct setup setup = set_up(device_open_verbs_remote, PINDOWN_MONITOR_MANUAL);
-    CHECK_EQ(way_run(way_named("munmap"), &setup).verdict, VERDICT_STALE);
+    CHECK_EQ(scenario_run(scenario_named("munmap"), &setup).verdict, VERDICT_STALE);
 }

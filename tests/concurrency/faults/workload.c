@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 #include "workload.h"
 
+#include "scenarios/memory_calls.h"
 #include "support/harness.h"
 #include "support/pinned.h"
-#include "ways/trial.h"
 
 #include <pindown/monitor.h>
 #include <pindown/pool.h>

@@ -2,10 +2,10 @@
 /* Two calls cut one watched range at once. The record must come out as the kernel has it. */
 #include "monitor/index.h"
 #include "monitor/watched.h"
+#include "scenarios/memory_calls.h"
 #include "support/harness.h"
 #include "support/pinned.h"
 #include "support/secluded.h"
-#include "ways/trial.h"
 
 #include <unistd.h>
 

@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 /* A signal arrives at each step of a hook, and its handler never returns. */
 #include "os/seam.h"
+#include "scenarios/memory_calls.h"
 #include "support/harness.h"
 #include "support/pinned.h"
 #include "support/secluded.h"
-#include "ways/trial.h"
 
 #include <pthread.h>
 #include <semaphore.h>

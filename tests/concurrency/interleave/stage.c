@@ -3,10 +3,10 @@
 
 #include "monitor/index.h"
 #include "rings.h"
+#include "scenarios/memory_calls.h"
 #include "support/harness.h"
 #include "support/pinned.h"
 #include "support/secluded.h"
-#include "ways/trial.h"
 
 #include <errno.h>
 #include <pthread.h>

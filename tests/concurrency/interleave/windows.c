@@ -2,10 +2,10 @@
 /* Single windows that the scheduler's scenes do not reach, each held open by a callback. */
 #include "monitor/state.h"
 #include "os/seam.h"
+#include "scenarios/memory_calls.h"
 #include "support/harness.h"
 #include "support/pinned.h"
 #include "support/secluded.h"
-#include "ways/trial.h"
 
 #include <errno.h>
 #include <linux/capability.h>

@@ -3,10 +3,10 @@
  * The rows of the manual's table that "pindown check" has no way for. Each case has one letter for
  * each monitor: Caught, Not cached, or Stale, which the manual calls blind.
  */
+#include "scenarios/memory_calls.h"
 #include "support/harness.h"
 #include "support/pinned.h"
 #include "support/secluded.h"
-#include "ways/trial.h"
 
 #include <linux/magic.h>
 #include <stdlib.h>

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 #include "buffer.h"
 
+#include "scenarios/memory_calls.h"
 #include "support/harness.h"
 #include "torture.h"
-#include "ways/trial.h"
 
 #include <malloc.h>
 #include <stdlib.h>

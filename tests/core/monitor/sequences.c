@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /* Stale hits that take more than one cache, or more than one call, to bring about. */
+#include "scenarios/memory_calls.h"
 #include "support/harness.h"
 #include "support/pinned.h"
-#include "ways/trial.h"
 
 #include <string.h>
 #include <sys/syscall.h>

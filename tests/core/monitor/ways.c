@@ -3,7 +3,7 @@
  * Every way of replacing pages under every monitor, with each blind spot asserted exactly. The
  * cases are called ways/WAY/MONITOR. STALE_ROUNDS sets the rounds of the threaded ways.
  */
-#include "ways.h"
+#include "scenarios.h"
 #include "support/harness.h"
 
 #include <errno.h>
@@ -40,15 +40,15 @@ static const char *case_names[MAX_CASES + 1];
 __attribute__((constructor)) static void name_cases(void)
 {
     static char names[MAX_CASES][48];
-    for (size_t i = 0; way_at(i / MONITORS); i++) {
+    for (size_t i = 0; scenario_at(i / MONITORS); i++) {
         CHECK_OP(i, <, MAX_CASES);
-        snprintf(names[i], sizeof names[i], "%s/%s", way_at(i / MONITORS)->name,
+        snprintf(names[i], sizeof names[i], "%s/%s", scenario_at(i / MONITORS)->name,
                  pindown_monitor_name(i % MONITORS));
         case_names[i] = names[i];
     }
 }
 
-static char expected_letter(const struct way *way, enum pindown_monitor monitor)
+static char expected_letter(const struct scenario *way, enum pindown_monitor monitor)
 {
     for (size_t i = 0; i < sizeof exceptions / sizeof *exceptions; i++)
         if (strcmp(exceptions[i].way, way->name) == 0)
@@ -56,7 +56,7 @@ static char expected_letter(const struct way *way, enum pindown_monitor monitor)
     return "CCCCSN"[monitor];
 }
 
-static bool is_optional(const struct way *way)
+static bool is_optional(const struct scenario *way)
 {
     for (size_t i = 0; i < sizeof optional / sizeof *optional; i++)
         if (strcmp(optional[i], way->name) == 0)
@@ -64,12 +64,12 @@ static bool is_optional(const struct way *way)
     return false;
 }
 
-static void restart_with_preload(const struct way *way, const char *name)
+static void restart_with_preload(const struct scenario *way, const char *name)
 {
     const char *const preloaded = getenv("LD_PRELOAD");
     if (preloaded && strcmp(preloaded, way->preload) == 0)
         return;
-    way_set_environment(way);
+    scenario_set_environment(way);
     execl("/proc/self/exe", "test-stale", name, NULL);
     FAIL("cannot run /proc/self/exe: %s", strerror(errno));
 }
@@ -94,7 +94,7 @@ static enum pindown_monitor monitor_in_force(enum pindown_monitor monitor)
 
 TEST_EACH_FOR(ways, case_names, 300)
 {
-    const struct way *const way = way_at((size_t)variant / MONITORS);
+    const struct scenario *const way = scenario_at((size_t)variant / MONITORS);
     if (way->preload)
         restart_with_preload(way, case_names[variant]);
     unsetenv("PINDOWN_MONITOR");
@@ -105,7 +105,7 @@ TEST_EACH_FOR(ways, case_names, 300)
         .rounds = rounds ? strtoull(rounds, NULL, 10) : 2000,
         .plugin = PLUGIN,
     };
-    const struct outcome outcome = way_run(way, &setup);
+    const struct outcome outcome = scenario_run(way, &setup);
     const enum pindown_monitor monitor = monitor_in_force(setup.monitor);
     if (outcome.verdict == VERDICT_UNAVAILABLE && is_optional(way))
         test_skip("%s", outcome.detail);

@@ -1,10 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 #include "survey.h"
+#include "scenarios/run.h"
 
 #include <stdio.h>
 #include <string.h>
 
-static const struct way *current;
+static const struct scenario *current;
 static struct finding *finding;
 
 /* So that the neighbour comes to a cache that is open and in use. */
@@ -21,12 +22,12 @@ static int open_then_start(const char *name, const struct pindown_options *optio
     return error;
 }
 
-static void replace_under_both(struct trial *trial)
+static void replace_under_both(struct run *run)
 {
-    neighbour.watch(trial->addr, trial->len);
-    current->replace(trial);
+    neighbour.watch(run->addr, run->len);
+    current->replace(run);
     finding->rounds++;
-    finding->noticed += neighbour.noticed(trial->addr, trial->len);
+    finding->noticed += neighbour.noticed(run->addr, run->len);
 }
 
 bool ways_share_a_process(void)
@@ -35,7 +36,7 @@ bool ways_share_a_process(void)
     return neighbour.slow_start || (rounds(100) < 100 && !neighbour.uses_userfaultfd);
 }
 
-static bool wanted(const struct way *way)
+static bool wanted(const struct scenario *way)
 {
     if (!ways_share_a_process())
         return !way->preload;
@@ -55,15 +56,15 @@ static void run_ways(struct survey *result, size_t first, size_t end, enum pindo
     };
     if (order == NEIGHBOUR_FIRST)
         neighbour.start();
-    for (size_t i = first; i < end && (current = way_at(i)); i++) {
+    for (size_t i = first; i < end && (current = scenario_at(i)); i++) {
         if (!wanted(current))
             continue;
-        struct way way = *current;
+        struct scenario way = *current;
         if (order != WITHOUT_NEIGHBOUR && !way.threaded)
             way.replace = replace_under_both;
         finding = &result->ways[i];
         finding->name = way.name;
-        finding->pindown = way_run(&way, &setup);
+        finding->pindown = scenario_run(&way, &setup);
     }
 }
 
@@ -71,9 +72,9 @@ const struct survey *survey(enum pindown_monitor monitor, enum order order)
 {
     struct survey *const result =
         mmap(NULL, sizeof *result, READ_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    CHECK(result != MAP_FAILED && !way_at(COUNT_OF(result->ways)));
+    CHECK(result != MAP_FAILED && !scenario_at(COUNT_OF(result->ways)));
     const size_t stride = ways_share_a_process() ? COUNT_OF(result->ways) : 1;
-    for (size_t i = 0; way_at(i); i += stride) {
+    for (size_t i = 0; scenario_at(i); i += stride) {
         const pid_t child = child_start();
         if (child == 0) {
             run_ways(result, i, i + stride, monitor, order);
@@ -87,11 +88,11 @@ const struct survey *survey(enum pindown_monitor monitor, enum order order)
 size_t count_losses(const struct survey *before, const struct survey *now, bool may_stop_caching)
 {
     size_t losses = 0;
-    for (size_t i = 0; way_at(i); i++) {
+    for (size_t i = 0; scenario_at(i); i++) {
         const enum verdict was = before->ways[i].pindown.verdict;
         const struct outcome *const is = &now->ways[i].pindown;
         /* A race that happened not to be lost shows nothing. */
-        const bool blind = was == VERDICT_STALE || way_at(i)->beyond_auto;
+        const bool blind = was == VERDICT_STALE || scenario_at(i)->beyond_auto;
         bool lost = is->verdict == VERDICT_ERROR || (is->verdict == VERDICT_STALE && !blind);
         if (was == VERDICT_CAUGHT && is->verdict == VERDICT_NOT_CACHED)
             lost = !may_stop_caching;

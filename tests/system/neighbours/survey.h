@@ -4,10 +4,11 @@
 #define TESTS_SURVEY_H
 
 #include "neighbour.h"
+#include "scenarios.h"
 
 enum order { WITHOUT_NEIGHBOUR, NEIGHBOUR_FIRST, PINDOWN_FIRST };
 
-/* Indexed as way_at() is. A way that was left out has no name. */
+/* Indexed as scenario_at() is. A way that was left out has no name. */
 struct survey {
     struct finding {
         const char *name;

@@ -12,7 +12,7 @@ static size_t count_lost_events(const struct survey *alone, const struct survey 
                                 size_t fewest_ways)
 {
     size_t lost = 0, seen = 0;
-    for (size_t i = 0; way_at(i); i++) {
+    for (size_t i = 0; scenario_at(i); i++) {
         const struct finding *const before = &alone->ways[i], *const now = &together->ways[i];
         if (before->rounds == 0 || before->noticed < before->rounds)
             continue;
@@ -37,7 +37,7 @@ static size_t count_broken_calls(const struct survey *theirs, const struct surve
                                  const struct survey *both)
 {
     size_t broken = 0;
-    for (size_t i = 0; way_at(i); i++) {
+    for (size_t i = 0; scenario_at(i); i++) {
         if (!fails(both, i) || fails(ours, i))
             continue;
         printf("    %s fails, %s: %s\n", both->ways[i].name,
@@ -51,7 +51,7 @@ static size_t count_broken_calls(const struct survey *theirs, const struct surve
 static size_t count_caught(const struct survey *findings)
 {
     size_t caught = 0;
-    for (size_t i = 0; way_at(i); i++)
+    for (size_t i = 0; scenario_at(i); i++)
         caught += findings->ways[i].name && findings->ways[i].pindown.verdict == VERDICT_CAUGHT;
     return caught;
 }

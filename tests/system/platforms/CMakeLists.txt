@@ -53,7 +53,7 @@ check_c_source_compiles("int main(void) { return 0; }" PINDOWN_CAN_LINK_STATICAL
 if(PINDOWN_STATIC_LIBURING AND PINDOWN_CAN_LINK_STATICALLY)
   # By file, since the targets would bring the shared liburing along.
   add_executable(test-platform-static ${cases})
-  foreach(library test-fixture-static test-host test-pinned-static check-ways test-harness
+  foreach(library test-fixture-static test-host test-pinned-static check-scenarios test-harness
                   pindown-uring-static pindown-static)
     add_dependencies(test-platform-static ${library})
     target_link_libraries(test-platform-static PRIVATE $<TARGET_FILE:${library}>)

@@ -3,7 +3,7 @@
  * ways: lists the ways of replacing pages. ways WAY manual|auto: tries one on a pindown cache,
  * which under "manual" is told nothing, and prints whether the device saw old bytes.
  */
-#include "ways.h"
+#include "scenarios.h"
 #include "subject.h"
 
 #include <stdio.h>
@@ -12,8 +12,8 @@
 int main(int argc, char **argv)
 {
     if (argc != 3) {
-        const struct way *way;
-        for (size_t i = 0; (way = way_at(i)); i++)
+        const struct scenario *way;
+        for (size_t i = 0; (way = scenario_at(i)); i++)
             printf("%s %s %d\n", way->name, way->preload ? way->preload : "-", way->beyond_auto);
         return 0;
     }
@@ -24,8 +24,8 @@ int main(int argc, char **argv)
         .rounds = 400,
         .plugin = PLUGIN,
     };
-    REQUIRE(way_named(argv[1]));
-    const struct outcome outcome = way_run(way_named(argv[1]), &setup);
+    REQUIRE(scenario_named(argv[1]));
+    const struct outcome outcome = scenario_run(scenario_named(argv[1]), &setup);
     if (outcome.verdict == VERDICT_UNAVAILABLE)
         subject_skip(outcome.detail);
     REQUIRE(outcome.verdict != VERDICT_ERROR);

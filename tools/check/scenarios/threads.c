@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Threads that map, get, put and unmap, so that each is handed the others' addresses. */
-#include "trial.h"
+#include "groups.h"
+#include "run.h"
 
 #include <errno.h>
 #include <sched.h>
@@ -17,7 +18,7 @@ struct cycle {
 };
 
 struct race {
-    const struct trial *trial;
+    const struct run *run;
     const struct cycle *cycle;
     uint64_t rounds; /* of this heat */
     _Atomic uint64_t started, ended, stale;
@@ -25,7 +26,7 @@ struct race {
     char why[sizeof((struct outcome *)0)->detail];
 };
 
-static void give_way(const struct race *race)
+static void maybe_yield(const struct race *race)
 {
     if (race->cycle->yields)
         sched_yield();
@@ -34,16 +35,16 @@ static void give_way(const struct race *race)
 /* The second use is the hit that shows the buffer to have been cached. */
 static int run_round(const struct race *race)
 {
-    const size_t len = race->trial->page;
+    const size_t len = race->run->page;
     void *const buffer = race->cycle->take(len);
     if (!buffer)
         return pindown_fail(-ENOMEM, "no memory for a buffer");
-    int result = trial_use(race->trial, buffer, len);
+    int result = run_use(race->run, buffer, len);
     if (result > 0)
-        result = trial_use(race->trial, buffer, len);
-    give_way(race);
+        result = run_use(race->run, buffer, len);
+    maybe_yield(race);
     race->cycle->give_back(buffer, len);
-    give_way(race);
+    maybe_yield(race);
     return result;
 }
 
@@ -60,9 +61,9 @@ static void *run_rounds(void *arg)
     return NULL;
 }
 
-static void run_heat(struct trial *trial, const struct cycle *cycle, uint64_t rounds)
+static void run_heat(struct run *run, const struct cycle *cycle, uint64_t rounds)
 {
-    struct race race = {.trial = trial, .cycle = cycle, .rounds = rounds};
+    struct race race = {.run = run, .cycle = cycle, .rounds = rounds};
     pthread_t threads[THREADS];
     size_t count = 0;
     while (count < THREADS &&
@@ -70,26 +71,26 @@ static void run_heat(struct trial *trial, const struct cycle *cycle, uint64_t ro
         count++;
     for (size_t i = 0; i < count; i++)
         pthread_join(threads[i], NULL);
-    trial->outcome.rounds += race.ended;
-    trial->outcome.stale_rounds += race.stale;
+    run->outcome.rounds += race.ended;
+    run->outcome.stale_rounds += race.stale;
     if (race.stale)
         return;
     if (race.error)
-        trial_end(trial, trial_verdict_for(trial, race.error), "%s", race.why);
-    trial_need(trial, count == THREADS, "pthread_create");
+        run_end(run, run_verdict_for(run, race.error), "%s", race.why);
+    run_need(run, count == THREADS, "pthread_create");
 }
 
 /*
  * A thread that is preempted inside its munmap keeps those addresses from being cached until it
  * runs again. Rounds that were not cached could not have gone stale, so they are made up for.
  */
-static void run_race(struct trial *trial, const struct cycle *cycle)
+static void run_race(struct run *run, const struct cycle *cycle)
 {
-    uint64_t owed = trial->setup->rounds;
-    for (unsigned heat = 0; heat < MAX_HEATS && owed && !trial->outcome.stale_rounds; heat++) {
-        const uint64_t races = trial_races(trial);
-        run_heat(trial, cycle, owed);
-        owed = (trial_races(trial) - races) / 2;
+    uint64_t owed = run->setup->rounds;
+    for (unsigned heat = 0; heat < MAX_HEATS && owed && !run->outcome.stale_rounds; heat++) {
+        const uint64_t races = run_races(run);
+        run_heat(run, cycle, owed);
+        owed = (run_races(run) - races) / 2;
     }
 }
 
@@ -118,44 +119,44 @@ static int release(void *addr, size_t len)
     return 0;
 }
 
-static void with_libc(struct trial *trial)
+static void with_libc(struct run *run)
 {
-    run_race(trial, &(struct cycle){.take = map, .give_back = munmap});
+    run_race(run, &(struct cycle){.take = map, .give_back = munmap});
 }
 
-static void with_malloc(struct trial *trial)
+static void with_malloc(struct run *run)
 {
-    trial_tune_malloc(trial, CHUNK_BYTES / 2, CHUNK_BYTES / 2);
-    run_race(trial, &(struct cycle){.take = allocate, .give_back = release});
+    run_tune_malloc(run, CHUNK_BYTES / 2, CHUNK_BYTES / 2);
+    run_race(run, &(struct cycle){.take = allocate, .give_back = release});
 }
 
 /* Before the monitor starts, so that its thread shares the CPU too. */
-static void keep_to_one_cpu(struct trial *trial)
+static void keep_to_one_cpu(struct run *run)
 {
     const int cpu = sched_getcpu();
-    trial_need(trial, cpu >= 0, "sched_getcpu");
+    run_need(run, cpu >= 0, "sched_getcpu");
     cpu_set_t one;
     CPU_ZERO(&one);
     CPU_SET(cpu, &one);
-    trial_need(trial, sched_setaffinity(0, sizeof one, &one) == 0, "sched_setaffinity");
+    run_need(run, sched_setaffinity(0, sizeof one, &one) == 0, "sched_setaffinity");
 }
 
-static void with_yields(struct trial *trial)
+static void with_yields(struct run *run)
 {
-    run_race(trial, &(struct cycle){.take = map, .give_back = munmap, .yields = true});
+    run_race(run, &(struct cycle){.take = map, .give_back = munmap, .yields = true});
 }
 
-static void with_raw_unmap(struct trial *trial)
+static void with_raw_unmap(struct run *run)
 {
-    run_race(trial, &(struct cycle){.take = map, .give_back = raw_munmap});
+    run_race(run, &(struct cycle){.take = map, .give_back = raw_munmap});
 }
 
-static void with_no_libc(struct trial *trial)
+static void with_no_libc(struct run *run)
 {
-    run_race(trial, &(struct cycle){.take = map_raw, .give_back = raw_munmap});
+    run_race(run, &(struct cycle){.take = map_raw, .give_back = raw_munmap});
 }
 
-const struct way threaded_ways[] = {
+const struct scenario threaded_scenarios[] = {
     {"threads-munmap", "threads", "four threads map, use and unmap", .replace = with_libc,
      .threaded = true},
     {"threads-free", "threads", "four threads malloc, use and free", .replace = with_malloc,

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
 /* A library to load and unload. */
-#include "trial.h"
+#include "memory_calls.h"
 
 char check_plugin_array[CHUNK_BYTES];

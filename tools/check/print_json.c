@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
-#include "check.h"
 #include "cli.h"
+#include "print.h"
 
 #include <jansson.h>
 
@@ -51,8 +51,8 @@ static json_t *row_json(const struct report *report, const struct row *row)
         if (report->columns[monitor] && monitor != CONTROL)
             cells = set(cells, pindown_monitor_name(monitor), cell_json(&row->cells[monitor]));
     json_t *const control = cell_json(&row->cells[CONTROL]);
-    return json_pack("{s:s, s:s, s:s, s:b, s:o, s:o}", "name", row->way->name, "group",
-                     row->way->group, "summary", row->way->summary, "can_fail",
+    return json_pack("{s:s, s:s, s:s, s:b, s:o, s:o}", "name", row->scenario->name, "group",
+                     row->scenario->group, "summary", row->scenario->summary, "can_fail",
                      row->cells[CONTROL].verdict == VERDICT_STALE, "monitors", cells, "control",
                      row_cannot_fail(row) ? set(control, "result", json_string("cannot fail"))
                                           : control);

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include "loopback.h"
-#include "../common/now.h"
+#include "../../common/now.h"
 
 #include <errno.h>
 #include <netinet/in.h>

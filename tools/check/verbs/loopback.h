@@ -4,8 +4,8 @@
  * protection domain of its own. Nothing leaves the machine, and no memory is registered. Calls
  * return 0 or a negative errno, and loopback_error() names the cause. One thread at a time.
  */
-#ifndef TOOLS_LOOPBACK_H
-#define TOOLS_LOOPBACK_H
+#ifndef CHECK_LOOPBACK_H
+#define CHECK_LOOPBACK_H
 
 #include <infiniband/verbs.h>
 

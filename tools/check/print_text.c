@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
-#include "check.h"
 #include "cli.h"
+#include "print.h"
 
 #include <string.h>
 
@@ -89,10 +89,10 @@ static void print_verdict(const struct row *row, int monitor)
 
 void print_text_row(const struct report *report, const struct row *row)
 {
-    if (row == report->rows || strcmp(row->way->group, row[-1].way->group) != 0)
-        printf("%s%s%s\n", cli_style(stdout, CLI_BOLD), row->way->group,
+    if (row == report->rows || strcmp(row->scenario->group, row[-1].scenario->group) != 0)
+        printf("%s%s%s\n", cli_style(stdout, CLI_BOLD), row->scenario->group,
                cli_style(stdout, CLI_PLAIN));
-    printf("  %-*s", NAME_WIDTH - 2, row->way->name);
+    printf("  %-*s", NAME_WIDTH - 2, row->scenario->name);
     if (ran_nowhere(report, row)) {
         fputs("not available here: ", stdout);
         cli_print_text(stdout, row->cells[CONTROL].detail);
@@ -114,7 +114,7 @@ static void print_notes(const struct report *report)
                 cell->verdict < VERDICT_UNAVAILABLE)
                 continue;
             char label[64];
-            snprintf(label, sizeof label, "%s, %s: ", row->way->name, column_name(monitor));
+            snprintf(label, sizeof label, "%s, %s: ", row->scenario->name, column_name(monitor));
             print_wrapped(label, cell->detail);
         }
     }
@@ -126,7 +126,7 @@ static void print_conclusion(const struct report *report)
     const unsigned *const counts = tally.verdicts;
     const int status = report_status(report);
     if (status == CHECK_NO_CLAIM) {
-        puts("No way that can fail was tried here, so this check claims nothing.");
+        puts("No scenario that can fail was tried here, so this check claims nothing.");
         return;
     }
     if (!report->columns[PINDOWN_MONITOR_AUTO])

@@ -1,0 +1,69 @@
+/* SPDX-License-Identifier: MIT */
+#include "groups.h"
+#include "run.h"
+
+#include <fcntl.h>
+#include <sys/shm.h>
+#include <unistd.h>
+
+static void attach_over(struct run *run)
+{
+    run_attach(run, SHM_REMAP, false);
+}
+
+static void detach(struct run *run)
+{
+    run_need(run, shmdt(run->addr) == 0, "shmdt");
+    run_attach(run, 0, true);
+}
+
+static void map_file(struct run *run, int kind)
+{
+    run->fd = memfd_create("pindown-check", MFD_CLOEXEC);
+    run_need(run, run->fd >= 0, "memfd_create");
+    run_need(run, ftruncate(run->fd, 2 * (off_t)run->len) == 0, "ftruncate");
+    run_need(run, mmap(run->addr, run->len, READ_WRITE, kind | MAP_FIXED, run->fd, 0) != MAP_FAILED,
+             "mmap");
+}
+
+static void map_shared(struct run *run)
+{
+    map_file(run, MAP_SHARED);
+}
+
+static void map_private(struct run *run)
+{
+    map_file(run, MAP_PRIVATE);
+}
+
+static void truncate_file(struct run *run)
+{
+    run_need(run, ftruncate(run->fd, 0) == 0, "ftruncate");
+    run_need(run, ftruncate(run->fd, (off_t)run->len) == 0, "ftruncate");
+}
+
+static void punch_hole(struct run *run)
+{
+    const int mode = FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE;
+    run_need(run, fallocate(run->fd, mode, 0, (off_t)run->len) == 0, "fallocate");
+}
+
+static void show_other_half(struct run *run)
+{
+    const size_t first_page = run->outcome.rounds % 2 ? 0 : run->len / run->page;
+    run_need(run, remap_file_pages(run->addr, run->len, 0, first_page, 0) == 0, "remap_file_pages");
+}
+
+const struct scenario shared_scenarios[] = {
+    {"shmdt", "shared", "detach a SysV segment", .prepare = attach_over, .replace = detach},
+    {"shm-remap", "shared", "attach a segment over private memory", .replace = attach_over},
+    {"ftruncate", "shared", "truncate the memfd under it", .prepare = map_shared,
+     .replace = truncate_file},
+    {"punch-hole", "shared", "punch a hole in the memfd under it", .prepare = map_shared,
+     .replace = punch_hole},
+    {"remap-file-pages", "shared", "show other pages of the memfd", .prepare = map_shared,
+     .replace = show_other_half},
+    {"private-file", "shared", "truncate the file under a private mapping", .prepare = map_private,
+     .replace = truncate_file},
+    {0},
+};
