@@ -37,10 +37,12 @@ enum {
 };
 
 struct pd_peer;
+TAILQ_HEAD(pd_op_list, pd_op);
+TAILQ_HEAD(pd_region_list, pindown_region);
 
 /* Something that the provider holds until it reports on it. */
 struct pd_post {
-    struct pd_list link; /* in fabric.posts */
+    TAILQ_ENTRY(pd_post) link; /* in fabric.posts or fabric.idle_slots */
     struct pd_peer *peer;
     void (*done)(struct pindown_fabric *f, struct pd_post *post, int error, size_t len);
 };
@@ -52,7 +54,8 @@ struct pd_slot {
 
 /* A registration that is in use for a peer. */
 struct pd_hold {
-    struct pd_list link; /* in peer.holds */
+    TAILQ_ENTRY(pd_hold) link; /* in peer.holds */
+    struct pd_peer *peer;
     struct pindown_ref *ref;
     unsigned granted; /* the remote right whose key the peer has, or 0 */
     bool is_seal;
@@ -60,7 +63,7 @@ struct pd_hold {
 
 /* An RMA read or write that we make. */
 struct pd_transfer {
-    struct pd_list link; /* in peer.transfers while a piece is still to be posted */
+    TAILQ_ENTRY(pd_transfer) link; /* in peer.transfers while a piece is still to be posted */
     struct pd_post post;
     struct pd_hold hold;
     char *buf;
@@ -80,16 +83,18 @@ struct pd_transfer {
 
 /* A thread that sleeps in the library. */
 struct pd_waiter {
-    struct pd_list link;  /* in fabric.waiters */
-    pthread_cond_t *cond; /* only while it sleeps as a follower */
-    bool collects;        /* it takes queued completions */
+    TAILQ_ENTRY(pd_waiter) link; /* in fabric.waiters */
+    pthread_cond_t *cond;        /* only while it sleeps as a follower */
+    bool collects;               /* it takes queued completions */
 };
 
 enum pd_op_state { PD_OP_NEW, PD_OP_STARTED, PD_OP_DONE, PD_OP_COMPLETED };
 
 struct pd_op {
-    struct pd_list link;  /* in fabric.receives, peer.ops, peer.accesses or fabric.completed */
-    struct pd_list timer; /* in fabric.timed */
+    TAILQ_ENTRY(pd_op) link;
+    /* fabric.receives, peer.ops, peer.accesses, fabric.completed, fabric.spare_ops or NULL */
+    struct pd_op_list *list;
+    TAILQ_ENTRY(pd_op) timer; /* in fabric.timed */
     int64_t deadline;
     int timeout_ms;
     struct pindown_completion result;
@@ -112,13 +117,14 @@ struct pd_op {
 enum pd_peer_state { PD_CONNECTING, PD_LIVE, PD_ENDING };
 
 struct pd_peer {
-    struct pd_list link; /* in fabric.peers */
+    TAILQ_ENTRY(pd_peer) link; /* in fabric.peers */
     struct pindown_fabric *fabric;
     uint64_t id, token, their_token;
     union pd_address address;
     uint64_t fi_addr;
     enum pd_peer_state state;
-    struct pd_list holds, ops;
+    TAILQ_HEAD(, pd_hold) holds;
+    struct pd_op_list ops;
 
     /* peer.c. Times are on the clock fabric.awake. */
     int64_t heard_at, pinged_at, broken_at, ended_at;
@@ -134,9 +140,9 @@ struct pd_peer {
     int *refusal;       /* where a waiting connect wants the error */
 
     /* link.c */
-    struct pd_list packets; /* numbered, and not yet acknowledged */
-    struct pd_list *unsent; /* the first of them to transmit */
-    struct pd_list transfers;
+    TAILQ_HEAD(, outgoing) packets; /* numbered, and not yet acknowledged */
+    struct outgoing *unsent;        /* the first of them to transmit, or NULL */
+    TAILQ_HEAD(, pd_transfer) transfers;
     size_t queued_bytes;
     uint32_t next_seq, sent_seq, acked_seq, expected_seq, told_seq;
     unsigned posts, one_sided_waiting;
@@ -150,18 +156,18 @@ struct pd_peer {
     uint64_t last_offer;
 
     /* remote.c */
-    struct pd_list accesses;
-    struct pd_list *unstarted;
+    struct pd_op_list accesses;
+    struct pd_op *unstarted; /* the first of them to start, or NULL */
     unsigned access_count, open_requests;
     bool committing;
 
     /* target.c */
-    struct pd_list requests;
+    TAILQ_HEAD(, request) requests;
     unsigned request_count;
 };
 
 struct pindown_region {
-    struct pd_list link; /* in a bucket of fabric.regions */
+    TAILQ_ENTRY(pindown_region) link; /* in a bucket of fabric.regions */
     struct pindown_fabric *fabric;
     struct pd_descriptor descriptor;
     struct pd_storage storage;
@@ -172,7 +178,7 @@ struct pindown_region {
 };
 
 struct pindown_remote {
-    struct pd_list link; /* in fabric.remotes */
+    TAILQ_ENTRY(pindown_remote) link; /* in fabric.remotes */
     struct pindown_fabric *fabric;
     struct pd_descriptor descriptor;
     uint64_t peer;
@@ -203,13 +209,13 @@ struct pindown_fabric {
     struct pindown_pool *pool;
     struct pindown_ref *slots_ref;
     struct pd_slot slots[PD_RECEIVE_SLOTS];
-    struct pd_list posts, idle_slots;
+    TAILQ_HEAD(, pd_post) posts, idle_slots;
 
     /* progress.c */
     int64_t now, awake; /* milliseconds; awake leaves out the times when nobody polled */
     int64_t progressed_at, next_tick, next_deadline;
     int64_t ping_ms, grace_ms;
-    struct pd_list waiters;
+    TAILQ_HEAD(, pd_waiter) waiters;
     struct pd_waiter *leader; /* the waiter that sleeps on the provider */
     int bell_fd, user_fd, timer_fd;
     bool rung;
@@ -222,22 +228,25 @@ struct pindown_fabric {
     unsigned wakes_taken;  /* by a poll */
 
     /* op.c */
-    struct pd_list completed, timed, spare_ops;
+    struct pd_op_list completed, timed, spare_ops;
     unsigned spare_count;
 
     /* peer.c */
-    struct pd_list peers;
+    TAILQ_HEAD(, pd_peer) peers;
     struct pd_peer **table;
     size_t table_size, next_slot;
     uint64_t peers_made;
     bool wedged; /* a connection fails everything, and the provider does not replace it */
 
     /* message.c; [1] is for tagged messages */
-    struct pd_list receives[2], arrivals[2];
+    struct pd_op_list receives[2];
+    TAILQ_HEAD(, arrival) arrivals[2];
     size_t orphan_bytes, lost_bytes;
 
     /* region.c, target.c, remote.c */
-    struct pd_list regions[PD_REGION_BUCKETS], syncs, remotes;
+    struct pd_region_list regions[PD_REGION_BUCKETS];
+    TAILQ_HEAD(, request) syncs;
+    TAILQ_HEAD(, pindown_remote) remotes;
     bool syncing;
 };
 
@@ -293,6 +302,8 @@ int pd_op_run(struct pindown_fabric *f, const struct pd_op *model, int timeout_m
               pd_start_fn *start, struct pindown_completion *out);
 int pd_op_check_buffer(const void *buf, size_t len, size_t max);
 struct pd_op *pd_op_event(enum pindown_completion_kind kind, uint64_t peer);
+/* Takes op out of its list, if any, and appends it to another, if that is not NULL. */
+void pd_op_move(struct pd_op *op, struct pd_op_list *list);
 /* The first error is kept. */
 void pd_op_fail(struct pd_op *op, int error, const char *why);
 void pd_op_complete(struct pindown_fabric *f, struct pd_op *op);
@@ -363,8 +374,5 @@ void pd_remote_reply(struct pd_peer *peer, const struct pd_packet *packet);
 void pd_remote_advance(struct pd_peer *peer);
 void pd_remote_drop(struct pd_peer *peer);
 void pd_remotes_close(struct pindown_fabric *f);
-
-/* fabric.c; needs no lock */
-int pd_fabric_write_struct(const char *what, const void *from, size_t from_size, void *to);
 
 #endif

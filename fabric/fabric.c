@@ -1,23 +1,12 @@
 /* SPDX-License-Identifier: MIT */
 /* Opening, describing and closing an endpoint. */
+#include "../common/sized.h"
 #include "endpoint.h"
 
 #include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 
 enum { MAX_PEERS = 65536, MAX_PING_MS = 1000 };
-
-int pd_fabric_write_struct(const char *what, const void *from, size_t from_size, void *to)
-{
-    const size_t size = to ? *(const size_t *)to : 0;
-    if (size < sizeof size || size > 4096)
-        return pindown_fail(-EINVAL, "%s is NULL, or its size is not set", what);
-    memset(to, 0, size);
-    memcpy(to, from, size < from_size ? size : from_size);
-    memcpy(to, &size, sizeof size);
-    return 0;
-}
 
 static int read_options(const struct pindown_fabric_options *given, struct pindown_fabric *f)
 {
@@ -67,15 +56,21 @@ static int allocate(struct pindown_fabric *f)
 
 static void init(struct pindown_fabric *f)
 {
-    struct pd_list *const lists[] = {
-        &f->posts,       &f->idle_slots,  &f->waiters, &f->completed,   &f->timed,
-        &f->spare_ops,   &f->peers,       &f->syncs,   &f->receives[0], &f->receives[1],
-        &f->arrivals[0], &f->arrivals[1], &f->remotes,
-    };
-    for (size_t i = 0; i < sizeof lists / sizeof(struct pd_list *); i++)
-        pd_list_init(lists[i]);
+    TAILQ_INIT(&f->posts);
+    TAILQ_INIT(&f->idle_slots);
+    TAILQ_INIT(&f->waiters);
+    TAILQ_INIT(&f->completed);
+    TAILQ_INIT(&f->timed);
+    TAILQ_INIT(&f->spare_ops);
+    TAILQ_INIT(&f->peers);
+    TAILQ_INIT(&f->syncs);
+    TAILQ_INIT(&f->remotes);
+    for (int tagged = 0; tagged < 2; tagged++) {
+        TAILQ_INIT(&f->receives[tagged]);
+        TAILQ_INIT(&f->arrivals[tagged]);
+    }
     for (size_t i = 0; i < PD_REGION_BUCKETS; i++)
-        pd_list_init(&f->regions[i]);
+        TAILQ_INIT(&f->regions[i]);
     pthread_mutex_init(&f->lock, NULL);
     f->cq_fd = f->listen_fd = f->bell_fd = f->user_fd = f->timer_fd = -1;
     f->next_tick = f->next_deadline = PD_NEVER;
@@ -137,7 +132,7 @@ static bool all_are_acknowledged(struct pindown_fabric *f, void *arg)
 {
     (void)arg;
     PD_EACH (const struct pd_peer, peer, &f->peers)
-        if (peer->state == PD_LIVE && !pd_list_empty(&peer->packets))
+        if (peer->state == PD_LIVE && !TAILQ_EMPTY(&peer->packets))
             return false;
     return true;
 }
@@ -153,7 +148,7 @@ static int take_leave(struct pindown_fabric *f)
 {
     f->closing = true;
     PD_EACH (struct pd_peer, peer, &f->peers) {
-        if (!pd_list_empty(&peer->packets))
+        if (!TAILQ_EMPTY(&peer->packets))
             peer->owed_flags |= PD_FLAG_PING;
         pd_link_pump(peer);
     }
@@ -187,7 +182,9 @@ int pindown_fabric_describe(struct pindown_fabric *fabric, struct pindown_fabric
     struct pindown_fabric_info known = fabric->counters;
     pd_address_describe(&fabric->address, &known.address);
     pd_leave(fabric, 0);
-    return pd_fabric_write_struct("pindown_fabric_info", &known, sizeof known, info);
+    if (!pd_sized_write(&known, sizeof known, info))
+        return pindown_fail(-EINVAL, "pindown_fabric_info is NULL, or its size is not set");
+    return 0;
 }
 
 struct pindown_cache *pindown_fabric_cache(struct pindown_fabric *fabric)

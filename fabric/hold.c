@@ -28,7 +28,8 @@ static int take(struct pd_peer *peer, const struct pindown_request *request, str
     if (error)
         return error == -EAGAIN ? -ENOMEM : error;
     hold->granted = request->access & (PINDOWN_REMOTE_READ | PINDOWN_REMOTE_WRITE);
-    pd_list_append(&peer->holds, &hold->link);
+    hold->peer = peer;
+    TAILQ_INSERT_TAIL(&peer->holds, hold, link);
     return 0;
 }
 
@@ -73,7 +74,7 @@ void pd_hold_release(struct pd_hold *hold)
 {
     if (!hold->ref)
         return;
-    pd_list_remove(&hold->link);
+    TAILQ_REMOVE(&hold->peer->holds, hold, link);
     pindown_put(hold->ref);
     hold->ref = NULL;
 }

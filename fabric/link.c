@@ -15,7 +15,7 @@ enum {
 };
 
 struct outgoing {
-    struct pd_list link; /* in peer.packets, until it is acknowledged */
+    TAILQ_ENTRY(outgoing) link; /* in peer.packets, until it is acknowledged */
     struct pd_post post;
     struct pindown_ref *ref;
     struct pd_op *sent;
@@ -27,7 +27,7 @@ struct outgoing {
 
 static bool is_posted(const struct pd_post *post)
 {
-    return !pd_list_empty(&post->link);
+    return PD_IS_LISTED(post, link);
 }
 
 static bool precedes(uint32_t a, uint32_t b)
@@ -55,7 +55,7 @@ static void packet_reported(struct pindown_fabric *f, struct pd_post *post, int 
     out->ref = NULL;
     if (out->type == PD_BYE)
         peer->fenced = true;
-    if (pd_list_empty(&out->link))
+    if (!PD_IS_LISTED(out, link))
         pd_buffer_free(f, out);
     /* After a refused access a queue pair fails all work, and rxm keeps it: only a restart helps.
      */
@@ -76,8 +76,6 @@ static struct outgoing *make(struct pd_peer *peer, const struct pd_packet *packe
                              .size = size,
                              .type = packet->type,
                              .flags = packet->flags};
-    pd_list_init(&out->link);
-    pd_list_init(&out->post.link);
     pd_packet_write_body(packet, out->bytes);
     return out;
 }
@@ -129,8 +127,7 @@ static int transmit(struct pd_peer *peer, struct outgoing *out)
 
 static uint32_t unsent_seq(const struct pd_peer *peer)
 {
-    const struct outgoing *const out = PD_ITEM(&peer->packets, peer->unsent, struct outgoing);
-    return out ? out->seq : peer->next_seq;
+    return peer->unsent ? peer->unsent->seq : peer->next_seq;
 }
 
 int pd_link_signal(struct pd_peer *peer, const struct pd_packet *packet)
@@ -154,9 +151,9 @@ int pd_link_queue(struct pd_peer *peer, const struct pd_packet *packet, struct p
         return pindown_fail(-ENOMEM, "no memory for a packet");
     out->seq = peer->next_seq++;
     out->sent = sent;
-    pd_list_append(&peer->packets, &out->link);
-    if (peer->unsent == &peer->packets)
-        peer->unsent = &out->link;
+    TAILQ_INSERT_TAIL(&peer->packets, out, link);
+    if (!peer->unsent)
+        peer->unsent = out;
     peer->queued_bytes += sizeof *out + out->size;
     peer->fabric->counters.bytes_copied += packet->len;
     return 0;
@@ -172,9 +169,9 @@ void pd_link_reply(struct pd_peer *peer, const struct pd_packet *packet)
 
 static void forget(struct pd_peer *peer, struct outgoing *out)
 {
-    if (peer->unsent == &out->link)
-        peer->unsent = out->link.next;
-    pd_list_remove(&out->link);
+    if (peer->unsent == out)
+        peer->unsent = TAILQ_NEXT(out, link);
+    PD_REMOVE(&peer->packets, out, link);
     peer->queued_bytes -= sizeof *out + out->size;
     if (!is_posted(&out->post))
         pd_buffer_free(peer->fabric, out);
@@ -187,7 +184,7 @@ static bool take_totals(struct pd_peer *peer, const struct pd_packet *packet)
         if (packet->ack - peer->acked_seq > peer->sent_seq - peer->acked_seq)
             return false;
         for (; peer->acked_seq != packet->ack; peer->acked_seq++)
-            forget(peer, PD_FIRST(&peer->packets, struct outgoing));
+            forget(peer, TAILQ_FIRST(&peer->packets));
     }
     if (precedes(peer->cost_credited, packet->credit)) {
         if (packet->credit - peer->cost_credited > peer->cost_sent - peer->cost_credited)
@@ -206,7 +203,7 @@ bool pd_link_accept(struct pd_peer *peer, const struct pd_packet *packet)
     }
     peer->retry_at = 0;
     if (packet->flags & PD_FLAG_REWIND)
-        peer->unsent = peer->packets.next;
+        peer->unsent = TAILQ_FIRST(&peer->packets);
     if (packet->flags & PD_FLAG_PING)
         peer->owes_ack = true;
     if (packet->seq == peer->expected_seq) {
@@ -224,9 +221,9 @@ bool pd_link_accept(struct pd_peer *peer, const struct pd_packet *packet)
 
 static void unqueue(struct pd_peer *peer, struct pd_transfer *transfer)
 {
-    if (!pd_list_empty(&transfer->link))
+    if (PD_IS_LISTED(transfer, link))
         peer->one_sided_waiting -= transfer->one_sided;
-    pd_list_remove(&transfer->link);
+    PD_REMOVE(&peer->transfers, transfer, link);
 }
 
 bool pd_link_may_repeat(struct pd_peer *peer, struct pd_transfer *transfer)
@@ -255,8 +252,8 @@ static void piece_reported(struct pindown_fabric *f, struct pd_post *post, int e
         if (error)
             pd_peer_mark_broken(peer);
         transfer->done(peer, transfer, error);
-    } else if ((!error || pd_link_may_repeat(peer, transfer)) && pd_list_empty(&transfer->link)) {
-        pd_list_append(&peer->transfers, &transfer->link);
+    } else if ((!error || pd_link_may_repeat(peer, transfer)) && !PD_IS_LISTED(transfer, link)) {
+        TAILQ_INSERT_TAIL(&peer->transfers, transfer, link);
     }
     after_report(peer, error);
 }
@@ -265,8 +262,7 @@ void pd_link_transfer(struct pd_peer *peer, struct pd_transfer *transfer)
 {
     transfer->post = (struct pd_post){.peer = peer, .done = piece_reported};
     transfer->moved = transfer->failures = 0;
-    pd_list_init(&transfer->post.link);
-    pd_list_append(&peer->transfers, &transfer->link);
+    TAILQ_INSERT_TAIL(&peer->transfers, transfer, link);
     peer->one_sided_waiting += transfer->one_sided;
 }
 
@@ -297,8 +293,8 @@ static bool has_room(const struct pd_peer *peer, unsigned limit)
  */
 static void pump_transfers(struct pd_peer *peer)
 {
-    while (!pd_list_empty(&peer->transfers) && has_room(peer, MAX_POSTS / 2) && !peer->broken) {
-        struct pd_transfer *const transfer = PD_FIRST(&peer->transfers, struct pd_transfer);
+    while (!TAILQ_EMPTY(&peer->transfers) && has_room(peer, MAX_POSTS / 2) && !peer->broken) {
+        struct pd_transfer *const transfer = TAILQ_FIRST(&peer->transfers);
         if (is_posted(&transfer->post))
             return;
         const size_t rest = transfer->len - transfer->moved, most = peer->fabric->max_piece;
@@ -313,12 +309,12 @@ static void pump_transfers(struct pd_peer *peer)
 static void pump_packets(struct pd_peer *peer)
 {
     const uint32_t window = peer->fabric->verbs ? VERBS_WINDOW : TCP_WINDOW;
-    while (peer->unsent != &peer->packets && has_room(peer, MAX_POSTS)) {
-        struct outgoing *const out = PD_OWNER(peer->unsent, struct outgoing, link);
+    while (peer->unsent && has_room(peer, MAX_POSTS)) {
+        struct outgoing *const out = peer->unsent;
         out->flags |= peer->fabric->closing ? PD_FLAG_PING : 0;
         if (out->seq - peer->acked_seq >= window || is_posted(&out->post) || transmit(peer, out))
             return;
-        peer->unsent = out->link.next;
+        peer->unsent = TAILQ_NEXT(out, link);
         if (out->seq == peer->sent_seq)
             peer->sent_seq++;
         if (out->sent)
@@ -330,7 +326,7 @@ static void pump_packets(struct pd_peer *peer)
 void pd_link_pump(struct pd_peer *peer)
 {
     pump_transfers(peer);
-    if (peer->unstarted != &peer->accesses) {
+    if (peer->unstarted) {
         pd_remote_advance(peer);
         pump_transfers(peer);
         pd_remote_advance(peer);

@@ -9,7 +9,7 @@ enum { CREDIT = 1 << 20, COST_EACH = 256, MAX_ORPHAN_BYTES = 16 << 20 };
 
 /* A message that no receive has matched. */
 struct arrival {
-    struct pd_list link; /* in fabric.arrivals */
+    TAILQ_ENTRY(arrival) link; /* in fabric.arrivals */
     uint64_t peer;
     bool orphan; /* its sender is gone */
     bool lost;   /* and it stands for all that was discarded from here on */
@@ -67,15 +67,19 @@ static void deliver(struct pindown_fabric *f, struct pd_op *op, struct pd_peer *
     op->peer = peer;
     op->id = packet->word[1];
     op->transfer.done = offer_read;
-    pd_list_remove(&op->link);
-    pd_list_append(&peer->ops, &op->link);
+    pd_op_move(op, &peer->ops);
     const int error =
         len ? pd_link_pull(peer, op->buf, len, packet->word[3], packet->word[4], &op->transfer) : 0;
     if (error || !len)
         offer_read(peer, &op->transfer, error);
 }
 
-static void keep(struct pd_peer *peer, struct pd_list *list, const struct pd_packet *packet)
+static bool is_tagged(const struct pd_packet *packet)
+{
+    return packet->flags & PD_FLAG_TAGGED;
+}
+
+static void keep(struct pd_peer *peer, const struct pd_packet *packet)
 {
     struct arrival *const arrival = malloc(sizeof *arrival + packet->len);
     if (!arrival) {
@@ -84,7 +88,7 @@ static void keep(struct pd_peer *peer, struct pd_list *list, const struct pd_pac
     }
     *arrival = (struct arrival){.peer = peer->id, .packet = *packet};
     arrival->packet.payload = memcpy(arrival->bytes, packet->payload, packet->len);
-    pd_list_append(list, &arrival->link);
+    TAILQ_INSERT_TAIL(&peer->fabric->arrivals[is_tagged(packet)], arrival, link);
     peer->fabric->counters.bytes_waiting += cost_of(packet->len);
     peer->fabric->counters.bytes_copied += packet->len;
 }
@@ -96,14 +100,14 @@ static void discard(struct pindown_fabric *f, struct arrival *arrival)
         f->orphan_bytes -= cost_of(arrival->packet.len);
     if (arrival->lost)
         f->lost_bytes -= cost_of(arrival->packet.len);
-    pd_list_remove(&arrival->link);
+    TAILQ_REMOVE(&f->arrivals[is_tagged(&arrival->packet)], arrival, link);
     free(arrival);
 }
 
 void pd_message_arrived(struct pd_peer *peer, const struct pd_packet *packet)
 {
     struct pindown_fabric *const f = peer->fabric;
-    const bool tagged = packet->flags & PD_FLAG_TAGGED;
+    const bool tagged = is_tagged(packet);
     peer->cost_arrived += cost_of(packet->len);
     if (peer->cost_arrived - peer->cost_matched > CREDIT || (!tagged && packet->word[0])) {
         pd_peer_reject(peer);
@@ -116,7 +120,7 @@ void pd_message_arrived(struct pd_peer *peer, const struct pd_packet *packet)
             return;
         }
     }
-    keep(peer, &f->arrivals[tagged], packet);
+    keep(peer, packet);
 }
 
 void pd_message_taken(struct pd_peer *peer, uint64_t id, int error)
@@ -230,7 +234,7 @@ static int start_receive(struct pindown_fabric *f, struct pd_op *op)
     }
     if (op->result.peer != PINDOWN_ANY_PEER && !pd_peer_find(f, op->result.peer))
         return pd_peer_missing(op->result.peer);
-    pd_list_append(&f->receives[op->tagged], &op->link);
+    pd_op_move(op, &f->receives[op->tagged]);
     return 0;
 }
 
@@ -272,7 +276,7 @@ static int start_send(struct pindown_fabric *f, struct pd_op *op)
         pd_hold_release(&op->transfer.hold);
         return error;
     }
-    pd_list_append(&op->peer->ops, &op->link);
+    pd_op_move(op, &op->peer->ops);
     pd_link_pump(op->peer);
     return 0;
 }

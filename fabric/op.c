@@ -16,18 +16,20 @@ int pd_op_check_buffer(const void *buf, size_t len, size_t max)
     return 0;
 }
 
-static void init(struct pd_op *op)
+void pd_op_move(struct pd_op *op, struct pd_op_list *list)
 {
-    pd_list_init(&op->link);
-    pd_list_init(&op->timer);
-    op->result.why = "";
+    if (op->list)
+        TAILQ_REMOVE(op->list, op, link);
+    op->list = list;
+    if (list)
+        TAILQ_INSERT_TAIL(list, op, link);
 }
 
 struct pd_op *pd_op_event(enum pindown_completion_kind kind, uint64_t peer)
 {
     struct pd_op *const op = calloc(1, sizeof *op);
     if (op) {
-        init(op);
+        op->result.why = "";
         op->result.kind = kind;
         op->result.peer = peer;
     }
@@ -36,9 +38,9 @@ struct pd_op *pd_op_event(enum pindown_completion_kind kind, uint64_t peer)
 
 static void recycle(struct pindown_fabric *f, struct pd_op *op)
 {
-    pd_list_remove(&op->link);
+    pd_op_move(op, NULL);
     if (f->spare_count < MAX_SPARE) {
-        pd_list_append(&f->spare_ops, &op->link);
+        pd_op_move(op, &f->spare_ops);
         f->spare_count++;
     } else {
         free(op);
@@ -57,10 +59,10 @@ static int launch(struct pindown_fabric *f, struct pd_op *op, pd_start_fn *start
         return pindown_fail(-EAGAIN, "%d operations are outstanding", PD_MAX_OPS);
     /* It is timed first, since it may complete inside start(). */
     if (op->deadline != PD_NEVER)
-        pd_list_append(&f->timed, &op->timer);
+        TAILQ_INSERT_TAIL(&f->timed, op, timer);
     const int error = start(f, op);
     if (error) {
-        pd_list_remove(&op->timer);
+        PD_REMOVE(&f->timed, op, timer);
         return error;
     }
     f->counters.operations++;
@@ -74,15 +76,15 @@ static int launch(struct pindown_fabric *f, struct pd_op *op, pd_start_fn *start
 static int run_queued(struct pindown_fabric *f, const struct pd_op *model, int64_t deadline,
                       pd_start_fn *start)
 {
-    struct pd_op *op = PD_FIRST(&f->spare_ops, struct pd_op);
+    struct pd_op *op = TAILQ_FIRST(&f->spare_ops);
     if (op) {
-        pd_list_remove(&op->link);
+        pd_op_move(op, NULL);
         f->spare_count--;
     } else if (!(op = malloc(sizeof *op))) {
         return pindown_fail(-ENOMEM, "no memory for an operation");
     }
     *op = *model;
-    init(op);
+    op->result.why = "";
     op->deadline = deadline;
     const int error = launch(f, op, start);
     if (error)
@@ -108,7 +110,7 @@ static int run_blocking(struct pindown_fabric *f, const struct pd_op *model, int
                         pd_start_fn *start, struct pindown_completion *out)
 {
     struct pd_op op = *model;
-    init(&op);
+    op.result.why = "";
     op.deadline = deadline;
     struct attempt attempt = {&op, start, 0};
     if (!try_launch(f, &attempt)) {
@@ -153,11 +155,11 @@ void pd_op_fail(struct pd_op *op, int error, const char *why)
 void pd_op_complete(struct pindown_fabric *f, struct pd_op *op)
 {
     pd_hold_release(&op->transfer.hold);
-    pd_list_remove(&op->timer);
-    pd_list_remove(&op->link);
+    PD_REMOVE(&f->timed, op, timer);
+    pd_op_move(op, NULL);
     op->state = PD_OP_COMPLETED;
     if (op->result.context != PINDOWN_BLOCK)
-        pd_list_append(&f->completed, &op->link);
+        pd_op_move(op, &f->completed);
     pd_wake_for_op(f, op);
 }
 
@@ -177,14 +179,13 @@ size_t pd_ops_collect(struct pindown_fabric *f, size_t max, struct pindown_compl
 void pd_ops_expire(struct pindown_fabric *f)
 {
     f->next_deadline = PD_NEVER;
-    for (struct pd_list *at = f->timed.next, *next; at != &f->timed; at = next) {
-        struct pd_op *const op = PD_OWNER(at, struct pd_op, timer);
-        next = at->next;
+    for (struct pd_op *op = TAILQ_FIRST(&f->timed), *next; op; op = next) {
+        next = TAILQ_NEXT(op, timer);
         if (op->deadline > f->now) {
             f->next_deadline = op->deadline < f->next_deadline ? op->deadline : f->next_deadline;
             continue;
         }
-        pd_list_remove(&op->timer);
+        PD_REMOVE(&f->timed, op, timer);
         pd_op_fail(op, -ETIMEDOUT, "the time limit passed");
         if (op->peer)
             pd_peer_end(op->peer, -ECONNRESET, "an operation with the peer ran out of time");
@@ -195,9 +196,9 @@ void pd_ops_expire(struct pindown_fabric *f)
 
 void pd_ops_close(struct pindown_fabric *f)
 {
-    struct pd_list *const lists[] = {&f->receives[0], &f->receives[1], &f->completed,
-                                     &f->spare_ops};
-    for (size_t i = 0; i < sizeof lists / sizeof(struct pd_list *); i++)
+    struct pd_op_list *const lists[] = {&f->receives[0], &f->receives[1], &f->completed,
+                                        &f->spare_ops};
+    for (size_t i = 0; i < sizeof lists / sizeof(struct pd_op_list *); i++)
         PD_EACH (struct pd_op, op, lists[i])
             free(op);
 }

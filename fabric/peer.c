@@ -82,13 +82,13 @@ static int make_peer(struct pindown_fabric *f, const union pd_address *address,
     peer->address = *address;
     peer->heard_at = f->awake;
     peer->pinged_at = f->awake - HELLO_EVERY_MS;
-    struct pd_list *const lists[] = {&peer->holds,     &peer->ops,      &peer->packets,
-                                     &peer->transfers, &peer->accesses, &peer->requests};
-    for (size_t i = 0; i < sizeof lists / sizeof(struct pd_list *); i++)
-        pd_list_init(lists[i]);
-    peer->unsent = &peer->packets;
-    peer->unstarted = &peer->accesses;
-    pd_list_append(&f->peers, &peer->link);
+    TAILQ_INIT(&peer->holds);
+    TAILQ_INIT(&peer->ops);
+    TAILQ_INIT(&peer->packets);
+    TAILQ_INIT(&peer->transfers);
+    TAILQ_INIT(&peer->accesses);
+    TAILQ_INIT(&peer->requests);
+    TAILQ_INSERT_TAIL(&f->peers, peer, link);
     f->table[f->next_slot] = peer;
     f->counters.peers++;
     pd_tick_in(f, 0);
@@ -144,7 +144,7 @@ static void free_peer(struct pd_peer *peer)
         f->counters.operations++;
         pd_op_complete(f, peer->left);
     }
-    pd_list_remove(&peer->link);
+    TAILQ_REMOVE(&f->peers, peer, link);
     f->table[peer->id & SLOT_MASK] = NULL;
     if (!twin_at(f, &peer->address))
         pd_provider_remove(f, peer->fi_addr);
@@ -192,7 +192,7 @@ static bool take_hello(struct pindown_fabric *f, const struct pd_packet *packet)
     PD_EACH (struct pd_peer, known, &f->peers) {
         if (known->their_token != packet->word[0] || !pd_address_equal(&known->address, &address))
             continue;
-        known->unsent = known->packets.next;
+        known->unsent = TAILQ_FIRST(&known->packets);
         pd_link_pump(known);
         return true;
     }

@@ -106,7 +106,7 @@ static void wake(struct pindown_fabric *f, struct pd_waiter *waiter)
         f->stirred = true;
     else if (waiter->cond)
         pthread_cond_signal(waiter->cond);
-    pd_list_remove(&waiter->link);
+    PD_REMOVE(&f->waiters, waiter, link);
 }
 
 void pd_wake_all(struct pindown_fabric *f)
@@ -169,7 +169,7 @@ int pd_enter(struct pindown_fabric *f)
 int pd_leave(struct pindown_fabric *f, int result)
 {
     pass_on_news(f);
-    struct pd_waiter *const next = PD_FIRST(&f->waiters, struct pd_waiter);
+    struct pd_waiter *const next = TAILQ_FIRST(&f->waiters);
     if (next && !f->leader)
         wake(f, next);
     pthread_mutex_unlock(&f->lock);
@@ -187,7 +187,7 @@ static void progress(struct pindown_fabric *f)
         f->next_tick = PD_NEVER;
         pd_peers_tick(f);
     }
-    if (!pd_list_empty(&f->syncs))
+    if (!TAILQ_EMPTY(&f->syncs))
         pd_target_sync(f);
     const unsigned wakes = atomic_load_explicit(&f->wakes, memory_order_relaxed);
     if (wakes != f->wakes_spread) {
@@ -200,7 +200,7 @@ static void progress(struct pindown_fabric *f)
 static int64_t next_work(struct pindown_fabric *f)
 {
     const int64_t at = earlier(f->next_tick, f->next_deadline);
-    const bool syncs = !pd_list_empty(&f->syncs) && !f->syncing;
+    const bool syncs = !TAILQ_EMPTY(&f->syncs) && !f->syncing;
     return at <= f->now || syncs || !pd_provider_may_sleep(f) ? f->now : at;
 }
 
@@ -244,7 +244,6 @@ static void follow(struct pindown_fabric *f, struct pd_waiter *waiter, int64_t d
 static bool wait_as(struct pindown_fabric *f, struct pd_waiter *waiter, int64_t deadline,
                     bool (*ready)(struct pindown_fabric *f, void *arg), void *arg)
 {
-    pd_list_init(&waiter->link);
     for (;;) {
         progress(f);
         if (ready(f, arg))
@@ -252,12 +251,12 @@ static bool wait_as(struct pindown_fabric *f, struct pd_waiter *waiter, int64_t 
         if (f->now >= deadline)
             return false;
         pass_on_news(f);
-        pd_list_append(&f->waiters, &waiter->link);
+        TAILQ_INSERT_TAIL(&f->waiters, waiter, link);
         if (f->leader)
             follow(f, waiter, deadline);
         else
             lead(f, waiter, deadline);
-        pd_list_remove(&waiter->link);
+        PD_REMOVE(&f->waiters, waiter, link);
     }
 }
 
@@ -291,7 +290,7 @@ struct poller {
 static bool has_news(struct pindown_fabric *f, void *arg)
 {
     const struct poller *const poller = arg;
-    return (poller->max && !pd_list_empty(&f->completed)) || !f->ep ||
+    return (poller->max && !TAILQ_EMPTY(&f->completed)) || !f->ep ||
            atomic_load_explicit(&f->wakes, memory_order_relaxed) != poller->wakes;
 }
 
@@ -322,7 +321,7 @@ int pindown_fabric_poll(struct pindown_fabric *fabric, size_t max, int timeout_m
     struct poller poller = {max, f->wakes_taken};
     struct pd_waiter waiter = {.collects = max > 0};
     /* Asking the provider is a system call, and can wait while there is something to hand out. */
-    const bool in_hand = max && !pd_list_empty(&f->completed);
+    const bool in_hand = max && !TAILQ_EMPTY(&f->completed);
     if (in_hand)
         read_clock(f);
     if (!f->ep)
@@ -330,7 +329,7 @@ int pindown_fabric_poll(struct pindown_fabric *fabric, size_t max, int timeout_m
     if (!in_hand || f->now != f->progressed_at)
         wait_as(f, &waiter, timeout_ms ? pd_deadline(f, timeout_ms) : 0, has_news, &poller);
     const size_t count = pd_ops_collect(f, max, completions);
-    if (!pd_list_empty(&f->completed))
+    if (!TAILQ_EMPTY(&f->completed))
         wake_collector(f);
     if (count)
         return pd_leave(f, (int)count);

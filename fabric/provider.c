@@ -98,7 +98,7 @@ static int choose(struct pindown_fabric *f)
 
 static void track(struct pindown_fabric *f, struct pd_post *post)
 {
-    pd_list_append(&f->posts, &post->link);
+    TAILQ_INSERT_TAIL(&f->posts, post, link);
     f->post_count++;
     f->stirred = true;
     post->peer->posts++;
@@ -107,7 +107,7 @@ static void track(struct pindown_fabric *f, struct pd_post *post)
 static void report(struct pindown_fabric *f, struct pd_post *post, int error, size_t len)
 {
     if (post->peer) {
-        pd_list_remove(&post->link);
+        PD_REMOVE(&f->posts, post, link);
         f->post_count--;
         post->peer->posts--;
     }
@@ -123,7 +123,7 @@ static void post_slots(struct pindown_fabric *f)
             pd_tick_in(f, 1);
             return;
         }
-        pd_list_remove(&post->link);
+        PD_REMOVE(&f->idle_slots, post, link);
     }
 }
 
@@ -133,8 +133,8 @@ static void slot_filled(struct pindown_fabric *f, struct pd_post *post, int erro
         pd_peers_receive(f, PD_OWNER(post, struct pd_slot, post)->bytes, len);
     else
         f->counters.rejected++;
-    pd_list_remove(&post->link);
-    pd_list_append(&f->idle_slots, &post->link);
+    PD_REMOVE(&f->idle_slots, post, link);
+    TAILQ_INSERT_TAIL(&f->idle_slots, post, link);
 }
 
 static int make_slots(struct pindown_fabric *f)
@@ -226,9 +226,9 @@ static int start(struct pindown_fabric *f)
         pd_provider_stop(f);
         return error;
     }
-    pd_list_init(&f->idle_slots);
+    TAILQ_INIT(&f->idle_slots);
     for (size_t i = 0; i < PD_RECEIVE_SLOTS; i++)
-        pd_list_append(&f->idle_slots, &f->slots[i].post.link);
+        TAILQ_INSERT_TAIL(&f->idle_slots, &f->slots[i].post, link);
     post_slots(f);
     return 0;
 }
@@ -289,8 +289,8 @@ void pd_provider_stop(struct pindown_fabric *f)
     f->ep = NULL;
     f->cq = NULL;
     f->cq_fd = f->listen_fd = -1;
-    while (!pd_list_empty(&f->posts))
-        report(f, PD_OWNER(f->posts.next, struct pd_post, link), -ECONNRESET, 0);
+    while (!TAILQ_EMPTY(&f->posts))
+        report(f, TAILQ_FIRST(&f->posts), -ECONNRESET, 0);
 }
 
 void pd_provider_restart(struct pindown_fabric *f)

@@ -7,7 +7,7 @@
 
 #include <stdlib.h>
 
-static struct pd_list *bucket_of(struct pindown_fabric *f, uint64_t id)
+static struct pd_region_list *bucket_of(struct pindown_fabric *f, uint64_t id)
 {
     return &f->regions[id % PD_REGION_BUCKETS];
 }
@@ -64,7 +64,7 @@ static int publish(struct pindown_fabric *f, struct pindown_region *region, unsi
     if (region->ref && (flags & PINDOWN_REGION_NIC_PERSISTS))
         region->descriptor.traits |= PD_NIC_PERSISTS;
     if (!error)
-        pd_list_append(bucket_of(f, region->descriptor.id), &region->link);
+        TAILQ_INSERT_TAIL(bucket_of(f, region->descriptor.id), region, link);
     return pd_leave(f, error);
 }
 
@@ -171,7 +171,7 @@ static int take_from_nic(struct pindown_fabric *f, struct pindown_region *region
 
 static void free_region(struct pindown_region *region)
 {
-    pd_list_remove(&region->link);
+    TAILQ_REMOVE(bucket_of(region->fabric, region->descriptor.id), region, link);
     pd_storage_close(&region->storage);
     free(region);
 }

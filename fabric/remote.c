@@ -3,6 +3,7 @@
  * Reads, writes, flushes and commits on a peer's regions. They start in order and complete in
  * order, so a flush knows the fate of every write before it.
  */
+#include "../common/sized.h"
 #include "endpoint.h"
 
 #include <inttypes.h>
@@ -34,7 +35,7 @@ static bool is_one_sided(const struct pd_op *op)
 static void release(struct pindown_remote *remote)
 {
     if (--remote->users == 0) {
-        pd_list_remove(&remote->link);
+        TAILQ_REMOVE(&remote->fabric->remotes, remote, link);
         free(remote);
     }
 }
@@ -49,8 +50,8 @@ static void complete(struct pd_peer *peer, struct pd_op *op)
     release(op->remote);
     pd_hold_release(&op->transfer.hold);
     pd_buffer_free(f, op->bounce);
-    if (peer->unstarted == &op->link)
-        peer->unstarted = op->link.next;
+    if (peer->unstarted == op)
+        peer->unstarted = TAILQ_NEXT(op, link);
     if (peer->access_count-- == MAX_ACCESSES)
         pd_made_room(f);
     pd_op_complete(f, op);
@@ -145,7 +146,7 @@ static int send_request(struct pd_peer *peer, struct pd_op *op)
 static bool may_start(const struct pd_peer *peer, const struct pd_op *op)
 {
     if (op->result.kind == PINDOWN_OP_COMMIT)
-        return peer->accesses.next == &op->link;
+        return TAILQ_FIRST(&peer->accesses) == op;
     if (is_one_sided(op))
         return !peer->committing;
     return peer->open_requests < PD_MAX_REQUESTS && !peer->one_sided_waiting;
@@ -153,11 +154,11 @@ static bool may_start(const struct pd_peer *peer, const struct pd_op *op)
 
 void pd_remote_advance(struct pd_peer *peer)
 {
-    while (peer->state == PD_LIVE && peer->unstarted != &peer->accesses) {
-        struct pd_op *const op = PD_OWNER(peer->unstarted, struct pd_op, link);
+    while (peer->state == PD_LIVE && peer->unstarted) {
+        struct pd_op *const op = peer->unstarted;
         if (!may_start(peer, op))
             return;
-        peer->unstarted = op->link.next;
+        peer->unstarted = TAILQ_NEXT(op, link);
         op->state = PD_OP_STARTED;
         int error = 0;
         if (op->result.kind == PINDOWN_OP_COMMIT && op->remote->failed)
@@ -262,9 +263,9 @@ static int start(struct pindown_fabric *f, struct pd_op *op)
         return error;
     op->remote->users++;
     peer->access_count++;
-    pd_list_append(&peer->accesses, &op->link);
-    if (peer->unstarted == &peer->accesses)
-        peer->unstarted = &op->link;
+    pd_op_move(op, &peer->accesses);
+    if (!peer->unstarted)
+        peer->unstarted = op;
     pd_link_pump(peer);
     return 0;
 }
@@ -353,7 +354,7 @@ static int open_remote(struct pindown_fabric *f, uint64_t peer,
         return pindown_fail(-ENOMEM, "no memory for a remote");
     *remote =
         (struct pindown_remote){.fabric = f, .descriptor = *descriptor, .peer = peer, .users = 1};
-    pd_list_append(&f->remotes, &remote->link);
+    TAILQ_INSERT_TAIL(&f->remotes, remote, link);
     *out = remote;
     return 0;
 }
@@ -391,7 +392,9 @@ int pindown_remote_describe(const struct pindown_remote *remote, struct pindown_
         .visible = method_for(region, PINDOWN_FLUSH_VISIBLE),
         .persistent = method_for(region, PINDOWN_FLUSH_PERSISTENT),
     };
-    return pd_fabric_write_struct("pindown_remote_info", &known, sizeof known, info);
+    if (!pd_sized_write(&known, sizeof known, info))
+        return pindown_fail(-EINVAL, "pindown_remote_info is NULL, or its size is not set");
+    return 0;
 }
 
 void pd_remotes_close(struct pindown_fabric *f)

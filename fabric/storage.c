@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "storage.h"
-#include "../backends/common/medium.h"
+#include "../common/maps.h"
+#include "../common/medium.h"
 #include "wire.h"
 
 #include <endian.h>
@@ -22,34 +23,31 @@ static int fail_errno(const char *what)
     return pindown_fail(-errno, "%s: %s", what, strerror(errno));
 }
 
-/* Whether a line of /proc/self/maps is a shared mapping of a stored file, within a range. */
-static bool maps_stored_file(char *line, uintptr_t start, uintptr_t end)
+struct search {
+    uintptr_t start, end;
+    bool found; /* a shared mapping of a stored file, within the range */
+};
+
+static bool find_stored_file(void *ctx, const struct pd_maps_line *line)
 {
-    char *rest;
-    const uintptr_t from = strtoull(line, &rest, 16), to = strtoull(rest + 1, &rest, 16);
-    char *const path = strchr(rest, '/');
-    if (from >= end || to <= start || !path || rest[4] != 's')
-        return false;
-    path[strcspn(path, "\n")] = '\0';
+    struct search *const search = ctx;
+    if (line->start >= search->end || line->end <= search->start || !line->shared)
+        return true;
     struct stat status;
     struct statfs fs;
-    return stat(path, &status) == 0 && S_ISREG(status.st_mode) && statfs(path, &fs) == 0 &&
-           !pd_file_system_is_volatile(&fs);
+    search->found = line->name[0] == '/' && stat(line->name, &status) == 0 &&
+                    S_ISREG(status.st_mode) && statfs(line->name, &fs) == 0 &&
+                    !pd_file_system_is_volatile(&fs);
+    return !search->found;
 }
 
 static bool touches_stored_file(uintptr_t start, uintptr_t end)
 {
-    FILE *const maps = fopen("/proc/self/maps", "re");
-    if (!maps)
-        return false;
-    char *line = NULL;
-    size_t room = 0;
-    bool found = false;
-    while (!found && getline(&line, &room, maps) > 0)
-        found = maps_stored_file(line, start, end);
-    free(line);
-    fclose(maps);
-    return found;
+    char path[PATH_MAX + 1]; /* A path that is cut stays too long to name some other file. */
+    struct search search = {.start = start, .end = end};
+    pd_maps_read((struct pd_maps_parser){.name = path, .name_size = sizeof path}, find_stored_file,
+                 &search);
+    return search.found;
 }
 
 int pd_storage_open_memory(void *addr, size_t len, bool nic_writes, struct pd_storage *storage)

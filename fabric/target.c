@@ -8,8 +8,8 @@
 enum { STAGING_SIZE = 1 << 20, UNDER_WAY = 1 };
 
 struct request {
-    struct pd_list link; /* in peer.requests */
-    struct pd_list sync; /* in fabric.syncs */
+    TAILQ_ENTRY(request) link; /* in peer.requests */
+    TAILQ_ENTRY(request) sync; /* in fabric.syncs */
     struct pd_peer *peer;
     struct pd_packet packet;
     struct pindown_region *region; /* once it is under way */
@@ -36,8 +36,8 @@ static void free_request(struct request *request)
     if (request->region)
         release(f, request->region);
     request->peer->request_count--;
-    pd_list_remove(&request->sync);
-    pd_list_remove(&request->link);
+    PD_REMOVE(&f->syncs, request, sync);
+    TAILQ_REMOVE(&request->peer->requests, request, link);
     free(request);
 }
 
@@ -108,7 +108,7 @@ static int flush(struct request *request)
         return 0;
     if (!storage->persistent)
         return -EOPNOTSUPP;
-    pd_list_append(&request->peer->fabric->syncs, &request->sync);
+    TAILQ_INSERT_TAIL(&request->peer->fabric->syncs, request, sync);
     return UNDER_WAY;
 }
 
@@ -182,7 +182,7 @@ static void chunk_pulled(struct pd_peer *peer, struct pd_transfer *transfer, int
 
 void pd_target_taken(struct pd_peer *peer, int error)
 {
-    struct request *const request = PD_FIRST(&peer->requests, struct request);
+    struct request *const request = TAILQ_FIRST(&peer->requests);
     if (!request || !request->transfer.hold.ref || request->transfer.pushing ||
         request->transfer.hold.granted != PINDOWN_REMOTE_READ) {
         pd_peer_reject(peer);
@@ -214,15 +214,14 @@ void pd_target_request(struct pd_peer *peer, const struct pd_packet *packet)
                                 .transfer.done = chunk_pulled};
     request->packet.payload = memcpy(request->bytes, packet->payload, packet->len);
     peer->fabric->counters.bytes_copied += room;
-    pd_list_init(&request->sync);
-    pd_list_append(&peer->requests, &request->link);
+    TAILQ_INSERT_TAIL(&peer->requests, request, link);
     peer->request_count++;
     serve(peer);
 }
 
 bool pd_target_uses(const struct pd_peer *peer, const struct pindown_region *region)
 {
-    const struct request *const request = PD_FIRST(&peer->requests, struct request);
+    const struct request *const request = TAILQ_FIRST(&peer->requests);
     return request && request->region == region && request->packet.type != PD_FLUSH;
 }
 
@@ -231,10 +230,10 @@ void pd_target_sync(struct pindown_fabric *f)
 {
     if (f->syncing)
         return;
-    struct request *const request = PD_OWNER(f->syncs.next, struct request, sync);
+    struct request *const request = TAILQ_FIRST(&f->syncs);
     struct pindown_region *const region = request->region;
     const uint64_t id = request->peer->id, offset = request->offset, len = request->len;
-    pd_list_remove(&request->sync);
+    PD_REMOVE(&f->syncs, request, sync);
     int error = region->sync_error;
     region->users++;
     if (!error) {

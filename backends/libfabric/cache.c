@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* The cache over a domain: what the provider needs and does, as a pindown backend. */
+#include "../../common/sized.h"
 #include "probe.h"
 #include "region.h"
 #include "report.h"
@@ -160,5 +161,7 @@ int pindown_libfabric_describe(const struct pindown_cache *cache,
                  (domain->provider_cache ? PINDOWN_LIBFABRIC_PROVIDER_CACHE : 0),
         .implied = domain->by_send | domain->by_recv | domain->by_read,
     };
-    return pd_ofi_write_struct("pindown_libfabric_info", &known, sizeof known, info);
+    if (!pd_sized_write(&known, sizeof known, info))
+        return pindown_fail(-EINVAL, "pindown_libfabric_info is NULL, or its size is not set");
+    return 0;
 }

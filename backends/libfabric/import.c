@@ -4,6 +4,7 @@
  * monitor is closed before the last domain, and programs exit with domains open.
  */
 #include "import.h"
+#include "../../common/sized.h"
 #include "ranges.h"
 #include "report.h"
 
@@ -182,5 +183,8 @@ int pindown_libfabric_monitor_stats(struct pindown_libfabric_monitor_stats *stat
         return pindown_fail(-ENOENT, "pindown is not installed as libfabric's monitor");
     struct pindown_libfabric_monitor_stats counts;
     pd_ofi_ranges_count(&counts);
-    return pd_ofi_write_struct("pindown_libfabric_monitor_stats", &counts, sizeof counts, stats);
+    if (!pd_sized_write(&counts, sizeof counts, stats))
+        return pindown_fail(-EINVAL,
+                            "pindown_libfabric_monitor_stats is NULL, or its size is not set");
+    return 0;
 }

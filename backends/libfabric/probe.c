@@ -4,7 +4,7 @@
  * the mapping that had the trial's address before. So there are three signs, and any one will do.
  */
 #include "probe.h"
-#include "../common/marks.h"
+#include "../../common/marks.h"
 #include "import.h"
 
 #include <errno.h>

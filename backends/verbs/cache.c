@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include <pindown/verbs.h>
 
+#include "../../common/sized.h"
 #include "fork.h"
 #include "region.h"
 
@@ -170,11 +171,7 @@ int pindown_verbs_describe(const struct pindown_cache *cache, struct pindown_ver
     const struct domain *const domain = pindown_backend_ctx(cache, pin);
     if (!domain)
         return pindown_fail(-EINVAL, "the cache is not from pindown_verbs_open()");
-    const size_t size = info->size;
-    if (size < sizeof size || size > 4096)
+    if (!pd_sized_write(&domain->info, sizeof domain->info, info))
         return pindown_fail(-EINVAL, "pindown_verbs_info: the size is not set");
-    memset(info, 0, size);
-    memcpy(info, &domain->info, size < sizeof *info ? size : sizeof *info);
-    info->size = size;
     return 0;
 }

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include "fork.h"
-#include "../common/marks.h"
+#include "../../common/marks.h"
 #include "region.h"
 
 #include <errno.h>

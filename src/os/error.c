@@ -7,9 +7,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "../../common/sized.h"
 #include "os/memory.h"
-
-enum { LARGEST_STRUCT = 4096 };
 
 /* On the heap: static thread-local storage is scarce for a library that is dlopen()ed. */
 static pthread_key_t message_key;
@@ -96,8 +95,7 @@ const char *pd_strerror(long error)
 
 static int size_of(const char *what, const void *sized, size_t *size)
 {
-    memcpy(size, sized, sizeof *size);
-    if (*size >= sizeof *size && *size <= LARGEST_STRUCT)
+    if (pd_sized_size(sized, size))
         return 0;
     return pindown_fail(-EINVAL, "%s: size is %zu; set it to the struct's sizeof", what, *size);
 }
@@ -123,13 +121,7 @@ int pd_write_struct(const char *what, const void *from, size_t from_size, void *
     if (!to)
         return pindown_fail(-EINVAL, "%s is NULL", what);
     size_t size;
-    const int error = size_of(what, to, &size);
-    if (error)
-        return error;
-    memset(to, 0, size);
-    memcpy(to, from, size < from_size ? size : from_size);
-    memcpy(to, &size, sizeof size);
-    return 0;
+    return pd_sized_write(from, from_size, to) ? 0 : size_of(what, to, &size);
 }
 
 int pd_check_range(const void *addr, size_t len)

@@ -17,7 +17,7 @@ const char *pd_strerror(long error);
 unsigned pd_error_serial(void);
 /* Why a callback failed: in its own words, if it has left some since serial was read. */
 void pd_callback_error(int error, unsigned since, char cause[PD_MESSAGE_SIZE]);
-/* Fills as much of a caller's struct as its size has room for, and zeroes what we do not know. */
+/* pd_sized_write(), but a failure is -EINVAL, with a message that names the struct as what. */
 int pd_write_struct(const char *what, const void *from, size_t from_size, void *to);
 /* -EINVAL for NULL, length 0, or a range whose last page wraps. */
 int pd_check_range(const void *addr, size_t len);

@@ -4,6 +4,7 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 
+#include "../../common/maps.h"
 #include "os/file.h"
 #include "os/syscall.h"
 
@@ -45,7 +46,7 @@ static int query(int fd, uintptr_t addr, struct pd_vma *vma)
     return 0;
 }
 
-/* Moves *from along, so that another way can take over after a failure. */
+/* Moves *from along, so that walk_by_text() can take over after a failure. */
 static int walk_by_query(int fd, uintptr_t *from, pd_vma_visitor *visit, void *ctx)
 {
     for (;;) {
@@ -61,20 +62,24 @@ static int walk_by_query(int fd, uintptr_t *from, pd_vma_visitor *visit, void *c
 
 static int walk_by_text(int fd, uintptr_t from, pd_vma_visitor *visit, void *ctx)
 {
-    struct pd_maps_parser parser = {0};
+    char name[PD_VMA_NAME_SIZE];
+    struct pd_maps_parser parser = {.name = name, .name_size = sizeof name};
     char text[1024] = ""; /* small, for a hook on a signal stack */
     for (uint32_t lines = 0;;) {
         const long got = pd_syscall(SYS_read, fd, text, sizeof text);
         if (got <= 0 && got != -EINTR)
             return (int)got;
         for (long i = 0; i < got; i++) {
-            struct pd_vma vma;
-            const int result = pd_maps_parse(&parser, text[i], &vma);
+            struct pd_maps_line line;
+            const int result = pd_maps_parse(&parser, text[i], &line);
             if (result < 0)
                 return result;
             lines += (uint32_t)result;
+            if (!result || line.end <= from)
+                continue;
+            struct pd_vma vma = pd_vma_of_line(&line);
             vma.line = lines;
-            if (result && vma.span.end > from && !visit(ctx, &vma))
+            if (!visit(ctx, &vma))
                 return 0;
         }
     }

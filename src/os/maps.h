@@ -35,16 +35,7 @@ bool pd_maps_has_hole(struct pd_span pages);
 /* Enough of a name to tell the kernel's own from a path. */
 enum { PD_VMA_NAME_SIZE = 32 };
 enum pd_vma_kind pd_vma_classify(const struct pd_vma *vma, bool shared, const char *name);
-
-/* Reads the text form a byte at a time, so a line can have any length. Starts as zero. */
-struct pd_maps_parser {
-    unsigned field, length;
-    uint64_t numbers[7];
-    bool shared, accessible;
-    char name[PD_VMA_NAME_SIZE];
-};
-
-/* 1 when a line has ended and *vma is set, 0 to go on, -EPROTO for text of another form. */
-int pd_maps_parse(struct pd_maps_parser *parser, char c, struct pd_vma *vma);
+struct pd_maps_line;
+struct pd_vma pd_vma_of_line(const struct pd_maps_line *line);
 
 #endif

@@ -31,20 +31,20 @@ struct pindown_pool {
     size_t buffer_count;
     struct {
         unsigned generation; /* of every slab in these lists */
-        struct pd_link *spans[CLASSES], *slabs, *empty;
+        struct pd_pool_link *bins[CLASSES], *slabs, *empty;
         size_t empty_count;
     } room;
 };
 
-static void join(struct pd_link **list, struct pd_link *link)
+static void join(struct pd_pool_link **list, struct pd_pool_link *link)
 {
-    *link = (struct pd_link){*list, list};
+    *link = (struct pd_pool_link){*list, list};
     if (link->next)
         link->next->to_this = &link->next;
     *list = link;
 }
 
-static void leave(struct pd_link *link)
+static void leave(struct pd_pool_link *link)
 {
     if (!link->to_this)
         return;
@@ -97,7 +97,7 @@ static void lock(struct pindown_pool *pool)
     }
 }
 
-/* Puts a slab in the list that fits it, after a span came or went. */
+/* Puts a slab in the list that fits it, after a bin came or went. */
 static void file_slab(struct pindown_pool *pool, struct pd_slab *slab)
 {
     leave(&slab->link);
@@ -109,12 +109,12 @@ static void file_slab(struct pindown_pool *pool, struct pd_slab *slab)
     }
 }
 
-static void file_span(struct pindown_pool *pool, struct pd_span *span)
+static void file_bin(struct pindown_pool *pool, struct pd_bin *bin)
 {
-    if (span->used == 0 || span->used == span->capacity)
-        leave(&span->link);
-    else if (!span->link.to_this)
-        join(&pool->room.spans[class_of(span->buffer_size)], &span->link);
+    if (bin->used == 0 || bin->used == bin->capacity)
+        leave(&bin->link);
+    else if (!bin->link.to_this)
+        join(&pool->room.bins[class_of(bin->buffer_size)], &bin->link);
 }
 
 static struct pd_slab *take_empty_slab(struct pindown_pool *pool)
@@ -125,34 +125,34 @@ static struct pd_slab *take_empty_slab(struct pindown_pool *pool)
     return slab;
 }
 
-static struct pd_span *add_span(struct pindown_pool *pool, struct pd_slab *slab, size_t size)
+static struct pd_bin *add_bin(struct pindown_pool *pool, struct pd_slab *slab, size_t size)
 {
-    struct pd_span *const span = pd_slab_add_span(slab, size);
-    if (span)
+    struct pd_bin *const bin = pd_slab_add_bin(slab, size);
+    if (bin)
         file_slab(pool, slab);
-    return span;
+    return bin;
 }
 
-static struct pd_span *find_room(struct pindown_pool *pool, size_t size)
+static struct pd_bin *find_room(struct pindown_pool *pool, size_t size)
 {
     if (is_large(pool, size))
         return NULL;
     const size_t index = class_of(size);
-    if (index < CLASSES && pool->room.spans[index])
-        return (struct pd_span *)pool->room.spans[index];
-    struct pd_link *link = pool->room.slabs;
+    if (index < CLASSES && pool->room.bins[index])
+        return (struct pd_bin *)pool->room.bins[index];
+    struct pd_pool_link *link = pool->room.slabs;
     for (unsigned tries = 0; link && tries < SLABS_SEARCHED; link = link->next, tries++) {
-        struct pd_span *const span = add_span(pool, (struct pd_slab *)link, size);
-        if (span)
-            return span;
+        struct pd_bin *const bin = add_bin(pool, (struct pd_slab *)link, size);
+        if (bin)
+            return bin;
     }
-    return pool->room.empty ? add_span(pool, take_empty_slab(pool), size) : NULL;
+    return pool->room.empty ? add_bin(pool, take_empty_slab(pool), size) : NULL;
 }
 
-static void *take(struct pindown_pool *pool, struct pd_span *span)
+static void *take(struct pindown_pool *pool, struct pd_bin *bin)
 {
-    void *const buffer = pd_span_take(span);
-    file_span(pool, span);
+    void *const buffer = pd_bin_take(bin);
+    file_bin(pool, bin);
     pool->buffer_count++;
     return buffer;
 }
@@ -187,7 +187,7 @@ static int take_from_new_slab(struct pindown_pool *pool, size_t size, void **buf
     pd_slab_publish(slab, pool->access);
     lock(pool);
     pd_ranges_insert(&pool->slabs, &slab->range);
-    *buffer = take(pool, add_span(pool, slab, size));
+    *buffer = take(pool, add_bin(pool, slab, size));
     pthread_mutex_unlock(pool->lock);
     return 0;
 }
@@ -202,27 +202,27 @@ int pindown_pool_alloc(struct pindown_pool *pool, size_t len, void **buffer)
         return pindown_fail(-ENOMEM, "no address space holds a buffer of %zu bytes", len);
     const size_t size = buffer_size_for(pool, len);
     lock(pool);
-    struct pd_span *const span = find_room(pool, size);
-    if (span)
-        *buffer = take(pool, span);
+    struct pd_bin *const bin = find_room(pool, size);
+    if (bin)
+        *buffer = take(pool, bin);
     pthread_mutex_unlock(pool->lock);
-    return span ? 0 : take_from_new_slab(pool, size, buffer);
+    return bin ? 0 : take_from_new_slab(pool, size, buffer);
 }
 
-static void retire(struct pindown_pool *pool, struct pd_slab *slab, struct pd_link **retired)
+static void retire(struct pindown_pool *pool, struct pd_slab *slab, struct pd_pool_link **retired)
 {
     pd_ranges_remove(&pool->slabs, &slab->range);
     join(retired, &slab->link);
 }
 
-/* After a buffer has left the span. Gives the slabs to destroy once the lock is dropped. */
-static void tidy(struct pindown_pool *pool, struct pd_span *span, struct pd_link **retired)
+/* After a buffer has left the bin. Gives the slabs to destroy once the lock is dropped. */
+static void tidy(struct pindown_pool *pool, struct pd_bin *bin, struct pd_pool_link **retired)
 {
-    struct pd_slab *const slab = span->slab;
+    struct pd_slab *const slab = bin->slab;
     pool->buffer_count--;
     if (slab->run_count > 1 && !pd_slab_inherited(slab)) {
-        file_span(pool, span);
-        if (span->used == 0)
+        file_bin(pool, bin);
+        if (bin->used == 0)
             file_slab(pool, slab);
     } else if (slab->used_runs == 0) {
         retire(pool, slab, retired);
@@ -233,10 +233,10 @@ static void tidy(struct pindown_pool *pool, struct pd_span *span, struct pd_link
         retire(pool, take_empty_slab(pool), retired);
 }
 
-static void destroy_all(struct pd_link *slabs)
+static void destroy_all(struct pd_pool_link *slabs)
 {
     while (slabs) {
-        struct pd_link *const next = slabs->next;
+        struct pd_pool_link *const next = slabs->next;
         pd_slab_destroy((struct pd_slab *)slabs);
         slabs = next;
     }
@@ -249,15 +249,15 @@ int pindown_pool_free(struct pindown_pool *pool, void *buffer)
     if (!pool)
         return pindown_fail(-EINVAL, "the pool is NULL");
     const uintptr_t at = (uintptr_t)buffer;
-    struct pd_link *retired = NULL;
+    struct pd_pool_link *retired = NULL;
     lock(pool);
     struct pd_slab *const slab = slab_of(pd_ranges_find(pool->slabs, at, at + 1));
-    struct pd_span *const span = slab ? pd_slab_give_back(slab, at) : NULL;
-    if (span)
-        tidy(pool, span, &retired);
+    struct pd_bin *const bin = slab ? pd_slab_give_back(slab, at) : NULL;
+    if (bin)
+        tidy(pool, bin, &retired);
     pthread_mutex_unlock(pool->lock);
     destroy_all(retired);
-    if (span)
+    if (bin)
         return 0;
     return pindown_fail(-EINVAL, "%p is %s", buffer,
                         slab ? "already free, or not the start of a buffer"
@@ -298,7 +298,7 @@ void pindown_pool_close(struct pindown_pool *pool)
 {
     if (!pool)
         return;
-    struct pd_link *retired = NULL;
+    struct pd_pool_link *retired = NULL;
     while (pool->slabs)
         retire(pool, slab_of(pool->slabs), &retired);
     destroy_all(retired);

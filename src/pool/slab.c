@@ -50,7 +50,7 @@ static size_t slab_len(const struct pd_slab *slab)
 
 int pd_slab_create(size_t len, unsigned run_count, bool huge, struct pd_slab **slab)
 {
-    const size_t size = sizeof **slab + run_count * sizeof(struct pd_span);
+    const size_t size = sizeof **slab + run_count * sizeof(struct pd_bin);
     struct pd_slab *const made = pd_fault(PD_FAULT_ALLOC, (long)size, 0) ? NULL : calloc(1, size);
     const char *const at = !made ? NULL : huge ? map_huge(len) : map(len, 0);
     if (!at) {
@@ -94,7 +94,7 @@ bool pd_slab_inherited(const struct pd_slab *slab)
     return slab->generation != pd_registry_generation();
 }
 
-struct pd_span *pd_slab_add_span(struct pd_slab *slab, size_t buffer_size)
+struct pd_bin *pd_slab_add_bin(struct pd_slab *slab, size_t buffer_size)
 {
     const bool alone = buffer_size >= PD_RUN_SIZE;
     const size_t count = alone && slab->run_count > 1 ? buffer_size / PD_RUN_SIZE : 1;
@@ -103,45 +103,45 @@ struct pd_span *pd_slab_add_span(struct pd_slab *slab, size_t buffer_size)
         if (slab->used_runs & runs)
             continue;
         slab->used_runs |= runs;
-        slab->spans[first] = (struct pd_span){
+        slab->bins[first] = (struct pd_bin){
             .slab = slab,
             .buffer_size = buffer_size,
             .runs = runs,
             .capacity = alone ? 1 : (uint16_t)(PD_RUN_SIZE / buffer_size),
         };
-        return &slab->spans[first];
+        return &slab->bins[first];
     }
     return NULL;
 }
 
-void *pd_span_take(struct pd_span *span)
+void *pd_bin_take(struct pd_bin *bin)
 {
     size_t word = 0;
-    while (span->taken[word] == UINT64_MAX)
+    while (bin->taken[word] == UINT64_MAX)
         word++;
-    const unsigned bit = (unsigned)__builtin_ctzll(~span->taken[word]);
-    span->taken[word] |= UINT64_C(1) << bit;
-    span->used++;
-    const size_t run = (size_t)(span - span->slab->spans);
-    return (char *)span->slab->range.start + run * PD_RUN_SIZE +
-           (word * 64 + bit) * span->buffer_size;
+    const unsigned bit = (unsigned)__builtin_ctzll(~bin->taken[word]);
+    bin->taken[word] |= UINT64_C(1) << bit;
+    bin->used++;
+    const size_t run = (size_t)(bin - bin->slab->bins);
+    return (char *)bin->slab->range.start + run * PD_RUN_SIZE +
+           (word * 64 + bit) * bin->buffer_size;
 }
 
-struct pd_span *pd_slab_give_back(struct pd_slab *slab, uintptr_t buffer)
+struct pd_bin *pd_slab_give_back(struct pd_slab *slab, uintptr_t buffer)
 {
     const size_t run = (buffer - slab->range.start) / PD_RUN_SIZE;
     const size_t offset = (buffer - slab->range.start) % PD_RUN_SIZE;
     if (run >= slab->run_count)
         return NULL;
-    struct pd_span *const span = &slab->spans[run];
-    if (span->used == 0 || offset % span->buffer_size != 0)
+    struct pd_bin *const bin = &slab->bins[run];
+    if (bin->used == 0 || offset % bin->buffer_size != 0)
         return NULL;
-    const size_t index = offset / span->buffer_size;
+    const size_t index = offset / bin->buffer_size;
     const uint64_t bit = UINT64_C(1) << index % 64;
-    if (!(span->taken[index / 64] & bit))
+    if (!(bin->taken[index / 64] & bit))
         return NULL;
-    span->taken[index / 64] &= ~bit;
-    if (--span->used == 0)
-        slab->used_runs &= ~span->runs;
-    return span;
+    bin->taken[index / 64] &= ~bit;
+    if (--bin->used == 0)
+        slab->used_runs &= ~bin->runs;
+    return bin;
 }

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A slab is one mapping. A shared slab is cut into runs of 64 KiB, and a span of runs holds buffers
- * of one size. A large buffer has a slab to itself. Nothing about a slab is stored inside it, where
- * a peer could overwrite it and a forked child may not find it.
+ * A slab is one mapping. A shared slab is cut into runs of 64 KiB, and a bin is one or more
+ * adjacent runs that hold buffers of one size. A large buffer has a slab to itself. Nothing about a
+ * slab is stored inside it, where a peer could overwrite it and a forked child may not find it.
  */
 #ifndef PD_POOL_SLAB_H
 #define PD_POOL_SLAB_H
@@ -19,13 +19,16 @@ enum {
     PD_HUGE_SLAB_SIZE = 2 << 20,
 };
 
-/* A place in a list, which can be left without knowing the list. */
-struct pd_link {
-    struct pd_link *next, **to_this; /* to_this is NULL outside a list */
+/*
+ * A place in a list, which can be left without knowing the list. This is LIST_ENTRY of sys/queue.h,
+ * which the core cannot use: it must build with libc alone, and musl has no such header.
+ */
+struct pd_pool_link {
+    struct pd_pool_link *next, **to_this; /* to_this is NULL outside a list */
 };
 
-struct pd_span {
-    struct pd_link link; /* among the pool's spans of this size that have room */
+struct pd_bin {
+    struct pd_pool_link link; /* among the pool's bins of this size that have room */
     struct pd_slab *slab;
     size_t buffer_size;
     uint32_t runs; /* a bit for each of the slab's runs that it covers */
@@ -35,13 +38,13 @@ struct pd_span {
 
 /* Its pool's lock guards all that changes. */
 struct pd_slab {
-    struct pd_link link; /* among the pool's slabs that have room, or its empty ones */
+    struct pd_pool_link link; /* among the pool's slabs that have room, or its empty ones */
     struct pd_range_node range;
     struct pd_slab_listing listing;
     unsigned generation;
     unsigned run_count; /* 1 if it holds a large buffer */
     uint32_t used_runs;
-    struct pd_span spans[]; /* by first run */
+    struct pd_bin bins[]; /* by first run */
 };
 
 /* len is a multiple of the page size, or of PD_HUGE_SLAB_SIZE if huge. */
@@ -61,12 +64,12 @@ void pd_slab_abandon(struct pd_slab *slab);
 bool pd_slab_inherited(const struct pd_slab *slab);
 
 /* Sets free runs aside for buffers of one size. NULL if too few lie together. */
-struct pd_span *pd_slab_add_span(struct pd_slab *slab, size_t buffer_size);
+struct pd_bin *pd_slab_add_bin(struct pd_slab *slab, size_t buffer_size);
 
-/* The span must have room. */
-void *pd_span_take(struct pd_span *span);
+/* The bin must have room. */
+void *pd_bin_take(struct pd_bin *bin);
 
-/* Gives the span that the buffer was in, or NULL if no allocated buffer starts there. */
-struct pd_span *pd_slab_give_back(struct pd_slab *slab, uintptr_t buffer);
+/* Gives the bin that the buffer was in, or NULL if no allocated buffer starts there. */
+struct pd_bin *pd_slab_give_back(struct pd_slab *slab, uintptr_t buffer);
 
 #endif

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "store.h"
 
-#include "../../backends/common/medium.h"
+#include "../../common/medium.h"
 
 #include <pindown/pindown.h>
 

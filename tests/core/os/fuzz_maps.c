@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* The reader of /proc/PID/maps. A file's name, which is part of that text, can be anything. */
+#include "../../../common/maps.h"
 #include "os/maps.h"
 #include "support/fuzz.h"
 
@@ -9,15 +10,20 @@
 
 static int feed(const char *text, size_t size, struct pd_vma *vma)
 {
-    struct pd_maps_parser parser = {0};
+    char name[PD_VMA_NAME_SIZE];
+    struct pd_maps_parser parser = {.name = name, .name_size = sizeof name};
     int lines = 0;
     for (size_t i = 0; i < size; i++) {
-        const int result = pd_maps_parse(&parser, text[i], vma);
+        struct pd_maps_line line;
+        const int result = pd_maps_parse(&parser, text[i], &line);
         REQUIRE(result == 0 || result == -EPROTO || (result == 1 && text[i] == '\n'));
         if (result < 0)
             return result;
-        if (result)
+        if (result) {
+            *vma = pd_vma_of_line(&line);
             REQUIRE(vma->span.start < vma->span.end);
+            REQUIRE(strlen(line.name) < sizeof name);
+        }
         lines += result;
     }
     return lines;

@@ -1,11 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 #include "backing.h"
 
-#include <fcntl.h>
-#include <inttypes.h>
-#include <stdio.h>
+#include "../../../common/maps.h"
+
 #include <string.h>
-#include <unistd.h>
 
 struct search {
     uintptr_t next, end; /* what is not yet accounted for */
@@ -13,51 +11,27 @@ struct search {
     bool begun, failed;
 };
 
-static void take_line(struct search *search, const char *line)
+static bool take_line(void *ctx, const struct pd_maps_line *line)
 {
-    uintptr_t start, end;
-    char rights[5];
-    uint64_t offset, inode;
-    unsigned major, minor;
-    if (sscanf(line, "%" SCNxPTR "-%" SCNxPTR " %4s %" SCNx64 " %x:%x %" SCNu64, &start, &end,
-               rights, &offset, &major, &minor, &inode) != 7 ||
-        end <= search->next)
-        return;
-    const struct backing found = {(uint64_t)major << 32 | minor, inode, start - offset};
-    if (start > search->next || rights[3] != 's' ||
-        (search->begun && memcmp(&found, &search->backing, sizeof found) != 0))
-        search->failed = true;
+    struct search *const search = ctx;
+    if (line->end <= search->next)
+        return true;
+    const struct backing found = {(uint64_t)line->major << 32 | line->minor, line->inode,
+                                  line->start - line->offset};
+    search->failed = line->start > search->next || !line->shared ||
+                     (search->begun && memcmp(&found, &search->backing, sizeof found) != 0);
     search->backing = found;
     search->begun = true;
-    search->next = end;
+    search->next = line->end;
+    return !search->failed && search->next < search->end;
 }
 
-static bool is_over(const struct search *search)
-{
-    return search->failed || search->next >= search->end;
-}
-
-/* No stdio stream, since that would allocate. Only the start of each line matters. */
 bool backing_of(uintptr_t start, uintptr_t end, struct backing *backing)
 {
-    const int maps = open("/proc/self/maps", O_RDONLY | O_CLOEXEC);
-    if (maps < 0)
-        return false;
+    char no_name[1];
     struct search search = {.next = start, .end = end};
-    char block[2048], line[112];
-    size_t length = 0;
-    for (ssize_t got; !is_over(&search) && (got = read(maps, block, sizeof block)) > 0;) {
-        for (ssize_t i = 0; i < got && !is_over(&search); i++) {
-            if (block[i] == '\n') {
-                line[length] = '\0';
-                length = 0;
-                take_line(&search, line);
-            } else if (length < sizeof line - 1) {
-                line[length++] = block[i];
-            }
-        }
-    }
-    close(maps);
+    pd_maps_read((struct pd_maps_parser){.name = no_name, .name_size = sizeof no_name}, take_line,
+                 &search);
     *backing = search.backing;
     return !search.failed && search.next >= end;
 }

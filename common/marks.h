@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Finding out whether a registration marks its pages MADV_DONTFORK. */
-#ifndef PD_BACKENDS_MARKS_H
-#define PD_BACKENDS_MARKS_H
+#ifndef PD_COMMON_MARKS_H
+#define PD_COMMON_MARKS_H
 
 #include <errno.h>
 #include <stdbool.h>

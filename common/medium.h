@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* What kind of storage is behind an open file, and whether it outlasts a loss of power. */
-#ifndef PD_BACKENDS_MEDIUM_H
-#define PD_BACKENDS_MEDIUM_H
+#ifndef PD_COMMON_MEDIUM_H
+#define PD_COMMON_MEDIUM_H
 
 #include <limits.h>
 #include <linux/magic.h>
