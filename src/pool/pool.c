@@ -3,7 +3,7 @@
 #include <pindown/pool.h>
 
 #include "../os/seam.h"
-#include "slab.h"
+#include "state.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -13,30 +13,10 @@
 enum {
     ALL_ACCESS =
         PINDOWN_LOCAL_WRITE | PINDOWN_REMOTE_READ | PINDOWN_REMOTE_WRITE | PINDOWN_REMOTE_ATOMIC,
-    SLABS_SEARCHED = 8, /* for adjacent free runs, before a new slab is mapped instead */
+    SLABS_SEARCHED = 8, /* how many are tried for adjacent free runs before a new one is used */
 };
 
-/* Sizes that share a run. Whole pages round up to whole pages, for pages of 4 and 16 KiB. */
-static const uint16_t class_sizes[] = {64,   128,  192,  256,  384,   512,   768,   1024, 1536,
-                                       2048, 3072, 4096, 8192, 12288, 16384, 20480, 32768};
-enum { CLASSES = sizeof class_sizes / sizeof *class_sizes };
-
-struct pindown_pool {
-    pthread_mutex_t *lock;
-    uint32_t access;
-    bool huge;
-    size_t page_size, slab_size, keep_slabs;
-    /* The lock guards the rest. */
-    struct pd_range_node *slabs;
-    size_t buffer_count;
-    struct {
-        unsigned generation; /* of every slab in these lists */
-        struct pd_pool_link *bins[CLASSES], *slabs, *empty;
-        size_t empty_count;
-    } room;
-};
-
-static void join(struct pd_pool_link **list, struct pd_pool_link *link)
+static void list_push(struct pd_pool_link **list, struct pd_pool_link *link)
 {
     *link = (struct pd_pool_link){*list, list};
     if (link->next)
@@ -44,7 +24,7 @@ static void join(struct pd_pool_link **list, struct pd_pool_link *link)
     *list = link;
 }
 
-static void leave(struct pd_pool_link *link)
+static void list_remove(struct pd_pool_link *link)
 {
     if (!link->to_this)
         return;
@@ -59,35 +39,17 @@ static size_t round_up(size_t len, size_t unit)
     return (len + unit - 1) / unit * unit;
 }
 
-/* CLASSES for a size that shares no run. */
-static size_t class_of(size_t len)
-{
-    size_t index = 0;
-    while (index < CLASSES && class_sizes[index] < len)
-        index++;
-    return index;
-}
-
-static bool is_large(const struct pindown_pool *pool, size_t len)
-{
-    return len > pool->slab_size / 2;
-}
-
 static size_t buffer_size_for(const struct pindown_pool *pool, size_t len)
 {
-    if (is_large(pool, len))
+    if (pd_pool_is_large(pool, len))
         return round_up(len, pool->huge ? PD_HUGE_SLAB_SIZE : pool->page_size);
     if (len >= pool->page_size)
         len = round_up(len, pool->page_size);
-    const size_t index = class_of(len);
-    return index < CLASSES ? class_sizes[index] : round_up(len, PD_RUN_SIZE);
+    const size_t index = pd_class_of(len);
+    return index < PD_CLASSES ? pd_class_sizes[index] : round_up(len, PD_RUN_SIZE);
 }
 
-static struct pd_slab *slab_of(struct pd_range_node *range)
-{
-    return range ? (struct pd_slab *)((char *)range - offsetof(struct pd_slab, range)) : NULL;
-}
-
+/* A forked child may not allocate from its parent's slabs, so its first call empties the lists. */
 static void lock(struct pindown_pool *pool)
 {
     pthread_mutex_lock(pool->lock);
@@ -98,29 +60,29 @@ static void lock(struct pindown_pool *pool)
 }
 
 /* Puts a slab in the list that fits it, after a bin came or went. */
-static void file_slab(struct pindown_pool *pool, struct pd_slab *slab)
+static void relist_slab(struct pindown_pool *pool, struct pd_slab *slab)
 {
-    leave(&slab->link);
+    list_remove(&slab->link);
     if (slab->used_runs == 0) {
-        join(&pool->room.empty, &slab->link);
+        list_push(&pool->room.empty, &slab->link);
         pool->room.empty_count++;
     } else if ((unsigned)__builtin_popcount(slab->used_runs) < slab->run_count) {
-        join(&pool->room.slabs, &slab->link);
+        list_push(&pool->room.slabs, &slab->link);
     }
 }
 
-static void file_bin(struct pindown_pool *pool, struct pd_bin *bin)
+static void relist_bin(struct pindown_pool *pool, struct pd_bin *bin)
 {
     if (bin->used == 0 || bin->used == bin->capacity)
-        leave(&bin->link);
+        list_remove(&bin->link);
     else if (!bin->link.to_this)
-        join(&pool->room.bins[class_of(bin->buffer_size)], &bin->link);
+        list_push(&pool->room.bins[pd_class_of(bin->buffer_size)], &bin->link);
 }
 
 static struct pd_slab *take_empty_slab(struct pindown_pool *pool)
 {
     struct pd_slab *const slab = (struct pd_slab *)pool->room.empty;
-    leave(&slab->link);
+    list_remove(&slab->link);
     pool->room.empty_count--;
     return slab;
 }
@@ -129,16 +91,16 @@ static struct pd_bin *add_bin(struct pindown_pool *pool, struct pd_slab *slab, s
 {
     struct pd_bin *const bin = pd_slab_add_bin(slab, size);
     if (bin)
-        file_slab(pool, slab);
+        relist_slab(pool, slab);
     return bin;
 }
 
 static struct pd_bin *find_room(struct pindown_pool *pool, size_t size)
 {
-    if (is_large(pool, size))
+    if (pd_pool_is_large(pool, size))
         return NULL;
-    const size_t index = class_of(size);
-    if (index < CLASSES && pool->room.bins[index])
+    const size_t index = pd_class_of(size);
+    if (index < PD_CLASSES && pool->room.bins[index])
         return (struct pd_bin *)pool->room.bins[index];
     struct pd_pool_link *link = pool->room.slabs;
     for (unsigned tries = 0; link && tries < SLABS_SEARCHED; link = link->next, tries++) {
@@ -152,18 +114,19 @@ static struct pd_bin *find_room(struct pindown_pool *pool, size_t size)
 static void *take(struct pindown_pool *pool, struct pd_bin *bin)
 {
     void *const buffer = pd_bin_take(bin);
-    file_bin(pool, bin);
+    relist_bin(pool, bin);
     pool->buffer_count++;
     return buffer;
 }
 
 /*
- * A new slab can lie where an inherited one is missing. The child may still free the parent's
- * buffers there, which must not be taken for its own, so it goes on until it is past them.
+ * A forked child may lack the pages of an inherited slab, so the kernel can put a new slab at the
+ * same addresses. The child may still free its parent's buffers there, and those must not be taken
+ * for its own. So such a slab is abandoned and another is mapped.
  */
 static int create_slab(struct pindown_pool *pool, size_t size, struct pd_slab **slab)
 {
-    const bool large = is_large(pool, size);
+    const bool large = pd_pool_is_large(pool, size);
     const size_t len = large ? size : pool->slab_size;
     for (;;) {
         const int error = pd_slab_create(len, large ? 1 : len / PD_RUN_SIZE, pool->huge, slab);
@@ -212,23 +175,22 @@ int pindown_pool_alloc(struct pindown_pool *pool, size_t len, void **buffer)
 static void retire(struct pindown_pool *pool, struct pd_slab *slab, struct pd_pool_link **retired)
 {
     pd_ranges_remove(&pool->slabs, &slab->range);
-    join(retired, &slab->link);
+    list_push(retired, &slab->link);
 }
 
-/* After a buffer has left the bin. Gives the slabs to destroy once the lock is dropped. */
-static void tidy(struct pindown_pool *pool, struct pd_bin *bin, struct pd_pool_link **retired)
+/* Adds to *retired the slabs that the caller is to destroy once it has dropped the lock. */
+static void after_free(struct pindown_pool *pool, struct pd_bin *bin, struct pd_pool_link **retired)
 {
     struct pd_slab *const slab = bin->slab;
     pool->buffer_count--;
     if (slab->run_count > 1 && !pd_slab_inherited(slab)) {
-        file_bin(pool, bin);
+        relist_bin(pool, bin);
         if (bin->used == 0)
-            file_slab(pool, slab);
+            relist_slab(pool, slab);
     } else if (slab->used_runs == 0) {
         retire(pool, slab, retired);
     }
-    /* A pool in use keeps a spare, or a buffer that comes and goes would cost a registration. */
-    const size_t keep = pool->keep_slabs ? pool->keep_slabs : pool->buffer_count > 0;
+    const size_t keep = pd_pool_spare_limit(pool);
     while (pool->room.empty_count > keep)
         retire(pool, take_empty_slab(pool), retired);
 }
@@ -251,10 +213,10 @@ int pindown_pool_free(struct pindown_pool *pool, void *buffer)
     const uintptr_t at = (uintptr_t)buffer;
     struct pd_pool_link *retired = NULL;
     lock(pool);
-    struct pd_slab *const slab = slab_of(pd_ranges_find(pool->slabs, at, at + 1));
+    struct pd_slab *const slab = pd_slab_of(pd_ranges_find(pool->slabs, at, at + 1));
     struct pd_bin *const bin = slab ? pd_slab_give_back(slab, at) : NULL;
     if (bin)
-        tidy(pool, bin, &retired);
+        after_free(pool, bin, &retired);
     pthread_mutex_unlock(pool->lock);
     destroy_all(retired);
     if (bin)
@@ -300,7 +262,7 @@ void pindown_pool_close(struct pindown_pool *pool)
         return;
     struct pd_pool_link *retired = NULL;
     while (pool->slabs)
-        retire(pool, slab_of(pool->slabs), &retired);
+        retire(pool, pd_slab_of(pool->slabs), &retired);
     destroy_all(retired);
     free(pool);
 }

@@ -3,13 +3,6 @@
 
 #include <stddef.h>
 
-/* Mappings come at evenly spaced addresses, which a single multiplication would not scatter. */
-static uint64_t priority(const struct pd_range_node *node)
-{
-    const uint64_t mixed = node->start * UINT64_C(0x9e3779b97f4a7c15);
-    return (mixed ^ mixed >> 32) * UINT64_C(0x9e3779b97f4a7c15);
-}
-
 static struct pd_range_node **toward(struct pd_range_node *from, const struct pd_range_node *node)
 {
     return node->start < from->start ? &from->low : &from->high;
@@ -17,7 +10,7 @@ static struct pd_range_node **toward(struct pd_range_node *from, const struct pd
 
 void pd_ranges_insert(struct pd_range_node **root, struct pd_range_node *node)
 {
-    while (*root && priority(*root) > priority(node))
+    while (*root && pd_range_priority(*root) > pd_range_priority(node))
         root = toward(*root, node);
 
     struct pd_range_node **low = &node->low, **high = &node->high;
@@ -41,7 +34,7 @@ void pd_ranges_remove(struct pd_range_node **root, const struct pd_range_node *n
 
     struct pd_range_node *low = node->low, *high = node->high;
     while (low && high) {
-        if (priority(low) > priority(high)) {
+        if (pd_range_priority(low) > pd_range_priority(high)) {
             *root = low;
             root = &low->high;
             low = low->high;

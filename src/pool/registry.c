@@ -9,7 +9,8 @@
 /*
  * Pools take their locks from this array so that the fork handlers touch static data only: a
  * child's heap may have holes where memory was registered, and it must still reach its exec().
- * Nothing is allocated, freed or unmapped under any of these locks, and they never nest.
+ * Nothing is allocated, freed or unmapped under any of these locks. Only the fork handler
+ * and the checker hold more than one, and they take list_lock last.
  */
 enum { POOL_LOCKS = 16 };
 static struct {
@@ -93,6 +94,16 @@ void pd_registry_remove(const struct pd_slab_listing *listing)
     atomic_store_explicit(&any_listed, listed != NULL, memory_order_relaxed);
     pthread_mutex_unlock(&list_lock);
 }
+
+#ifdef PINDOWN_SEAMS
+const char *pd_registry_inspect(const char *(*check)(const struct pd_range_node *root))
+{
+    pthread_mutex_lock(&list_lock);
+    const char *const broken = check(listed);
+    pthread_mutex_unlock(&list_lock);
+    return broken;
+}
+#endif
 
 bool pd_slab_find(uintptr_t start, uintptr_t end, struct pd_slab_extent *extent)
 {

@@ -21,4 +21,10 @@ unsigned pd_registry_generation(void);
 void pd_registry_add(struct pd_slab_listing *listing);
 void pd_registry_remove(const struct pd_slab_listing *listing);
 
+#ifdef PINDOWN_SEAMS
+/* For the checker: runs check() on the tree of all slabs, under its lock, and returns the result.
+ */
+const char *pd_registry_inspect(const char *(*check)(const struct pd_range_node *root));
+#endif
+
 #endif

@@ -11,7 +11,7 @@
 
 enum { MAP_HUGE_SLAB = MAP_HUGETLB | 21 << MAP_HUGE_SHIFT };
 
-/* Through libc, so that the hooks see it. */
+/* Slabs are mapped and unmapped through libc, so that the hooks see it. */
 static char *map(size_t len, int flags)
 {
     if (pd_fault(SYS_mmap, 0, (long)len))
@@ -74,7 +74,7 @@ void pd_slab_publish(struct pd_slab *slab, uint32_t access)
 void pd_slab_destroy(struct pd_slab *slab)
 {
     if (!pd_slab_inherited(slab)) {
-        /* First, or a cache could take the next mapping at these addresses for this slab. */
+        /* Before the unmap, or a cache could mistake the next mapping here for this slab. */
         pd_registry_remove(&slab->listing);
         unmap((char *)slab->range.start, slab_len(slab));
     }

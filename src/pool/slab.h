@@ -36,7 +36,7 @@ struct pd_bin {
     uint64_t taken[PD_RUN_SIZE / PD_BUFFER_MIN / 64];
 };
 
-/* Its pool's lock guards all that changes. */
+/* The lock of the slab's pool guards every field that changes. */
 struct pd_slab {
     struct pd_pool_link link; /* among the pool's slabs that have room, or its empty ones */
     struct pd_range_node range;
@@ -50,11 +50,11 @@ struct pd_slab {
 /* len is a multiple of the page size, or of PD_HUGE_SLAB_SIZE if huge. */
 int pd_slab_create(size_t len, unsigned run_count, bool huge, struct pd_slab **slab);
 
-/* Makes the slab known to caches. A published slab is destroyed; any other is abandoned. */
+/* Makes the slab known to caches. End it with pd_slab_destroy() after this, and not before. */
 void pd_slab_publish(struct pd_slab *slab, uint32_t access);
 void pd_slab_destroy(struct pd_slab *slab);
 
-/* Frees the memory, but keeps the addresses from being mapped again. */
+/* Ends a slab that was never published, and keeps its addresses from being mapped again. */
 void pd_slab_abandon(struct pd_slab *slab);
 
 /*
@@ -69,7 +69,7 @@ struct pd_bin *pd_slab_add_bin(struct pd_slab *slab, size_t buffer_size);
 /* The bin must have room. */
 void *pd_bin_take(struct pd_bin *bin);
 
-/* Gives the bin that the buffer was in, or NULL if no allocated buffer starts there. */
+/* Frees a buffer. Returns the bin that it was in, or NULL if no allocated buffer starts there. */
 struct pd_bin *pd_slab_give_back(struct pd_slab *slab, uintptr_t buffer);
 
 #endif

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "pools.h"
 
+#include "pool/check.h"
 #include "pool/slabs.h"
 
 #include <errno.h>
@@ -53,6 +54,7 @@ static void churn(struct pindown_pool *pool, uint64_t seed, unsigned steps, unsi
             &blocks[step < steps ? test_random(&seed) % LIVE : step - steps];
         tag(block, true);
         CHECK_OK(pindown_pool_free(pool, block->at));
+        CHECK_POOL(pool);
         if (step >= steps)
             continue;
         const size_t most = (size_t)2 << test_random(&seed) % size_bits;
@@ -62,6 +64,7 @@ static void churn(struct pindown_pool *pool, uint64_t seed, unsigned steps, unsi
         CHECK_EQ((uintptr_t)block->at % (block->len < page_size() ? 64 : page_size()), 0);
         slab_at(block->at, block->len);
         tag(block, false);
+        CHECK_POOL(pool);
     }
 }
 
@@ -136,6 +139,7 @@ TEST_EACH(empty_slabs_go_back_to_the_kernel, keeps)
         CHECK_OK(pindown_pool_free(pool, halves[i]));
     for (int i = 0; i < COUNT; i++)
         mapped += is_mapped(halves[i]);
+    CHECK_POOL(pool);
     CHECK_EQ(mapped, variant ? 6 : 2);
 
     CHECK_OK(pindown_pool_free(pool, large));
@@ -209,12 +213,38 @@ TEST(a_wrong_free_is_refused_and_changes_nothing)
         CHECK_OK(pindown_pool_free(pool, buffer));
         CHECK_EQ(pindown_pool_free(pool, buffer), -EINVAL);
         CHECK(strstr(pindown_last_error(), "already free"));
+        CHECK_POOL(pool);
     }
     CHECK_EQ(pindown_pool_free(pool, (void *)UINTPTR_MAX), -EINVAL);
     CHECK_OK(pindown_pool_free(pool, keeper));
     CHECK(!any_slab());
     pindown_pool_close(pool);
     pindown_pool_close(other);
+}
+
+static void *churn_once(void *pool)
+{
+    static atomic_uint seed;
+    churn(pool, atomic_fetch_add(&seed, 1), 2000, 19);
+    return NULL;
+}
+
+/* Two threads on each of two pools, so that the pools' locks and the registry's are all contended.
+ */
+TEST(threads_share_pools_and_the_registry)
+{
+    enum { POOLS = 2, THREADS = 4 };
+    struct pindown_pool *pools[POOLS];
+    pthread_t threads[THREADS];
+    for (int i = 0; i < POOLS; i++)
+        pools[i] = open_pool((struct pindown_pool_options){0});
+    for (int i = 0; i < THREADS; i++)
+        CHECK_EQ(pthread_create(&threads[i], NULL, churn_once, pools[i % POOLS]), 0);
+    for (int i = 0; i < THREADS; i++)
+        pthread_join(threads[i], NULL);
+    CHECK(!any_slab());
+    for (int i = 0; i < POOLS; i++)
+        pindown_pool_close(pools[i]);
 }
 
 static atomic_bool stopping;
@@ -263,6 +293,7 @@ static void use_pool_with_holes(struct pindown_pool *pool, char *const *missing,
     if (is_mapped(missing[0]))
         _exit(77);
     CHECK(!in_a_slab(missing[0]));
+    CHECK_POOL(pool);
     char *const stranger = mmap(missing[1], SLAB, PROT_READ | PROT_WRITE,
                                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
     CHECK(stranger == missing[1]);
@@ -272,11 +303,13 @@ static void use_pool_with_holes(struct pindown_pool *pool, char *const *missing,
         own[i] = allocate(pool, i ? SLAB : 64);
         *own[i] = 1;
         CHECK(own[i] != missing[0]);
+        CHECK_POOL(pool);
     }
     CHECK_OK(pindown_pool_free(pool, missing[0]));
     CHECK_OK(pindown_pool_free(pool, missing[1]));
     for (int i = 0; i < 8; i++)
         CHECK_OK(pindown_pool_free(pool, own[i]));
+    CHECK_POOL(pool);
     CHECK_EQ(strcmp(kept, "inherited"), 0);
     pindown_pool_close(pool);
     CHECK(is_mapped(stranger));

@@ -3,6 +3,7 @@
 #include "pools.h"
 
 #include "os/seam.h"
+#include "pool/check.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -63,10 +64,12 @@ static void exercise(uint32_t flags)
             *(int *)buffers[i] = i;
         else
             CHECK(!buffers[i]);
+        CHECK_POOL(pool);
     }
     for (int i = 0; i < COUNT; i++) {
         CHECK(!buffers[i] || *(int *)buffers[i] == i);
         CHECK_OK(pindown_pool_free(pool, buffers[i]));
+        CHECK_POOL(pool);
     }
     pindown_pool_close(pool);
 }

@@ -12,6 +12,14 @@
 
 enum { SLAB = 256 << 10, HUGE_SLAB = 2 << 20 };
 
+/* For the programs that link the test build of the core, and include pool/check.h. */
+#define CHECK_POOL(pool)                                                                           \
+    do {                                                                                           \
+        const char *const broken_ = pd_pool_check(pool);                                           \
+        if (broken_)                                                                               \
+            FAIL("%s", broken_);                                                                   \
+    } while (0)
+
 static inline size_t page_size(void)
 {
     return (size_t)sysconf(_SC_PAGESIZE);
