@@ -1,4 +1,4 @@
-add_library(test-harness STATIC support/harness.c)
+add_library(test-harness STATIC support/harness.c support/mappings.c)
 target_include_directories(test-harness PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}
                            ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(test-harness PUBLIC Threads::Threads)

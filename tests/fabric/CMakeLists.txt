@@ -4,13 +4,13 @@ endif()
 set(library ${PROJECT_SOURCE_DIR}/fabric)
 
 pindown_test(fabric
-  SOURCES pair.c endpoints.c failures.c files.c formats.c messages.c regions.c strangers.c threads.c
+  SOURCES pair.c endpoints.c failures.c files.c formats.c messages.c regions.c bad_packets.c threads.c
           ${library}/address.c ${library}/wire.c
   LIBS pindown-fabric TIMEOUT 600)
 target_include_directories(test-fabric PRIVATE ${library})
 target_compile_definitions(test-fabric PRIVATE SAMPLES="${CMAKE_CURRENT_SOURCE_DIR}/samples")
 
-# The library once more, with faults.h in front of its calls.
+# The library is compiled again, with faults.h in front of its calls.
 get_target_property(sources pindown-fabric-objects SOURCES)
 list(TRANSFORM sources PREPEND ${library}/)
 add_library(fabric-faulty OBJECT ${sources})

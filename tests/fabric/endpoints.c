@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Opening, connecting, waiting and closing. */
+/* Tests opening, connecting, waiting on and closing endpoints. */
 #include "pair.h"
 
 #include <poll.h>
@@ -155,10 +155,10 @@ TEST_FOR(messages_pushed_out_by_later_senders_fail_a_receive, 120)
 
 static struct pindown_completion from_own_loop(struct pindown_fabric *fabric, int *wakeups)
 {
-    struct pollfd watch = {.fd = pindown_fabric_fd(fabric), .events = POLLIN};
+    struct pollfd readable = {.fd = pindown_fabric_fd(fabric), .events = POLLIN};
     struct pindown_completion completion;
     while (pindown_fabric_poll(fabric, 1, 0, &completion) == 0) {
-        CHECK_EQ(poll(&watch, 1, -1), 1);
+        CHECK_EQ(poll(&readable, 1, -1), 1);
         ++*wakeups;
     }
     return completion;
@@ -231,7 +231,7 @@ TEST(only_silence_that_we_listened_to_loses_a_peer)
     struct pump pump;
     uint64_t peer = 0;
     pump_start(&pump, b);
-    /* So short a limit may pass on a busy machine before the handshake is over. */
+    /* On a busy machine, this short time limit may pass before the handshake is over. */
     while (pindown_fabric_connect(a, info_of(b).address.text, LONG_MS, &peer) == -ECONNRESET)
         ;
     pump_stop(&pump);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Peers that die, stop, or lose their link in mid-transfer. */
+/* Tests peers that die, stop, or lose their link in mid-transfer. */
 #include "pair.h"
 
 #include <sched.h>
@@ -10,7 +10,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-/* Over tcp, more than the sockets hold, so that a transfer takes both sides several steps. */
+/*
+ * Over tcp this is more than the sockets hold, so that a transfer takes both sides several steps.
+ */
 static size_t large(void)
 {
     return on_verbs() ? MIB : 16 * MIB;
@@ -35,7 +37,7 @@ static struct pindown_region *tell_region(int fd, struct pindown_fabric *fabric,
     return region;
 }
 
-/* A peer that makes progress only when told to, one poll at a time. */
+/* The puppet is a peer that makes progress only when told to, one poll at a time. */
 enum order { STEP, RECEIVE, SEND, WRITE, RUN };
 
 static void puppet(int fd)
@@ -102,7 +104,7 @@ struct attempt {
     int errors[OPS]; /* 1 until the operation completes */
 };
 
-/* With midway, the others start once the first bytes of the receive are in. */
+/* With midway, the other operations start only once the first bytes of the receive are in. */
 static void start_all(const struct puppet *puppet, struct pindown_fabric *fabric, int timeout_ms,
                       bool midway, struct attempt *a)
 {
@@ -236,7 +238,7 @@ TEST_FOR(a_stopped_peer_times_out_and_others_lose_nothing, 120)
     struct pindown_fabric *const fabric = open_endpoint(default_options());
     struct attempt attempt;
     struct bystander by;
-    /* Its copy of the listening socket must not keep the endpoint from listening again. */
+    /* This child's copy of the listening socket must not keep the endpoint from listening again. */
     const struct child forked = child_start(idle);
     adopt(&stopped, fabric);
     start_all(&stopped, fabric, on_verbs() ? 1500 : 300, !on_verbs(), &attempt);
@@ -249,7 +251,7 @@ TEST_FOR(a_stopped_peer_times_out_and_others_lose_nothing, 120)
     CHECK_EQ(madvise(attempt.received, large(), MADV_DONTNEED), 0);
     fill(attempt.source, large(), 9);
     kill(stopped.child.pid, SIGCONT);
-    /* Its receive must not succeed with what the buffer holds now. */
+    /* The stopped peer's receive must not succeed with what the source buffer holds now. */
     CHECK_EQ(command(&stopped, RUN) + command(&stopped, RUN) < 0, true);
     bystander_finish(&by);
     CHECK(holds(attempt.received, large(), 0));

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* Fails the library's first call, then its second, and so on: once, or from then on. */
+/*
+ * Tests pindown-fabric when its first call fails, then its second, and so on: once, or from then
+ * on.
+ */
 #include "faults.h"
 #include "pair.h"
 
@@ -16,7 +19,7 @@ static _Atomic(void *) blocks[MAX_BLOCKS];
 
 bool fault_due(const char *call)
 {
-    /* Of a long row of one call, such as the posting of all receives, the first few count. */
+    /* When one call repeats many times, as in posting all receives, only the first few count. */
     static _Thread_local const char *previous;
     static _Thread_local unsigned repeats;
     repeats = call == previous ? repeats + 1 : 0;

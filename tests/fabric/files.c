@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Regions of files and DAX devices. */
+/* Tests regions of files and DAX devices, and what makes them durable. */
 #include "pair.h"
 
 #include <endian.h>
@@ -17,7 +17,7 @@ enum { LEN = 2 * MIB + 8 * KIB, CACHESTAT = 451 };
 static atomic_int sync_error, syncs;
 static pthread_mutex_t sync_gate = PTHREAD_MUTEX_INITIALIZER;
 
-/* Stands in front of libc's, to hold a sync back or make one fail. */
+/* This replaces libc's fdatasync(), so that a test can hold a sync back or make one fail. */
 int fdatasync(int fildes)
 {
     syncs++;
@@ -92,7 +92,10 @@ TEST(a_persistent_flush_leaves_clean_pages_and_the_bytes_on_disk)
     struct pindown_remote *const remote = share(&p, fd, 0, 0);
     unsigned char *const from = make_buffer(LEN, 0), *const to = make_buffer(LEN, 0);
     for (int round = 1; round <= 2; round++) {
-        /* The control. Someone else's sync may clean the pages, though not every time. */
+        /*
+         * The control is that pages stay dirty without a persistent flush. Another process's sync
+         * may clean them, so it gets several tries.
+         */
         int tries = 0;
         do {
             CHECK_OP(++tries, <, 10);

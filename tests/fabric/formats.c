@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* Addresses, and version 1 of each format. The samples never change: peers have them. */
+/*
+ * Tests addresses, and version 1 of each wire format. The samples never change, since released
+ * peers use them.
+ */
 #include "pair.h"
 #include "wire.h"
 

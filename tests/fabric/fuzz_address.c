@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* What is accepted prints as an address that reads back the same. No name is looked up. */
+/*
+ * Fuzzes the address parser: what it accepts must print as an address that reads back the same. No
+ * name is looked up.
+ */
 #include "address.h"
 #include "support/fuzz.h"
 

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* What is accepted has sane bounds, and is written back as the same bytes. */
+/*
+ * Fuzzes the descriptor parser: what it accepts must have sane bounds, and be written back as the
+ * same bytes.
+ */
 #include "support/fuzz.h"
 #include "wire.h"
 
@@ -22,11 +25,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     try_bytes(data, size);
     /* A mutation seldom keeps the checksum right, so any fields are also tried with a good one. */
     struct pd_descriptor any;
-    unsigned char sealed[PINDOWN_DESCRIPTOR_SIZE];
+    unsigned char with_checksum[PINDOWN_DESCRIPTOR_SIZE];
     if (size >= sizeof any) {
         memcpy(&any, data, sizeof any);
-        pd_descriptor_write(&any, sealed);
-        try_bytes(sealed, sizeof sealed);
+        pd_descriptor_write(&any, with_checksum);
+        try_bytes(with_checksum, sizeof with_checksum);
     }
     return 0;
 }

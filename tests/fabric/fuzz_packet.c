@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* What is accepted is within the limits, and is written back as the same bytes. */
+/*
+ * Fuzzes the packet parser: what it accepts must be within the limits, and be written back as the
+ * same bytes.
+ */
 #include "support/fuzz.h"
 #include "wire.h"
 

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* Tests messages: sizes, tags, truncation, flow control and time limits. */
 #include "pair.h"
 
 #include <pindown/libfabric.h>
@@ -7,7 +8,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-/* Around our own limit for copying, and around rxm's eager and segmented limits. */
+/* These lie around pindown-fabric's limit for copying, and rxm's eager and segmented limits. */
 static const size_t sizes[] = {1,     63,    64,    65,     15999,  16000,  16001,  16383,
                                16384, 16385, 65536, 131071, 131072, 131073, 1000032};
 enum { SIZES = sizeof sizes / sizeof *sizes };
@@ -18,25 +19,28 @@ static void wait_for_arrival(struct pindown_fabric *fabric)
         serve_for(fabric, 1);
 }
 
-/* Gives the receive's completion. Bit 0 of way: tagged. Bit 1: the message comes first. */
-static struct pindown_completion exchange(const struct pair *p, int way, const void *from,
+/*
+ * Returns the receive's completion. Bit 0 of mode makes the message tagged, and bit 1 makes it
+ * arrive before the receive is posted.
+ */
+static struct pindown_completion exchange(const struct pair *p, int mode, const void *from,
                                           size_t len, void *to, size_t room)
 {
     for (int turn = 0; turn < 2; turn++) {
-        if (turn == way / 2) {
-            CHECK_OK(way & 1 ? pindown_fabric_recv_tagged(p->b, p->to_a, len, 0, to, room, -1, to)
-                             : pindown_fabric_recv(p->b, PINDOWN_ANY_PEER, to, room, -1, to));
+        if (turn == mode / 2) {
+            CHECK_OK(mode & 1 ? pindown_fabric_recv_tagged(p->b, p->to_a, len, 0, to, room, -1, to)
+                              : pindown_fabric_recv(p->b, PINDOWN_ANY_PEER, to, room, -1, to));
             continue;
         }
-        CHECK_OK(way & 1 ? pindown_fabric_send_tagged(p->a, p->to_b, len, from, len, -1, &turn)
-                         : pindown_fabric_send(p->a, p->to_b, from, len, -1, &turn));
+        CHECK_OK(mode & 1 ? pindown_fabric_send_tagged(p->a, p->to_b, len, from, len, -1, &turn)
+                          : pindown_fabric_send(p->a, p->to_b, from, len, -1, &turn));
         if (turn == 0)
             wait_for_arrival(p->b);
     }
     const struct pindown_completion sent = next_completion(p->a), got = next_completion(p->b);
     CHECK(sent.kind == PINDOWN_OP_SEND && sent.error == 0 && sent.peer == p->to_b);
     CHECK(got.kind == PINDOWN_OP_RECV && got.context == to && got.peer == p->to_a);
-    CHECK(got.len == len && got.tag == (way & 1 ? len : 0));
+    CHECK(got.len == len && got.tag == (mode & 1 ? len : 0));
     return got;
 }
 
@@ -145,7 +149,7 @@ TEST(a_poll_returns_when_there_is_room_again)
         count++;
     for (int i = 0; i < count; i++)
         CHECK_OK(pindown_fabric_recv(p.b, p.to_a, message, sizeof message, -1, NULL));
-    /* The first news may be of too little room. */
+    /* The first poll may return before there is room for a whole message. */
     do
         CHECK_EQ(pindown_fabric_poll(p.a, 0, -1, NULL), 0);
     while (pindown_fabric_inject(p.a, p.to_b, message, sizeof message) == -EAGAIN);
@@ -212,7 +216,7 @@ TEST(a_send_that_timed_out_cannot_be_read_later)
     pair_open(&p, default_options());
     unsigned char *const from = make_buffer(MIB, 1), *const to = make_buffer(MIB, 0);
     CHECK_OK(pindown_fabric_send(p.a, p.to_b, from, MIB, on_verbs() ? 1500 : 300, NULL));
-    /* The receiver must hold the offer, and not have heard that it is void. */
+    /* The receiver must have the rendezvous request, and not learn that the send has timed out. */
     while (!info_of(p.b).bytes_waiting)
         ;
     pump_stop(&p.pump_b);
@@ -240,7 +244,7 @@ TEST_FOR(reused_buffers_are_registered_once, 120)
         CHECK(next_completion(p.b).error == 0 && holds(to, LEN, i % BUFFERS + 1));
     }
     printf("    %d sends, %d registrations\n", SENDS, (int)(stats_of(p.a).pins - before));
-    /* Up to two more for slabs of our own packets. */
+    /* Up to two more registrations are for slabs of the library's own packets. */
     CHECK_OP(stats_of(p.a).pins - before, >=, BUFFERS);
     CHECK_OP(stats_of(p.a).pins - before, <=, BUFFERS + 2);
     pair_close(&p);

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* The endpoints and helpers that pair.h declares. */
 #include "pair.h"
 
 #include <fcntl.h>
@@ -85,7 +86,7 @@ struct pindown_stats stats_of(struct pindown_fabric *fabric)
     return stats;
 }
 
-/* The least of several looks, since a ping holds a registration for a moment. */
+/* This takes the least of several samples, since a ping holds a registration for a moment. */
 uint64_t pins_held(struct pindown_fabric *fabric)
 {
     uint64_t least = UINT64_MAX;

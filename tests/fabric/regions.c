@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Regions of memory. */
+/* Tests remote reads, writes, flushes and commits on regions of memory. */
 #include "pair.h"
 #include "wire.h"
 
@@ -225,7 +225,7 @@ TEST(a_write_that_could_not_start_fails_the_flush)
     pair_close(&p);
 }
 
-struct watched {
+struct commit_log {
     uint64_t word;
     uint64_t records[];
 };
@@ -233,10 +233,10 @@ struct watched {
 TEST(a_commit_is_whole_and_follows_its_data)
 {
     const uint64_t rounds = on_verbs() ? 40 : 250, spread = UINT64_C(0x0101010101010101);
-    const size_t len = sizeof(struct watched) + 8 * (rounds + 1);
+    const size_t len = sizeof(struct commit_log) + 8 * (rounds + 1);
     struct pair p;
     pair_open(&p, default_options());
-    struct watched *const target = (struct watched *)make_buffer(len, 0);
+    struct commit_log *const target = (struct commit_log *)make_buffer(len, 0);
     uint64_t *const from = (uint64_t *)make_buffer(len, 1);
     struct pindown_remote *const remote = pair_remote(&p, expose(&p, target, len, READ_WRITE));
     pump_stop(&p.pump_b);

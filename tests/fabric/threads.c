@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Many threads on one endpoint, against many clients that come and go. */
+/* Tests many threads on one endpoint, against many clients that come and go. */
 #include "pair.h"
 
 #include <malloc.h>

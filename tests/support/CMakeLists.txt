@@ -1,4 +1,4 @@
-# Parts that several test folders link.
+# The fixtures and the CMake functions that several test folders use.
 include(fuzz.cmake)
 
 # pindown_rdma_test(NAME COMMAND word... [GUEST] [KERNEL 6.12|6.1] [OPTIONS vm-option...]

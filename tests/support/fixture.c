@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* The fixture that fixture.h declares. */
 #include "fixture.h"
 
 #include <errno.h>
@@ -93,7 +94,7 @@ static bool should_work(int monitor)
 int fixture_try_open(struct fixture *fixture, int monitor)
 {
     /* The pages are pinned through a second cache, one that keeps nothing. */
-    if (!fixture->on_paper && !fixture->device)
+    if (!fixture->pins_nothing && !fixture->device)
         fixture->device = pinned_open(PINDOWN_MONITOR_DISABLED);
     fixture->backend.size = sizeof fixture->backend;
     fixture->backend.pin = pin;
@@ -168,7 +169,7 @@ void fixture_replace(struct fixture *fixture, void *addr, size_t len)
         CHECK_OK(pindown_invalidate(fixture->cache, addr, len));
 }
 
-void fixture_prove(struct fixture *fixture)
+void fixture_expect_working(struct fixture *fixture)
 {
     const bool caches = fixture_info(fixture).monitor != PINDOWN_MONITOR_DISABLED;
     char *const buffer = map_apart(pages(2));
@@ -184,7 +185,10 @@ void fixture_expect_fast(struct fixture *fixture, enum pindown_monitor monitor, 
                          size_t len)
 {
     enum { HITS = 20 };
-    /* A miss, and a hit that may have to unpin what an earlier release has left. */
+    /*
+     * The first use may miss, and the second may be slow because it unpins entries that an earlier
+     * release invalidated.
+     */
     fixture_use(fixture, addr, len);
     fixture_use(fixture, addr, len);
     const struct pindown_monitor_info info = fixture_info(fixture);

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A cache on a device that really pins pages, keeps a ledger of its registrations, and lets a test
- * act inside pin and unpin. Every call here fails the test where it would return an error.
+ * A cache whose backend really pins pages, tracks its registrations, and lets a test run code
+ * inside pin and unpin. Except for fixture_try_open(), these calls fail the test instead of
+ * returning an error.
  */
 #ifndef TESTS_FIXTURE_H
 #define TESTS_FIXTURE_H
@@ -23,8 +24,8 @@ struct fixture {
     /* A test may set these before fixture_open(). */
     struct pindown_backend backend;
     struct pindown_options options;
-    bool on_paper; /* pins nothing: for memory and sandboxes that io_uring refuses */
-    /* And these whenever no call is running. A non-zero result fails the pin or unpin. */
+    bool pins_nothing; /* pins nothing: for memory and sandboxes that io_uring refuses */
+    /* It may set these while no call is running. A non-zero result fails the pin or unpin. */
     int (*before_pin)(struct fixture *fixture, const struct pindown_request *req);
     int (*before_unpin)(struct fixture *fixture, const struct registration *registration);
 
@@ -33,36 +34,43 @@ struct fixture {
     _Atomic size_t live, live_bytes, pins, pinned_bytes;
 };
 
-/* Whether this process ought to be able to use them, found out without the library. */
+/* These find out, without the library, whether this process can use hooks and a userfaultfd. */
 bool hooks_should_work(void);
 bool events_should_work(void);
 
 int fixture_try_open(struct fixture *fixture, int monitor);
-/* Skips if the monitor is refused, or "auto" cannot cache, where that is to be expected. */
+/* Skips the test if this machine lacks what the monitor needs, and fails it on any other error. */
 void fixture_open(struct fixture *fixture, int monitor);
 void fixture_close(struct fixture *fixture); /* no registration may be left */
 
 struct pindown_ref *fixture_get(struct fixture *fixture, void *addr, size_t len, unsigned access);
-bool fixture_last_get_hit(void); /* this thread's, by the ledger */
+bool fixture_last_get_hit(void); /* whether this thread's last get needed no pin */
 void fixture_check(struct fixture *fixture, const struct pindown_ref *ref, void *addr, size_t len);
-/* Get, check that the device sees new bytes, put. Returns whether it was a hit. */
+/* Gets the range, checks that the device sees new bytes, and puts. Returns whether it was a hit. */
 bool fixture_use(struct fixture *fixture, void *addr, size_t len);
-/* New pages at the same address; the "manual" monitor is told. */
+/* Maps new pages at the same address, and invalidates them if the monitor is "manual". */
 void fixture_replace(struct fixture *fixture, void *addr, size_t len);
-/* A miss, a hit unless the monitor is "disabled", and a miss once the pages are replaced. */
-void fixture_prove(struct fixture *fixture);
+/*
+ * Checks that a new buffer misses, then hits unless the monitor is "disabled", and misses again
+ * once its pages are replaced.
+ */
+void fixture_expect_working(struct fixture *fixture);
 
-/* The cache is on, this monitor is in force with no probe added, and hits there are fast. */
+/*
+ * Checks that the cache uses this monitor, without the probe, and that hits on the range are fast.
+ */
 void fixture_expect_fast(struct fixture *fixture, enum pindown_monitor monitor, void *addr,
                          size_t len);
 
 struct pindown_stats fixture_stats(struct fixture *fixture);
 struct pindown_monitor_info fixture_info(struct fixture *fixture);
 
-/* New pages at the same address, by a system call that no hook sees. */
+/* Maps new pages at the same address, by a system call that no hook sees. */
 void raw_replace(void *addr, size_t len);
 
-/* A step for a crew, whose ctx is a fixture: map, use twice, unmap. */
+/*
+ * A step for workers_add(), whose ctx is a fixture. It maps a buffer, uses it twice and unmaps it.
+ */
 void step_use_new_buffer(void *ctx, uint64_t *random);
 
 #endif

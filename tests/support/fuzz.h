@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* For the drivers of pindown_fuzz(). */
+/* What the fuzzers of pindown_fuzz() have in common. */
 #ifndef TESTS_FUZZ_H
 #define TESTS_FUZZ_H
 

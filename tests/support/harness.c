@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* The main() of every test program. harness.h says how cases are selected and run. */
 #include "harness.h"
 
 #include <signal.h>
@@ -62,7 +63,10 @@ static double now(void)
     return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
 }
 
-/* Leaves the child unreaped, so that its id still names our group when the group is killed. */
+/*
+ * This does not reap the child, so that no other process can take its id before its process group
+ * is killed.
+ */
 static bool ends_by(pid_t child, double deadline)
 {
     for (unsigned pause_us = 200; now() < deadline; pause_us += pause_us < 10000 ? 200 : 0) {
@@ -118,7 +122,7 @@ static bool selected(const char *name, int argc, char *const *argv)
     return named || !any_named;
 }
 
-/* In main(), so that a case which starts its program again is held to it too. */
+/* main() calls this, so that the check is repeated when a case executes its program again. */
 static void check_libc(void)
 {
     const char *const stated = getenv("TEST_LIBC");

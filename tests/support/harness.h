@@ -23,7 +23,7 @@ _Noreturn void test_fail(const char *file, int line, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 _Noreturn void test_skip(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
-/* Runs once for each name in the array; the body sees the name's index as "variant". */
+/* The case runs once for each name in the array, and sees the name's index as "variant". */
 #define TEST_EACH_FOR(name, names, limit)                                                          \
     static void name(int variant);                                                                 \
     __attribute__((constructor)) static void register_##name(void)                                 \

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* The helpers that host.h declares. */
 #include "host.h"
 
 #include <dirent.h>
@@ -26,7 +27,7 @@ enum { READ_WRITE = PROT_READ | PROT_WRITE, ANONYMOUS = MAP_PRIVATE | MAP_ANONYM
 #define EVENT_MONITORS "auto", "strict", "userfaultfd"
 const char *const all_monitors[] = {EVENT_MONITORS, "memhooks", "manual", "disabled", NULL};
 const char *const caching_monitors[] = {EVENT_MONITORS, "memhooks", "manual", NULL};
-const char *const watching_monitors[] = {EVENT_MONITORS, "memhooks", NULL};
+const char *const detecting_monitors[] = {EVENT_MONITORS, "memhooks", NULL};
 const char *const event_monitors[] = {EVENT_MONITORS, NULL};
 
 size_t pages(size_t count)
@@ -68,20 +69,6 @@ char *map_segment(size_t len)
     shmctl(id, IPC_RMID, NULL);
     CHECK(addr != MAP_FAILED);
     return addr;
-}
-
-/* Without stdio, whose buffer would change the count. */
-size_t count_mappings(void)
-{
-    const int fd = open("/proc/thread-self/maps", O_RDONLY);
-    CHECK(fd >= 0);
-    size_t lines = 0;
-    char text[4096];
-    for (ssize_t got; (got = read(fd, text, sizeof text)) > 0;)
-        while (got > 0)
-            lines += text[--got] == '\n';
-    close(fd);
-    return lines;
 }
 
 size_t count_threads(void)
@@ -166,23 +153,25 @@ void await(sem_t *semaphore)
 static void *work(void *arg)
 {
     struct worker *const worker = arg;
-    uint64_t random = (uint64_t)(worker - worker->crew->workers);
-    while (!atomic_load(&worker->crew->stop)) {
+    uint64_t random = (uint64_t)(worker - worker->workers->each);
+    while (!atomic_load(&worker->workers->stop)) {
         worker->step(worker->ctx, &random);
-        /* A fork, or the test itself, must get the address space's lock and a CPU now and then. */
+        /*
+         * The pause lets a fork, or the test's main thread, get a CPU and the kernel's mmap lock.
+         */
         if (++worker->steps % 16 == 0)
             usleep(200);
     }
     return NULL;
 }
 
-void crew_add(struct crew *crew, size_t threads, void (*step)(void *ctx, uint64_t *random),
-              void *ctx)
+void workers_add(struct workers *workers, size_t threads, void (*step)(void *ctx, uint64_t *random),
+                 void *ctx)
 {
     while (threads--) {
-        CHECK_OP(crew->count, <, COUNT_OF(crew->workers));
-        struct worker *const worker = &crew->workers[crew->count++];
-        *worker = (struct worker){.crew = crew, .step = step, .ctx = ctx};
+        CHECK_OP(workers->count, <, COUNT_OF(workers->each));
+        struct worker *const worker = &workers->each[workers->count++];
+        *worker = (struct worker){.workers = workers, .step = step, .ctx = ctx};
         worker->thread = thread_start(work, worker);
     }
 }
@@ -193,14 +182,14 @@ size_t rounds(size_t count)
     return percent ? (count * strtoul(percent, NULL, 10) + 99) / 100 : count;
 }
 
-void crew_finish(struct crew *crew, size_t steps)
+void workers_finish(struct workers *workers, size_t steps)
 {
-    for (size_t i = 0; i < crew->count; i++)
-        while (crew->workers[i].steps < rounds(steps))
+    for (size_t i = 0; i < workers->count; i++)
+        while (workers->each[i].steps < rounds(steps))
             usleep(1000);
-    atomic_store(&crew->stop, true);
-    for (size_t i = 0; i < crew->count; i++)
-        thread_join(crew->workers[i].thread);
+    atomic_store(&workers->stop, true);
+    for (size_t i = 0; i < workers->count; i++)
+        thread_join(workers->each[i].thread);
 }
 
 void step_map_and_unmap(void *unused, uint64_t *random)
@@ -248,10 +237,10 @@ void deny_maps_query(void)
     deny(SYS_ioctl, UINT16_MAX, _IO('f', 17), ENOTTY);
 }
 
-int userfaultfd_watch(int fd, void *addr, size_t len)
+int userfaultfd_register(int fd, void *addr, size_t len)
 {
-    struct uffdio_register watch = {{(uintptr_t)addr, len}, UFFDIO_REGISTER_MODE_WP, 0};
-    return syscall(SYS_ioctl, fd, UFFDIO_REGISTER, &watch) == 0 ? 0 : -errno;
+    struct uffdio_register range = {{(uintptr_t)addr, len}, UFFDIO_REGISTER_MODE_WP, 0};
+    return syscall(SYS_ioctl, fd, UFFDIO_REGISTER, &range) == 0 ? 0 : -errno;
 }
 
 int open_userfaultfd(void)

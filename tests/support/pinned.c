@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* The cache on io_uring that pinned.h declares. */
 #include "pinned.h"
 
 #include "harness.h"

@@ -22,11 +22,14 @@ void pinned_close(struct device *device);
 /* Whether the device sees what the CPU sees. It overwrites up to 8 bytes of each page. */
 bool pinned_fresh(struct device *device, const struct pindown_ref *ref, void *addr, size_t len);
 
-/* The same by comparing every byte, with no store: the caller has written something new. */
+/*
+ * Like pinned_fresh(), but compares every byte and stores nothing, so the caller must have written
+ * new bytes.
+ */
 bool pinned_same(struct device *device, const struct pindown_ref *ref, const void *addr,
                  size_t len);
 
-/* Get, pinned_fresh(), put. */
+/* Gets the range, puts it, and returns what pinned_fresh() found in between. */
 bool pinned_use(struct device *device, void *addr, size_t len);
 
 struct pindown_stats pinned_stats(struct device *device);

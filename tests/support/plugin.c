@@ -1,10 +1,11 @@
 /* SPDX-License-Identifier: MIT */
+/* The module that plugin.h describes. */
 #include "plugin.h"
 
 #include <stdlib.h>
 
-const struct plugin plugin = {fixture_open,  fixture_close, fixture_use,
-                              fixture_prove, fixture_info,  NULL};
+const struct plugin plugin = {fixture_open,           fixture_close, fixture_use,
+                              fixture_expect_working, fixture_info,  NULL};
 
 static struct fixture own;
 
@@ -15,7 +16,7 @@ __attribute__((constructor)) static void on_load(void)
     if (!monitor)
         return;
     fixture_open(&own, (int)strtol(monitor, NULL, 10));
-    fixture_prove(&own);
+    fixture_expect_working(&own);
 }
 
 __attribute__((destructor)) static void on_unload(void)

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* Loads and unloads the module that plugin.h describes. */
 #include "plugin.h"
 
 #include <dlfcn.h>

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* The recording backend that recorder.h declares. */
 #include "recorder.h"
 
 #include <stdatomic.h>

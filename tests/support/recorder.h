@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A backend that keeps what the cache asks of it, and fails when told to. Each case has a process
- * of its own, so there is one recorder and one cache, and nothing needs cleaning up.
+ * A backend that pins nothing, records what the cache asks of it, and fails when told to. Each case
+ * has a process of its own, so there is one recorder and one cache, and nothing needs cleaning up.
  */
 #ifndef TESTS_RECORDER_H
 #define TESTS_RECORDER_H
@@ -33,7 +33,7 @@ struct recorder {
     /* Set before the open. */
     struct pindown_backend backend;
     struct pindown_options options;
-    /* Optional. They run first, and an error from them fails the call. */
+    /* These are optional. They run first, and an error from them fails the pin or unpin. */
     int (*before_pin)(const struct pindown_request *req);
     int (*before_unpin)(const struct pin *pin);
     _Atomic size_t count, live, most_live, live_bytes, most_bytes;
@@ -53,7 +53,7 @@ void open_cache(enum pindown_monitor monitor);
 char *map_pages(size_t count);
 char *map_pages_as(size_t count, int protection, int flags);
 
-/* Replaces pages in a way that every watching monitor sees. */
+/* Replaces pages by a call that both the hooks and the userfaultfd see. */
 void replace_pages(char *addr, size_t len);
 
 /* The gets check that a live registration covers the range and has the rights. */
@@ -61,7 +61,7 @@ int try_get(void *addr, size_t len, unsigned access, unsigned flags, struct pind
 struct pindown_ref *hold(void *addr, size_t len, unsigned access);
 struct pindown_ref *hold_with(void *addr, size_t len, unsigned access, unsigned flags);
 
-/* Get and put. */
+/* Gets and puts the range, and returns the registration that served it. */
 const struct pin *use(void *addr, size_t len, unsigned access);
 
 /* Whether a get would be a hit. */
@@ -70,7 +70,7 @@ bool cached(void *addr, size_t len, unsigned access);
 const struct pin *pin_of(const struct pindown_ref *ref);
 struct pindown_stats stats(void);
 
-/* The call fails with this error, and the message has this text. */
+/* Checks that the call fails with this error, and that its message has this text. */
 #define CHECK_FAILS(call, error, text)                                                             \
     do {                                                                                           \
         pindown_fail(0, "-");                                                                      \

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The cache over a real domain, as its peer sees it. */
+/* Tests the libfabric backend's cache on a real domain, by what its peer sees. */
 #include "net.h"
 #include "support/harness.h"
 

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The imported monitor, with the test in the place of libfabric's cache, so that it can choose the
- * order of calls and hold libfabric's lock. The releases are real.
+ * Tests the monitor that libfabric imports. The test takes the place of libfabric's cache, so that
+ * it can choose the order of calls and hold libfabric's lock. The releases are real.
  */
 #include "net.h"
 #include "support/harness.h"
@@ -78,7 +78,7 @@ static int close_cache(struct fid *cache)
     return 0;
 }
 
-/* Takes the place of libfabric's, for pindown-libfabric too. */
+/* This replaces libfabric's fi_open(), also for the calls that pindown-libfabric makes. */
 int fi_open(uint32_t version, const char *name, void *attr, size_t attr_len, uint64_t flags,
             struct fid **fid, void *context)
 {
@@ -204,7 +204,7 @@ TEST(a_watch_younger_than_the_registration_is_not_trusted)
     CHECK_EQ(pthread_join(other, NULL), 0);
     CHECK(!admitted(page));
     CHECK(admitted(page));
-    /* And again, with a release between the registration and its subscribe. */
+    /* A release between the registration and its subscribe must be refused too. */
     discard(page);
     CHECK(!admitted(page));
 }
@@ -316,7 +316,7 @@ static void an_admitted_entry_goes_stale(char *page)
     pthread_mutex_unlock(&libfabric_lock);
 }
 
-/* Gives whether a call was failed. */
+/* Returns whether a fault was injected. */
 static bool use_the_monitor(void)
 {
     const int error = pindown_libfabric_install_monitor(NULL);
@@ -340,7 +340,7 @@ static bool use_the_monitor(void)
 
 static const char *const durations[] = {"once", "from_then_on", NULL};
 
-/* libfabric takes one monitor for good, so each failure gets a process. */
+/* libfabric never gives up an imported monitor, so each failure gets a process of its own. */
 TEST_EACH_FOR(no_failure_makes_an_entry_stale_or_lasts, durations, 180)
 {
     enum { NOTHING_FAILED = 10 };

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * What no provider here does by itself: the other mr_mode bits, and failures. A layer over a real
- * tcp domain records each call, and can fail it.
+ * Tests the libfabric backend with mr_mode bits and failures that no provider at hand has. A layer
+ * over a real tcp domain records each call, and can fail it.
  */
 #include "net.h"
 #include "support/harness.h"
@@ -45,7 +45,10 @@ static bool fails(void)
     return fault.calls >= fault.first && fault.calls <= fault.last;
 }
 
-/* The library's own two sources of failure. Hidden from other libraries, which see libc's. */
+/*
+ * calloc() and getrandom() are the backend's own sources of failure. Other libraries still get
+ * libc's.
+ */
 void *__real_calloc(size_t count, size_t size);
 void *__wrap_calloc(size_t count, size_t size);
 ssize_t __wrap_getrandom(void *buffer, size_t len, unsigned flags);
@@ -313,7 +316,7 @@ TEST_EACH(no_failure_loses_a_region, sweeps)
         fault.first = run / 2 + 1;
         fault.last = once ? fault.first : INT32_MAX;
         use_a_cache(pages);
-        /* A domain that never again closes a region keeps those that had no cache to own them. */
+        /* If closing a region keeps failing, those that no cache owns stay open. */
         if (once || fault.close_frees || fault.error == -FI_ENOKEY)
             CHECK_EQ(open_regions, 0);
         else

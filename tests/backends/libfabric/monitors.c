@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A plain libfabric program on verbs, under the provider's cache: what reaches its peer with
+ * Tests a plain libfabric program on verbs, under the provider's cache: what reaches its peer with
  * libfabric's own monitors, and with pindown's. Every case exits with its domains open.
  */
 #include "net.h"
@@ -69,7 +69,7 @@ static void get_cached(const struct net *on, const char *page)
     CHECK(fi_close(&first->fid) == 0 && fi_close(&second->fid) == 0);
 }
 
-static void replace_past_libc(char *page)
+static void replace_without_libc(char *page)
 {
     CHECK_EQ(syscall(SYS_munmap, page, PAGE), 0);
     CHECK(syscall(SYS_mmap, page, PAGE, PROT_READ | PROT_WRITE,
@@ -82,7 +82,7 @@ static bool raw_munmap_is_seen(void)
     CHECK(peer_sees_new_bytes(page));
     get_cached(net, page);
     CHECK(peer_sees_new_bytes(page));
-    replace_past_libc(page);
+    replace_without_libc(page);
     return peer_sees_new_bytes(page);
 }
 
@@ -165,7 +165,7 @@ static void a_second_domain_revives_nothing(void)
     char *const page = map_pages(PAGE);
     for (int round = 0; round < 20; round++) {
         get_cached(net, page);
-        replace_past_libc(page);
+        replace_without_libc(page);
         for (int i = 0; i < 2; i++)
             CHECK_EQ(fi_close(&reg(second, page)->fid), 0);
         CHECK(peer_sees_new_bytes(page));
@@ -175,7 +175,7 @@ static void a_second_domain_revives_nothing(void)
     }
 }
 
-/* The variable names a built-in monitor, which must lose. */
+/* FI_MR_CACHE_MONITOR names a built-in monitor, which pindown's must override. */
 TEST(ours_misses_nothing)
 {
     set_up("memhooks", true);
@@ -190,14 +190,17 @@ TEST(ours_misses_nothing)
     struct pindown_cache *cache;
     CHECK_OK(pindown_libfabric_open(net->domain, net->info, NULL, NULL, &cache));
     expect_no_exact_get(cache);
-    /* So that the exit overlaps a drop. */
+    /* This leaves an entry for the monitor to drop while the process exits. */
     char *const page = map_pages(PAGE);
     for (int i = 0; i < 2; i++)
         CHECK_EQ(fi_close(&reg(net, page)->fid), 0);
     CHECK_EQ(munmap(page, PAGE), 0);
 }
 
-/* The open's trial lands where the last mapping of its size was, with an entry still to go. */
+/*
+ * The open's trial registration lands on the addresses of the last mapping of its size, whose stale
+ * entry the provider still has.
+ */
 TEST(the_open_finds_the_cache_where_an_entry_has_just_gone_stale)
 {
     set_up("memhooks", true);

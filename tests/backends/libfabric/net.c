@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* The pair of endpoints that net.h declares. */
 #include "net.h"
 #include "support/harness.h"
 

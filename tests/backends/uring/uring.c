@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* Tests the io_uring backend: its table of fixed buffers, threads, fork and the lock limit. */
 #include "support/harness.h"
 
 #include <pindown/uring.h>
@@ -25,7 +26,7 @@ static void open_ring(unsigned flags)
         test_skip("io_uring_setup: %s", strerror(-error));
 }
 
-/* "manual", so that these tests hold wherever io_uring works. */
+/* The monitor is "manual", so that these tests run wherever io_uring works. */
 static int try_open(uint32_t first_slot, uint32_t slots, uint64_t flags)
 {
     const struct pindown_uring_options table = {sizeof table, first_slot, slots, flags};

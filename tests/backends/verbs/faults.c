@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* Fails the backend's first call, then its second, and so on: once, and from then on. */
+/*
+ * Tests the verbs backend when its first call fails, then its second, and so on: once, and from
+ * then on.
+ */
 #include "fixture.h"
 #include "shim.h"
 
@@ -32,7 +35,10 @@ static bool worked(int result)
     return false;
 }
 
-/* A device that ends no region any more can keep one that no cache has come to know. */
+/*
+ * If deregistration keeps failing, the backend has to abandon a region that it never handed to the
+ * cache. This deregisters that region.
+ */
 static void end_abandoned_region(void)
 {
     shim.fault = NULL;
@@ -57,7 +63,7 @@ static void use(struct fixture *fixture, char *buffer, uint32_t flags)
     pindown_put(ref);
 }
 
-/* A hit, an eviction, an exact registration, an invalidation, and the end. */
+/* The workload has a hit, an eviction, an exact registration, an invalidation and a close. */
 static void exercise(struct fixture *fixture, char *buffers)
 {
     const struct pindown_options options = {.size = sizeof options, .max_regions = BUFFERS - 1};

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* The verbs fixture that fixture.h declares. */
 #include "fixture.h"
 #include "shim.h"
 

@@ -19,17 +19,23 @@ struct fixture {
     struct ibv_mr *peer_mr;
 };
 
-/* Skips the test without a device. The first leaves the cache to the caller. */
+/* Both skip the test without a device. fixture_connect() leaves opening the cache to the caller. */
 struct fixture fixture_connect(void);
 struct fixture fixture_open(void);
 
 /* Also checks that the domain has no region left. */
 void fixture_close(struct fixture *fixture);
 
-/* Get, store new bytes, write them to the peer, put. Returns whether they arrived. */
+/*
+ * Gets the range, stores new bytes, writes them to the peer, and puts. Returns whether they
+ * arrived.
+ */
 bool fixture_send(struct fixture *fixture, void *addr, size_t len);
 
-/* The peer's attempt on eight bytes. After a refusal the connection is made anew. */
+/*
+ * Has the peer try an operation on eight bytes, and returns its error. A refusal breaks the
+ * connection, which this then makes anew.
+ */
 int fixture_peer_tries(struct fixture *fixture, enum ibv_wr_opcode opcode, const void *addr,
                        uint32_t rkey);
 

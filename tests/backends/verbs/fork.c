@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Forking with and without libibverbs' DONTFORK marks, on kernels that need them or not. */
+/* Tests fork with and without libibverbs' MADV_DONTFORK marks, on kernels that need them or not. */
 #include "fixture.h"
 #include "shim.h"
 
@@ -57,7 +57,7 @@ static int in_child(void (*work)(void *), void *argument)
     return status;
 }
 
-/* The kernel's own word, which the backend does not use. */
+/* This asks /proc/self/smaps, which the backend does not use, so the check is independent. */
 static bool is_marked(const void *addr)
 {
     FILE *const smaps = fopen("/proc/self/smaps", "r");
@@ -102,7 +102,7 @@ TEST_EACH(marks_are_found_just_when_they_are_in_use, switches)
         setenv("RDMAV_FORK_SAFE", "1", 1);
     struct fixture fixture = fixture_open();
     CHECK_EQ(fixture_info(&fixture).fork == PINDOWN_BACKEND_FORK_HOLES, is_marked(fixture.peer));
-    /* They cannot come on behind the cache's back. */
+    /* ibv_fork_init() cannot turn the marks on once the cache is open. */
     const bool marked = is_marked(fixture.peer);
     (void)!ibv_fork_init();
     char *const buffer = map_bytes(PAGE);

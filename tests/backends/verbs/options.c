@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The backend's options, and the limits of a device and of a process. */
+/* Tests the verbs backend's options, and the limits of a device and of a process. */
 #include "fixture.h"
 #include "shim.h"
 
@@ -87,7 +87,7 @@ TEST(the_largest_region_of_the_device_is_respected)
     char *const buffer = map_bytes(16 * PAGE);
     struct pindown_ref *ref;
     CHECK_EQ(pindown_get(fixture.cache, buffer, 4 * PAGE + 1, 0, &ref), -EMSGSIZE);
-    /* Neither rounding nor merging may pass it. */
+    /* Neither rounding nor merging may exceed the largest size. */
     for (size_t offset = 100; offset < 12 * PAGE; offset += PAGE) {
         CHECK_OK(pindown_get(fixture.cache, buffer + offset, 3 * PAGE, 0, &ref));
         CHECK_OP(pindown_verbs_mr(ref)->length, <=, 4 * PAGE);
@@ -116,7 +116,10 @@ TEST(the_region_count_of_the_device_is_respected)
     fixture_close(&fixture);
 }
 
-/* Before the device is opened: the kernel refuses a descriptor from other credentials. */
+/*
+ * Call this before opening the device: the kernel refuses a descriptor that was opened with other
+ * credentials.
+ */
 static void limit_locked_memory(rlim_t bytes)
 {
     if (setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){bytes, bytes}) != 0)
@@ -185,7 +188,7 @@ TEST_EACH(relaxed_ordering_is_a_hint, drivers)
     CHECK_OK(open_with(&fixture, PINDOWN_VERBS_RELAXED_ORDERING));
     CHECK(fixture_send(&fixture, map_bytes(PAGE), PAGE));
     CHECK_EQ(shim.last_access, variant ? 0 : IBV_ACCESS_RELAXED_ORDERING);
-    /* Once refused, it is not asked for again. */
+    /* Once the driver has refused relaxed ordering, the backend does not ask for it again. */
     shim.refused_access = 0;
     CHECK(fixture_send(&fixture, map_bytes(PAGE), PAGE));
     CHECK_EQ(shim.last_access, variant ? 0 : IBV_ACCESS_RELAXED_ORDERING);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What a key lets a peer do, as the device itself enforces it. */
+/* Tests what a key lets a peer do, as the device itself enforces it. */
 #include "fixture.h"
 #include "shim.h"
 
@@ -20,7 +20,7 @@ TEST(each_set_of_rights_allows_just_its_operations)
     struct ibv_device_attr device;
     CHECK_EQ(ibv_query_device(fixture.loop.context, &device), 0);
     char *const buffer = map_bytes(4096);
-    /* From the widest down, so that an entry with more rights is always there to be misused. */
+    /* The widest rights come first, so that the cache always has a wider entry to misuse. */
     for (unsigned access = device.atomic_cap == IBV_ATOMIC_NONE ? 8 : 16; access-- > 0;) {
         struct pindown_ref *ref;
         CHECK_OK(pindown_get(fixture.cache, buffer, 64, access, &ref));
@@ -69,7 +69,7 @@ TEST(a_remote_key_reaches_no_neighbouring_byte)
     fixture_close(&fixture);
 }
 
-TEST(an_exact_key_dies_at_put_and_a_cached_one_at_invalidation)
+TEST(an_exact_key_ends_at_put_and_a_cached_one_at_invalidation)
 {
     struct fixture fixture = fixture_open();
     char *const buffer = map_bytes(4096);
@@ -119,7 +119,10 @@ TEST(a_pool_key_reaches_its_slab_and_no_other_pool)
 
 static const char *const transports[] = {"infiniband", "iwarp", NULL};
 
-/* Only the device's word for its transport is changed: no guest kernel has an iWARP driver. */
+/*
+ * No guest kernel has an iWARP driver, so this only changes the transport type that the device
+ * reports.
+ */
 TEST_EACH(a_read_target_gets_remote_write_only_on_iwarp, transports)
 {
     struct fixture fixture = fixture_connect();

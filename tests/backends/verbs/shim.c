@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* The wrappers around libibverbs that shim.h describes. */
 #include "shim.h"
 
 #include <dlfcn.h>

@@ -3,9 +3,9 @@
 #include "monitor/index.h"
 #include "monitor/watched.h"
 #include "scenarios/memory_calls.h"
+#include "support/far_pages.h"
 #include "support/harness.h"
 #include "support/pinned.h"
-#include "support/secluded.h"
 
 #include <unistd.h>
 
@@ -37,7 +37,7 @@ TEST(a_cut_that_is_overtaken_at_any_step_leaves_each_watched_page_on_record_once
     struct device *const device = pinned_open(PINDOWN_MONITOR_STRICT);
     unsigned step = 0;
     do {
-        array = secluded_pages((PAGES + 2) * page) + page;
+        array = reserve_far_pages((PAGES + 2) * page) + page;
         CHECK_EQ(mprotect(array, PAGES * page, READ_WRITE), 0);
         CHECK(pinned_use(device, array, page));
         steps_to_go = ++step;

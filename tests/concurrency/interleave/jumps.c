@@ -2,9 +2,9 @@
 /* A signal arrives at each step of a hook, and its handler never returns. */
 #include "os/seam.h"
 #include "scenarios/memory_calls.h"
+#include "support/far_pages.h"
 #include "support/harness.h"
 #include "support/pinned.h"
-#include "support/secluded.h"
 
 #include <pthread.h>
 #include <semaphore.h>
@@ -51,7 +51,7 @@ TEST_EACH_FOR(a_jump_out_of_a_hook_leaves_nothing_to_wait_for, hooking, 20)
     unsigned step = 0;
     for (bool jumped = true; jumped;) {
         /* A new page each time, since the mark of a call that never ends keeps its own uncached. */
-        char *const buffer = secluded_pages(3 * page) + page;
+        char *const buffer = reserve_far_pages(3 * page) + page;
         CHECK_EQ(mprotect(buffer, page, READ_WRITE), 0);
         struct device *const device =
             pinned_open(variant ? PINDOWN_MONITOR_MEMHOOKS : PINDOWN_MONITOR_AUTO);
@@ -77,7 +77,7 @@ static const char *const ioctls[] = {"before-the-pause", "before-the-resumption"
 TEST_EACH_FOR(a_jump_out_of_a_discard_leaves_nothing_stale_and_lets_the_cache_close, ioctls, 20)
 {
     const size_t page = (size_t)getpagesize();
-    char *const array = secluded_pages(5 * page) + page, *const discarded = array + page;
+    char *const array = reserve_far_pages(5 * page) + page, *const discarded = array + page;
     CHECK_EQ(mprotect(array, 3 * page, READ_WRITE), 0);
     signal(SIGUSR1, jump_out);
     pd_seams.fault = signal_at_ioctl;
@@ -116,7 +116,7 @@ static int fork_at_ioctl(long nr, long fd, long request)
 TEST_FOR(a_child_that_is_forked_inside_a_hook_gets_out_of_it, 20)
 {
     const size_t page = (size_t)getpagesize();
-    char *const array = secluded_pages(5 * page) + page;
+    char *const array = reserve_far_pages(5 * page) + page;
     CHECK_EQ(mprotect(array, 3 * page, READ_WRITE), 0);
     pd_seams.fault = fork_at_ioctl;
     struct device *const device = pinned_open(PINDOWN_MONITOR_STRICT);
@@ -168,7 +168,7 @@ static const char *const enders[] = {"jump/trim",     "jump/invalidate", "jump/n
 TEST_EACH_FOR(an_entry_that_a_hook_has_killed_and_not_queued_can_be_ended, enders, 20)
 {
     const size_t page = (size_t)getpagesize();
-    char *const array = secluded_pages(6 * page) + page;
+    char *const array = reserve_far_pages(6 * page) + page;
     CHECK_EQ(mprotect(array, 4 * page, READ_WRITE), 0);
     signal(SIGUSR1, jump_out);
     CHECK(sem_init(&stopped, 0, 0) == 0 && sem_init(&go_on, 0, 0) == 0);

@@ -2,8 +2,8 @@
 /* An unmap whose addresses are mapped and watched again before its hook or its event is done. */
 #include "os/seam.h"
 #include "os/syscall.h"
+#include "support/far_pages.h"
 #include "support/harness.h"
-#include "support/secluded.h"
 
 #include <pindown/monitor.h>
 
@@ -62,7 +62,7 @@ TEST(a_watch_on_new_pages_is_not_told_for_certain_of_the_unmap_before_them)
 {
     watcher = open_watcher(PINDOWN_MONITOR_MEMHOOKS);
     const size_t page = (size_t)getpagesize();
-    buffer = secluded_pages(3 * page) + page;
+    buffer = reserve_far_pages(3 * page) + page;
     CHECK_EQ(munmap(buffer, page), 0);
     map_and_watch(&of_old);
 
@@ -101,7 +101,7 @@ TEST_EACH(a_watch_under_hooks_alone_is_not_told_of_anothers_late_event, event_st
     struct pindown_watcher *const by_hooks = open_watcher(PINDOWN_MONITOR_MEMHOOKS);
     watcher = open_watcher(PINDOWN_MONITOR_USERFAULTFD);
     const size_t page = (size_t)getpagesize();
-    buffer = secluded_pages(3 * page) + page;
+    buffer = reserve_far_pages(3 * page) + page;
     CHECK_EQ(munmap(buffer, page), 0);
     map_and_watch(&of_old);
 

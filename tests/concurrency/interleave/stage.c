@@ -4,9 +4,9 @@
 #include "monitor/index.h"
 #include "rings.h"
 #include "scenarios/memory_calls.h"
+#include "support/far_pages.h"
 #include "support/harness.h"
 #include "support/pinned.h"
-#include "support/secluded.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -287,8 +287,8 @@ void stage_open(enum pindown_monitor monitor)
     tight = pinned_open_with(&two_entries);
 
     page = (size_t)getpagesize();
-    mapping = secluded_pages(PAGES * page);
-    far_page = secluded_pages(3 * page) + page;
+    mapping = reserve_far_pages(PAGES * page);
+    far_page = reserve_far_pages(3 * page) + page;
     scheduler_start();
 }
 

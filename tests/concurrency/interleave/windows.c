@@ -3,9 +3,9 @@
 #include "monitor/state.h"
 #include "os/seam.h"
 #include "scenarios/memory_calls.h"
+#include "support/far_pages.h"
 #include "support/harness.h"
 #include "support/pinned.h"
-#include "support/secluded.h"
 
 #include <errno.h>
 #include <linux/capability.h>
@@ -25,7 +25,7 @@ static size_t page;
 static char *lone_page(void)
 {
     page = (size_t)getpagesize();
-    char *const middle = secluded_pages(3 * page) + page;
+    char *const middle = reserve_far_pages(3 * page) + page;
     CHECK_EQ(mprotect(middle, page, READ_WRITE), 0);
     return middle;
 }
@@ -217,7 +217,7 @@ static void pin_and_refill_the_first_page(void)
 TEST(the_rest_of_a_lingering_unmap_stays_uncached)
 {
     page = (size_t)getpagesize();
-    buffer = secluded_pages(4 * page) + page;
+    buffer = reserve_far_pages(4 * page) + page;
     CHECK_EQ(mprotect(buffer, 2 * page, READ_WRITE), 0);
     open_with_windows(PINDOWN_MONITOR_MEMHOOKS);
     interrupt(unmap_two_pages, PD_STEP_HOOK_BEFORE, pin_and_refill_the_first_page);

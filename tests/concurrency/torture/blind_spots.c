@@ -4,9 +4,9 @@
  * each monitor: Caught, Not cached, or Stale, which the manual calls blind.
  */
 #include "scenarios/memory_calls.h"
+#include "support/far_pages.h"
 #include "support/harness.h"
 #include "support/pinned.h"
-#include "support/secluded.h"
 
 #include <linux/magic.h>
 #include <stdlib.h>
@@ -25,7 +25,7 @@ static int file;
 static void reserve(void)
 {
     page = (size_t)getpagesize();
-    buffer = secluded_pages(3 * page) + page;
+    buffer = reserve_far_pages(3 * page) + page;
 }
 
 static void attach_segment(void)

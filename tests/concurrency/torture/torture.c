@@ -7,9 +7,9 @@
 #include "torture.h"
 
 #include "buffer.h"
+#include "support/far_pages.h"
 #include "support/harness.h"
 #include "support/pinned.h"
-#include "support/secluded.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -357,7 +357,7 @@ static void build(struct world *world, struct dice *dice)
         test_skip("%s", info.why);
     world->hooked = info.uses & PINDOWN_USES_HOOKS;
     pthread_rwlock_init(&world->contested.lock, NULL);
-    world->contested.buffer.pages = secluded_pages(3 * (size_t)getpagesize()) + getpagesize();
+    world->contested.buffer.pages = reserve_far_pages(3 * (size_t)getpagesize()) + getpagesize();
     world->vacated = true;
     page_vacate(world->contested.buffer.pages, dice);
     for (struct slot *slot = world->slots; slot < world->slots + SLOTS; slot++) {

@@ -1,12 +1,13 @@
 pindown_test(cache LIBS test-recorder
-             SOURCES arguments.c children.c hits.c inspect.c invalidate.c kinds.c limits.c
-                     manners.c requests.c rights.c settings.c shapes.c threads.c warnings.c)
+             SOURCES arguments.c children.c fast_hits.c hits.c inspect.c invalidate.c limits.c
+                     mapping_kinds.c requests.c rights.c settings.c side_effects.c threads.c
+                     warnings.c)
 
 if(NOT TARGET test-pinned)
   return()
 endif()
 
-pindown_test(device SOURCES identity.c LIBS test-pinned)
+pindown_test(device SOURCES device_memory.c LIBS test-pinned)
 
 pindown_hazard_tests(deadlock fork running_out ranges)
 # io_uring's lock limit is shared by all of a user's processes, and these cases set a small one.

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Bad arguments, and structs from older and newer callers. */
+/* Tests bad arguments, and structs from older and newer callers. */
 #include "recorder.h"
 
 static void ignore(void *ctx)
@@ -97,7 +97,7 @@ TEST_EACH(a_bad_get_registers_nothing_even_inside_a_cached_range, all_monitors)
     CHECK_OK(pindown_close(cache));
 }
 
-TEST_EACH(a_range_with_a_hole_is_refused, watching_monitors)
+TEST_EACH(a_range_with_a_hole_is_refused, detecting_monitors)
 {
     open_cache(variant);
     for (size_t hole = 0; hole < 3; hole++) {
@@ -148,7 +148,7 @@ TEST(the_other_calls_refuse_bad_arguments)
     pindown_ref_range(hold(buffer, 1, 0), NULL, NULL);
 }
 
-/* Ends at an inaccessible page, so that a read or a write past its size is a crash. */
+/* The copy ends at an inaccessible page, so that a read or a write past its size crashes. */
 static void *copy_at_edge(const void *from, size_t size)
 {
     char *const copy = map_pages(1) + page - size;

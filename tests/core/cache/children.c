@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What a forked child makes of an inherited cache. */
+/* Tests what an inherited cache or watcher does in a forked child, under each fork flag. */
 #include "recorder.h"
 
 #include <pindown/monitor.h>
@@ -33,7 +33,7 @@ static void fill_cache(enum pindown_monitor monitor, uint64_t flags)
     held = hold(busy = map_pages(1), page, 0);
 }
 
-static void check_caches_and_watches(char *buffer)
+static void expect_cached_and_monitored(char *buffer)
 {
     use(buffer, page, 0);
     CHECK(cached(buffer, page, 0));
@@ -56,14 +56,14 @@ static void be_refused(void)
     CHECK_EQ(stats().regions, 0);
     close_and_check_inherited_pins();
     open_cache(recorder.options.monitor);
-    check_caches_and_watches(idle);
+    expect_cached_and_monitored(idle);
 }
 
 static void cache_again(void)
 {
     CHECK(!cached(idle, page, 0) && !cached(busy, page, 0));
     CHECK_EQ(stats().regions + stats().bytes_pinned, 0);
-    check_caches_and_watches(idle);
+    expect_cached_and_monitored(idle);
     /* An inherited reference must not end one of the child's own. */
     struct pindown_ref *const own = hold(busy, page, 0);
     pindown_put(held);
@@ -73,20 +73,20 @@ static void cache_again(void)
     close_and_check_inherited_pins();
 }
 
-TEST_EACH(a_child_gets_echild_and_can_open_its_own_cache, watching_monitors)
+TEST_EACH(a_child_gets_echild_and_can_open_its_own_cache, detecting_monitors)
 {
     fill_cache(variant, 0);
     in_child(be_refused);
     CHECK(cached(idle, page, 0));
-    check_caches_and_watches(idle);
+    expect_cached_and_monitored(idle);
 }
 
-TEST_EACH(a_child_with_a_fork_safe_backend_starts_empty_and_caches_again, watching_monitors)
+TEST_EACH(a_child_with_a_fork_safe_backend_starts_empty_and_caches_again, detecting_monitors)
 {
     fill_cache(variant, PINDOWN_BACKEND_FORK_SAFE);
     in_child(cache_again);
     CHECK(cached(idle, page, 0));
-    check_caches_and_watches(idle);
+    expect_cached_and_monitored(idle);
 }
 
 static void do_nothing(void)
@@ -100,7 +100,7 @@ TEST(a_fork_invalidates_everything_where_a_write_would_move_a_page)
     in_child(do_nothing);
     CHECK(!cached(idle, page, 0));
     CHECK_EQ(pindown_ref_stale(held), 1);
-    check_caches_and_watches(idle);
+    expect_cached_and_monitored(idle);
 }
 
 TEST(heap_memory_is_not_kept_where_a_child_would_lack_it)
@@ -126,7 +126,7 @@ static void watch_again(void)
     pindown_watcher_close(watcher);
 }
 
-TEST_EACH(a_child_finds_inherited_watches_stale_and_can_add_new_ones, watching_monitors)
+TEST_EACH(a_child_finds_inherited_watches_stale_and_can_add_new_ones, detecting_monitors)
 {
     fill_cache(variant, 0);
     const struct pindown_watcher_options options = {.size = sizeof options, .monitor = variant};

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* Backends, callbacks and threads that do, at the worst moment, what they are allowed to do. */
+/*
+ * Tests that nothing deadlocks when backends, callbacks and other threads allocate, lock or unmap
+ * at the worst moment.
+ */
 #include "fixture.h"
 
 #include <errno.h>
@@ -54,10 +57,10 @@ static void step_trim_heap(void *unused, uint64_t *random)
     churn_heap(70000 + test_random(random) % 30000);
 }
 
-TEST_EACH(backend_allocates_while_others_trim_the_heap, watching_monitors)
+TEST_EACH(backend_allocates_while_others_trim_the_heap, detecting_monitors)
 {
 #ifdef M_ARENA_MAX
-    /* One arena, so that the backend needs the very lock under which the others trim. */
+    /* With one arena, the backend needs the lock that the other threads hold while they trim. */
     mallopt(M_ARENA_MAX, 1);
     mallopt(M_TRIM_THRESHOLD, 0);
     mallopt(M_TOP_PAD, 0);
@@ -65,12 +68,12 @@ TEST_EACH(backend_allocates_while_others_trim_the_heap, watching_monitors)
     fixture.before_pin = allocating_pin;
     fixture.before_unpin = allocating_unpin;
     fixture_open(&fixture, variant);
-    struct crew crew = {0};
-    crew_add(&crew, 2, step_use_heap_block, NULL);
-    crew_add(&crew, 2, step_trim_heap, NULL);
-    crew_finish(&crew, 300);
+    struct workers workers = {0};
+    workers_add(&workers, 2, step_use_heap_block, NULL);
+    workers_add(&workers, 2, step_trim_heap, NULL);
+    workers_finish(&workers, 300);
     CHECK_OP(fixture_stats(&fixture).hits, >, 0);
-    fixture_prove(&fixture);
+    fixture_expect_working(&fixture);
     fixture_close(&fixture);
 }
 
@@ -108,7 +111,9 @@ static void *invalidate_page(void *page)
     return NULL;
 }
 
-/* The thread stays in the backend until this one has released memory, hit and forked. */
+/*
+ * A second thread stays blocked in the backend until this one has hit, released memory and forked.
+ */
 static void release_under_the_drivers_mutex(void *(*enter)(void *), char *buffer)
 {
     sem_init(&entered, 0, 0);
@@ -129,7 +134,7 @@ static void release_under_the_drivers_mutex(void *(*enter)(void *), char *buffer
     fixture_close(&fixture);
 }
 
-TEST_EACH(pin_waits_for_a_mutex_whose_holder_unmaps, watching_monitors)
+TEST_EACH(pin_waits_for_a_mutex_whose_holder_unmaps, detecting_monitors)
 {
     fixture_open(&fixture, variant);
     char *const buffer = map(pages(3));
@@ -138,7 +143,7 @@ TEST_EACH(pin_waits_for_a_mutex_whose_holder_unmaps, watching_monitors)
     release_under_the_drivers_mutex(use_page, buffer);
 }
 
-TEST_EACH(unpin_waits_for_a_mutex_whose_holder_unmaps, watching_monitors)
+TEST_EACH(unpin_waits_for_a_mutex_whose_holder_unmaps, detecting_monitors)
 {
     fixture_open(&fixture, variant);
     char *const buffer = map(pages(3));
@@ -162,11 +167,11 @@ TEST_EACH(a_stuck_pin_holds_up_no_other_call, caching_monitors)
     pthread_mutex_lock(&driver);
     const pthread_t thread = thread_start(use_page, map_apart(pages(1)));
     await(&entered);
-    fixture_prove(&fixture);
+    fixture_expect_working(&fixture);
     CHECK_OK(pindown_trim(fixture.cache));
     struct fixture other = {0};
     fixture_open(&other, variant);
-    fixture_prove(&other);
+    fixture_expect_working(&other);
     fixture_close(&other);
     pthread_mutex_unlock(&driver);
     thread_join(thread);
@@ -187,12 +192,12 @@ TEST_EACH(evictions_from_four_entries_while_others_unmap, caching_monitors)
 {
     fixture.options.max_regions = 4;
     fixture_open(&fixture, variant);
-    struct crew crew = {0};
-    /* No more users than half the entries, so that a get always finds one idle. */
-    crew_add(&crew, 1, step_evict, map(pages(8)));
-    crew_add(&crew, 1, step_use_new_buffer, &fixture);
-    crew_add(&crew, 2, step_map_and_unmap, NULL);
-    crew_finish(&crew, 500);
+    struct workers workers = {0};
+    /* Two threads use the four entries, so that a get always finds an idle one. */
+    workers_add(&workers, 1, step_evict, map(pages(8)));
+    workers_add(&workers, 1, step_use_new_buffer, &fixture);
+    workers_add(&workers, 2, step_map_and_unmap, NULL);
+    workers_finish(&workers, 500);
     CHECK_OP(fixture_stats(&fixture).evictions, >, 0);
     CHECK_OP(fixture_stats(&fixture).hits, >, 0);
     CHECK_OP(fixture.live, <=, 4);
@@ -203,10 +208,10 @@ TEST_EACH(as_many_threads_as_entries_all_get_one, caching_monitors)
 {
     fixture.options.max_regions = 4;
     fixture_open(&fixture, variant);
-    struct crew crew = {0};
-    crew_add(&crew, 2, step_evict, map(pages(8)));
-    crew_add(&crew, 2, step_use_new_buffer, &fixture);
-    crew_finish(&crew, 500);
+    struct workers workers = {0};
+    workers_add(&workers, 2, step_evict, map(pages(8)));
+    workers_add(&workers, 2, step_use_new_buffer, &fixture);
+    workers_finish(&workers, 500);
     CHECK_OP(fixture_stats(&fixture).evictions, >, 0);
     fixture_close(&fixture);
 }
@@ -227,7 +232,7 @@ static int unmapping_unpin(struct fixture *self, const struct registration *regi
     return 0;
 }
 
-TEST_EACH(backend_unmaps_cached_memory, watching_monitors)
+TEST_EACH(backend_unmaps_cached_memory, detecting_monitors)
 {
     fixture_open(&fixture, variant);
     char *const buffer = map(pages(3));
@@ -266,7 +271,7 @@ TEST_EACH(log_callback_unmaps_and_reads_the_counters, all_monitors)
     char *const buffer = map(pages(8));
     for (size_t i = 0; i < 8; i++)
         fixture_use(&fixture, buffer + pages(i), 1);
-    fixture_prove(&fixture);
+    fixture_expect_working(&fixture);
     CHECK_OP(messages, >, 0);
     fixture.options.log = NULL;
     CHECK_OK(pindown_trim(fixture.cache));
@@ -282,22 +287,22 @@ static int hold_the_loader(struct dl_phdr_info *info, size_t size, void *unused)
     return 1;
 }
 
-static void *prove_when_told(void *unused)
+static void *check_when_told(void *unused)
 {
     await(&go);
-    fixture_prove(&fixture);
+    fixture_expect_working(&fixture);
     sem_post(&done);
     return unused;
 }
 
 /* An unwinder holds the loader's lock, and a first get must not need it for thread-local storage.
  */
-TEST_EACH(a_new_thread_works_while_the_loader_is_locked, watching_monitors)
+TEST_EACH(a_new_thread_works_while_the_loader_is_locked, detecting_monitors)
 {
     fixture_open(&fixture, variant);
     sem_init(&go, 0, 0);
     sem_init(&done, 0, 0);
-    const pthread_t thread = thread_start(prove_when_told, NULL);
+    const pthread_t thread = thread_start(check_when_told, NULL);
     flockfile(stderr);
     dl_iterate_phdr(hold_the_loader, NULL);
     funlockfile(stderr);
@@ -309,7 +314,7 @@ static void *call_with_a_cancellation_pending(void *monitor)
 {
     char *const buffer = map(pages(1));
     pthread_cancel(pthread_self());
-    struct fixture own = {.on_paper = true};
+    struct fixture own = {.pins_nothing = true};
     CHECK_OK(fixture_try_open(&own, *(const int *)monitor));
     fixture_use(&own, buffer, 1);
     fixture_use(&fixture, buffer, 1);
@@ -320,21 +325,21 @@ static void *call_with_a_cancellation_pending(void *monitor)
 }
 
 /* A thread that was cancelled halfway through a call would leave a lock held. */
-TEST_EACH(no_call_is_a_cancellation_point, watching_monitors)
+TEST_EACH(no_call_is_a_cancellation_point, detecting_monitors)
 {
-    fixture.on_paper = true;
+    fixture.pins_nothing = true;
     fixture_open(&fixture, variant);
     void *result;
     CHECK_EQ(pthread_join(thread_start(call_with_a_cancellation_pending, &variant), &result), 0);
     CHECK(result == PTHREAD_CANCELED);
     CHECK_EQ(fixture.pins, 1);
-    fixture_prove(&fixture);
+    fixture_expect_working(&fixture);
     fixture_close(&fixture);
 }
 
-static pthread_key_t last_words;
+static pthread_key_t exit_key;
 
-/* It sets its key again, and so also runs after the library's own destructor. */
+/* This destructor sets its key again, so that it also runs after the library's own destructor. */
 static void use_while_ending(void *buffer)
 {
     static _Thread_local int rounds;
@@ -342,12 +347,12 @@ static void use_while_ending(void *buffer)
     CHECK(!fixture_use(&fixture, buffer, 1));
     CHECK(fixture_use(&fixture, buffer, 1));
     if (++rounds < 4)
-        pthread_setspecific(last_words, buffer);
+        pthread_setspecific(exit_key, buffer);
 }
 
 static void *end_with_a_destructor(void *buffer)
 {
-    pthread_setspecific(last_words, buffer);
+    pthread_setspecific(exit_key, buffer);
     return use_page(buffer);
 }
 
@@ -356,7 +361,7 @@ TEST_EACH(a_thread_destructor_uses_the_cache, caching_monitors)
     fixture_open(&fixture, variant);
     char *const buffer = map(pages(1));
     fixture_use(&fixture, buffer, 1);
-    CHECK_EQ(pthread_key_create(&last_words, use_while_ending), 0);
+    CHECK_EQ(pthread_key_create(&exit_key, use_while_ending), 0);
     for (int i = 0; i < 3; i++)
         thread_join(thread_start(end_with_a_destructor, buffer));
     CHECK_EQ(fixture.pins, 1 + 3 * 4);
@@ -379,7 +384,7 @@ static void *use_in_real_time(void *buffer)
 }
 
 /* On one CPU, a real-time thread that spins for an ordinary one never lets it run. */
-TEST_EACH(a_real_time_thread_never_spins_for_another, watching_monitors)
+TEST_EACH(a_real_time_thread_never_spins_for_another, detecting_monitors)
 {
     if (!getenv("TEST_IN_GUEST"))
         test_skip("a real-time thread could stall this machine, so it runs only in a guest");
@@ -388,11 +393,11 @@ TEST_EACH(a_real_time_thread_never_spins_for_another, watching_monitors)
     CPU_SET(sched_getcpu(), &one);
     CHECK_EQ(sched_setaffinity(0, sizeof one, &one), 0);
     set_limit(RLIMIT_RTTIME, 500000); /* SIGXCPU after half a second of CPU time with no sleep */
-    fixture.on_paper = true;
+    fixture.pins_nothing = true;
     fixture_open(&fixture, variant);
-    struct crew crew = {0};
-    crew_add(&crew, 1, step_use_new_buffer, &fixture);
+    struct workers workers = {0};
+    workers_add(&workers, 1, step_use_new_buffer, &fixture);
     thread_join(thread_start(use_in_real_time, map(pages(1))));
-    crew_finish(&crew, 1);
+    workers_finish(&workers, 1);
     fixture_close(&fixture);
 }

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* Children of every kind: they keep their memory, and change nothing of the parent's. */
+/*
+ * Tests fork, vfork, raw clone and spawn: a child keeps its memory, and changes nothing in the
+ * parent's cache.
+ */
 #include "fixture.h"
 
 #include <errno.h>
@@ -24,7 +27,7 @@ static char *cached_page(void)
     return page;
 }
 
-static void expect_still_cached_and_watched(char *page)
+static void expect_still_cached_and_monitored(char *page)
 {
     CHECK(fixture_use(&fixture, page, pages(1)));
     if (fixture_info(&fixture).uses & PINDOWN_USES_EVENTS)
@@ -40,11 +43,11 @@ static void expect_no_inherited_get(char *page)
     CHECK_EQ(pindown_get(fixture.cache, page, 1, 0, &ref), -ECHILD);
 }
 
-static void prove_a_new_cache(int monitor)
+static void expect_a_new_cache_working(int monitor)
 {
     struct fixture own = {0};
     fixture_open(&own, monitor);
-    fixture_prove(&own);
+    fixture_expect_working(&own);
     fixture_close(&own);
 }
 
@@ -94,8 +97,8 @@ TEST_EACH_FOR(two_hundred_forks_while_threads_use_the_cache, all_monitors, 200)
     fixture_open(&fixture, variant);
     char *const page = cached_page();
     struct pindown_ref *const held = fixture_get(&fixture, page, 1, 0);
-    struct crew crew = {0};
-    crew_add(&crew, 2, step_use_new_buffer, &fixture);
+    struct workers workers = {0};
+    workers_add(&workers, 2, step_use_new_buffer, &fixture);
     for (size_t i = 0; i < rounds(200); i++) {
         const pid_t child = child_start();
         if (child == 0) {
@@ -106,17 +109,17 @@ TEST_EACH_FOR(two_hundred_forks_while_threads_use_the_cache, all_monitors, 200)
             CHECK_EQ(fixture_stats(&fixture).regions, 0);
             if (i % 2)
                 CHECK_OK(pindown_close(fixture.cache));
-            prove_a_new_cache(variant);
+            expect_a_new_cache_working(variant);
             map_at(page, pages(1));
             child_done();
         }
         child_wait(child);
     }
-    crew_finish(&crew, 1);
+    workers_finish(&workers, 1);
     fixture_check(&fixture, held, page, pages(1));
     pindown_put(held);
     if (variant != PINDOWN_MONITOR_DISABLED)
-        expect_still_cached_and_watched(page);
+        expect_still_cached_and_monitored(page);
     fixture_close(&fixture);
 }
 
@@ -130,21 +133,21 @@ static void cache_again_in_descendants(char *page, int generations)
         }
         fixture.live = 0;
         CHECK(!fixture_use(&fixture, page, pages(1)));
-        expect_still_cached_and_watched(page);
+        expect_still_cached_and_monitored(page);
     }
     fixture_close(&fixture);
 }
 
 TEST_EACH(a_fork_safe_cache_starts_empty_and_caches_again, caching_monitors)
 {
-    fixture = (struct fixture){.on_paper = true, .backend.flags = PINDOWN_BACKEND_FORK_SAFE};
+    fixture = (struct fixture){.pins_nothing = true, .backend.flags = PINDOWN_BACKEND_FORK_SAFE};
     fixture_open(&fixture, variant);
     char *const page = cached_page();
     const pid_t parent = getpid();
     cache_again_in_descendants(page, 3);
     if (getpid() != parent)
         child_done();
-    expect_still_cached_and_watched(page);
+    expect_still_cached_and_monitored(page);
     fixture_close(&fixture);
 }
 
@@ -159,7 +162,7 @@ TEST_EACH(the_child_closes_and_the_parent_unmaps, caching_monitors)
         exit(EXIT_SUCCESS);
     }
     child_wait(child);
-    expect_still_cached_and_watched(page);
+    expect_still_cached_and_monitored(page);
     fixture_close(&fixture);
 }
 
@@ -176,7 +179,7 @@ static void close_while_a_child_lives(int monitor, pid_t (*start)(void))
 {
     fixture_open(&fixture, monitor);
     char *const page = cached_page();
-    /* A watch follows a mapping that moves, and covers the part that it grows by. */
+    /* A userfaultfd registration follows a mapping that moves, and extends as the mapping grows. */
     char *const moved = map_apart(pages(8));
     CHECK_EQ(raw_syscall(SYS_mremap, (long)cached_page(), (long)pages(1), (long)pages(8),
                          MREMAP_MAYMOVE | MREMAP_FIXED, (long)moved, 0),
@@ -195,7 +198,7 @@ static void close_while_a_child_lives(int monitor, pid_t (*start)(void))
     raw_replace(grown + pages(7), pages(1));
     fixture_open(&fixture, monitor);
     CHECK(!fixture_use(&fixture, moved, pages(1)));
-    expect_still_cached_and_watched(moved);
+    expect_still_cached_and_monitored(moved);
     fixture_close(&fixture);
     kill(child, SIGKILL);
 }
@@ -223,7 +226,7 @@ TEST_EACH(a_raw_clone_gets_no_hit_and_changes_nothing, caching_monitors)
         child_done();
     }
     child_wait(child);
-    expect_still_cached_and_watched(page);
+    expect_still_cached_and_monitored(page);
     fixture_close(&fixture);
 }
 
@@ -234,7 +237,7 @@ static int replace_in_shared_memory(void *page)
 }
 
 /* Until it execs, such a child has the parent's address space, but not its descriptors. */
-TEST_EACH(a_vfork_child_replaces_the_parents_pages, watching_monitors)
+TEST_EACH(a_vfork_child_replaces_the_parents_pages, detecting_monitors)
 {
     enum { STACK = 256 << 10 };
     fixture_open(&fixture, variant);
@@ -244,7 +247,7 @@ TEST_EACH(a_vfork_child_replaces_the_parents_pages, watching_monitors)
     CHECK_OP(child, >, 0);
     child_wait(child);
     CHECK(!fixture_use(&fixture, page, pages(1)));
-    expect_still_cached_and_watched(page);
+    expect_still_cached_and_monitored(page);
     fixture_close(&fixture);
 }
 
@@ -268,12 +271,12 @@ TEST_EACH(vfork_spawn_and_system_leave_the_cache_alone, caching_monitors)
 {
     fixture_open(&fixture, variant);
     char *const page = cached_page();
-    struct crew crew = {0};
-    crew_add(&crew, 1, step_use_new_buffer, &fixture);
+    struct workers workers = {0};
+    workers_add(&workers, 1, step_use_new_buffer, &fixture);
     for (int i = 0; i < 3; i++)
         start_programs();
-    crew_finish(&crew, 1);
-    expect_still_cached_and_watched(page);
+    workers_finish(&workers, 1);
+    expect_still_cached_and_monitored(page);
     fixture_close(&fixture);
 }
 
@@ -285,17 +288,17 @@ static size_t count_inheritable_descriptors(void)
     return count;
 }
 
-TEST_EACH(no_descriptor_survives_exec, watching_monitors)
+TEST_EACH(no_descriptor_survives_exec, detecting_monitors)
 {
     const size_t before = count_inheritable_descriptors();
     fixture_open(&fixture, variant);
-    fixture_prove(&fixture);
+    fixture_expect_working(&fixture);
     CHECK_EQ(count_inheritable_descriptors(), before);
     fixture_close(&fixture);
 }
 
 /* A daemon closes all that it inherited. Its own files then get the library's old numbers. */
-TEST_EACH(a_child_reuses_the_inherited_descriptor_numbers, watching_monitors)
+TEST_EACH(a_child_reuses_the_inherited_descriptor_numbers, detecting_monitors)
 {
     enum { END = 64 };
     fixture_open(&fixture, variant);
@@ -306,64 +309,67 @@ TEST_EACH(a_child_reuses_the_inherited_descriptor_numbers, watching_monitors)
             CHECK_EQ(dup2(STDOUT_FILENO, fd), fd);
         expect_no_inherited_get(page);
         CHECK_OK(pindown_close(fixture.cache));
-        prove_a_new_cache(variant);
+        expect_a_new_cache_working(variant);
         for (int fd = 3; fd < END; fd++)
             CHECK_EQ(fcntl(fd, F_GETFD), 0);
         child_done();
     }
     child_wait(child);
-    expect_still_cached_and_watched(page);
+    expect_still_cached_and_monitored(page);
     fixture_close(&fixture);
 }
 
 static void step_open_and_close(void *monitor, uint64_t *random)
 {
-    struct fixture own = {.on_paper = true};
+    struct fixture own = {.pins_nothing = true};
     CHECK_OK(fixture_try_open(&own, *(const int *)monitor));
     step_use_new_buffer(&own, random);
     fixture_close(&own);
 }
 
-/* The fork lands while another thread patches, tests, starts or stops the monitor. */
-TEST_EACH(forks_while_a_thread_opens_and_closes, watching_monitors)
+/*
+ * Each fork happens while another thread patches libc, runs the self-test, or starts or stops the
+ * monitor.
+ */
+TEST_EACH(forks_while_a_thread_opens_and_closes, detecting_monitors)
 {
     const pid_t first = child_start();
     if (first == 0) {
-        prove_a_new_cache(variant);
+        expect_a_new_cache_working(variant);
         child_done();
     }
     child_wait(first);
-    struct crew crew = {0};
-    crew_add(&crew, 1, step_open_and_close, &variant);
+    struct workers workers = {0};
+    workers_add(&workers, 1, step_open_and_close, &variant);
     for (size_t i = 0; i < rounds(40); i++) {
         const pid_t child = child_start();
         if (child == 0) {
-            prove_a_new_cache(variant);
+            expect_a_new_cache_working(variant);
             child_done();
         }
         child_wait(child);
     }
-    crew_finish(&crew, 1);
+    workers_finish(&workers, 1);
 }
 
 static int handler_monitor;
 
-static void prove_in_handler(void)
+static void check_in_handler(void)
 {
-    fixture_prove(&fixture);
+    fixture_expect_working(&fixture);
 }
 
-static void prove_in_child_handler(void)
+static void check_in_child_handler(void)
 {
     expect_no_inherited_get((char *)&fixture);
-    prove_a_new_cache(handler_monitor);
+    expect_a_new_cache_working(handler_monitor);
 }
 
 /* Handlers that are registered first run last before a fork, and first after it. */
 TEST_EACH(the_programs_fork_handlers_use_the_cache, caching_monitors)
 {
     handler_monitor = variant;
-    CHECK_EQ(pthread_atfork(prove_in_handler, prove_in_handler, prove_in_child_handler), 0);
+    CHECK_EQ(pthread_atfork(check_in_handler, check_in_handler, check_in_child_handler), 0);
     fixture_open(&fixture, variant);
     const pid_t child = child_start();
     if (child == 0)

@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: MIT */
-/* Which requests are hits, and what a miss registers. */
+/* Tests which requests are hits, and what a miss registers. */
 #include "recorder.h"
 
 #include <stdlib.h>
 
-TEST_EACH(every_part_of_a_cached_range_is_a_hit, watching_monitors)
+TEST_EACH(every_part_of_a_cached_range_is_a_hit, detecting_monitors)
 {
     open_cache(variant);
     char *const buffer = map_pages(600);
@@ -21,11 +21,11 @@ TEST_EACH(every_part_of_a_cached_range_is_a_hit, watching_monitors)
     CHECK_EQ(stats().hits, 2002);
 }
 
-TEST_EACH(a_hit_is_fast_unless_it_needs_the_probe, watching_monitors)
+TEST_EACH(a_hit_is_fast_unless_it_needs_the_probe, detecting_monitors)
 {
     open_cache(variant);
     char *const buffer = map_pages(1);
-    /* The miss, and the hit in which the thread gets its slots. */
+    /* The first use is a miss. The second is a slow hit, in which the thread gets its slots. */
     use(buffer, page, 0);
     use(buffer, page, 0);
     const struct pindown_stats before = stats();
@@ -82,7 +82,7 @@ TEST(a_dead_entry_is_not_merged_with)
     pindown_put(old);
 }
 
-TEST(a_range_across_two_mappings_is_cached_and_both_are_watched)
+TEST(a_range_across_two_mappings_is_cached_and_both_are_monitored)
 {
     open_cache(PINDOWN_MONITOR_AUTO);
     for (size_t half = 0; half < 2; half++) {
@@ -95,7 +95,7 @@ TEST(a_range_across_two_mappings_is_cached_and_both_are_watched)
     }
 }
 
-TEST_EACH(heap_stack_and_bss_are_cached, watching_monitors)
+TEST_EACH(heap_stack_and_bss_are_cached, detecting_monitors)
 {
     static char bss[256 * 1024];
     char stack[256];
@@ -110,7 +110,7 @@ TEST_EACH(heap_stack_and_bss_are_cached, watching_monitors)
     free(heap);
 }
 
-TEST_EACH(calls_that_keep_the_pages_keep_the_entry, watching_monitors)
+TEST_EACH(calls_that_keep_the_pages_keep_the_entry, detecting_monitors)
 {
     open_cache(variant);
     char *const buffer = map_pages(3) + page;
@@ -172,7 +172,7 @@ static int replace_while_pinning(const struct pindown_request *req)
     return 0;
 }
 
-TEST_EACH(a_range_released_during_its_pin_is_not_kept, watching_monitors)
+TEST_EACH(a_range_released_during_its_pin_is_not_kept, detecting_monitors)
 {
     open_cache(variant);
     char *const buffer = map_pages(2);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Statistics, the listing, the description, the log, and names and messages. */
+/* Tests the statistics, the listing, the description, the log, names and error messages. */
 #include "recorder.h"
 
 TEST(the_counters_follow_each_event)
@@ -28,7 +28,7 @@ TEST(the_counters_follow_each_event)
         .bytes_pinned = 5 * page,
         .max_regions = 2,
         .max_bytes = 100 * page,
-        .slow_hits = 1, /* the first of its thread */
+        .slow_hits = 1, /* a thread's first hit is slow */
     };
     const struct pindown_stats found = stats();
     for (size_t i = 0; i < sizeof found / sizeof(uint64_t); i++)
@@ -115,14 +115,14 @@ static const char *const named_monitors[] = {"strict", "userfaultfd", "memhooks"
 
 TEST_EACH(a_monitor_asked_for_by_name_is_the_one_described, named_monitors)
 {
-    static const unsigned means[] = {PINDOWN_USES_HOOKS | PINDOWN_USES_EVENTS | PINDOWN_USES_PROBE,
-                                     PINDOWN_USES_EVENTS | PINDOWN_USES_PROBE, PINDOWN_USES_HOOKS,
-                                     0, 0};
+    static const unsigned mechanisms[] = {
+        PINDOWN_USES_HOOKS | PINDOWN_USES_EVENTS | PINDOWN_USES_PROBE,
+        PINDOWN_USES_EVENTS | PINDOWN_USES_PROBE, PINDOWN_USES_HOOKS, 0, 0};
     open_cache(variant + 1);
     struct pindown_monitor_info info = {.size = sizeof info};
     CHECK_OK(pindown_describe(cache, &info));
     CHECK_EQ(info.monitor, variant + 1);
-    CHECK_EQ(info.uses, means[variant]);
+    CHECK_EQ(info.uses, mechanisms[variant]);
     CHECK(strstr(info.why, "asked for"));
     CHECK_EQ(strcmp(pindown_monitor_name(info.monitor), named_monitors[variant]), 0);
 }
@@ -163,7 +163,7 @@ TEST_EACH(the_log_callback_gets_messages_up_to_its_level, levels)
     recorder.options.log = count_message;
     recorder.options.ctx = messages;
     recorder.options.log_level = variant;
-    /* This one always works in full, so the open has only information to log. */
+    /* "manual" never falls back, so the open logs no warning. */
     open_cache(PINDOWN_MONITOR_MANUAL);
     char *const buffer = map_pages(1);
     use(buffer, page, 0);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* How registrations end: invalidate, notify, the staleness query, trim and close. */
+/* Tests how registrations end: invalidate, notify, the staleness query, trim and close. */
 #include "recorder.h"
 
 TEST(invalidate_ends_what_overlaps_and_nothing_else)
@@ -55,7 +55,7 @@ TEST_EACH(a_dead_registration_ends_at_its_last_put, causes)
     CHECK(!pin->live);
 }
 
-TEST_EACH(released_memory_is_unpinned_by_the_next_get_even_a_hit, watching_monitors)
+TEST_EACH(released_memory_is_unpinned_by_the_next_get_even_a_hit, detecting_monitors)
 {
     open_cache(variant);
     char *const kept = map_pages(1), *const freed = map_pages(1);
@@ -67,7 +67,7 @@ TEST_EACH(released_memory_is_unpinned_by_the_next_get_even_a_hit, watching_monit
     CHECK(!pin->live);
 }
 
-TEST_EACH(a_holder_can_ask_whether_its_pages_are_gone, watching_monitors)
+TEST_EACH(a_holder_can_ask_whether_its_pages_are_gone, detecting_monitors)
 {
     open_cache(variant);
     for (unsigned flags = 0; flags <= PINDOWN_REQUEST_EXACT; flags++) {
@@ -91,7 +91,7 @@ TEST(an_invalidated_registration_is_stale)
     CHECK_EQ(pindown_ref_stale(ref), 1);
 }
 
-TEST(a_held_registration_that_a_wider_one_replaced_is_still_watched)
+TEST(a_held_registration_that_a_wider_one_replaced_is_still_monitored)
 {
     open_cache(PINDOWN_MONITOR_AUTO);
     char *const buffer = map_pages(4);
@@ -102,7 +102,7 @@ TEST(a_held_registration_that_a_wider_one_replaced_is_still_watched)
     CHECK_EQ(pindown_ref_stale(ref), 1);
 }
 
-TEST(unwatched_memory_has_no_answer)
+TEST(unmonitored_memory_has_no_answer)
 {
     open_cache(PINDOWN_MONITOR_AUTO);
     struct pindown_ref *ref = hold(map_pages_as(1, PROT_READ, MAP_SHARED), page, 0);
@@ -205,7 +205,7 @@ static void count_release(void *ctx)
     releases++;
 }
 
-TEST_EACH(close_is_refused_while_a_reference_is_held, watching_monitors)
+TEST_EACH(close_is_refused_while_a_reference_is_held, detecting_monitors)
 {
     recorder.backend.release = count_release;
     open_cache(variant);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Limits, eviction, and a backend that fails. */
+/* Tests limits, eviction, and a backend that fails. */
 #include "recorder.h"
 
 #include <sys/resource.h>

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
-/* Which bytes are registered, with which rights, and for how long. */
+/* Tests which bytes are registered, with which rights, and for how long, on really pinned pages. */
 #include "fixture.h"
-#include "support/secluded.h"
+#include "support/far_pages.h"
 
 #include <errno.h>
 #include <string.h>
@@ -60,7 +60,7 @@ static void put_in_order(char *array, const int order[3], int release_before)
     CHECK_EQ(fixture.live, 0);
 }
 
-/* The ledger fails a second unpin. */
+/* The fixture fails the test if a registration is unpinned twice. */
 TEST_EACH(overlapping_references_end_once_in_every_order, all_monitors)
 {
     static const int orders[][3] = {{0, 1, 2}, {0, 2, 1}, {1, 0, 2},
@@ -74,7 +74,10 @@ TEST_EACH(overlapping_references_end_once_in_every_order, all_monitors)
     fixture_close(&fixture);
 }
 
-/* Each request overlaps the last, which tempts a cache to register all so far again. */
+/*
+ * Each request overlaps the one before, so a cache that always merged would register the whole
+ * array again each time.
+ */
 static void slide(size_t requests, ptrdiff_t direction, bool hold_last)
 {
     char *const array = map_small_pages(pages(requests + 1));
@@ -211,7 +214,10 @@ TEST_EACH(alignment_widens_local_requests_only, all_monitors)
     fixture_close(&fixture);
 }
 
-/* As verbs does; io_uring takes no read-only memory at all. */
+/*
+ * This refuses to write to the read-only page, as verbs does. io_uring takes no read-only memory at
+ * all.
+ */
 static int pin_with_the_rights_asked(struct fixture *self, const struct pindown_request *req)
 {
     (void)self;
@@ -221,7 +227,7 @@ static int pin_with_the_rights_asked(struct fixture *self, const struct pindown_
 
 TEST_EACH(read_only_memory_is_registered_for_reading, all_monitors)
 {
-    fixture = (struct fixture){.on_paper = true, .before_pin = pin_with_the_rights_asked};
+    fixture = (struct fixture){.pins_nothing = true, .before_pin = pin_with_the_rights_asked};
     fixture_open(&fixture, variant);
     span = memset(map_apart(pages(3)), 1, pages(3));
     CHECK_EQ(mprotect(span, pages(1), PROT_READ), 0);
@@ -260,10 +266,13 @@ static void expect_error(const void *addr, size_t len, unsigned access, unsigned
     CHECK(!ref && fixture.pins == pins);
 }
 
-/* A thread's first error allocates its message, for which musl maps a page into the top hole. */
+/*
+ * The array lies far from other mappings. A thread's first error allocates its message, for which
+ * musl would otherwise map a page into the test's hole.
+ */
 static char *map_for_a_hole(void)
 {
-    char *const array = secluded_pages(pages(5)) + pages(1);
+    char *const array = reserve_far_pages(pages(5)) + pages(1);
     map_at(array, pages(3));
     return array;
 }
@@ -284,7 +293,7 @@ static void expect_errors_around(char *array)
     expect_error(array, pages(3), 0, 0, -EFAULT);
     expect_error(array + pages(1) - 1, 2, 0, 0, -EFAULT);
     expect_error(array + pages(1), 8, 0, 0, -EFAULT);
-    /* Addresses that differ from the array's only in bits that a table may leave out. */
+    /* These differ from the array's address only in high bits, which a table might ignore. */
     for (unsigned bit = 47; bit < 56; bit++)
         if (!((uintptr_t)array >> bit & 1))
             expect_error(array + ((uintptr_t)1 << bit), 8, 0, 0, -EFAULT);
@@ -294,10 +303,10 @@ TEST_EACH(a_bad_request_is_an_error_and_registers_nothing, all_monitors)
 {
     fixture_open(&fixture, variant);
     char *const array = map_for_a_hole();
-    fixture_prove(&fixture);
+    fixture_expect_working(&fixture);
     unmap(array + pages(1), pages(1));
     expect_errors_around(array);
-    /* Again where the hit path has something to find. */
+    /* The errors must be the same when the pages around the hole are cached. */
     for (int round = 0; round < 2; round++) {
         fixture_use(&fixture, array, pages(1));
         fixture_use(&fixture, array + pages(2), pages(1));
@@ -306,10 +315,10 @@ TEST_EACH(a_bad_request_is_an_error_and_registers_nothing, all_monitors)
     fixture_close(&fixture);
 }
 
-/* A device that pins on demand accepts a hole. What is mapped there later is not watched. */
-TEST_EACH(a_hole_is_an_error_even_if_the_device_would_take_it, watching_monitors)
+/* A device that pins on demand accepts a hole, but what is mapped there later is not monitored. */
+TEST_EACH(a_hole_is_an_error_even_if_the_device_would_take_it, detecting_monitors)
 {
-    fixture.on_paper = true;
+    fixture.pins_nothing = true;
     fixture_open(&fixture, variant);
     char *const array = map_for_a_hole();
     fixture_use(&fixture, array, pages(3));
@@ -318,7 +327,7 @@ TEST_EACH(a_hole_is_an_error_even_if_the_device_would_take_it, watching_monitors
     fixture_close(&fixture);
 }
 
-TEST_EACH(a_range_over_several_mappings_is_watched_in_each, watching_monitors)
+TEST_EACH(a_range_over_several_mappings_is_monitored_in_each, detecting_monitors)
 {
     fixture_open(&fixture, variant);
     char *const array = map_apart(pages(3));
@@ -335,9 +344,9 @@ TEST_EACH(a_range_over_several_mappings_is_watched_in_each, watching_monitors)
     fixture_close(&fixture);
 }
 
-TEST_EACH(one_shared_page_keeps_the_whole_range_uncached, watching_monitors)
+TEST_EACH(one_shared_page_keeps_the_whole_range_uncached, detecting_monitors)
 {
-    fixture.on_paper = true; /* on Linux 6.1 io_uring takes one kind of memory at a time */
+    fixture.pins_nothing = true; /* on Linux 6.1 io_uring takes one kind of memory at a time */
     fixture_open(&fixture, variant);
     char *const array = map_apart(pages(3));
     fixture_use(&fixture, array, pages(3));

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The flags of pindown_get_ex(). */
+/* Tests the flags of pindown_get_ex(), and which kinds of memory are cached without them. */
 #include "../../../tools/common/raw_syscall.h"
 #include "recorder.h"
 
@@ -64,7 +64,7 @@ static char *map_shared(size_t pages)
     return map_pages_as(pages, PROT_READ | PROT_WRITE, MAP_SHARED);
 }
 
-TEST_EACH(shared_and_file_memory_are_not_cached_by_default, watching_monitors)
+TEST_EACH(shared_and_file_memory_are_not_cached_by_default, detecting_monitors)
 {
     static char data[] = "in the program's file";
     open_cache(variant);
@@ -78,7 +78,7 @@ TEST_EACH(shared_and_file_memory_are_not_cached_by_default, watching_monitors)
     CHECK(use(mixed, page, 0)->live);
 }
 
-TEST_EACH(shared_memory_is_cached_and_watched_on_request, watching_monitors)
+TEST_EACH(shared_memory_is_cached_and_monitored_on_request, detecting_monitors)
 {
     open_cache(variant);
     char *const buffer = map_shared(1);
@@ -92,7 +92,7 @@ TEST_EACH(shared_memory_is_cached_and_watched_on_request, watching_monitors)
 
 static const char *const probing_monitors[] = {"strict", "userfaultfd", NULL};
 
-TEST_EACH(a_private_copy_of_a_file_page_that_is_dropped_past_libc_is_no_hit, probing_monitors)
+TEST_EACH(a_private_copy_of_a_file_page_that_is_dropped_without_libc_is_no_hit, probing_monitors)
 {
     open_cache(PINDOWN_MONITOR_STRICT + variant);
     const int file = open("/proc/self/exe", O_RDONLY);
@@ -106,7 +106,7 @@ TEST_EACH(a_private_copy_of_a_file_page_that_is_dropped_past_libc_is_no_hit, pro
     CHECK_EQ(recorder.count, 2);
 }
 
-TEST_EACH(one_opt_in_does_not_cover_the_rest_of_a_mapping, watching_monitors)
+TEST_EACH(one_opt_in_does_not_cover_the_rest_of_a_mapping, detecting_monitors)
 {
     open_cache(variant);
     char *const buffer = map_shared(4);
@@ -114,7 +114,7 @@ TEST_EACH(one_opt_in_does_not_cover_the_rest_of_a_mapping, watching_monitors)
     CHECK(!use(buffer + 2 * page, page, 0)->live);
 }
 
-TEST_EACH(memory_that_becomes_shared_is_no_longer_cached, watching_monitors)
+TEST_EACH(memory_that_becomes_shared_is_no_longer_cached, detecting_monitors)
 {
     open_cache(variant);
     char *const buffer = map_pages(4);
@@ -124,7 +124,7 @@ TEST_EACH(memory_that_becomes_shared_is_no_longer_cached, watching_monitors)
     CHECK(!use(part, page, 0)->live);
 }
 
-TEST_EACH(sysv_memory_is_cached_only_under_hooks, watching_monitors)
+TEST_EACH(sysv_memory_is_cached_only_under_hooks, detecting_monitors)
 {
     open_cache(variant);
     struct pindown_monitor_info info = {.size = sizeof info};

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Remote rights are never widened. */
+/* Tests access rights, above all that remote rights are never widened. */
 #include "recorder.h"
 
 static unsigned with_local_write(unsigned access)

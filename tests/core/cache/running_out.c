@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A device, a lock limit or a process that has nothing left. */
+/* Tests a cache when the device, the lock limit, descriptors, threads or address space run out. */
 #include "fixture.h"
 
 #include <errno.h>
@@ -58,7 +58,7 @@ static void use_ten_thousand_then_hold_all(int monitor, int expected)
 TEST_EACH(a_device_that_declares_64_registrations, all_monitors)
 {
     fixture.backend.max_regions = CAPACITY;
-    full_error = -EIO; /* never asked for too many */
+    full_error = -EIO; /* the cache must never get this far */
     use_ten_thousand_then_hold_all(variant, -ENOSPC);
 }
 
@@ -89,7 +89,7 @@ TEST_EACH(a_device_that_is_always_full_ends_the_retries, caching_monitors)
     CHECK_EQ(expect_refusal(array + pages(8), 8), -EAGAIN);
     CHECK_EQ(fixture.live, 0);
     fixture.before_pin = NULL;
-    fixture_prove(&fixture);
+    fixture_expect_working(&fixture);
     fixture_close(&fixture);
 }
 
@@ -137,7 +137,7 @@ TEST_EACH(a_buffer_above_the_byte_limit_evicts_nothing, all_monitors)
     fixture_close(&fixture);
 }
 
-TEST_EACH(freed_memory_does_not_stay_pinned, watching_monitors)
+TEST_EACH(freed_memory_does_not_stay_pinned, detecting_monitors)
 {
     enum { BUFFERS = 500 };
     fixture_open(&fixture, variant);
@@ -146,14 +146,14 @@ TEST_EACH(freed_memory_does_not_stay_pinned, watching_monitors)
     fixture_use(&fixture, hot, 8);
     for (size_t i = 0; i < BUFFERS; i++) {
         fixture_use(&fixture, array + pages(i), 8);
-        /* No address comes back, so no lookup ever trips over the dead entry. */
+        /* No address is used again, so no lookup finds the dead entry and unpins it. */
         CHECK_EQ(madvise(array + pages(i), pages(1), MADV_DONTNEED), 0);
         CHECK_OP(fixture.live, <=, 64);
     }
     for (size_t i = 0; i < 100; i++)
         fixture_use(&fixture, array + pages(i), 8);
     unmap(array, pages(BUFFERS));
-    /* A program that only hits from here on. */
+    /* From here on there are only hits, which must unpin the dead entries too. */
     for (size_t i = 0; i < 100; i++)
         CHECK(fixture_use(&fixture, hot, 8));
     CHECK_EQ(fixture.live, 1);
@@ -178,7 +178,7 @@ TEST_EACH(a_small_lock_limit_is_shared_with_the_host, caching_monitors)
     char *const array = limit_locking();
     struct device *const devices[] = {pinned_open(variant), pinned_open(variant)};
     for (size_t i = 0; i < PIECES; i++) {
-        /* The first cache has taken all that there is by the time that the second starts. */
+        /* The first cache has used up the shared budget by the time that the second starts. */
         struct device *const device = devices[i >= PIECES / 2];
         const uint64_t hits = pinned_stats(device).hits;
         CHECK(pinned_use(device, array + i * PIECE, PIECE));
@@ -206,7 +206,7 @@ TEST_EACH(a_buffer_near_the_lock_limit_works_and_one_past_it_fails, all_monitors
     pinned_close(device);
 }
 
-/* Right bytes, with or without caching. */
+/* Checks that the device sees the right bytes, whether or not anything is cached. */
 static void use_and_replace(void)
 {
     char *const page = map_apart(pages(1));
@@ -217,13 +217,13 @@ static void use_and_replace(void)
     }
 }
 
-TEST_EACH(a_miss_with_no_descriptor_left, watching_monitors)
+TEST_EACH(a_miss_with_no_descriptor_left, detecting_monitors)
 {
     fixture_open(&fixture, variant);
     set_limit(RLIMIT_NOFILE, 3);
     use_and_replace();
     set_limit(RLIMIT_NOFILE, 100);
-    fixture_prove(&fixture);
+    fixture_expect_working(&fixture);
     fixture_close(&fixture);
 }
 
@@ -237,7 +237,7 @@ static void open_under_limit(int monitor, int resource, size_t value)
     }
     struct rlimit before;
     CHECK_EQ(getrlimit(resource, &before), 0);
-    fixture.on_paper = true;
+    fixture.pins_nothing = true;
     set_limit(resource, value);
     const int error = fixture_try_open(&fixture, monitor);
     set_limit(resource, before.rlim_cur);
@@ -250,11 +250,11 @@ static void open_under_limit(int monitor, int resource, size_t value)
     }
     fixture = (struct fixture){0};
     fixture_open(&fixture, monitor);
-    fixture_prove(&fixture);
+    fixture_expect_working(&fixture);
     child_done();
 }
 
-TEST_EACH(an_open_with_few_descriptors_left, watching_monitors)
+TEST_EACH(an_open_with_few_descriptors_left, detecting_monitors)
 {
     const size_t first_free = (size_t)dup(STDOUT_FILENO);
     close((int)first_free);
@@ -262,26 +262,26 @@ TEST_EACH(an_open_with_few_descriptors_left, watching_monitors)
         open_under_limit(variant, RLIMIT_NOFILE, first_free + spare);
 }
 
-TEST_EACH(an_open_with_little_address_space_left, watching_monitors)
+TEST_EACH(an_open_with_little_address_space_left, detecting_monitors)
 {
     const size_t used = read_number("/proc/self/status", "VmSize:") << 10;
     for (size_t spare = 64 << 10; spare <= (size_t)1 << 32; spare *= 4)
         open_under_limit(variant, RLIMIT_AS, used + spare);
 }
 
-TEST_EACH(an_open_with_no_thread_left, watching_monitors)
+TEST_EACH(an_open_with_no_thread_left, detecting_monitors)
 {
     become_ordinary_user();
     open_under_limit(variant, RLIMIT_NPROC, 1);
 }
 
 /* Batch systems limit the address space, and a reservation counts against it in full. */
-TEST_EACH(a_limited_address_space_stays_the_programs, watching_monitors)
+TEST_EACH(a_limited_address_space_stays_the_programs, detecting_monitors)
 {
     const size_t spare = (size_t)1 << 30;
     set_limit(RLIMIT_AS, (read_number("/proc/self/status", "VmSize:") << 10) + spare);
     fixture_open(&fixture, variant);
-    fixture_prove(&fixture);
+    fixture_expect_working(&fixture);
     unmap(map(spare / 4 * 3), spare / 4 * 3);
     fixture_close(&fixture);
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Defaults from the environment. */
+/* Tests the defaults that come from the PINDOWN_ environment variables. */
 #include "recorder.h"
 
 #include <stdlib.h>

@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: MIT */
-/* References that change threads, and what the backend may do. */
+/* Tests references that move between threads, and backend calls that are slow or cancelled. */
 #include "recorder.h"
 
 #include <unistd.h>
 
-/* Several blocks of slots. */
+/* This many references fill several blocks of slots. */
 enum { MANY = 100 };
 
 static char *buffer;
@@ -216,7 +216,7 @@ static int check_caller(const struct pin *pin)
     return 0;
 }
 
-TEST_EACH(unpin_runs_only_inside_the_programs_own_calls, watching_monitors)
+TEST_EACH(unpin_runs_only_inside_the_programs_own_calls, detecting_monitors)
 {
     open_cache(variant);
     only_thread = pthread_self();

@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: MIT */
-/* A cache that stops caching, or leaves its fast path, says so once, with the remedy. */
+/*
+ * Tests that a cache that stops caching, or leaves its fast path, warns once and names the remedy.
+ */
 #include "recorder.h"
 
 #include <stdio.h>
@@ -84,7 +86,7 @@ TEST(memory_under_another_userfaultfd_gets_one_warning)
 {
     open_logging();
     char *const array = map_pages(1);
-    CHECK_EQ(userfaultfd_watch(open_userfaultfd(), array, page), 0);
+    CHECK_EQ(userfaultfd_register(open_userfaultfd(), array, page), 0);
     use_thrice(array, page);
     expect_warnings(1, "another userfaultfd", "PINDOWN_MONITOR=memhooks");
 }

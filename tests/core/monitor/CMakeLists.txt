@@ -9,11 +9,11 @@ if(NOT TARGET test-pinned)
   return()
 endif()
 
-pindown_test(stale SOURCES ways.c sequences.c LIBS test-pinned)
+pindown_test(stale SOURCES scenarios.c sequences.c LIBS test-pinned)
 target_compile_definitions(test-stale PRIVATE PLUGIN="$<TARGET_FILE:check-plugin>")
 pindown_test(single-use SOURCES single_use.c LIBS test-pinned test-host)
 
-# Each threaded way once. For all of them under one monitor:
+# Each threaded scenario runs a million rounds under one monitor. To run all of them under another:
 #   STALE_ROUNDS=1000000 TEST_TIME_SCALE=3 test-stale /strict
 foreach(case free/auto one-cpu/auto asm/auto munmap/strict no-libc/strict)
   string(REPLACE / - name stale-million-${case})
@@ -22,10 +22,10 @@ foreach(case free/auto one-cpu/auto asm/auto munmap/strict no-libc/strict)
                        ENVIRONMENT "STALE_ROUNDS=1000000;TEST_TIME_SCALE=3")
 endforeach()
 
-pindown_hazard_tests(signals same_results harm confined event_thread huge_pages)
+pindown_hazard_tests(signals same_results transparency sandboxes event_thread huge_pages)
 
-# Here a uprobe that leaves restores the file's byte, huge pages have two sizes, and a CPU is
-# isolated.
+# These cases need what the guest has: a kernel that writes the file's original byte back when a
+# uprobe is removed, huge pages of two sizes, and an isolated CPU.
 pindown_rdma_test(hazards-uprobes-and-huge-pages KERNEL 6.12
                   OPTIONS --boot "default_hugepagesz=1G hugepagesz=2M hugepages=16 isolcpus=1"
                   COMMAND env TEST_HUGE_PAGES=1073741824 TEST_PERCENT=4

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * This program has a malloc of its own, which releases memory on every call while it holds its one
- * lock. A hook that allocated, or an event thread that did, would stop it at once.
+ * Tests that neither a hook nor the event thread allocates. This program has a malloc of its own,
+ * which releases memory on every call while it holds its one lock, so either would deadlock at
+ * once.
  */
 #include "fixture.h"
 
@@ -90,9 +91,9 @@ static void run_threads(int monitor)
     scratch = map(pages(1));
     fixture.options.max_regions = 8;
     fixture_open(&fixture, monitor);
-    struct crew crew = {0};
-    crew_add(&crew, 3, step_use_block, NULL);
-    crew_finish(&crew, 50);
+    struct workers workers = {0};
+    workers_add(&workers, 3, step_use_block, NULL);
+    workers_finish(&workers, 50);
     CHECK_OP(fixture_stats(&fixture).hits, >, 0);
     CHECK_OP(fixture_stats(&fixture).invalidations, >, 0);
     fixture_close(&fixture);
@@ -108,7 +109,7 @@ static void allocating_log(void *ctx, enum pindown_log_level level, const char *
     messages++;
 }
 
-TEST_EACH(every_allocation_releases_and_the_log_allocates, watching_monitors)
+TEST_EACH(every_allocation_releases_and_the_log_allocates, detecting_monitors)
 {
     fixture.options.log = allocating_log;
     fixture.options.log_level = PINDOWN_LOG_DEBUG;
@@ -116,7 +117,7 @@ TEST_EACH(every_allocation_releases_and_the_log_allocates, watching_monitors)
     CHECK_OP(messages, >, 0);
 }
 
-TEST_EACH(every_allocation_releases_and_the_log_goes_to_stderr, watching_monitors)
+TEST_EACH(every_allocation_releases_and_the_log_goes_to_stderr, detecting_monitors)
 {
     const int log = memfd_create("log", 0);
     const pid_t child = child_start();

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* The program does not depend on the event thread, and does not starve it by accident. */
+/*
+ * Tests that calls through libc do not wait for the event thread, and that this thread inherits no
+ * CPU affinity or priority that would starve it.
+ */
 #include "fixture.h"
 
 #include <dirent.h>
@@ -48,11 +51,14 @@ static void open_with_thread(int monitor)
 }
 
 /* How often the event thread has gone back to sleep. Each event that it reads adds one. */
-static size_t wakings(void)
+static size_t wakeups(void)
 {
     static const char label[] = "\nvoluntary_ctxt_switches:";
     char status[4096];
-    /* Twice the same, and asleep: the kernel sets the state before it counts. */
+    /*
+     * Wait for the same count twice from a sleeping thread, since the kernel sets the state before
+     * it counts the switch.
+     */
     for (size_t last = SIZE_MAX;; usleep(1000)) {
         read_task_file(event_thread, "status", status, sizeof status);
         const size_t count = strtoul(strstr(status, label) + strlen(label), NULL, 10);
@@ -62,7 +68,7 @@ static size_t wakings(void)
     }
 }
 
-static char *map_watched(size_t len)
+static char *map_monitored(size_t len)
 {
     char *const array = map_apart(len);
     fixture_use(&fixture, array, 8);
@@ -70,7 +76,10 @@ static char *map_watched(size_t len)
     return array;
 }
 
-/* Without libc, so that no hook can mend a split. It fails unless one mapping holds the range. */
+/*
+ * The mremap() has no room to grow, so it gives ENOMEM if the range is one mapping, and EFAULT if
+ * it is split. It bypasses libc, so that no hook can mend a split first.
+ */
 static void expect_one_mapping(char *array, size_t len)
 {
     const long grown =
@@ -79,22 +88,22 @@ static void expect_one_mapping(char *array, size_t len)
     CHECK_EQ(errno, ENOMEM);
 }
 
-static void expect_watched(char *page)
+static void expect_monitored(char *page)
 {
     fixture_use(&fixture, page, 8);
     CHECK(fixture_use(&fixture, page, 8));
-    const size_t before = wakings();
+    const size_t before = wakeups();
     CHECK_EQ(raw_syscall(SYS_madvise, (long)page, (long)pages(1), MADV_DONTNEED, 0, 0, 0), 0);
     CHECK(!fixture_use(&fixture, page, 8));
-    CHECK_OP(wakings(), >, before);
+    CHECK_OP(wakeups(), >, before);
 }
 
-TEST_EACH(a_discard_needs_no_event_and_leaves_the_mapping_whole_and_watched, with_both)
+TEST_EACH(a_discard_needs_no_event_and_leaves_the_mapping_whole_and_monitored, with_both)
 {
     open_with_thread(variant);
     const size_t len = pages(2048);
-    char *const array = map_watched(len);
-    const size_t before = wakings();
+    char *const array = map_monitored(len);
+    const size_t before = wakeups();
     for (size_t count = 1; count < 2048; count *= 2) {
         fixture_use(&fixture, array + pages(count), 8);
         CHECK_EQ(madvise(array + pages(count), pages(count), MADV_DONTNEED), 0);
@@ -104,9 +113,9 @@ TEST_EACH(a_discard_needs_no_event_and_leaves_the_mapping_whole_and_watched, wit
         expect_one_mapping(array, len);
     }
     CHECK(fixture_use(&fixture, array, 8));
-    CHECK_EQ(wakings(), before);
-    expect_watched(array + pages(1));
-    expect_watched(array + len - pages(1));
+    CHECK_EQ(wakeups(), before);
+    expect_monitored(array + pages(1));
+    expect_monitored(array + len - pages(1));
     fixture_close(&fixture);
 }
 
@@ -121,7 +130,7 @@ TEST_EACH(a_discard_of_many_ranges_or_mappings_needs_no_event, with_both)
         CHECK_EQ(mprotect(array + pages(2 * i + 1), pages(1), PROT_READ), 0);
         fixture_use(&fixture, ranges[i].iov_base, 8);
     }
-    const size_t before = wakings();
+    const size_t before = wakeups();
     const int self = (int)syscall(NR_PIDFD_OPEN, getpid(), 0);
     const long advised = syscall(NR_PROCESS_MADVISE, self, ranges, COUNT, MADV_DONTNEED, 0);
     /* Kernels before 6.13 do not discard by this call. */
@@ -129,40 +138,40 @@ TEST_EACH(a_discard_of_many_ranges_or_mappings_needs_no_event, with_both)
     for (size_t i = 0; i < COUNT && advised > 0; i++)
         CHECK(!fixture_use(&fixture, ranges[i].iov_base, 8));
     CHECK_EQ(madvise(array, pages(2 * COUNT), MADV_DONTNEED), 0);
-    CHECK_EQ(wakings(), before);
+    CHECK_EQ(wakeups(), before);
     for (size_t i = 0; i < COUNT; i++)
-        expect_watched(ranges[i].iov_base);
+        expect_monitored(ranges[i].iov_base);
     fixture_close(&fixture);
 }
 
 TEST_EACH(part_of_a_mapping_that_is_resized_in_place_stays_one_with_it, with_both)
 {
     open_with_thread(variant);
-    char *const array = map_watched(pages(16));
-    const size_t before = wakings();
+    char *const array = map_monitored(pages(16));
+    const size_t before = wakeups();
     CHECK(mremap(array + pages(8), pages(8), pages(4), 0) == array + pages(8));
     CHECK(mremap(array + pages(8), pages(4), pages(8), 0) == array + pages(8));
     CHECK(mremap(array + pages(4), pages(4), pages(8), 0) == MAP_FAILED);
     expect_one_mapping(array, pages(16));
     CHECK(fixture_use(&fixture, array, 8));
     unmap(array + pages(15), pages(1));
-    CHECK_EQ(wakings(), before);
-    expect_watched(array + pages(14));
+    CHECK_EQ(wakeups(), before);
+    expect_monitored(array + pages(14));
     fixture_close(&fixture);
 }
 
-TEST_EACH(a_call_that_fails_leaves_the_mapping_whole_and_watched, with_both)
+TEST_EACH(a_call_that_fails_leaves_the_mapping_whole_and_monitored, with_both)
 {
     open_with_thread(variant);
-    char *const array = map_watched(pages(16)), *const other = map_watched(pages(16));
+    char *const array = map_monitored(pages(16)), *const other = map_monitored(pages(16));
     CHECK(mremap(other + pages(4), pages(4), pages(4), MREMAP_FIXED, array + pages(4)) ==
           MAP_FAILED);
     CHECK(mmap(array + pages(10), pages(2), PROT_READ, MAP_PRIVATE | MAP_FIXED, -1, 0) ==
           MAP_FAILED);
     expect_one_mapping(array, pages(16));
     expect_one_mapping(other, pages(16));
-    expect_watched(array + pages(4));
-    expect_watched(array + pages(10));
+    expect_monitored(array + pages(4));
+    expect_monitored(array + pages(10));
     fixture_close(&fixture);
 }
 
@@ -175,10 +184,10 @@ static void step_discard(void *page, uint64_t *random)
 TEST_EACH(a_fork_or_a_trim_during_discards_leaves_the_mapping_whole, with_both)
 {
     open_with_thread(variant);
-    char *const array = map_watched(pages(16));
+    char *const array = map_monitored(pages(16));
     struct pindown_ref *const held = fixture_get(&fixture, array, 8, 0);
-    struct crew crew = {0};
-    crew_add(&crew, 1, step_discard, array + pages(8));
+    struct workers workers = {0};
+    workers_add(&workers, 1, step_discard, array + pages(8));
     for (size_t round = rounds(200); round; round--) {
         CHECK_OK(pindown_trim(fixture.cache));
         const pid_t child = child_start();
@@ -188,7 +197,7 @@ TEST_EACH(a_fork_or_a_trim_during_discards_leaves_the_mapping_whole, with_both)
         }
         child_wait(child);
     }
-    crew_finish(&crew, 1);
+    workers_finish(&workers, 1);
     expect_one_mapping(array, pages(16));
     pindown_put(held);
     fixture_close(&fixture);
@@ -217,15 +226,18 @@ TEST_EACH(trims_do_not_cut_up_a_threads_heap, with_both)
     fixture_close(&fixture);
 }
 
-/* One use, and then every call lands in what earlier calls have left of the mapping. */
+/*
+ * Each round monitors a new mapping, and then makes random calls on what the earlier calls have
+ * left of it.
+ */
 TEST_EACH(no_sequence_of_calls_through_libc_needs_an_event, with_both)
 {
     enum { PAGES = 4096, CALLS = 40 };
     open_with_thread(variant);
     uint64_t random = 1;
-    const size_t before = wakings();
+    const size_t before = wakeups();
     for (size_t round = rounds(100); round; round--) {
-        char *const array = map_watched(pages(PAGES));
+        char *const array = map_monitored(pages(PAGES));
         for (int call = 0; call < CALLS; call++) {
             const size_t count = 1 + test_random(&random) % (call % 8 ? 16 : PAGES / 2);
             char *const at = array + pages(test_random(&random) % (PAGES - count));
@@ -253,8 +265,8 @@ TEST_EACH(no_sequence_of_calls_through_libc_needs_an_event, with_both)
         }
         unmap(array - pages(1), pages(PAGES + 2));
     }
-    CHECK_EQ(wakings(), before);
-    expect_watched(map_apart(pages(1)));
+    CHECK_EQ(wakeups(), before);
+    expect_monitored(map_apart(pages(1)));
     fixture_close(&fixture);
 }
 
@@ -262,7 +274,7 @@ TEST_EACH(the_allocator_needs_no_event, with_both)
 {
     enum { BLOCKS = 400, SMALL = 100 << 10, LARGE = 40 << 20 };
     open_with_thread(variant);
-    const size_t before = wakings();
+    const size_t before = wakeups();
     char *blocks[BLOCKS];
     for (size_t i = 0; i < BLOCKS; i++) {
         CHECK((blocks[i] = malloc(SMALL)));
@@ -282,22 +294,22 @@ TEST_EACH(the_allocator_needs_no_event, with_both)
     }
     fixture_use(&fixture, large, 8);
     free(large);
-    CHECK_EQ(wakings(), before);
-    expect_watched(map_apart(pages(1)));
+    CHECK_EQ(wakeups(), before);
+    expect_monitored(map_apart(pages(1)));
     fixture_close(&fixture);
 }
 
-TEST_EACH(a_watch_that_was_moved_without_libc_is_found_again, with_both)
+TEST_EACH(a_monitored_mapping_that_was_moved_without_libc_is_found_again, with_both)
 {
     open_with_thread(variant);
-    char *const from = map_watched(pages(4)), *const to = map_apart(pages(4));
+    char *const from = map_monitored(pages(4)), *const to = map_apart(pages(4));
     CHECK_EQ(raw_syscall(SYS_mremap, (long)from, (long)pages(4), (long)pages(4),
                          MREMAP_MAYMOVE | MREMAP_FIXED, (long)to, 0),
              (long)to);
-    const size_t before = wakings();
+    const size_t before = wakeups();
     CHECK_EQ(madvise(to, pages(1), MADV_DONTNEED), 0);
     unmap(to, pages(4));
-    CHECK_EQ(wakings(), before);
+    CHECK_EQ(wakeups(), before);
     fixture_close(&fixture);
 }
 
@@ -316,16 +328,16 @@ static void *unmap_pieces(void *unused)
 TEST_EACH(threads_that_cut_up_one_mapping_need_no_event, with_both)
 {
     open_with_thread(variant);
-    const size_t before = wakings();
+    const size_t before = wakeups();
     for (size_t round = rounds(20) + 1; round; round--) {
-        pieces = map_watched(pages(PIECES));
+        pieces = map_monitored(pages(PIECES));
         next_piece = 0;
         const pthread_t other = thread_start(unmap_pieces, NULL);
         unmap_pieces(NULL);
         thread_join(other);
         unmap(pieces - pages(1), pages(PIECES + 2));
     }
-    CHECK_EQ(wakings(), before);
+    CHECK_EQ(wakeups(), before);
     fixture_close(&fixture);
 }
 
@@ -359,7 +371,7 @@ TEST_EACH(the_event_thread_inherits_nothing_that_starves_it, openers)
     CHECK_EQ(sched_getaffinity(0, sizeof found, &found), 0);
     CHECK(CPU_EQUAL(&found, &one));
     CHECK_EQ(syscall(SYS_sched_getscheduler, 0), own_policy);
-    expect_watched(map_apart(pages(1)));
+    expect_monitored(map_apart(pages(1)));
     fixture_close(&fixture);
 }
 

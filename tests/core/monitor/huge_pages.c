@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Huge pages: lengths that the kernel rounds, and collapsing in a watched mapping. */
+/* Tests huge pages: lengths that the kernel rounds, and MADV_COLLAPSE in a monitored mapping. */
 #include "fixture.h"
 
 #include <errno.h>
@@ -38,7 +38,7 @@ static char *map_huge(size_t len)
         return at;
     if (getenv("TEST_HUGE_PAGES"))
         FAIL("no huge pages: %s", strerror(errno));
-    fixture.on_paper = true;
+    fixture.pins_nothing = true;
     if (mmap(at, len, READ_WRITE, flags | MAP_NORESERVE, -1, 0) != at)
         test_skip("no mappings of huge pages: %s", strerror(errno));
     return at;
@@ -50,31 +50,31 @@ static void expect_cached(char *addr)
     CHECK(fixture_use(&fixture, addr, 8));
 }
 
-/* New pages, by a call that takes nothing away, so that no event makes up for a hook's mistake. */
+/* Fills a hole by a call that releases nothing, so that no event hides what a hook has missed. */
 static void refill(char *page)
 {
     CHECK(raw_mmap(page, pages(1), ANONYMOUS | MAP_FIXED_NOREPLACE) == page);
 }
 
-TEST_EACH(mremap_takes_whole_huge_pages_away, watching_monitors)
+TEST_EACH(mremap_takes_whole_huge_pages_away, detecting_monitors)
 {
     const size_t huge = smallest_huge_page();
     char *const from = map_huge(2 * huge), *const onto = map_aligned(2 * huge, huge);
     fixture_open(&fixture, variant);
-    char *const last = from + huge - pages(1), *const covered = onto + huge - pages(1);
-    expect_cached(last), expect_cached(covered), expect_cached(from + huge),
+    char *const last = from + huge - pages(1), *const replaced = onto + huge - pages(1);
+    expect_cached(last), expect_cached(replaced), expect_cached(from + huge),
         expect_cached(onto + huge);
     if (mremap(from, pages(1), pages(1), MREMAP_MAYMOVE | MREMAP_FIXED, onto) != onto)
         test_skip("this kernel does not move huge pages: %s", strerror(errno));
     refill(last);
     CHECK(!fixture_use(&fixture, last, 8));
-    CHECK(!fixture_use(&fixture, covered, 8));
+    CHECK(!fixture_use(&fixture, replaced, 8));
     CHECK(fixture_use(&fixture, from + huge, 8));
     CHECK(fixture_use(&fixture, onto + huge, 8));
     fixture_close(&fixture);
 }
 
-TEST_EACH(mremap_shrinks_by_whole_huge_pages, watching_monitors)
+TEST_EACH(mremap_shrinks_by_whole_huge_pages, detecting_monitors)
 {
     const size_t huge = smallest_huge_page();
     char *const array = map_huge(3 * huge), *const last = array + 2 * huge - pages(1);
@@ -88,7 +88,7 @@ TEST_EACH(mremap_shrinks_by_whole_huge_pages, watching_monitors)
     fixture_close(&fixture);
 }
 
-TEST_EACH(a_fixed_mapping_replaces_a_whole_default_huge_page, watching_monitors)
+TEST_EACH(a_fixed_mapping_replaces_a_whole_default_huge_page, detecting_monitors)
 {
     const size_t huge = read_number("/proc/meminfo", "Hugepagesize:") << 10;
     const char *const stated = getenv("TEST_HUGE_PAGES");
@@ -105,7 +105,7 @@ TEST_EACH(a_fixed_mapping_replaces_a_whole_default_huge_page, watching_monitors)
     fixture_close(&fixture);
 }
 
-TEST_EACH(discards_do_not_cut_up_a_mapping_of_huge_pages, watching_monitors)
+TEST_EACH(discards_do_not_cut_up_a_mapping_of_huge_pages, detecting_monitors)
 {
     const size_t huge = smallest_huge_page();
     char *const array = map_huge(3 * huge);
@@ -121,7 +121,10 @@ TEST_EACH(discards_do_not_cut_up_a_mapping_of_huge_pages, watching_monitors)
     fixture_close(&fixture);
 }
 
-/* A page of each huge one is there. Returns where it is. */
+/*
+ * Maps room for "count" huge pages, and touches one small page in each. Skips the test where
+ * MADV_COLLAPSE does not work.
+ */
 static char *map_sparse(size_t count)
 {
     const size_t huge = smallest_huge_page();
@@ -134,13 +137,13 @@ static char *map_sparse(size_t count)
     return array;
 }
 
-TEST_EACH(a_watched_mapping_collapses_through_libc, watching_monitors)
+TEST_EACH(a_monitored_mapping_collapses_through_libc, detecting_monitors)
 {
     const size_t huge = smallest_huge_page();
     char *const array = map_sparse(2);
     fixture_open(&fixture, variant);
     if (!(fixture_info(&fixture).uses & PINDOWN_USES_HOOKS))
-        test_skip("only a hook can take the watch off");
+        test_skip("only a hook can unregister the range from the userfaultfd");
     expect_cached(array);
     const size_t mappings = count_mappings();
     CHECK_EQ(madvise(array + huge, huge, COLLAPSE), 0);
@@ -154,7 +157,7 @@ TEST_EACH(a_watched_mapping_collapses_through_libc, watching_monitors)
     fixture_close(&fixture);
 }
 
-TEST_EACH(a_trim_takes_the_watch_off_a_mapping_with_nothing_left_in_it, event_monitors)
+TEST_EACH(a_trim_stops_monitoring_a_mapping_with_nothing_left_in_it, event_monitors)
 {
     const size_t huge = smallest_huge_page();
     char *const array = map_sparse(2), *const other = map_apart(pages(1));

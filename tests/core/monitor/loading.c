@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* This program does not link pindown: it loads modules that do, and unloads them. */
+/* Tests dlopen() and dlclose(). This program does not link pindown, but loads modules that do. */
 #include "plugin.h"
 
 #include <stdio.h>
@@ -10,7 +10,9 @@
 
 static const char *const modules[] = {"plugin-shared.so", "plugin-static.so", NULL};
 
-/* As Fortran and OpenMP programs have. Every thread's stack must hold it, the event thread's too.
+/*
+ * Fortran and OpenMP programs have this much thread-local storage. Every thread's stack must hold
+ * it, the event thread's too.
  */
 _Thread_local char large_thread_storage[1 << 20];
 
@@ -48,7 +50,7 @@ static void unload_and_go_on(const char *module, int monitor)
         const struct plugin plugin = plugin_load(module);
         struct fixture fixture = {0};
         plugin.open(&fixture, monitor);
-        plugin.prove(&fixture);
+        plugin.expect_working(&fixture);
         plugin.close(&fixture);
         plugin_unload(&plugin);
         uint64_t random = 1;
@@ -76,7 +78,7 @@ static void *load_and_unload(void *monitor)
     const struct plugin plugin = plugin_load(modules[1]);
     struct fixture fixture = {0};
     plugin.open(&fixture, *(const int *)monitor);
-    plugin.prove(&fixture);
+    plugin.expect_working(&fixture);
     plugin.close(&fixture);
     plugin_unload(&plugin);
     return NULL;
@@ -89,7 +91,7 @@ TEST_EACH(a_thread_ends_after_dlclose_of_a_static_copy, all_monitors)
     expect_threads(1);
 }
 
-TEST_EACH(dlclose_of_a_static_copy_that_was_never_closed, watching_monitors)
+TEST_EACH(dlclose_of_a_static_copy_that_was_never_closed, detecting_monitors)
 {
     const struct plugin plugin = plugin_load(modules[1]);
     static struct fixture fixture;
@@ -101,24 +103,24 @@ TEST_EACH(dlclose_of_a_static_copy_that_was_never_closed, watching_monitors)
     CHECK_EQ(madvise(array + pages(1), pages(1), MADV_DONTNEED), 0);
 }
 
-static int crew_monitor;
+static int workers_monitor;
 
 static void step_load(void *module, uint64_t *random)
 {
-    load_use_and_unload(module, crew_monitor);
+    load_use_and_unload(module, workers_monitor);
     step_map_and_unmap(NULL, random);
 }
 
-TEST_EACH(a_constructor_opens_while_another_thread_does, watching_monitors)
+TEST_EACH(a_constructor_opens_while_another_thread_does, detecting_monitors)
 {
     const char monitor[] = {(char)('0' + variant), '\0'};
-    crew_monitor = variant;
+    workers_monitor = variant;
     const struct plugin resident = plugin_load(modules[0]);
     setenv("TEST_OPEN_ON_LOAD", monitor, 1);
-    struct crew crew = {0};
-    crew_add(&crew, 1, step_load, (void *)modules[0]);
-    crew_add(&crew, 1, step_load, "plugin-shared-too.so");
-    crew_finish(&crew, 10);
+    struct workers workers = {0};
+    workers_add(&workers, 1, step_load, (void *)modules[0]);
+    workers_add(&workers, 1, step_load, "plugin-shared-too.so");
+    workers_finish(&workers, 10);
     plugin_unload(&resident);
 }
 
@@ -128,10 +130,10 @@ TEST_FOR(two_hundred_processes_load_and_unload_under_eight_threads, 250)
     for (int i = 0; i < (int)rounds(200); i++) {
         const pid_t child = child_start();
         if (child == 0) {
-            struct crew crew = {0};
-            crew_add(&crew, 8, step_map_and_unmap, NULL);
+            struct workers workers = {0};
+            workers_add(&workers, 8, step_map_and_unmap, NULL);
             load_use_and_unload(modules[i % 2], i / 2 % 4);
-            crew_finish(&crew, 1);
+            workers_finish(&workers, 1);
             child_done();
         }
         child_wait(child);

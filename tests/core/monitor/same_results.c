@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Seeded sequences of memory calls, valid or not, run in two children: one with a cache that keeps
- * registering the memory, and one without. Results, errno, layout and contents must be equal.
+ * Tests that the monitor changes no memory call. Seeded sequences of calls, valid or not, run in
+ * two children: one with a cache that keeps registering the memory, and one without. Results,
+ * errno, layout and contents must be equal.
  */
 #include "fixture.h"
 
@@ -48,7 +49,7 @@ static size_t pick_length(uint64_t *random)
 
 static int pick_advice(uint64_t *random)
 {
-    /* Not those that poison pages (100, 101), nor those that depend on reclaim (8, 20, 21). */
+    /* This leaves out advice that poisons pages (100, 101) or depends on reclaim (8, 20, 21). */
     static const int advice[] = {0,  1,  2,  3,  4,  4,  4,  4,  9,   10,  11, 14,
                                  15, 16, 17, 18, 19, 22, 23, 24, 102, 103, -1, 9999};
     return PICK(random, advice);
@@ -150,7 +151,7 @@ static void call_something(struct record *record, uint64_t *random)
     }
 }
 
-/* Through a pipe, so that a page that cannot be read is an error and not a signal. */
+/* The byte goes through a pipe, so that an unreadable page gives an error and not a signal. */
 static bool copy_byte(void *to, const void *from)
 {
     char byte;
@@ -196,7 +197,7 @@ static const struct record *run_in_child(int monitor)
     segment = shmget(IPC_PRIVATE, pages(2), 0600);
     shmat(segment, attached, SHM_REMAP);
     shmctl(segment, IPC_RMID, NULL);
-    fixture.on_paper = true;
+    fixture.pins_nothing = true;
     if (monitor >= 0)
         fixture_open(&fixture, monitor);
     for (size_t round = 0; round < rounds(ROUNDS); round++)
@@ -215,7 +216,7 @@ static void show_round(const struct record *plain, const struct record *hooked, 
                plain[i].result, plain[i].error, hooked[i].result, hooked[i].error);
 }
 
-TEST_EACH(every_memory_call_gives_the_same_result, watching_monitors)
+TEST_EACH(every_memory_call_gives_the_same_result, detecting_monitors)
 {
     arena = map_apart(pages(ARENA));
     CHECK_EQ(pipe(probe), 0);
@@ -227,10 +228,13 @@ TEST_EACH(every_memory_call_gives_the_same_result, watching_monitors)
         if (plain[i].result == hooked[i].result && plain[i].error == hooked[i].error &&
             memcmp(plain[i].layout, hooked[i].layout, ARENA) == 0)
             continue;
-        /* The one stated exception: with no hook to mend it, mremap() across a watch's edge. */
-        const bool excused =
+        /*
+         * The manual states one exception: without hooks, mremap() fails across the edge of a range
+         * that is registered with the userfaultfd.
+         */
+        const bool is_known_limit =
             !has_hooks && strncmp(plain[i].call, "mremap", 6) == 0 && hooked[i].error == EFAULT;
-        if (!excused && differences++ < 3) {
+        if (!is_known_limit && differences++ < 3) {
             printf("    round %zu differs:\n", i / CALLS);
             show_round(plain, hooked, i);
         }
@@ -240,14 +244,14 @@ TEST_EACH(every_memory_call_gives_the_same_result, watching_monitors)
     CHECK(failed_calls > rounds(ROUNDS) && failed_calls < rounds(ROUNDS) * (CALLS - 1));
 }
 
-TEST_EACH(the_break_moves_and_fails_as_it_would, watching_monitors)
+TEST_EACH(the_break_moves_and_fails_as_it_would, detecting_monitors)
 {
 #ifndef __GLIBC__
     test_skip("only glibc has a working sbrk()");
 #endif
-    fixture.on_paper = true;
+    fixture.pins_nothing = true;
     fixture_open(&fixture, variant);
-    fixture_prove(&fixture); /* so that the backend's malloc has its heap */
+    fixture_expect_working(&fixture); /* so that the backend's malloc has its heap */
     char *const start = sbrk(0);
     errno = UNTOUCHED_ERRNO;
     CHECK(sbrk((intptr_t)pages(4)) == start);
@@ -263,14 +267,14 @@ TEST_EACH(the_break_moves_and_fails_as_it_would, watching_monitors)
     fixture_close(&fixture);
 }
 
-TEST_EACH(other_calls_pass_through_syscall_unchanged, watching_monitors)
+TEST_EACH(other_calls_pass_through_syscall_unchanged, detecting_monitors)
 {
     fixture_open(&fixture, variant);
     errno = UNTOUCHED_ERRNO;
     CHECK_EQ(syscall(SYS_getpid), getpid());
     CHECK_EQ(errno, UNTOUCHED_ERRNO);
     CHECK(syscall(9999) == -1 && errno == ENOSYS);
-    /* All six arguments, with the last one deciding the result. */
+    /* This call needs all six arguments, and the last one decides the result. */
     const int fd = memfd_create("offset", 0);
     CHECK_EQ(pwrite(fd, "x", 1, (off_t)pages(3)), 1);
     const long addr = syscall(SYS_mmap, NULL, pages(1), PROT_READ, MAP_SHARED, fd, pages(3));
@@ -279,7 +283,7 @@ TEST_EACH(other_calls_pass_through_syscall_unchanged, watching_monitors)
 }
 
 /* The kernel looks only at the low half of the number. */
-TEST_EACH(a_call_number_with_high_bits_is_still_seen, watching_monitors)
+TEST_EACH(a_call_number_with_high_bits_is_still_seen, detecting_monitors)
 {
     fixture_open(&fixture, variant);
     char *const page = map_apart(pages(1));

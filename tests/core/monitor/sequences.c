@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Stale hits that take more than one cache, or more than one call, to bring about. */
+/* Tests for stale hits that take more than one cache, or more than one call, to bring about. */
 #include "scenarios/memory_calls.h"
 #include "support/harness.h"
 #include "support/pinned.h"
@@ -14,7 +14,7 @@ static const char *const event_monitors[] = {"auto", "strict", "userfaultfd", NU
 #define PAGE ((size_t)sysconf(_SC_PAGESIZE))
 #define LEN (4 * PAGE)
 
-/* With as much inaccessible room behind it. */
+/* The buffer is followed by LEN inaccessible bytes, into which it can grow. */
 static char *map_buffer(void)
 {
     char *const room = mmap(NULL, 2 * LEN + 2 * PAGE, PROT_NONE, ANONYMOUS, -1, 0);
@@ -43,7 +43,7 @@ static void replace(char *buffer)
     CHECK(raw_mmap(buffer, LEN, ANONYMOUS | MAP_FIXED_NOREPLACE) == buffer);
 }
 
-static void discard_past_libc(char *buffer)
+static void discard_without_libc(char *buffer)
 {
     CHECK_EQ(raw_syscall(SYS_madvise, (long)buffer, (long)LEN, MADV_DONTNEED, 0, 0, 0), 0);
 }
@@ -69,7 +69,7 @@ TEST_EACH(two_caches_both_miss_whichever_monitor_the_other_has, monitors)
     }
 }
 
-TEST_EACH(closing_one_cache_leaves_the_other_hitting_and_watching, monitors)
+TEST_EACH(closing_one_cache_leaves_the_other_hitting_and_monitoring, monitors)
 {
     for (enum pindown_monitor other = 0; other < PINDOWN_MONITOR_MANUAL; other++) {
         struct device *const closed = pinned_open(other), *const kept = pinned_open(variant);
@@ -84,45 +84,45 @@ TEST_EACH(closing_one_cache_leaves_the_other_hitting_and_watching, monitors)
     }
 }
 
-TEST_EACH(ending_one_entry_leaves_its_mapping_watched, event_monitors)
+TEST_EACH(ending_one_entry_leaves_its_mapping_monitored, event_monitors)
 {
     struct device *const first = open_with_events(variant), *const second = pinned_open(variant);
     char *const buffer = map_buffer();
     make_cached(first, buffer);
     make_cached(second, buffer);
     pinned_close(first);
-    discard_past_libc(buffer);
+    discard_without_libc(buffer);
     CHECK(!is_hit(second, buffer));
     pinned_close(second);
 }
 
-TEST_EACH(a_mapping_is_watched_anew_after_the_monitor_has_stopped, event_monitors)
+TEST_EACH(a_mapping_is_monitored_anew_after_the_monitor_has_stopped, event_monitors)
 {
     char *const buffer = map_buffer();
     for (unsigned round = 0; round < 3; round++) {
         struct device *const device = open_with_events(variant);
         make_cached(device, buffer);
-        discard_past_libc(buffer);
+        discard_without_libc(buffer);
         CHECK(!is_hit(device, buffer));
         pinned_close(device);
     }
 }
 
-TEST_EACH(a_moved_mapping_is_watched_at_its_new_address, event_monitors)
+TEST_EACH(a_moved_mapping_is_monitored_at_its_new_address, event_monitors)
 {
     struct device *const device = open_with_events(variant);
     char *const from = map_buffer(), *const to = map_buffer();
     make_cached(device, from);
     CHECK(mremap(from, LEN, LEN, MREMAP_MAYMOVE | MREMAP_FIXED, to) == to);
     make_cached(device, to);
-    discard_past_libc(to);
+    discard_without_libc(to);
     CHECK(!is_hit(device, to));
     pinned_close(device);
 }
 
 static const char *const growths[] = {"mremap", "mmap", "mprotect", NULL};
 
-TEST_EACH(memory_added_behind_a_watched_mapping_is_watched_too, growths)
+TEST_EACH(memory_added_behind_a_monitored_mapping_is_monitored_too, growths)
 {
     struct device *const device = open_with_events(PINDOWN_MONITOR_AUTO);
     char *const buffer = map_buffer(), *const added = buffer + LEN;
@@ -134,12 +134,12 @@ TEST_EACH(memory_added_behind_a_watched_mapping_is_watched_too, growths)
     else
         CHECK_EQ(mprotect(added, LEN, READ_WRITE), 0);
     make_cached(device, added);
-    discard_past_libc(added);
+    discard_without_libc(added);
     CHECK(!is_hit(device, added));
     pinned_close(device);
 }
 
-TEST_EACH(a_failed_unmap_leaves_the_mapping_watched, event_monitors)
+TEST_EACH(a_failed_unmap_leaves_the_mapping_monitored, event_monitors)
 {
     struct device *const device = open_with_events(variant);
     char *const buffer = map_buffer();
@@ -149,7 +149,7 @@ TEST_EACH(a_failed_unmap_leaves_the_mapping_watched, event_monitors)
     CHECK(mremap(buffer, LEN, 2 * LEN, 0) == MAP_FAILED);
     CHECK(mmap(buffer, LEN, READ_WRITE, MAP_PRIVATE | MAP_FIXED, -1, 0) == MAP_FAILED);
     make_cached(device, buffer);
-    discard_past_libc(buffer);
+    discard_without_libc(buffer);
     CHECK(!is_hit(device, buffer));
     pinned_close(device);
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Signal handlers that release memory, or stop or divert a thread, at any instruction. */
+/* Tests signal handlers that release memory, stop a thread or jump away, at any instruction. */
 #include "fixture.h"
 
 #include <errno.h>
@@ -23,7 +23,7 @@ static void handle(int number, void (*handler)(int), int flags)
     CHECK_EQ(sigaction(number, &action, NULL), 0);
 }
 
-/* Armed anew each time, so that a slow machine still runs the code between two signals. */
+/* The timer fires only once, so that even a slow machine makes progress between two signals. */
 static void alarm_soon(void)
 {
     const struct itimerval soon = {.it_value.tv_usec = 20 + (long)(handled * 37 % 100)};
@@ -43,7 +43,7 @@ static void replace_buffer(int number)
 }
 
 /* The signal lands in a get, a put, an eviction, a hook or the backend's malloc. */
-TEST_EACH(a_signal_handler_unmaps, watching_monitors)
+TEST_EACH(a_signal_handler_unmaps, detecting_monitors)
 {
     fixture.options.max_regions = 2;
     fixture_open(&fixture, variant);
@@ -79,7 +79,7 @@ static size_t stack_used_by_handler(void)
 }
 
 /* Alternate signal stacks and coroutines have a few KiB to spare. */
-TEST_EACH(a_hook_needs_little_stack, watching_monitors)
+TEST_EACH(a_hook_needs_little_stack, detecting_monitors)
 {
     buffer = map(pages(1));
     handle(SIGUSR1, replace_buffer, SA_ONSTACK);
@@ -106,8 +106,8 @@ static void stand_still(int number)
     errno = saved;
 }
 
-/* As a garbage collector does: the stopped threads may be anywhere, holding any lock. */
-TEST_EACH(a_collector_stops_the_world_and_unmaps, watching_monitors)
+/* A garbage collector stops threads by a signal, wherever they are and whatever locks they hold. */
+TEST_EACH(a_collector_stops_the_world_and_unmaps, detecting_monitors)
 {
     enum { THREADS = 2 };
     fixture_open(&fixture, variant);
@@ -116,12 +116,12 @@ TEST_EACH(a_collector_stops_the_world_and_unmaps, watching_monitors)
     sem_init(&resumed, 0, 0);
     CHECK_EQ(pipe(resume_pipe), 0);
     handle(SIGUSR1, stand_still, 0);
-    struct crew crew = {0};
-    crew_add(&crew, THREADS, step_use_new_buffer, &fixture);
+    struct workers workers = {0};
+    workers_add(&workers, THREADS, step_use_new_buffer, &fixture);
     for (size_t round = 0; round < rounds(60); round++) {
         fixture_use(&fixture, buffer, pages(1));
         for (size_t i = 0; i < THREADS; i++) {
-            CHECK_EQ(pthread_kill(crew.workers[i].thread, SIGUSR1), 0);
+            CHECK_EQ(pthread_kill(workers.each[i].thread, SIGUSR1), 0);
             await(&stopped);
         }
         replace_buffer(0);
@@ -130,8 +130,8 @@ TEST_EACH(a_collector_stops_the_world_and_unmaps, watching_monitors)
         for (size_t i = 0; i < THREADS; i++)
             await(&resumed);
     }
-    crew_finish(&crew, 1);
-    fixture_prove(&fixture);
+    workers_finish(&workers, 1);
+    fixture_expect_working(&fixture);
     fixture_close(&fixture);
 }
 
@@ -144,8 +144,11 @@ static void jump_out(int number)
     siglongjmp(timed_out, 1);
 }
 
-/* A timeout that jumps out of a system call's wrapper is old but common. The hook never ends. */
-TEST_EACH(a_signal_handler_jumps_out_of_a_hook, watching_monitors)
+/*
+ * Programs implement a timeout by jumping out of a system call's wrapper. The hook then never
+ * returns.
+ */
+TEST_EACH(a_signal_handler_jumps_out_of_a_hook, detecting_monitors)
 {
     fixture_open(&fixture, variant);
     buffer = map(pages(1));
@@ -177,15 +180,18 @@ TEST_EACH(the_event_thread_takes_no_signal, event_monitors)
         sigaddset(&one, number);
         CHECK_EQ(pthread_sigmask(SIG_BLOCK, &one, NULL), 0);
         CHECK_EQ(kill(getpid(), number), 0);
-        fixture_prove(&fixture);
+        fixture_expect_working(&fixture);
         const struct timespec at_once = {0};
         CHECK_EQ(sigtimedwait(&one, NULL, &at_once), number);
     }
     fixture_close(&fixture);
 }
 
-/* As a batch system or a debugger does. It interrupts the event thread's wait. */
-TEST_EACH(the_monitor_survives_stop_and_continue, watching_monitors)
+/*
+ * Batch systems and debuggers stop and continue a process, which interrupts the event thread's
+ * wait.
+ */
+TEST_EACH(the_monitor_survives_stop_and_continue, detecting_monitors)
 {
     fixture_open(&fixture, variant);
     const pid_t parent = getpid(), child = child_start();
@@ -199,11 +205,11 @@ TEST_EACH(the_monitor_survives_stop_and_continue, watching_monitors)
         child_done();
     }
     const uint32_t uses = fixture_info(&fixture).uses;
-    struct crew crew = {0};
-    crew_add(&crew, 1, step_use_new_buffer, &fixture);
+    struct workers workers = {0};
+    workers_add(&workers, 1, step_use_new_buffer, &fixture);
     child_wait(child);
-    crew_finish(&crew, 1);
+    workers_finish(&workers, 1);
     CHECK_EQ(fixture_info(&fixture).uses, uses);
-    fixture_prove(&fixture);
+    fixture_expect_working(&fixture);
     fixture_close(&fixture);
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Mappings that are used once and unmapped are cached and watched like any other. */
+/* Tests that mappings that are used once and unmapped are cached and monitored like any other. */
 #include "host.h"
 #include "support/harness.h"
 #include "support/pinned.h"
@@ -13,7 +13,10 @@
 
 static struct device *device;
 
-/* Readable all the same. Nothing else has this protection, so it merges with nothing else. */
+/*
+ * PROT_WRITE pages are readable too. No other mapping has this protection, so the buffer merges
+ * with none.
+ */
 static char *map_buffer(void)
 {
     char *const buffer = mmap(NULL, LEN, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -50,25 +53,25 @@ TEST_EACH(every_first_use_is_cached_whatever_the_settings_of_1_0_say, settings)
     CHECK_EQ(pindown_ref_stale(ref), 1);
 }
 
-static void step_use_and_release(void *past_libc, uint64_t *random)
+static void step_use_and_release(void *without_libc, uint64_t *random)
 {
     char *const buffer = map_buffer();
     const uint64_t choice = test_random(random);
     for (unsigned uses = choice % 64 ? 1 : 3; uses; uses--)
         CHECK(pinned_use(device, buffer, LEN));
-    if (*(const bool *)past_libc && choice >> 32 & 1)
+    if (*(const bool *)without_libc && choice >> 32 & 1)
         CHECK_EQ(raw_syscall(SYS_munmap, (long)buffer, (long)LEN, 0, 0, 0, 0), 0);
     else
         unmap(buffer, LEN);
 }
 
-TEST_EACH(single_use_among_threads_gives_the_right_bytes, watching_monitors)
+TEST_EACH(single_use_among_threads_gives_the_right_bytes, detecting_monitors)
 {
     device = pinned_open(variant);
-    bool past_libc = variant != PINDOWN_MONITOR_MEMHOOKS;
-    struct crew crew = {0};
-    crew_add(&crew, 4, step_use_and_release, &past_libc);
-    crew_finish(&crew, 2000);
+    bool without_libc = variant != PINDOWN_MONITOR_MEMHOOKS;
+    struct workers workers = {0};
+    workers_add(&workers, 4, step_use_and_release, &without_libc);
+    workers_finish(&workers, 2000);
     CHECK_OP(pinned_stats(device).hits, >, 0);
     pinned_close(device);
 }

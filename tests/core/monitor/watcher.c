@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The monitor on its own. */
+/* Tests the public watcher, which is the monitor without a cache. */
 #include "recorder.h"
 
 #include "../../../tools/common/raw_syscall.h"
@@ -11,7 +11,7 @@
 #include <sys/shm.h>
 #include <unistd.h>
 
-/* A watch's tag. */
+/* Each watch's tag is one of these, and records what the callback was told. */
 struct heard {
     _Atomic unsigned calls, causes, befores, afters, events;
     _Atomic int advice;
@@ -59,7 +59,7 @@ static struct pindown_watch *watch(const void *addr, size_t len, struct heard *h
     return added;
 }
 
-TEST_EACH(a_release_reaches_the_watches_that_it_overlaps_and_no_others, watching_monitors)
+TEST_EACH(a_release_reaches_the_watches_that_it_overlaps_and_no_others, detecting_monitors)
 {
     open_watcher(variant);
     char *const buffer = map_pages(4);
@@ -85,16 +85,16 @@ TEST_EACH(a_release_reaches_the_watches_that_it_overlaps_and_no_others, watching
 TEST(a_hook_tells_before_and_after_and_names_the_call)
 {
     open_watcher(PINDOWN_MONITOR_MEMHOOKS);
-    static struct heard advised, covered, moved;
+    static struct heard advised, replaced, moved;
     char *buffer = map_pages(1);
     watch(buffer, page, &advised);
     CHECK_EQ(madvise(buffer, page, MADV_DONTNEED), 0);
     CHECK(advised.befores == 1 && advised.afters == 1 && advised.events == 0);
     CHECK(advised.causes == 1U << PINDOWN_CAUSE_MADVISE && advised.advice == MADV_DONTNEED);
 
-    watch(buffer = map_pages(1), page, &covered);
+    watch(buffer = map_pages(1), page, &replaced);
     replace_pages(buffer, page);
-    CHECK(covered.causes == 1U << PINDOWN_CAUSE_MMAP && covered.advice == -1);
+    CHECK(replaced.causes == 1U << PINDOWN_CAUSE_MMAP && replaced.advice == -1);
 
     watch(buffer = map_pages(1), page, &moved);
     CHECK(mremap(buffer, page, page, MREMAP_MAYMOVE | MREMAP_FIXED, map_pages(1)) != MAP_FAILED);
@@ -159,7 +159,10 @@ static void fail_to_trim(char *buffer)
 
 static const char *const failing_calls[] = {"mmap", "mremap", "brk", NULL};
 
-/* Each of these hooks takes the userfaultfd off the range before its call, and leaves it off. */
+/*
+ * Each of these hooks unregisters the range from the userfaultfd before its call, and does not
+ * register it again.
+ */
 TEST_EACH(after_a_call_that_failed_a_watch_is_stale_and_a_new_one_hears, failing_calls)
 {
     static void (*const fail[])(char *) = {fail_to_map_over, fail_to_move, fail_to_trim};
@@ -177,7 +180,7 @@ TEST_EACH(after_a_call_that_failed_a_watch_is_stale_and_a_new_one_hears, failing
     CHECK_EQ(heard.events, 1);
 }
 
-TEST_EACH(a_watch_is_not_told_of_earlier_releases_nor_after_its_end, watching_monitors)
+TEST_EACH(a_watch_is_not_told_of_earlier_releases_nor_after_its_end, detecting_monitors)
 {
     open_watcher(variant);
     char *const buffer = map_pages(1);
@@ -196,7 +199,7 @@ TEST_EACH(a_watch_is_not_told_of_earlier_releases_nor_after_its_end, watching_mo
     }
 }
 
-TEST_EACH(closing_a_watcher_silences_it_and_leaves_a_cache_working, watching_monitors)
+TEST_EACH(closing_a_watcher_silences_it_and_leaves_a_cache_working, detecting_monitors)
 {
     open_cache(variant);
     open_watcher(variant);
@@ -213,7 +216,7 @@ TEST_EACH(closing_a_watcher_silences_it_and_leaves_a_cache_working, watching_mon
 
 static _Atomic unsigned entered, left;
 
-static void dawdle(void *ctx, void *tag, const struct pindown_release *release)
+static void release_slowly(void *ctx, void *tag, const struct pindown_release *release)
 {
     (void)ctx;
     (void)tag;
@@ -229,9 +232,9 @@ static void *unmap_page(void *addr)
     return NULL;
 }
 
-TEST_EACH(remove_waits_for_a_running_callback, watching_monitors)
+TEST_EACH(remove_waits_for_a_running_callback, detecting_monitors)
 {
-    open_watcher_with(variant, dawdle);
+    open_watcher_with(variant, release_slowly);
     char *const buffer = map_pages(1);
     struct pindown_watch *const added = watch(buffer, page, NULL);
     const pthread_t thread = thread_start(unmap_page, buffer);
@@ -243,7 +246,7 @@ TEST_EACH(remove_waits_for_a_running_callback, watching_monitors)
     CHECK_EQ(entered, finished);
 }
 
-TEST_EACH(shared_memory_is_watched_only_on_request, watching_monitors)
+TEST_EACH(shared_memory_is_watched_only_on_request, detecting_monitors)
 {
     open_watcher_with(variant, NULL);
     char *const shared = map_pages_as(1, PROT_READ, MAP_SHARED);

@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: MIT */
-/* The reader of /proc/PID/maps. A file's name, which is part of that text, can be anything. */
+/*
+ * Fuzzes the parser of /proc/PID/maps. A file's name, which is part of that text, can be anything.
+ */
 #include "../../../common/maps.h"
 #include "os/maps.h"
 #include "support/fuzz.h"

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The values of the PINDOWN_ variables. */
+/* Fuzzes the parsers of the PINDOWN_ environment variables. */
 #include "os/settings.h"
 #include "support/fuzz.h"
 
@@ -9,7 +9,7 @@
 #include <string.h>
 #include <strings.h>
 
-/* What libc makes of an amount that was accepted. */
+/* Parses an accepted amount with libc, for comparison. */
 static long double reference_amount(const char *text)
 {
     char digits[256] = "";

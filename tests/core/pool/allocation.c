@@ -1,8 +1,10 @@
 /* SPDX-License-Identifier: MIT */
+/* Tests the pool's allocator: alignment, slabs, bad arguments, threads and fork. */
 #include "pools.h"
 
 #include "pool/check.h"
 #include "pool/slabs.h"
+#include "support/mappings.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -68,20 +70,21 @@ static void churn(struct pindown_pool *pool, uint64_t seed, unsigned steps, unsi
     }
 }
 
+static bool has_a_slab(const struct mapping *mapping)
+{
+    if (mapping->permissions[1] != 'w' || mapping->end - mapping->start >= 1UL << 32)
+        return false;
+    for (uintptr_t at = mapping->start; at < mapping->end; at += SLAB / 2)
+        if (in_a_slab((void *)at))
+            return true;
+    return false;
+}
+
 static bool any_slab(void)
 {
-    FILE *const maps = fopen("/proc/self/maps", "r");
-    if (!maps)
+    if (access("/proc/self/maps", R_OK) != 0)
         test_skip("no /proc");
-    bool found = false;
-    for (char line[512], *rest; fgets(line, sizeof line, maps);) {
-        const uintptr_t start = strtoul(line, &rest, 16), end = strtoul(rest + 1, &rest, 16);
-        for (uintptr_t at = start; rest[2] == 'w' && at < end && end - start < 1UL << 32;
-             at += SLAB / 2)
-            found |= in_a_slab((void *)at);
-    }
-    fclose(maps);
-    return found;
+    return count_mappings_that(has_a_slab) > 0;
 }
 
 TEST_EACH(random_buffers_are_aligned_apart_and_all_given_back, page_kinds)
@@ -297,7 +300,7 @@ static void use_pool_with_holes(struct pindown_pool *pool, char *const *missing,
     char *const stranger = mmap(missing[1], SLAB, PROT_READ | PROT_WRITE,
                                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
     CHECK(stranger == missing[1]);
-    /* The kernel offers the other hole for the next slabs. */
+    /* The kernel tends to put the next slabs in the other hole, which the pool must not reuse. */
     char *own[8];
     for (int i = 0; i < 8; i++) {
         own[i] = allocate(pool, i ? SLAB : 64);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Pool memory in a cache, on really pinned pages. */
+/* Tests how a cache registers pool memory, on really pinned pages. */
 #include "pools.h"
 #include "support/pinned.h"
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Fails the pool's first allocation or mapping, then its second, and so on. */
+/* Tests the pool when its first allocation or mapping fails, then its second, and so on. */
 #include "pools.h"
 
 #include "os/seam.h"

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* Helpers for the tests of the pool. */
 #ifndef TESTS_POOL_POOLS_H
 #define TESTS_POOL_POOLS_H
 

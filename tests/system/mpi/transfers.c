@@ -1,10 +1,13 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * transfers before|after auto|memhooks|manual
+ * Tests a cache beside MPI's own.
  *
- * One of two MPI ranks that also talk over a queue pair of their own, through a pindown cache that
- * is opened before or after MPI_Init(). The second word is the monitor that the default options
- * must give; "manual" is asked for by name, is never told anything, and must deliver wrong bytes.
+ *     transfers before|after auto|memhooks|manual
+ *
+ * This is one of two MPI ranks that also talk over a queue pair of their own, through a pindown
+ * cache that is opened before or after MPI_Init(). The second word is the monitor that the default
+ * options must give; "manual" is asked for by name, is never told anything, and must deliver wrong
+ * bytes.
  */
 #include "loopback.h"
 #include "support/harness.h"
@@ -79,7 +82,7 @@ static void check_device(int error)
 static void on_log(void *ctx, enum pindown_log_level level, const char *message)
 {
     (void)ctx, (void)level;
-    /* The open says once that the hooks are alone, which is the fallback that was asked for. */
+    /* Without userfaultfd the open warns once of the fallback, which this test expects. */
     static bool told;
     if (!told && strstr(message, "libc hooks alone: userfaultfd is refused")) {
         told = true;
@@ -96,7 +99,10 @@ static struct pindown_stats stats(void)
     return now;
 }
 
-/* Whether mmap() starts as libc's file has it. pindown changes only a later instruction there. */
+/*
+ * Whether the start of mmap() differs from libc's file, as it does once MPI has patched it. pindown
+ * changes only a later instruction there.
+ */
 static bool libc_is_patched(void)
 {
     const char *const entry = dlsym(dlopen("libc.so.6", RTLD_NOW | RTLD_NOLOAD), "mmap");

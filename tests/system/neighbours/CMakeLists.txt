@@ -56,7 +56,8 @@ if(found)
                        ENVIRONMENT UCX_MEM_MMAP_HOOK_MODE=reloc)
 endif()
 
-# Only a provider that has a cache of its own starts them, so system/platforms runs this in a guest.
+# Only a provider with a cache of its own starts libfabric's hooks, so system/platforms runs this in
+# a guest, on verbs.
 pindown_need("the test beside libfabric's hooks" found libfabric)
 if(found)
   add_neighbour(libfabric libfabric.c)

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* The cache of libfabric's verbs provider, under its memhooks. A new key shows that it missed. */
+/*
+ * The neighbour is the cache of libfabric's verbs provider, under its memhooks. A new key shows
+ * that it has noticed a release.
+ */
 #include "neighbour.h"
 
 #include <rdma/fi_domain.h>
@@ -8,7 +11,7 @@
 #include <string.h>
 
 static struct fid_domain *domain;
-static uint64_t watched_key;
+static uint64_t tracked_key;
 
 static void start(void)
 {
@@ -41,16 +44,16 @@ static uint64_t key_of(void *addr, size_t len)
     return key;
 }
 
-static void watch(void *addr, size_t len)
+static void track(void *addr, size_t len)
 {
-    watched_key = key_of(addr, len);
-    CHECK_EQ(key_of(addr, len), watched_key);
+    tracked_key = key_of(addr, len);
+    CHECK_EQ(key_of(addr, len), tracked_key);
 }
 
 static bool noticed(void *addr, size_t len)
 {
-    return key_of(addr, len) != watched_key;
+    return key_of(addr, len) != tracked_key;
 }
 
 const struct neighbour neighbour = {
-    .start = start, .watch = watch, .noticed = noticed, .slow_start = true};
+    .start = start, .track = track, .noticed = noticed, .slow_start = true};

@@ -1,25 +1,26 @@
 /* SPDX-License-Identifier: MIT */
+/* The helpers that neighbour.h declares. */
 #include "neighbour.h"
 
 #include <dlfcn.h>
 
-static _Atomic uintptr_t watched_start, watched_end;
+static _Atomic uintptr_t tracked_start, tracked_end;
 static atomic_bool heard;
 
-void heard_watch(void *addr, size_t len)
+void callback_track(void *addr, size_t len)
 {
-    watched_start = (uintptr_t)addr;
-    watched_end = (uintptr_t)addr + len;
+    tracked_start = (uintptr_t)addr;
+    tracked_end = (uintptr_t)addr + len;
     heard = false;
 }
 
-void heard_release(void *addr, size_t len)
+void callback_release(void *addr, size_t len)
 {
-    if ((uintptr_t)addr < watched_end && watched_start < (uintptr_t)addr + len)
+    if ((uintptr_t)addr < tracked_end && tracked_start < (uintptr_t)addr + len)
         heard = true;
 }
 
-bool heard_any(void *addr, size_t len)
+bool callback_noticed(void *addr, size_t len)
 {
     (void)addr, (void)len;
     return heard;

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* Another library that watches memory. Each test program links one, with the same cases. */
+/*
+ * A neighbour is another library that monitors memory. Each test program links one, and runs the
+ * cases of together.c.
+ */
 #ifndef TESTS_NEIGHBOUR_H
 #define TESTS_NEIGHBOUR_H
 
@@ -7,22 +10,22 @@
 
 struct neighbour {
     void (*start)(void); /* skips if the library is not there */
-    void (*watch)(void *addr, size_t len);
-    /* Whether it has learnt of a release since watch. The range is what is mapped again. */
+    void (*track)(void *addr, size_t len);
+    /* Whether it has seen a release since track(). The caller has mapped the range again. */
     bool (*noticed)(void *addr, size_t len);
     /* The kernel gives a mapping to one userfaultfd, so pindown may be unable to cache it. */
     bool uses_userfaultfd;
-    bool slow_start; /* so one process runs all the ways that can share one */
+    bool slow_start; /* one process then runs all scenarios that can share one */
 };
 
 extern const struct neighbour neighbour;
 
 /* For a neighbour that reports releases to a callback. */
-void heard_watch(void *addr, size_t len);
-void heard_release(void *addr, size_t len);
-bool heard_any(void *addr, size_t len);
+void callback_track(void *addr, size_t len);
+void callback_release(void *addr, size_t len);
+bool callback_noticed(void *addr, size_t len);
 
-void *load_library(const char *file); /* or a skip */
+void *load_library(const char *file); /* skips if it is not there */
 void *find_symbol(void *library, const char *name);
 
 #endif

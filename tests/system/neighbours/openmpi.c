@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Open MPI's patcher, started as its registration cache starts it. */
+/* The neighbour is Open MPI's patcher, started as its registration cache starts it. */
 #include "neighbour.h"
 
 typedef void release_fn(void *addr, size_t len, void *ctx, bool from_allocator);
@@ -7,7 +7,7 @@ typedef void release_fn(void *addr, size_t len, void *ctx, bool from_allocator);
 static void on_release(void *addr, size_t len, void *ctx, bool from_allocator)
 {
     (void)ctx, (void)from_allocator;
-    heard_release(addr, len);
+    callback_release(addr, len);
 }
 
 static void start(void)
@@ -26,4 +26,5 @@ static void start(void)
     CHECK_EQ(listen(on_release, NULL), 0);
 }
 
-const struct neighbour neighbour = {.start = start, .watch = heard_watch, .noticed = heard_any};
+const struct neighbour neighbour = {
+    .start = start, .track = callback_track, .noticed = callback_noticed};

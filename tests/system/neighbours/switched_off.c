@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The worst neighbour: one that puts the C library's code back as its file has it. */
+/* Tests the worst neighbour: one that removes the hooks, by restoring libc's code from its file. */
 #include "survey.h"
 
 #include <errno.h>
@@ -76,7 +76,7 @@ static void switch_hooks_off(void)
 }
 
 const struct neighbour neighbour = {
-    .start = switch_hooks_off, .watch = heard_watch, .noticed = heard_any};
+    .start = switch_hooks_off, .track = callback_track, .noticed = callback_noticed};
 
 static void choose(int variant)
 {
@@ -115,7 +115,7 @@ TEST_EACH(auto_stops_caching_sysv_memory, methods)
         CHECK(!fixture_use(&fixture, segment, 8));
     }
     CHECK_EQ(fixture_info(&fixture).uses, PINDOWN_USES_EVENTS | PINDOWN_USES_PROBE);
-    fixture_prove(&fixture);
+    fixture_expect_working(&fixture);
     fixture_close(&fixture);
 }
 
@@ -131,7 +131,7 @@ TEST(memhooks_stops_caching)
     map_at(page, pages(1));
     CHECK(!fixture_use(&fixture, page, 8));
     CHECK_EQ(fixture_info(&fixture).monitor, PINDOWN_MONITOR_DISABLED);
-    fixture_prove(&fixture);
+    fixture_expect_working(&fixture);
     fixture_close(&fixture);
 }
 
@@ -152,7 +152,10 @@ TEST(memhooks_notices_at_a_miss_in_a_new_mapping)
     fixture_close(&fixture);
 }
 
-/* The library believes that it has patched already, and only a trial can show otherwise. */
+/*
+ * The library has patched libc once already, and only a new self-test can show that the hooks are
+ * gone.
+ */
 TEST_EACH(a_later_open_does_not_trust_the_old_hooks, methods)
 {
     choose(variant);
@@ -162,7 +165,7 @@ TEST_EACH(a_later_open_does_not_trust_the_old_hooks, methods)
     switch_hooks_off();
     fixture_open(&fixture, PINDOWN_MONITOR_AUTO);
     CHECK_EQ(fixture_info(&fixture).monitor, PINDOWN_MONITOR_USERFAULTFD);
-    fixture_prove(&fixture);
+    fixture_expect_working(&fixture);
     fixture_close(&fixture);
     CHECK_EQ(fixture_try_open(&fixture, PINDOWN_MONITOR_MEMHOOKS), -ENOSYS);
 }

@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: MIT */
-/* Whatever each side sees when it is alone, it must see with the other in the process. */
+/*
+ * Tests that pindown and a neighbour each see, in one process, every release that they see alone.
+ */
 #include "survey.h"
 
 #include <stdio.h>
@@ -9,11 +11,12 @@
 #include <unistd.h>
 
 static size_t count_lost_events(const struct survey *alone, const struct survey *together,
-                                size_t fewest_ways)
+                                size_t fewest_scenarios)
 {
     size_t lost = 0, seen = 0;
     for (size_t i = 0; scenario_at(i); i++) {
-        const struct finding *const before = &alone->ways[i], *const now = &together->ways[i];
+        const struct finding *const before = &alone->scenarios[i], *const now =
+                                                                       &together->scenarios[i];
         if (before->rounds == 0 || before->noticed < before->rounds)
             continue;
         seen += now->noticed > 0;
@@ -23,13 +26,14 @@ static size_t count_lost_events(const struct survey *alone, const struct survey 
             lost++;
         }
     }
-    CHECK_OP(seen, >=, fewest_ways);
+    CHECK_OP(seen, >=, fewest_scenarios);
     return lost;
 }
 
-static bool fails(const struct survey *findings, size_t way)
+static bool fails(const struct survey *findings, size_t scenario)
 {
-    return findings->ways[way].name && findings->ways[way].pindown.verdict == VERDICT_UNAVAILABLE;
+    return findings->scenarios[scenario].name &&
+           findings->scenarios[scenario].pindown.verdict == VERDICT_UNAVAILABLE;
 }
 
 /* A call may fail only if it does so with one side alone, as mremap() does under UCX 1.13. */
@@ -40,9 +44,9 @@ static size_t count_broken_calls(const struct survey *theirs, const struct surve
     for (size_t i = 0; scenario_at(i); i++) {
         if (!fails(both, i) || fails(ours, i))
             continue;
-        printf("    %s fails, %s: %s\n", both->ways[i].name,
+        printf("    %s fails, %s: %s\n", both->scenarios[i].name,
                fails(theirs, i) ? "as with the neighbour alone" : "only with both",
-               both->ways[i].pindown.detail);
+               both->scenarios[i].pindown.detail);
         broken += !fails(theirs, i);
     }
     return broken;
@@ -52,12 +56,13 @@ static size_t count_caught(const struct survey *findings)
 {
     size_t caught = 0;
     for (size_t i = 0; scenario_at(i); i++)
-        caught += findings->ways[i].name && findings->ways[i].pindown.verdict == VERDICT_CAUGHT;
+        caught +=
+            findings->scenarios[i].name && findings->scenarios[i].pindown.verdict == VERDICT_CAUGHT;
     return caught;
 }
 
-/* Without userfaultfd, "auto" has to do with the hooks. */
-static void need_means_of(int monitor)
+/* Without userfaultfd "auto" still runs, on the hooks alone. */
+static void need_mechanisms_of(int monitor)
 {
     if (!hooks_should_work())
         test_skip("this needs the hooks");
@@ -66,15 +71,15 @@ static void need_means_of(int monitor)
         test_skip("this needs userfaultfd");
 }
 
-TEST_EACH_FOR(neither_side_loses_anything_in_either_order, watching_monitors, 250)
+TEST_EACH_FOR(neither_side_loses_anything_in_either_order, detecting_monitors, 250)
 {
-    need_means_of(variant);
+    need_mechanisms_of(variant);
     const struct survey *const their_own = survey(PINDOWN_MONITOR_DISABLED, NEIGHBOUR_FIRST);
     const struct survey *const our_own = survey(variant, WITHOUT_NEIGHBOUR);
     size_t losses = 0;
     for (enum order order = NEIGHBOUR_FIRST; order <= PINDOWN_FIRST; order++) {
         const struct survey *const both = survey(variant, order);
-        printf("    %s first: pindown caught %zu ways, and %zu alone\n",
+        printf("    %s first: pindown caught %zu scenarios, and %zu alone\n",
                order == PINDOWN_FIRST ? "pindown" : "the neighbour", count_caught(both),
                count_caught(our_own));
         losses += count_losses(our_own, both, neighbour.uses_userfaultfd && events_should_work());
@@ -85,8 +90,8 @@ TEST_EACH_FOR(neither_side_loses_anything_in_either_order, watching_monitors, 25
     CHECK_EQ(losses, 0);
 }
 
-/* The entries are older than the neighbour, and the releases newer. */
-TEST_EACH(entries_from_before_the_neighbour_stay_right, watching_monitors)
+/* The entries are made before the neighbour starts, and their memory is released afterwards. */
+TEST_EACH(entries_from_before_the_neighbour_stay_right, detecting_monitors)
 {
     struct fixture fixture = {0};
     fixture_open(&fixture, variant);
@@ -100,9 +105,9 @@ TEST_EACH(entries_from_before_the_neighbour_stay_right, watching_monitors)
     CHECK_EQ(madvise(array + pages(2), pages(1), MADV_DONTNEED), 0);
     for (size_t i = 0; i < 3; i++)
         CHECK(!fixture_use(&fixture, array + pages(i), 8));
-    fixture_prove(&fixture);
+    fixture_expect_working(&fixture);
     fixture_close(&fixture);
-    neighbour.watch(array, pages(1));
+    neighbour.track(array, pages(1));
     unmap(array, pages(1));
     raw_replace(array, pages(1));
     CHECK(neighbour.noticed(array, pages(1)));
@@ -117,7 +122,7 @@ static void count_warning(void *ctx, enum pindown_log_level level, const char *m
     warnings++;
 }
 
-/* The break is left where it was, since malloc has not been told. */
+/* This puts the break back where it was, since malloc does not know that it has moved. */
 static void expect_heap_cached(struct fixture *fixture, enum pindown_monitor monitor, bool by_sbrk)
 {
     char *const start = sbrk(0), *const page = start + pages(2) - (uintptr_t)start % pages(1);
@@ -136,7 +141,7 @@ static const char *const orders[] = {"neighbour-first/auto", "pindown-first/auto
 TEST_EACH(the_monitor_and_the_fast_path_are_as_they_are_alone, orders)
 {
     const int asked = variant < 2 ? PINDOWN_MONITOR_AUTO : PINDOWN_MONITOR_MEMHOOKS;
-    need_means_of(asked);
+    need_mechanisms_of(asked);
     const enum pindown_monitor monitor = events_should_work() ? asked : PINDOWN_MONITOR_MEMHOOKS;
     struct fixture fixture = {.options.log = count_warning};
     if (variant % 2 == 0)
@@ -164,20 +169,23 @@ static void step_hit(void *fixture, uint64_t *random)
         raw_syscall(SYS_sched_yield, 0, 0, 0, 0, 0, 0);
 }
 
-/* Each of its patches makes a get repeat the self-test, which writes to the same pages. */
-TEST_EACH(the_neighbour_starts_while_another_thread_gets, watching_monitors)
+/*
+ * Each of the neighbour's patches makes a get repeat the self-test, which writes to the same pages
+ * of libc.
+ */
+TEST_EACH(the_neighbour_starts_while_another_thread_gets, detecting_monitors)
 {
-    need_means_of(variant);
+    need_mechanisms_of(variant);
     struct fixture fixture = {0};
     fixture_open(&fixture, variant);
     const struct pindown_monitor_info alone = fixture_info(&fixture);
-    struct crew crew = {0};
-    crew_add(&crew, 1, step_hit, &fixture);
+    struct workers workers = {0};
+    workers_add(&workers, 1, step_hit, &fixture);
     while (fixture_stats(&fixture).hits < 10)
         usleep(1000);
     neighbour.start();
-    crew_finish(&crew, 100);
+    workers_finish(&workers, 100);
     CHECK_EQ(fixture_info(&fixture).uses, alone.uses);
-    fixture_prove(&fixture);
+    fixture_expect_working(&fixture);
     fixture_close(&fixture);
 }

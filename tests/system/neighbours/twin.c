@@ -1,10 +1,12 @@
 /* SPDX-License-Identifier: MIT */
-/* A second copy of pindown, linked statically into a module, under TWIN_MONITOR. */
+/*
+ * The neighbour is a second copy of pindown, linked statically into a module, under TWIN_MONITOR.
+ */
 #include "neighbour.h"
 #include "plugin.h"
 
 static struct plugin twin;
-static struct fixture fixture = {.on_paper = true};
+static struct fixture fixture = {.pins_nothing = true};
 
 static void start(void)
 {
@@ -12,7 +14,7 @@ static void start(void)
     twin.open(&fixture, TWIN_MONITOR);
 }
 
-static void watch(void *addr, size_t len)
+static void track(void *addr, size_t len)
 {
     twin.use(&fixture, addr, len);
 }
@@ -23,6 +25,6 @@ static bool noticed(void *addr, size_t len)
 }
 
 const struct neighbour neighbour = {.start = start,
-                                    .watch = watch,
+                                    .track = track,
                                     .noticed = noticed,
                                     .uses_userfaultfd = TWIN_MONITOR != PINDOWN_MONITOR_MEMHOOKS};

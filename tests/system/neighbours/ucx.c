@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* UCX's memory hooks, which feed its registration cache. */
+/* The neighbour is UCX's memory hooks, which feed its registration cache. */
 #include "neighbour.h"
 
 #include <limits.h>
@@ -10,7 +10,7 @@
 static void on_event(ucm_event_type_t type, ucm_event_t *event, void *unused)
 {
     (void)type, (void)unused;
-    heard_release(event->vm_unmapped.address, event->vm_unmapped.size);
+    callback_release(event->vm_unmapped.address, event->vm_unmapped.size);
 }
 
 static void start(void)
@@ -28,4 +28,5 @@ static void start(void)
     CHECK_EQ(set_handler(UCM_EVENT_VM_UNMAPPED, 1000, on_event, NULL), UCS_OK);
 }
 
-const struct neighbour neighbour = {.start = start, .watch = heard_watch, .noticed = heard_any};
+const struct neighbour neighbour = {
+    .start = start, .track = callback_track, .noticed = callback_noticed};

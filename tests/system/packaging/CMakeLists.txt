@@ -9,7 +9,7 @@ if(TARGET check-table)
   set_tests_properties(demo install PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300)
 endif()
 
-# Each script takes pindown as a user would, from outside the checkout.
+# Each of these scripts uses pindown as a user would, from outside the checkout.
 if(CMAKE_CROSSCOMPILING)
   return()
 endif()

@@ -7,10 +7,10 @@ target_link_libraries(platform-cases PRIVATE test-host)
 pindown_test(platforms-addresses SOURCES $<TARGET_OBJECTS:platform-cases> LIBS test-fixture)
 
 # The hazard cases as one program, for running elsewhere.
-add_library(platform-in-force OBJECT in_force.c)
+add_library(platform-in-force OBJECT expected_monitor.c)
 target_link_libraries(platform-in-force PRIVATE test-host)
 set(cases $<TARGET_OBJECTS:platform-in-force> $<TARGET_OBJECTS:platform-cases>)
-foreach(name deadlock signals fork running_out ranges same_results harm confined)
+foreach(name deadlock signals fork running_out ranges same_results transparency sandboxes)
   list(APPEND cases $<TARGET_OBJECTS:hazard-cases-${name}>)
 endforeach()
 add_executable(test-platform ${cases})
@@ -27,7 +27,8 @@ set(there ${CMAKE_CURRENT_BINARY_DIR})
 set(support ${PROJECT_SOURCE_DIR}/tests/support)
 
 # add_platform(NAME MONITOR [GUEST] COMMAND...): MONITOR is what "auto" must become there, and the
-# command must run the case that checks it, which is one of test-platform's.
+# command must run the case that checks it, which is in expected_monitor.c. Programs are named by
+# their paths below a build's tests folder, since some commands make a build of their own.
 # A test whose name ends in "-more" is too slow for "make test-all": "ctest -C more" adds it.
 function(add_platform name monitor)
   cmake_parse_arguments(PARSE_ARGV 2 arg "GUEST" "" "")
@@ -51,7 +52,7 @@ include(CheckCSourceCompiles)
 set(CMAKE_REQUIRED_LINK_OPTIONS -static)
 check_c_source_compiles("int main(void) { return 0; }" PINDOWN_CAN_LINK_STATICALLY)
 if(PINDOWN_STATIC_LIBURING AND PINDOWN_CAN_LINK_STATICALLY)
-  # By file, since the targets would bring the shared liburing along.
+  # The libraries are named by file, since the targets would bring the shared liburing along.
   add_executable(test-platform-static ${cases})
   foreach(library test-fixture-static test-host test-pinned-static check-scenarios test-harness
                   pindown-uring-static pindown-static)
@@ -80,16 +81,16 @@ endif()
 
 # This machine's allocators need its own glibc, so they cannot be preloaded on an older one.
 set(stale "core/monitor/test-stale !jemalloc !tcmalloc !mimalloc")
-set(ways "${stale} /auto")
-add_platform(old-libraries auto ${here}/with-old-libraries ${there}/old-libraries ${in_force} ${ways}
+set(scenarios "${stale} /auto")
+add_platform(old-libraries auto ${here}/with-old-libraries ${there}/old-libraries ${in_force} ${scenarios}
              "../bin/pindown check --monitor auto --way munmap")
 
 # Each of RHEL's C libraries on a kernel with userfaultfd, in a container that denies it, and on a
 # kernel that says it is too old for it, as RHEL 8's and 9's are.
-set(everywhere ${ways} ${here}/finds-planted
+set(everywhere ${scenarios} ${here}/finds-planted
                "env TEST_NEWER_UCX=1 system/neighbours/test-neighbours-ucx /auto")
 set(hazards "system/platforms/test-platform /auto")
-# Under mlockall() and a small lock limit the hooks cannot be tested, and then nothing is left.
+# Under mlockall() and a small lock limit the hooks' self-test cannot run, so no monitor is left.
 set(hazards_with_hooks_alone "${hazards} !mlockall_under")
 function(add_rhel name monitor launcher)
   string(REGEX MATCH "^[0-9.]+" glibc ${name})
@@ -102,12 +103,12 @@ foreach(glibc 2.28 2.34 2.39)
            system/platforms/test-platform-with-both)
   add_rhel(${glibc}-container memhooks support/without-userfaultfd ${everywhere}
            ${hazards_with_hooks_alone})
-  # There the reason that is given is the kernel, whatever seccomp does.
+  # On an old kernel the fallback's stated reason is the kernel, whatever seccomp does.
   add_rhel(${glibc}-old-kernel memhooks "setarch --uname-2.6" ${everywhere}
            "${hazards_with_hooks_alone} !seccomp_denies_userfaultfd")
 endforeach()
 
-# The hooks are what is new on arm64, so they must see each way by themselves.
+# Only the hooks have code for each CPU, so on arm64 they also run every scenario by themselves.
 set(arm64 GUEST ${here}/on-arm64 ${there}/arm64)
 add_platform(arm64-16k auto ${arm64} 16k trixie ${hooks} "core/monitor/test-stale /memhooks"
              "system/platforms/test-platform /auto")
@@ -119,14 +120,14 @@ function(add_kernel name series)
                --kernel ${series} --timeout 2700 -- ${support}/run-each ${in_force} ${ARGN})
 endfunction()
 
-# libfabric's hooks need a verbs device, and share a boot.
+# The test beside libfabric's hooks needs a verbs device, so it runs in these guests.
 if(TARGET test-neighbours-libfabric)
   set(libfabric "system/neighbours/test-neighbours-libfabric either_order/auto")
   set(more_libfabric "system/neighbours/test-neighbours-libfabric stay_right/auto /memhooks")
 endif()
 set(other_monitors "core/monitor/test-stale /userfaultfd /memhooks")
 add_kernel(6.1 6.1 "core/monitor/test-stale /auto" "core/monitor/test-hazards-same-results /auto"
-           "core/monitor/test-hazards-confined /auto"
+           "core/monitor/test-hazards-sandboxes /auto"
            "core/cache/test-hazards-deadlock for_another/auto")
 add_kernel(6.1-more 6.1 ${other_monitors} "system/platforms/test-platform /auto")
 # The arm64 guest has this kernel too, and runs the hazard cases on it.

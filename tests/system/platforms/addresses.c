@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Nothing may assume a page size, or how many bits an address has. */
+/* Tests that nothing assumes a page size, or how many bits an address has. */
 #include "fixture.h"
 
 #include <stdio.h>
@@ -15,8 +15,8 @@ static bool map_exactly(char *addr, size_t len)
     return mmap(addr, len, READ_WRITE, ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0) == addr;
 }
 
-/* Addresses that differ in one high bit each, with a range that crosses each power of two. */
-TEST_EACH(every_address_bit_counts, watching_monitors)
+/* The buffers differ in one high address bit each, and each crosses a power of two. */
+TEST_EACH(every_address_bit_counts, detecting_monitors)
 {
     fixture_open(&fixture, variant);
     char *buffers[64];
@@ -42,7 +42,7 @@ TEST_EACH(every_address_bit_counts, watching_monitors)
 }
 
 /* The kernel rounds a length up to its own page size. */
-TEST_EACH(a_release_of_one_byte_takes_the_whole_page, watching_monitors)
+TEST_EACH(a_release_of_one_byte_takes_the_whole_page, detecting_monitors)
 {
     fixture_open(&fixture, variant);
     char *const array = map_apart(pages(3)), *const last = array + pages(2) - 1;
@@ -64,11 +64,11 @@ TEST_EACH(a_release_of_one_byte_takes_the_whole_page, watching_monitors)
 }
 
 /* arm64 ignores an address's top byte, where allocators and sanitizers keep a tag. */
-TEST_EACH(a_tag_in_the_top_byte_hides_no_release, watching_monitors)
+TEST_EACH(a_tag_in_the_top_byte_hides_no_release, detecting_monitors)
 {
     if (prctl(SET_TAGGED_ADDRESSES, TAGGED_ADDRESSES_ON, 0, 0, 0) != 0)
         test_skip("this CPU has no tagged addresses");
-    fixture.on_paper = true;
+    fixture.pins_nothing = true;
     fixture_open(&fixture, variant);
     char *const plain = map_apart(pages(1));
     char *const tagged = (char *)((uintptr_t)plain | (uintptr_t)0x5a << 56);

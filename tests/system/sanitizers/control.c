@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: MIT */
-/* Misuse that only shows inside the library, so a report proves that the library is instrumented.
+/*
+ * Tests that the library is really instrumented: each case is a misuse that only shows inside it,
+ * and must be reported.
  */
 #include "support/harness.h"
 #include "support/pinned.h"

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A host under a sanitizer or valgrind, with the library as it ships. These bring an allocator and
- * system calls of their own, so any monitor may be refused, but none may be stale or in the way.
+ * Tests a program under a sanitizer or valgrind, with the library as it ships. These tools bring an
+ * allocator and system calls of their own, so any monitor may be refused, but none may give a stale
+ * hit or disturb the program.
  */
 #include "fixture.h"
 
@@ -11,7 +12,9 @@
 
 static struct fixture fixture;
 
-/* Large enough that every allocator gives the pages back, and soon hands the address out again. */
+/*
+ * The blocks are so large that every allocator gives the pages back, and soon reuses the address.
+ */
 static void *use_heap_and_mappings(void *unused)
 {
     uint64_t random = 1;
@@ -26,13 +29,13 @@ static void *use_heap_and_mappings(void *unused)
     return unused;
 }
 
-TEST_EACH(an_instrumented_host_starts_a_thread, watching_monitors)
+TEST_EACH(an_instrumented_host_starts_a_thread, detecting_monitors)
 {
     const int error = fixture_try_open(&fixture, variant);
     if (error == -ENOSYS && variant != PINDOWN_MONITOR_AUTO)
         test_skip("%s", pindown_last_error());
     CHECK_OK(error);
-    /* An event thread there hangs the first unmap that valgrind makes for itself. */
+    /* Under valgrind, an event thread would hang the first unmap that valgrind makes for itself. */
     const char *const preload = getenv("LD_PRELOAD");
     if (preload && strstr(preload, "vgpreload"))
         CHECK_EQ(fixture_info(&fixture).monitor, PINDOWN_MONITOR_DISABLED);
@@ -40,6 +43,6 @@ TEST_EACH(an_instrumented_host_starts_a_thread, watching_monitors)
         CHECK(fixture_info(&fixture).monitor != PINDOWN_MONITOR_DISABLED);
     thread_join(thread_start(use_heap_and_mappings, NULL));
     use_heap_and_mappings(NULL);
-    fixture_prove(&fixture);
+    fixture_expect_working(&fixture);
     fixture_close(&fixture);
 }

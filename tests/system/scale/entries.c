@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: MIT */
-/* Many entries, large ones, many references, threads and caches. */
+/*
+ * Tests how cost grows with many entries, large entries, and many references, threads and caches.
+ */
 #include "growth.h"
 
 #include <errno.h>
@@ -16,7 +18,10 @@ static void many_regions(struct pindown_cache *cache, size_t count)
     for (size_t i = 0; i < count; i++)
         CHECK(touch(cache, array + pages(i * 7919 % count), pages(1)));
     note_peak();
-    /* A release must cost what it hits, not what is cached. */
+    /*
+     * The cost of a release must depend on the entries that it overlaps, not on all that are
+     * cached.
+     */
     for (size_t i = 0; i < count; i += 200) {
         CHECK_EQ(madvise(array + pages(i), pages(1), MADV_DONTNEED), 0);
         CHECK(!touch(cache, array + pages(i), pages(1)));
@@ -27,7 +32,7 @@ static void many_regions(struct pindown_cache *cache, size_t count)
     CHECK(!touch(cache, array + pages(count / 2), pages(1)));
 }
 
-TEST_EACH_FOR(a_million_regions, watching_monitors, 250)
+TEST_EACH_FOR(a_million_regions, detecting_monitors, 250)
 {
     measure_growth(&(struct workload){"regions", many_regions, 1000000, 512}, variant);
 }
@@ -45,7 +50,7 @@ static void many_exports(struct pindown_cache *cache, size_t count)
     note_peak();
 }
 
-TEST_EACH_FOR(small_exports_that_share_pages, watching_monitors, 250)
+TEST_EACH_FOR(small_exports_that_share_pages, detecting_monitors, 250)
 {
     measure_growth(&(struct workload){"exports", many_exports, 50000, 512}, variant);
 }
@@ -66,9 +71,9 @@ static void one_region(struct pindown_cache *cache, size_t mib)
     unmap(array, size);
 }
 
-TEST_EACH_FOR(one_region_of_64_gib, watching_monitors, 250)
+TEST_EACH_FOR(one_region_of_64_gib, detecting_monitors, 250)
 {
-    /* A hint for each MiB, and room to spare. */
+    /* The 16 bytes allow a hint for each MiB, with room to spare. */
     measure_growth(&(struct workload){"MiB", one_region, 64 << 10, 16}, variant);
 }
 
@@ -76,7 +81,7 @@ static void many_references(struct pindown_cache *cache, size_t count)
 {
     char *const array = map(pages(count + 1)), *const spare = array + pages(count);
     struct pindown_ref **const refs = (struct pindown_ref **)map(count * sizeof(void *));
-    /* Half of them are to one entry, and the rest to one each. */
+    /* Half of the references are to one entry, and the rest to one entry each. */
     for (size_t i = 0; i < count; i++)
         refs[i] = hold(cache, array + pages(i % 2 ? i : 0), 8);
     note_peak();
@@ -98,12 +103,12 @@ static void many_references(struct pindown_cache *cache, size_t count)
     CHECK_EQ(counted_live(), 0);
 }
 
-TEST_EACH_FOR(a_hundred_thousand_references_on_one_thread, watching_monitors, 250)
+TEST_EACH_FOR(a_hundred_thousand_references_on_one_thread, detecting_monitors, 250)
 {
     measure_growth(&(struct workload){"references", many_references, 100000, 512}, variant);
 }
 
-/* As above, but every reference is a hit, and so has a slot. */
+/* Like many_references(), but every reference is a hit, and so has a slot. */
 static void many_in_flight(struct pindown_cache *cache, size_t count)
 {
     char *const array = map(pages(count + 1)), *const spare = array + pages(count);
@@ -124,7 +129,7 @@ static void many_in_flight(struct pindown_cache *cache, size_t count)
     }
 }
 
-TEST_EACH_FOR(a_hundred_thousand_hits_in_flight, watching_monitors, 250)
+TEST_EACH_FOR(a_hundred_thousand_hits_in_flight, detecting_monitors, 250)
 {
     measure_growth(&(struct workload){"hits", many_in_flight, 100000, 512}, variant);
 }
@@ -175,7 +180,7 @@ static void threads_in_turn(struct pindown_cache *cache, size_t count)
     CHECK_EQ(stats.hits, 2 * count);
 }
 
-TEST_EACH_FOR(a_thousand_threads_come_and_go, watching_monitors, 250)
+TEST_EACH_FOR(a_thousand_threads_come_and_go, detecting_monitors, 250)
 {
     measure_growth(&(struct workload){"threads", threads_in_turn, 1000, 0}, variant);
 }
@@ -203,9 +208,9 @@ static void threads_at_once(struct pindown_cache *cache, size_t count)
     CHECK_EQ(counted_live(), 0);
 }
 
-TEST_EACH_FOR(a_thousand_threads_at_once, watching_monitors, 250)
+TEST_EACH_FOR(a_thousand_threads_at_once, detecting_monitors, 250)
 {
-    /* Nearly all of it is their stacks. */
+    /* Nearly all of the six pages for each thread are its stack. */
     measure_growth(&(struct workload){"threads", threads_at_once, 1000, pages(6)}, variant);
 }
 
@@ -243,17 +248,20 @@ TEST_EACH_FOR(references_past_the_last_slot_are_counted_and_spare_other_threads,
     CHECK_EQ(counted_live(), 0);
 }
 
-TEST_EACH_FOR(two_thousand_caches_and_then_a_refusal, watching_monitors, 250)
+TEST_EACH_FOR(two_thousand_caches_and_then_a_refusal, detecting_monitors, 250)
 {
     enum { PROMISED = 2000, BEYOND = 2 * PROMISED, PER_CACHE = 2, PER_PROCESS = 32 };
     struct fixture *const fixtures = (struct fixture *)map(BEYOND * sizeof *fixtures);
-    /* Before the count: pages mapped between the caches would merge or not, as gaps fall. */
+    /*
+     * These are mapped before the count is taken. Pages mapped between the caches would merge with
+     * their neighbours or not, by chance.
+     */
     char *const buffers = map_apart(pages(BEYOND)), *const page = map_apart(pages(1));
     const size_t mappings = count_mappings();
     size_t count = 0;
     int error = 0;
     for (; count < BEYOND; count++) {
-        fixtures[count].on_paper = true;
+        fixtures[count].pins_nothing = true;
         if (count == 0)
             fixture_open(&fixtures[count], variant);
         else if ((error = fixture_try_open(&fixtures[count], variant)))
@@ -271,7 +279,7 @@ TEST_EACH_FOR(two_thousand_caches_and_then_a_refusal, watching_monitors, 250)
         fixture_close(&fixtures[i]);
     }
     fixture_open(&fixtures[0], variant);
-    fixture_prove(&fixtures[0]);
+    fixture_expect_working(&fixtures[0]);
 }
 
 static int export_piece(struct pindown_cache *cache, char *array, size_t piece,

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* The measurements that growth.h declares. */
 #include "growth.h"
 
 #include <stdio.h>
@@ -44,8 +45,8 @@ size_t counted_live(void)
 
 struct pindown_cache *counting_open(int monitor)
 {
-    /* For its skip, where the monitor is not to be had. */
-    struct fixture fixture = {.on_paper = true};
+    /* The fixture is opened only to skip the test where the monitor is not available. */
+    struct fixture fixture = {.pins_nothing = true};
     fixture_open(&fixture, monitor);
     const struct pindown_backend backend = {.size = sizeof backend, .pin = pin, .unpin = unpin};
     fixture.options.max_bytes = fixture.options.max_regions = SIZE_MAX;

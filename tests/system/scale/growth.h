@@ -6,8 +6,8 @@
 #include "fixture.h"
 
 /*
- * The cache has no limits, on a device that only counts: io_uring has 16,384 slots, and a ledger
- * would be most of the memory that is measured.
+ * The cache has no limits, and its backend only counts. io_uring has just 16,384 slots, and the
+ * fixture's records would be most of the memory that is measured.
  */
 struct workload {
     const char *unit;

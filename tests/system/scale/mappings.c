@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* The kernel allows a process only so many mappings, and a watch keeps neighbours from merging. */
+/*
+ * Tests processes with very many mappings. The kernel limits their number, and a userfaultfd
+ * registration keeps neighbouring mappings from merging.
+ */
 #include "growth.h"
 
 #include <errno.h>
@@ -23,7 +26,7 @@ static bool has_maps_query(void)
     return works;
 }
 
-/* Every other page, so that there are as many mappings as pages. */
+/* Every other page is read-only, so that there are as many mappings as pages. */
 static char *map_striped(size_t count)
 {
     if (count + 1000 > map_limit())
@@ -34,7 +37,7 @@ static char *map_striped(size_t count)
     return array;
 }
 
-/* Each buffer was got twice, and each miss is either still cached or counted. */
+/* Each buffer had two gets. Each miss must either have left an entry or be counted as uncached. */
 static void expect_the_rest_counted(struct pindown_cache *cache, size_t count, size_t hits)
 {
     CHECK_EQ(uncached(cache, PINDOWN_UNCACHED_MAP_COUNT) + counted_live(), 2 * count - hits);
@@ -56,12 +59,14 @@ static void existing_mappings(struct pindown_cache *cache, size_t count)
     unmap(array, pages(count));
 }
 
-TEST_EACH_FOR(fifty_thousand_mappings, watching_monitors, 250)
+TEST_EACH_FOR(fifty_thousand_mappings, detecting_monitors, 250)
 {
     measure_growth(&(struct workload){"mappings", existing_mappings, 50000, 1024}, variant);
 }
 
-/* The stripes come later, so they lie lower, and before the array in the list. */
+/*
+ * The striped mappings are made later, so they lie lower, and precede the array in /proc/self/maps.
+ */
 static void regions_behind_mappings(struct pindown_cache *cache, size_t count)
 {
     char *const array = map_apart(pages(count));
@@ -73,13 +78,13 @@ static void regions_behind_mappings(struct pindown_cache *cache, size_t count)
     note_peak();
 }
 
-TEST_EACH_FOR(an_older_kernels_list_is_read_for_a_mapping_not_for_a_miss, watching_monitors, 250)
+TEST_EACH_FOR(an_older_kernels_list_is_read_for_a_mapping_not_for_a_miss, detecting_monitors, 250)
 {
     deny_maps_query();
     measure_growth(&(struct workload){"regions", regions_behind_mappings, 20000, 1024}, variant);
 }
 
-TEST_EACH(a_long_list_is_read_only_so_often_and_a_busy_buffer_is_still_cached, watching_monitors)
+TEST_EACH(a_long_list_is_read_only_so_often_and_a_busy_buffer_is_still_cached, detecting_monitors)
 {
     enum { MAPPINGS = 10000, LINES_PER_MISS = 256, USED = 200 };
     deny_maps_query();
@@ -109,7 +114,7 @@ static void new_mappings(struct pindown_cache *cache, size_t count)
     CHECK(hits == count || hits > map_limit() / 3);
 }
 
-TEST_EACH_FOR(fifty_thousand_buffers_mapped_one_by_one, watching_monitors, 250)
+TEST_EACH_FOR(fifty_thousand_buffers_mapped_one_by_one, detecting_monitors, 250)
 {
     measure_growth(&(struct workload){"buffers", new_mappings, 50000, pages(1) + 1024}, variant);
 }
@@ -138,7 +143,7 @@ static void growing_break(struct pindown_cache *cache, size_t steps)
     CHECK(hits == steps || (!hooks_in(cache) && (hits > map_limit() / 3 || !has_maps_query())));
 }
 
-TEST_EACH_FOR(the_break_grows_a_page_at_a_time, watching_monitors, 250)
+TEST_EACH_FOR(the_break_grows_a_page_at_a_time, detecting_monitors, 250)
 {
     measure_growth(&(struct workload){"steps", growing_break, 50000, pages(1) + 1024}, variant);
 }
@@ -160,7 +165,7 @@ static void *allocate_for_good(void *arg)
     return NULL;
 }
 
-/* Such a heap grows by mprotect(), a page at a time. */
+/* The malloc arena of a second thread grows by mprotect(), a page at a time. */
 static void growing_arena(struct pindown_cache *cache, size_t steps)
 {
     const size_t before = count_mappings();
@@ -169,13 +174,16 @@ static void growing_arena(struct pindown_cache *cache, size_t steps)
     CHECK_OP(count_mappings(), <=, before + 16 + pages(steps) / (16 << 20));
 }
 
-TEST_EACH_FOR(a_threads_heap_grows_a_page_at_a_time, watching_monitors, 250)
+TEST_EACH_FOR(a_threads_heap_grows_a_page_at_a_time, detecting_monitors, 250)
 {
     measure_growth(&(struct workload){"steps", growing_arena, 20000, pages(1) + 1024}, variant);
 }
 
-/* The program itself has used up every mapping. Gets go on, and caching comes back with room. */
-TEST_EACH_FOR(no_mapping_is_left, watching_monitors, 250)
+/*
+ * The program has used up all of its mappings. Gets must go on working, and caching must resume
+ * once there is room.
+ */
+TEST_EACH_FOR(no_mapping_is_left, detecting_monitors, 250)
 {
     const size_t count = map_limit() + 2;
     if (count > 1 << 18)
@@ -183,7 +191,7 @@ TEST_EACH_FOR(no_mapping_is_left, watching_monitors, 250)
     struct fixture fixture = {0};
     fixture_open(&fixture, variant);
     char *const array = map_apart(pages(count)), *const buffer = map_apart(pages(200));
-    fixture_prove(&fixture);
+    fixture_expect_working(&fixture);
     size_t split = 1;
     while (mprotect(array + pages(split), pages(1), PROT_READ) == 0)
         split += 2;

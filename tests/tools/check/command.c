@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* "pindown" and "pindown check", run as a user would. */
+/* Tests "pindown" and "pindown check", run as a user would. */
 #include "host.h"
 
 #include <errno.h>
@@ -96,23 +96,23 @@ static void need_everything(void)
         test_skip("%s%s", text_at(root, "cannot_pin"), text_at(root, "unavailable/strict"));
 }
 
-TEST_FOR(auto_passes_every_way_and_the_control_fails_all_but_one, 200)
+TEST_FOR(auto_passes_every_scenario_and_the_control_fails_all_but_one, 200)
 {
     need_everything();
     const json_t *const root =
         report(0, WORDS("check", "--json", "--monitor", "auto", "--rounds=100"));
     check_text(root, "result", "passed");
     check_text(root, "auto/picks", "auto");
-    const json_t *const ways = json_object_get(root, "ways");
+    const json_t *const scenarios = json_object_get(root, "ways");
     size_t caught = 0;
-    for (size_t i = 0; i < json_array_size(ways); i++) {
-        const json_t *const way = json_array_get(ways, i);
-        const char *const result = text_at(way, "monitors/auto/result");
+    for (size_t i = 0; i < json_array_size(scenarios); i++) {
+        const json_t *const scenario = json_array_get(scenarios, i);
+        const char *const result = text_at(scenario, "monitors/auto/result");
         if (strcmp(result, "not available") == 0)
             continue;
-        const bool can_fail = strcmp(text_at(way, "name"), "madv-free") != 0;
-        check_text(way, "control/result", can_fail ? "stale" : "cannot fail");
-        CHECK_EQ(json_is_true(json_object_get(way, "can_fail")), can_fail);
+        const bool can_fail = strcmp(text_at(scenario, "name"), "madv-free") != 0;
+        check_text(scenario, "control/result", can_fail ? "stale" : "cannot fail");
+        CHECK_EQ(json_is_true(json_object_get(scenario, "can_fail")), can_fail);
         caught += strcmp(result, "caught") == 0;
     }
     CHECK_OP(caught, >=, 31);
@@ -140,13 +140,13 @@ TEST(a_stale_hit_under_auto_is_a_failure)
     check_says("auto gave a stale hit");
 }
 
-TEST(a_way_that_cannot_fail_proves_nothing)
+TEST(a_scenario_that_cannot_fail_proves_nothing)
 {
     need_everything();
     check_text(report(3, WORDS("check", "--json", "--way", "madv-free")), "result", "no claim");
 }
 
-TEST(a_way_that_the_kernel_refuses_is_not_available)
+TEST(a_scenario_that_the_kernel_refuses_is_not_available)
 {
     need_everything();
     deny_call(SYS_memfd_create, ENOSYS);
@@ -213,7 +213,7 @@ TEST_EACH(no_process_outlives_the_command, endings)
     const pid_t command =
         start(WORDS("check", "--way=threads-munmap", "--rounds=1000000000"), ends[1], ends[1]);
     close(ends[1]);
-    /* The head of the table comes just before the first trial starts. */
+    /* The head of the table comes just before the first scenario runs. */
     CHECK_EQ(read(ends[0], output, 1), 1);
     usleep(100000);
     CHECK_EQ(kill(command, ending), 0);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The helpers that every subcommand shares. */
+/* Tests the helpers that every subcommand shares: numbers, sizes and escaped text. */
 #include "cli.h"
 #include "support/harness.h"
 

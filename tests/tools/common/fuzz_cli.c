@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What the commands read from their arguments, and how they print text that they do not trust. */
+/* Fuzzes how the commands read numbers, and how they print text that they do not trust. */
 #include "cli.h"
 #include "support/fuzz.h"
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The command survives a journal that a traced program has scribbled over. */
+/* Tests that "pindown run" survives a journal that the traced program has overwritten. */
 #include "reporter.h"
 #include "support/harness.h"
 
@@ -10,7 +10,7 @@
 
 enum { ROWS = 24, TEXT = 256 };
 
-/* Mostly small numbers, which are valid indexes and so lead further in. */
+/* Most words are small numbers, which are valid indexes and so reach more of the reporter. */
 static void scribble(void *memory, size_t size, uint64_t *seed)
 {
     static const uint32_t edges[] = {MAX_PROCESSES, MAX_STACKS, MAX_TEXT - 1, MAX_TEXT, UINT32_MAX};

@@ -5,10 +5,10 @@ endif()
 set(samples ${CMAKE_CURRENT_SOURCE_DIR}/wire-v1)
 pindown_test(serve-wire SOURCES wire.c LIBS serve-protocol)
 target_compile_definitions(test-serve-wire PRIVATE SAMPLES="${samples}")
-pindown_fuzz(serve-request SOURCES fuzz.c ${PROJECT_SOURCE_DIR}/tools/serve/wire.c
+pindown_fuzz(serve-request SOURCES fuzz_request.c ${PROJECT_SOURCE_DIR}/tools/serve/wire.c
              INCLUDES ${PROJECT_SOURCE_DIR}/tools/serve MODULES libsodium CORPUS ${samples})
 
-add_library(serve-fixture STATIC holdings.c peer.c fixture.c)
+add_library(serve-fixture STATIC resources.c peer.c fixture.c)
 target_link_libraries(serve-fixture PUBLIC test-harness serve-protocol pindown-fabric)
 target_compile_definitions(serve-fixture PRIVATE PINDOWN_COMMAND="$<TARGET_FILE:pindown-command>"
                            BUILD_FOLDER="${CMAKE_CURRENT_BINARY_DIR}")
@@ -31,9 +31,9 @@ foreach(part failures namespaces)
   pindown_test(serve-${part} SOURCES ${part}.c LIBS serve-fixture LABELS all)
 endforeach()
 
-add_test(NAME serve-libfabric2 COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/elsewhere libfabric2)
+add_test(NAME serve-libfabric2 COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run-on libfabric2)
 set_tests_properties(serve-libfabric2 PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600 LABELS all)
 pindown_rdma_test(serve-guest GUEST OPTIONS --disk disk.img --pmem pmem.img TIMEOUT 900
-                  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/elsewhere guest)
+                  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run-on guest)
 set_tests_properties(serve-commands serve-requests serve-failures serve-namespaces serve-libfabric2
                      serve-guest PROPERTIES ENVIRONMENT IPATH_NO_BACKTRACE=1)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The commands as people use them. */
+/* Tests "pindown serve", "write" and "read" as people use them. */
 #include "fixture.h"
 
 #include "files.h"
@@ -85,7 +85,7 @@ TEST(read_only_holds)
     fixture_serve(&server, "disk", ARGS("--read-only"));
     const unsigned char *const original = fixture_pattern(0, DISK_SIZE);
     EXPECT(fixture_run("write", &server, ARGS("secret")), 1, "--read-only");
-    /* Also against a client that did not say that it would write. */
+    /* The server must also refuse a client that did not say that it would write. */
     struct peer peer = {0};
     peer_open(&peer, &server);
     peer_send(&peer, (struct wire_message){WIRE_WRITE, .length = 100});
@@ -218,7 +218,7 @@ TEST(idle_server_sleeps)
     sleep(fixture_verbs_address() ? 3 : 1);
     const double share = (seconds_of(cpu) - used) / (seconds_of(CLOCK_MONOTONIC) - began);
     printf("    with one idle client: %.3f%% of a core\n", 100 * share);
-    /* Emulation makes each wake-up dozens of times dearer. A server that spins still shows. */
+    /* Emulation makes each wakeup dozens of times slower. A server that spins would still fail. */
     CHECK(share < (fixture_verbs_address() ? 0.1 : 0.02));
     close(input);
     EXPECT(&writer, 0, NULL);

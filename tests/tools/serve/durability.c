@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A killed process or guest keeps unsynced data too, so it shows nothing. These tests look at the
- * page cache, and hold or fail the server's own fdatasync() through seccomp.
+ * Tests that a successful write is durable. Killing a process or guest would show nothing, since
+ * unsynced data survives that too. So these tests look at the page cache, and hold or fail the
+ * server's own fdatasync() through seccomp.
  */
 #include "fixture.h"
 
@@ -23,7 +24,7 @@
 
 enum { SYSCALL_CACHESTAT = 451, BLOCK = 4096 };
 
-/* For this process and all that it starts. */
+/* The filter applies to this process and to all that it starts. */
 static int filter(int number, uint32_t action, unsigned flags)
 {
     struct sock_filter code[] = {
@@ -87,7 +88,10 @@ static bool disk_has(const char *path, const void *expected, size_t len)
     return same;
 }
 
-/* Twice, since a NIC's write to a page that has been written back once would not dirty it again. */
+/*
+ * It writes twice, since a NIC's write to a page that has been written back once would not dirty
+ * the page again.
+ */
 TEST(success_means_clean_pages_and_new_bytes_on_disk)
 {
     enum { LEN = 3 * WIRE_CHUNK };
@@ -107,7 +111,10 @@ TEST(success_means_clean_pages_and_new_bytes_on_disk)
     }
     fixture_stop(&server);
 
-    /* The control. Anyone's sync() may clean the pages first, so it gets a few tries. */
+    /*
+     * The control is a server whose sync does nothing, which must leave dirty pages. Another
+     * process's sync() may clean them first, so it gets a few tries.
+     */
     make_it_do_nothing(SYS_fdatasync);
     fixture_serve(&liar, "disk", NULL);
     for (int tries = 0; unwritten_pages("disk") == 0; tries++) {

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Clients and servers that are killed, stopped or slow in mid-transfer. */
+/* Tests clients and servers that are killed, stopped or slow in mid-transfer. */
 #include "fixture.h"
 
 #include "files.h"
@@ -11,14 +11,17 @@
 #include <string.h>
 #include <unistd.h>
 
-/* Sparse, and so large that no copy of it ends by itself. */
+/* The file is sparse, and so large that no copy of it ends during a test. */
 static void serve_endless_file(struct process *server, const char *const *args)
 {
     CHECK(truncate("disk", (off_t)1 << 36) == 0);
     fixture_serve(server, "disk", args);
 }
 
-/* Returns its output, once some has come. The reader then stalls with its window full. */
+/*
+ * Returns the pipe of the reader's output, once it has data. The reader then stalls with its window
+ * full.
+ */
 static int begin_read(struct process *reader, const struct process *server, const char *const *args)
 {
     int ends[2];
@@ -29,7 +32,9 @@ static int begin_read(struct process *reader, const struct process *server, cons
     return ends[0];
 }
 
-/* Each is killed just after it has asked for more chunks, so while the server moves them. */
+/*
+ * Each client is killed just after it has asked for more chunks, while the server is moving them.
+ */
 static void kill_clients(const struct process *server, size_t count, uint64_t *random)
 {
     static unsigned char bytes[6 * WIRE_CHUNK];
@@ -69,10 +74,10 @@ TEST_FOR(killed_clients_leave_nothing_behind, 120)
     struct process server = {0};
     serve_endless_file(&server, ARGS("--timeout", "10"));
     check_still_serves(&server, 1); /* the provider makes its buffers at first use */
-    const struct holdings first = fixture_holdings(&server);
+    const struct resources first = fixture_resources(&server);
     kill_clients(&server, fixture_verbs_address() ? 4 : 8, &random);
     check_still_serves(&server, 2);
-    fixture_await_holdings(&server, first);
+    fixture_await_resources(&server, first);
     fixture_stop(&server);
 }
 
@@ -82,7 +87,7 @@ TEST(many_sessions_leave_nothing_behind)
     struct process server = {0};
     fixture_serve(&server, "disk", NULL);
     struct peer peer = {0};
-    struct holdings first = {0};
+    struct resources first = {0};
     for (int session = 0; session < 600; session++) { /* more than both of the server's limits */
         if (session % 2) {
             peer_greet(&peer, &server);
@@ -92,10 +97,10 @@ TEST(many_sessions_leave_nothing_behind)
         peer_send(&peer, (struct wire_message){WIRE_READ, .length = WIRE_CHUNK});
         EXPECT_REPLY(&peer, WIRE_DONE, NULL);
         if (session == 0)
-            first = fixture_holdings(&server);
+            first = fixture_resources(&server);
     }
     pindown_fabric_close(peer.fabric);
-    fixture_await_holdings(&server, first);
+    fixture_await_resources(&server, first);
     fixture_stop(&server);
 }
 

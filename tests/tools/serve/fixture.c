@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* The processes and files that fixture.h declares. */
 #include "fixture.h"
 
 #include "files.h"
@@ -62,7 +63,7 @@ static _Noreturn void become(const struct process *process, char *const *argv)
          STDERR_FILENO);
     signal(SIGPIPE, SIG_DFL);
     signal(SIGINT, SIG_DFL);
-    /* The command must see to these itself. */
+    /* The command must set these variables itself. */
     unsetenv("IPATH_NO_BACKTRACE");
     unsetenv("FI_MR_CACHE_MAX_COUNT");
     if (process->prepare)

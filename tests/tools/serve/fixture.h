@@ -46,14 +46,14 @@ void fixture_expect(const char *file, int line, const struct process *process, i
 void fixture_serve(struct process *server, const char *file, const char *const *args);
 void fixture_client(struct process *client, const char *command, const struct process *server,
                     const char *const *args);
-/* The same, for a client with nothing special about it. The result lasts until the next call. */
+/* This is fixture_client() with default input and output. The result lasts until the next call. */
 struct process *fixture_run(const char *command, const struct process *server,
                             const char *const *args);
 void fixture_await_listening(struct process *server);
 /* Fails unless the server is alive, and then stops cleanly. */
 void fixture_stop(const struct process *server);
 
-/* Different seeds differ at every offset. The result is never freed. */
+/* The patterns of different seeds differ at every offset. The result is never freed. */
 unsigned char *fixture_pattern(unsigned seed, size_t len);
 void fixture_save(const char *path, const void *bytes, size_t len);
 /* The whole file with a NUL after it, until the next call. len may be NULL. */
@@ -66,14 +66,14 @@ int fixture_begin_write(struct process *writer, const struct process *server, co
                         const char *const *args);
 size_t fixture_count_entries(const char *folder);
 
-struct holdings {
+struct resources {
     long memory_kib, pinned_kib;
     size_t descriptors;
 };
 
-struct holdings fixture_holdings(const struct process *server);
-/* Fails unless the server comes back down to what it held. */
-void fixture_await_holdings(const struct process *server, struct holdings first);
+struct resources fixture_resources(const struct process *server);
+/* Waits until the server uses no more than it did at first, and fails if that does not happen. */
+void fixture_await_resources(const struct process *server, struct resources first);
 
 /* A client that speaks the protocol by hand. */
 struct peer {
@@ -85,7 +85,7 @@ struct peer {
     unsigned char descriptor[WIRE_DESCRIPTOR];
 };
 
-/* Each of these includes the one before. A peer starts zeroed, and may be used again. */
+/* Each of these calls the one before it. A peer starts zeroed, and may be used again. */
 void peer_connect(struct peer *peer, const struct process *server);
 void peer_greet(struct peer *peer, const struct process *server);
 void peer_open(struct peer *peer, const struct process *server);

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* Addresses other than loopback, on a link that joins two network namespaces and nothing else. */
+/*
+ * Tests addresses other than loopback, on a link that joins two network namespaces and nothing
+ * else.
+ */
 #include "fixture.h"
 
 #include "files.h"
@@ -169,7 +172,7 @@ TEST(cut_link_fails_only_the_clients_behind_it)
     const unsigned char *const kept = fixture_pattern(1, DISK_SIZE),
                                *lost = fixture_pattern(2, DISK_SIZE);
     const int local_input = fixture_begin_write(&local, &server, kept, NULL);
-    const struct holdings first = fixture_holdings(&server);
+    const struct resources first = fixture_resources(&server);
     const int far_input = fixture_begin_write(&far, &server, lost, ARGS("--timeout", "3"));
     cut_under_a_reader(&server);
     end_write(far_input, lost);
@@ -184,6 +187,6 @@ TEST(cut_link_fails_only_the_clients_behind_it)
     fixture_client(&again, "write", &server, ARGS("data"));
     EXPECT(&again, 0, NULL);
     CHECK(!memcmp(fixture_load("disk", NULL), lost, DISK_SIZE));
-    fixture_await_holdings(&server, first);
+    fixture_await_resources(&server, first);
     fixture_stop(&server);
 }

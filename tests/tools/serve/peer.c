@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* A client that speaks the protocol by hand, as fixture.h declares it. */
 #include "fixture.h"
 
 #include "secret.h"
@@ -37,7 +38,7 @@ void peer_connect(struct peer *peer, const struct process *server)
 void peer_greet(struct peer *peer, const struct process *server)
 {
     peer_connect(peer, server);
-    /* Always the same nonce, so that only the server's makes one session differ from the next. */
+    /* The client's nonce is constant, so that only the server's makes each session's key differ. */
     const struct wire_message hello = {WIRE_HELLO, .body_len = WIRE_NONCE};
     peer_send(peer, hello);
     const struct wire_message challenge = EXPECT_REPLY(peer, WIRE_CHALLENGE, NULL);

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* Requests that no client of ours would send, and replies that no server of ours would. */
+/*
+ * Tests the server with requests that no real client sends, and the client with replies that no
+ * real server sends.
+ */
 #include "fixture.h"
 
 #include "files.h"
@@ -13,7 +16,7 @@
 
 static const struct wire_message a_write = {WIRE_WRITE, .length = 100};
 
-/* The file is as it was, and the server still serves it. */
+/* Checks that the file is unchanged, and that the server still serves it. */
 static void check_unharmed(struct peer *peer, const struct process *server)
 {
     const unsigned char *const original = fixture_pattern(0, DISK_SIZE);
@@ -162,7 +165,7 @@ TEST(withdrawn_region_fails_the_request)
     check_unharmed(&next, &server);
 }
 
-TEST(silent_stranger_is_dropped)
+TEST(silent_client_is_dropped)
 {
     fixture_begin();
     struct process server = {0};
@@ -187,7 +190,7 @@ static int plain_socket_to(const struct process *server)
     return fd;
 }
 
-/* As when a browser, or a client of some other program, has been given the wrong port. */
+/* This happens when a browser, or a client of some other program, is given the wrong port. */
 TEST(other_protocols_on_the_port_do_no_harm)
 {
     static const char http[] = "GET / HTTP/1.1\r\nHost: localhost\r\nAccept: */*\r\n\r\n";

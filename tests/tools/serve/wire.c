@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* The files in wire-v1 never change: a new format gets a new version, and a new folder. */
+/*
+ * Tests the server's wire format and its secret file. The samples in wire-v1 never change: a new
+ * format gets a new version, and a new folder.
+ */
 #include "files.h"
 #include "secret.h"
 #include "support/harness.h"

@@ -26,7 +26,7 @@ set(transport_cases clients_exit bad_requests)
 add_test(NAME stress-command COMMAND ${program} quick_)
 add_test(NAME stress-command-2
          COMMAND ${second} ${program} ${transport_cases} the_sample any_order)
-# On libfabric 2, whose endpoints cost half as much to open.
+# The long run uses libfabric 2, whose endpoints cost half as much to open.
 add_test(NAME stress-command-long COMMAND ${second} ${program} long_)
 set_tests_properties(stress-command stress-command-2 stress-command-long
                      PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 2000)

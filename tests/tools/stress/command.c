@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* pindown stress as people run it: on verbs if PINDOWN_TEST_ADDR is set, else on tcp. */
+/* Tests "pindown stress" as people run it: on verbs if PINDOWN_TEST_ADDR is set, else on tcp. */
 #include "support/harness.h"
 #include "wire.h"
 
@@ -23,7 +23,7 @@ struct process {
     char output[1 << 14]; /* stdout and stderr */
 };
 
-/* Or most of the time would go to each process's zeroing 64 MiB of receive buffers. */
+/* By default each process would spend most of its time zeroing 64 MiB of receive buffers. */
 __attribute__((constructor)) static void keep_libfabric_small(void)
 {
     setenv("FI_OFI_RXM_MSG_RX_SIZE", "512", 0);
@@ -75,7 +75,7 @@ static const char *listen_options(void)
     return text;
 }
 
-/* The pipe ends only when every descendant has. */
+/* The read ends only when every descendant has exited, and so closed the pipe. */
 static int finish(struct process *process)
 {
     const size_t len = fread(process->output, 1, sizeof process->output - 1, process->stream);
@@ -262,7 +262,7 @@ static void expect_an_error_reply(const struct request *request, int expected)
     CHECK_OK(pindown_fabric_disconnect(fabric, peer));
 }
 
-/* Gives how many the server must have refused. */
+/* Returns how many requests the server must have refused. */
 static uint64_t send_bad_requests(void)
 {
     static unsigned char bytes[2 << 20];

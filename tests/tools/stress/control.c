@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* The parts of pindown stress that need no network. */
+/*
+ * Tests the parts of "pindown stress" that need no network: control files, payloads and
+ * percentiles.
+ */
 #include "control.h"
 #include "support/harness.h"
 #include "tally.h"

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: MIT */
+/* Fuzzes the parser of control files. */
 #include "control.h"
 #include "support/fuzz.h"
 
-/* What a client relies on when it runs a script. */
+/* These are the properties that a client relies on when it runs a script. */
 static void check_script(const struct script *script)
 {
     uint64_t outstanding[LANES] = {0};

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A request, and then the rest of the input as a reply to it. */
+/* Fuzzes the parsers of a request and, with the rest of the input, of a reply to it. */
 #include "support/fuzz.h"
 #include "wire.h"
 

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* Preloaded into pindown stress, to do the harm that SABOTAGE names, which a run must notice. */
+/*
+ * A library to preload into "pindown stress". It injects the fault that SABOTAGE names, which the
+ * run must notice.
+ */
 #include <dlfcn.h>
 #include <pindown/fabric.h>
 #include <signal.h>

@@ -1,7 +1,7 @@
 if(TARGET test-fixture)
   pindown_hazard_tests(uprobes)
   if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|aarch64)$")
-    pindown_test(platforms-hooks SOURCES hooks.c rivals.c LIBS test-fixture)
+    pindown_test(platforms-hooks SOURCES hooks.c foreign_patches.c LIBS test-fixture)
   endif()
 endif()
 

@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: MIT */
-/* The part of the hooks that is written for each CPU: registers, unwinding, and strange code. */
+/*
+ * Tests the part of the hooks that is written for each CPU: registers, unwinding and unusual code.
+ */
 #include "fixture.h"
 
 #include <pindown/monitor.h>
@@ -40,7 +42,10 @@ struct registers {
     uint64_t vector[32][2];
 };
 
-/* Loads the registers, of which the first two are the arguments; calls; and stores them. */
+/*
+ * Loads the registers, of which the first two are the arguments, calls the function, and stores the
+ * registers back.
+ */
 void call_with_registers(struct registers *registers, int (*function)(void *, size_t));
 
 #if defined(__x86_64__)
@@ -131,10 +136,10 @@ static void trace(void *ctx, void *tag, const struct pindown_release *release)
     depth = backtrace(frames, COUNT_OF(frames));
 }
 
-static const char *const ways_in[] = {"munmap", "syscall", NULL};
+static const char *const entry_points[] = {"munmap", "syscall", NULL};
 
-/* Profilers, crash handlers and "pindown run" all do this. */
-TEST_EACH(a_backtrace_from_a_hook_reaches_the_program, ways_in)
+/* Profilers, crash handlers and "pindown run" all unwind the stack from inside a hook. */
+TEST_EACH(a_backtrace_from_a_hook_reaches_the_program, entry_points)
 {
     backtrace(frames, 1); /* loads the unwinder */
     char *const page = watch_a_page(trace);
@@ -190,7 +195,10 @@ TEST_EACH(a_thread_that_waits_in_syscall_can_be_unwound_and_restarted, moments)
     thread_join(thread);
 }
 
-/* The same work in other instructions, as another compiler might choose. False if it cannot. */
+/*
+ * Rewrites munmap() with equivalent instructions that the scanner does not know, as another
+ * compiler might. Returns false if it cannot.
+ */
 static bool disguise(unsigned char *code)
 {
 #if defined(__x86_64__)
@@ -234,7 +242,7 @@ TEST(code_that_is_not_recognised_is_left_alone_and_auto_falls_back)
     CHECK_EQ(fixture_info(&fixture).monitor, PINDOWN_MONITOR_USERFAULTFD);
     CHECK(strstr(fixture_info(&fixture).why, "munmap"));
     CHECK(memcmp(before, code, sizeof before) == 0);
-    fixture_prove(&fixture);
+    fixture_expect_working(&fixture);
     fixture_close(&fixture);
 }
 
@@ -249,7 +257,10 @@ static void step_unmap_by_planted(void *unused, uint64_t *random)
         CHECK_EQ(planted((void *)1, 0), -EINVAL);
 }
 
-/* Debian 13's loader has such a site. This one goes over a function that nothing here calls. */
+/*
+ * Debian 13's loader has a system call site across two cache lines. The test writes one over
+ * getdate_r(), which nothing here calls.
+ */
 TEST_EACH(a_site_across_two_cache_lines_is_patched_under_running_threads, splits)
 {
     static const unsigned char wrapper[] = {0xb8, SYS_munmap, 0, 0, 0, 0x0f, 0x05, 0xc3};
@@ -262,10 +273,10 @@ TEST_EACH(a_site_across_two_cache_lines_is_patched_under_running_threads, splits
     planted = (long (*)(void *, size_t))memcpy(site, wrapper, sizeof wrapper);
     CHECK_EQ(mprotect(text, pages(2), PROT_READ | PROT_EXEC), 0);
 
-    struct crew crew = {0};
-    crew_add(&crew, 4, step_unmap_by_planted, NULL);
+    struct workers workers = {0};
+    workers_add(&workers, 4, step_unmap_by_planted, NULL);
     char *const page = watch_a_page(spoil_registers);
-    crew_finish(&crew, 20);
+    workers_finish(&workers, 20);
     CHECK_EQ(calls, 0);
     CHECK_EQ(planted(page, pages(1)), 0);
     CHECK_OP(calls, >, 0);

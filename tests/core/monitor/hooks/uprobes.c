@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* A uprobe on a memory call, as bpftrace and "perf probe" set one, comes and goes. */
+/*
+ * Tests the hooks while uprobes, which bpftrace and "perf probe" set, come and go on libc's memory
+ * calls.
+ */
 #include "fixture.h"
 
 #include <dlfcn.h>

@@ -126,7 +126,10 @@ static void closed_device(void)
     post(mr, buffer);
 }
 
-/* More deregistered ranges than are remembered: the last is a repeat, the first no longer. */
+/*
+ * This deregisters more ranges than the tracer remembers, so registering the last one again counts
+ * as a repeat, and the first does not.
+ */
 static void many(void)
 {
     enum { COUNT = 20000 };

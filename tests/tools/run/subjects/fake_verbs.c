@@ -59,7 +59,7 @@ struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t leng
     return ibv_reg_mr_iova2(pd, (void *)offset, length, iova, (unsigned)access);
 }
 
-/* Under other names, since only a newer header declares them, and with its own types. */
+/* These have other names in C, since a newer header declares them with types of its own. */
 struct ibv_mr *reg_mr_ex(struct ibv_pd *pd,
                          struct mr_attributes *attributes) __asm__("ibv_reg_mr_ex");
 struct ibv_mr *reg_buf_mr(struct ibv_pd *pd, void *buf, void *addr, size_t length,

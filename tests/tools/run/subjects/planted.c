@@ -148,7 +148,7 @@ static void shared(void)
     AT("use", use(buffer));
 }
 
-/* Far enough down that glibc discards it when the thread ends. */
+/* The buffer lies so deep in the stack that glibc discards it when the thread ends. */
 static void *hold_own_stack(void *unused)
 {
     char local[LARGE];
@@ -231,7 +231,7 @@ static char *map_file(void *addr, int file)
     return memory;
 }
 
-/* As a driver does it that maps each allocation from a descriptor. */
+/* This imitates a driver that maps each allocation from a descriptor. */
 static void device_memory(void)
 {
     AT("registration", hold(map_file(NULL, new_file())));
@@ -251,7 +251,7 @@ static void in_child(void)
     REQUIRE(waitpid(child, NULL, 0) == child && sees_new_bytes(port, key, buffer));
 }
 
-/* As a daemon does, which takes the monitor's descriptors too. */
+/* A daemon closes all descriptors, the monitor's among them. */
 static void closed_descriptors(void)
 {
     for (int fd = STDERR_FILENO + 1; fd < 1024; fd++)

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* The device of port.h, on io_uring. */
 #include "port.h"
 #include "subject.h"
 

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* The device of port.h, on verbs. */
 #include "loopback.h"
 #include "port.h"
 #include "subject.h"

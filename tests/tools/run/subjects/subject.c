@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* The helpers that subject.h declares. */
 #include "subject.h"
 
 #include <errno.h>
@@ -20,7 +21,7 @@ void subject_skip(const char *why)
     exit(SUBJECT_SKIP);
 }
 
-/* No stream, whose buffer would come from the heap that some scenes lay out. */
+/* This avoids stdio, whose buffer would disturb the heap that some scenes lay out. */
 void subject_place(const char *role, const char *file, int line)
 {
     char text[256];

@@ -77,7 +77,10 @@ static void by_handle(void)
     post_receive(stale_sge(reg(pd, buffer, buffer_bytes(), (uintptr_t)buffer, LOCAL)));
 }
 
-/* It stays unconnected: its requests are checked, and then refused. */
+/*
+ * The queue pair stays unconnected: the tracer checks its requests, and the device then refuses
+ * them.
+ */
 static struct ibv_qp_ex *extended_qp(void)
 {
     struct ibv_qp_init_attr_ex attributes = {

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Memory that is known by identity. The allocator stands in for a GPU driver: it hands out the same
- * addresses again with other pages behind them, and no monitor sees it happen. Its pages are those
- * of a memfd, replaced by hole punching, and io_uring really pins them.
+ * Tests device memory, which the cache validates through the identify callback. The allocator here
+ * stands in for a GPU driver: it hands out the same addresses again with other pages behind them,
+ * and no monitor sees it happen. Its pages are those of a memfd, replaced by hole punching, and
+ * io_uring really pins them.
  */
 #include "support/harness.h"
 #include "support/pinned.h"
@@ -105,7 +106,7 @@ TEST_EACH(an_address_that_comes_back_is_registered_anew, drivers)
     pinned_close(device);
 }
 
-TEST(host_memory_in_the_same_cache_is_still_watched)
+TEST(host_memory_in_the_same_cache_is_still_monitored)
 {
     struct device *const device = open_with(identify);
     char *const host =

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Bad packets, sent by a bare libfabric endpoint to an endpoint of the test's own. */
+/* Tests an endpoint against bad packets, which a bare libfabric endpoint sends to it. */
 #include "address.h"
 #include "pair.h"
 #include "wire.h"
@@ -151,7 +151,7 @@ TEST(garbage_of_any_size_is_counted_and_dropped)
     static const char *const hosts[] = {"",      "localhost", "0.0.0.0",
                                         "[::1]", "\033[2J",   "127.0.0.1"};
     struct pair p;
-    static struct bare b; /* never closed, and so kept in sight of a leak checker */
+    static struct bare b; /* static, so that a leak checker can reach it */
     pair_open(&p, default_options());
     bare_open(&b, p.b);
     for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++) {
@@ -159,7 +159,7 @@ TEST(garbage_of_any_size_is_counted_and_dropped)
         expect_rejection(&b, p.b, sizes[i]);
         check_still_serving(&p);
     }
-    /* The last is wrong only for an endpoint that other machines can reach. */
+    /* The last host is wrong only for an endpoint that other machines can reach. */
     for (size_t i = 0; i < sizeof hosts / sizeof *hosts - b.own.loopback; i++) {
         char text[PINDOWN_ADDRESS_SIZE];
         const int len = snprintf(text, sizeof text, "%s:%u", hosts[i], b.own.port);

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* Hits stay on the fast path in the shapes of real traffic, and what is in flight stays pinned. */
+/*
+ * Tests that hits stay on the fast path under realistic traffic (many references in flight, puts on
+ * other threads, slices of large buffers), and that what is in flight stays pinned.
+ */
 #include "recorder.h"
 
 #include <sched.h>
@@ -57,7 +60,7 @@ static void put_many(size_t count)
     }
 }
 
-/* Puts one and gets one, so many times. */
+/* Each step puts one of the references in flight, and gets another in its place. */
 static void turn_over(size_t in_flight, size_t steps, bool in_order)
 {
     for (size_t i = 0; i < steps; i++) {
@@ -67,7 +70,7 @@ static void turn_over(size_t in_flight, size_t steps, bool in_order)
     }
 }
 
-/* Each registration ends with the last of its references, and not before. */
+/* Invalidates everything, and checks that each registration ends at its last put and not before. */
 static void check_drains(size_t count)
 {
     size_t holders[BUFFERS] = {0};
@@ -191,7 +194,7 @@ TEST(a_full_ring_outlives_its_thread_and_serves_the_next)
     thread_join(thread_start(hold_most, NULL));
     CHECK_OK(pindown_trim(cache));
     thread_join(thread_start(use_some, NULL));
-    before.slow_hits += 2; /* the first of each thread */
+    before.slow_hits += 2; /* each thread's first hit */
     check_all_fast(2 * MOST - 2);
     check_drains(MOST);
 }
@@ -222,7 +225,10 @@ TEST(a_child_ignores_a_full_ring_and_fills_its_own)
     check_drains(1000);
 }
 
-/* A scan has seen them held, and no later get comes near their slots. */
+/*
+ * Puts references that a scan has counted as held. No later get reuses their slots, so the counts
+ * stay too high.
+ */
 static void put_after_a_scan(void)
 {
     hold_many(1000);
@@ -358,7 +364,7 @@ TEST(large_exports_that_overlap_are_both_fast)
 {
     open_and_warm();
     char *const memory = map_bytes(6 * MIB);
-    /* Two misses, and at most one search for each. */
+    /* The warm-up has two misses, and at most one search of the index for each entry. */
     for (size_t i = 0; i < 4; i++)
         use(memory + i % 2 * MIB, 4 * MIB, PINDOWN_REMOTE_READ);
     before = stats();

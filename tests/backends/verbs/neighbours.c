@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* RDMA writes with another library's memory monitor in the process. */
+/* Tests RDMA writes with another library's memory monitor in the process. */
 #include "system/neighbours/neighbour.h"
 
 static void unmap_and_map(void *addr, size_t len)
@@ -20,7 +20,7 @@ static void use_until_hit(struct device *device, char *buffer, size_t len)
         CHECK(pinned_use(device, buffer, len));
 }
 
-static const char *const orders[] = {"rival-first", "pindown-first", NULL};
+static const char *const orders[] = {"neighbour-first", "pindown-first", NULL};
 
 TEST_EACH(the_peer_gets_the_right_bytes, orders)
 {
@@ -34,10 +34,10 @@ TEST_EACH(the_peer_gets_the_right_bytes, orders)
         use_until_hit(device, buffer, len);
         if (variant == 1 && i == 0)
             neighbour.start();
-        neighbour.watch(buffer, len);
+        neighbour.track(buffer, len);
         replacements[i](buffer, len);
         CHECK(pinned_use(device, buffer, len));
-        if (i == 0) /* the rival is really at work */
+        if (i == 0) /* the neighbour is really at work */
             CHECK(neighbour.noticed(buffer, len));
     }
     pinned_close(device);

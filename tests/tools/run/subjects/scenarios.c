@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * ways: lists the ways of replacing pages. ways WAY manual|auto: tries one on a pindown cache,
- * which under "manual" is told nothing, and prints whether the device saw old bytes.
+ * Without arguments, lists the scenarios of "pindown check". With SCENARIO manual|auto, runs one on
+ * a pindown cache, which under "manual" is told nothing, and prints whether the device saw old
+ * bytes.
  */
 #include "scenarios.h"
 #include "subject.h"
@@ -12,9 +13,10 @@
 int main(int argc, char **argv)
 {
     if (argc != 3) {
-        const struct scenario *way;
-        for (size_t i = 0; (way = scenario_at(i)); i++)
-            printf("%s %s %d\n", way->name, way->preload ? way->preload : "-", way->beyond_auto);
+        const struct scenario *scenario;
+        for (size_t i = 0; (scenario = scenario_at(i)); i++)
+            printf("%s %s %d\n", scenario->name, scenario->preload ? scenario->preload : "-",
+                   scenario->beyond_auto);
         return 0;
     }
     const bool told = strcmp(argv[2], "manual") != 0;

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
-/* Every way of replacing pages, judged by what reaches the peer. */
-#include "device_verbs.h"
+/* Tests every scenario of "pindown check" on verbs, by the bytes that reach the peer. */
 #include "scenarios.h"
+#include "device_verbs.h"
 #include "support/harness.h"
 
 #include <stdio.h>
@@ -11,21 +11,21 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { THREAD_ROUNDS = 100, FEWEST_WAYS = 30 };
+enum { THREAD_ROUNDS = 100, FEWEST_SCENARIOS = 30 };
 
-static struct outcome run_apart(const struct scenario *way, const struct setup *setup)
+static struct outcome run_apart(const struct scenario *scenario, const struct setup *setup)
 {
     struct outcome *const shared =
         mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     CHECK(shared != MAP_FAILED);
     const pid_t child = fork();
     if (child == 0) {
-        *shared = scenario_run(way, setup);
+        *shared = scenario_run(scenario, setup);
         _exit(0);
     }
     int status;
     if (waitpid(child, &status, 0) != child || status != 0)
-        FAIL("%s: the process died", way->name);
+        FAIL("%s: the process died", scenario->name);
     const struct outcome outcome = *shared;
     munmap(shared, sizeof *shared);
     return outcome;
@@ -52,42 +52,42 @@ static struct setup set_up(device_open_fn *open, enum pindown_monitor monitor)
     };
 }
 
-static void run_ways(device_open_fn *open, enum pindown_monitor monitor)
+static void run_scenarios(device_open_fn *open, enum pindown_monitor monitor)
 {
     const struct setup setup = set_up(open, monitor);
     unsigned right = 0, wrong = 0;
-    const struct scenario *way;
-    for (size_t i = 0; (way = scenario_at(i)); i++) {
-        /* "pindown check" runs the ways that need a preloaded allocator. */
-        if (way->preload || way->beyond_auto)
+    const struct scenario *scenario;
+    for (size_t i = 0; (scenario = scenario_at(i)); i++) {
+        /* "pindown check" runs the scenarios that need a preloaded allocator. */
+        if (scenario->preload || scenario->beyond_auto)
             continue;
-        const struct outcome outcome = run_apart(way, &setup);
+        const struct outcome outcome = run_apart(scenario, &setup);
         if (is_right(&outcome, monitor)) {
             right++;
             continue;
         }
-        printf("    %s: %s %s\n", way->name, verdict_name(outcome.verdict), outcome.detail);
+        printf("    %s: %s %s\n", scenario->name, verdict_name(outcome.verdict), outcome.detail);
         fflush(stdout);
-        /* The control shows a way that leaves the pages in place on this kernel. */
+        /* If the control is not stale, the scenario leaves the pages in place on this kernel. */
         const bool harmless =
             monitor == PINDOWN_MONITOR_MANUAL && outcome.verdict == VERDICT_CAUGHT;
         wrong += !harmless && outcome.verdict != VERDICT_UNAVAILABLE;
     }
-    printf("    %u ways\n", right);
+    printf("    %u scenarios\n", right);
     CHECK_EQ(wrong, 0);
-    CHECK_OP(right, >=, FEWEST_WAYS);
+    CHECK_OP(right, >=, FEWEST_SCENARIOS);
 }
 
 static const char *const transfers[] = {"rdma-write", "rdma-read", NULL};
 
-TEST_EACH(every_way_delivers_the_right_bytes, transfers)
+TEST_EACH(every_scenario_delivers_the_right_bytes, transfers)
 {
-    run_ways(variant ? device_open_verbs_remote : device_open_verbs, PINDOWN_MONITOR_AUTO);
+    run_scenarios(variant ? device_open_verbs_remote : device_open_verbs, PINDOWN_MONITOR_AUTO);
 }
 
-TEST(control_with_no_monitor_writes_the_wrong_bytes_in_every_way)
+TEST(control_with_no_monitor_writes_the_wrong_bytes_in_every_scenario)
 {
-    run_ways(device_open_verbs, PINDOWN_MONITOR_MANUAL);
+    run_scenarios(device_open_verbs, PINDOWN_MONITOR_MANUAL);
 }
 
 TEST(control_with_no_monitor_lets_the_peer_read_the_wrong_bytes)

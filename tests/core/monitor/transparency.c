@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What a program could do before it had a cache, it still can. */
+/* Tests that what a program could do before it had a cache still works with one. */
 #include "fixture.h"
 
 #include <errno.h>
@@ -17,8 +17,11 @@
 
 static struct fixture fixture;
 
-/* Three untouched pages: one is loaded from, one stored to, and one filled by the kernel. */
-static void touch_each_way(char *untouched)
+/*
+ * Of three untouched pages, this reads the first, writes the second, and has the kernel fill the
+ * third.
+ */
+static void touch_three_pages(char *untouched)
 {
     CHECK_EQ(*(volatile char *)untouched, 0);
     *(volatile char *)(untouched + pages(1)) = 1;
@@ -30,20 +33,20 @@ static void touch_each_way(char *untouched)
     close(ends[1]);
 }
 
-TEST_EACH(untouched_and_grown_pages_of_a_watched_mapping_work, watching_monitors)
+TEST_EACH(untouched_and_grown_pages_of_a_monitored_mapping_work, detecting_monitors)
 {
     fixture_open(&fixture, variant);
     char *const array = map_apart(pages(8));
     unmap(array + pages(4), pages(4));
     fixture_use(&fixture, array, 8);
-    touch_each_way(array + pages(1));
+    touch_three_pages(array + pages(1));
     CHECK(mremap(array, pages(4), pages(8), 0) == array);
-    touch_each_way(array + pages(4));
+    touch_three_pages(array + pages(4));
     CHECK_EQ(madvise(array, pages(8), MADV_DONTNEED), 0);
-    touch_each_way(array);
+    touch_three_pages(array);
     char *const moved = mremap(array, pages(8), pages(64), MREMAP_MAYMOVE);
     CHECK(moved != MAP_FAILED && moved != array);
-    touch_each_way(moved + pages(60));
+    touch_three_pages(moved + pages(60));
     CHECK(!fixture_use(&fixture, moved, pages(8)));
     CHECK(fixture_use(&fixture, moved, pages(8)));
     fixture_close(&fixture);
@@ -58,7 +61,7 @@ static __attribute__((noinline)) void use_deep_in_the_stack(void)
     CHECK(fixture_use(&fixture, deep, 8));
 }
 
-TEST_EACH(a_watched_stack_and_heap_still_grow, watching_monitors)
+TEST_EACH(a_monitored_stack_and_heap_still_grow, detecting_monitors)
 {
     fixture_open(&fixture, variant);
     char local[8], *const block = malloc(8);
@@ -68,7 +71,7 @@ TEST_EACH(a_watched_stack_and_heap_still_grow, watching_monitors)
     void *blocks[40];
     for (size_t i = 0; i < COUNT_OF(blocks); i++) {
         CHECK((blocks[i] = calloc(1, pages(3))));
-        touch_each_way(blocks[i]);
+        touch_three_pages(blocks[i]);
     }
     for (size_t i = 0; i < COUNT_OF(blocks); i++)
         free(blocks[i]);
@@ -76,22 +79,22 @@ TEST_EACH(a_watched_stack_and_heap_still_grow, watching_monitors)
     fixture_close(&fixture);
 }
 
-/* mremap() takes only what the kernel has as one mapping, and a watch stops mappings merging. */
-TEST_EACH(a_mapping_that_was_extended_by_mmap_can_be_remapped, watching_monitors)
+/* mremap() takes only one mapping, and a userfaultfd registration keeps mappings from merging. */
+TEST_EACH(a_mapping_that_was_extended_by_mmap_can_be_remapped, detecting_monitors)
 {
     fixture_open(&fixture, variant);
     char *const array = map_apart(pages(4));
     unmap(array + pages(2), pages(2));
     fixture_use(&fixture, array, 8);
     map_at(array + pages(2), pages(2));
-    /* Only a hook can take the watch off in time. The manual states this limit. */
+    /* Only a hook can unregister the range in time. The manual states this limit. */
     const bool remapped = mremap(array, pages(4), pages(64), MREMAP_MAYMOVE) != MAP_FAILED;
     CHECK_EQ(remapped, (fixture_info(&fixture).uses & PINDOWN_USES_HOOKS) != 0);
     fixture_close(&fixture);
 }
 
 /* Allocators unmap a range and then map it again, in the belief that it is still free. */
-TEST_EACH(a_hole_that_the_program_makes_stays_free, watching_monitors)
+TEST_EACH(a_hole_that_the_program_makes_stays_free, detecting_monitors)
 {
     fixture_open(&fixture, variant);
     for (size_t count = 1; count <= 1024; count *= 2) {
@@ -106,9 +109,9 @@ TEST_EACH(a_hole_that_the_program_makes_stays_free, watching_monitors)
     fixture_close(&fixture);
 }
 
-static void *prove(void *unused)
+static void *expect_working(void *unused)
 {
-    fixture_prove(&fixture);
+    fixture_expect_working(&fixture);
     return unused;
 }
 
@@ -120,7 +123,7 @@ static void *use_own_stack(void *unused)
 }
 
 /* An ending thread discards its stack with all signals blocked, and a detached one unmaps it. */
-TEST_EACH(threads_with_watched_stacks_end, watching_monitors)
+TEST_EACH(threads_with_monitored_stacks_end, detecting_monitors)
 {
     fixture_open(&fixture, variant);
     const size_t threads = count_threads();
@@ -132,26 +135,26 @@ TEST_EACH(threads_with_watched_stacks_end, watching_monitors)
             pthread_detach(thread);
         expect_threads(threads);
     }
-    fixture_prove(&fixture);
+    fixture_expect_working(&fixture);
     fixture_close(&fixture);
 }
 
-static void *open_and_prove(void *monitor)
+static void *open_and_check(void *monitor)
 {
     fixture_open(&fixture, *(const int *)monitor);
-    prove(NULL);
+    expect_working(NULL);
     fixture_close(&fixture);
     return NULL;
 }
 
-TEST_EACH(a_thread_with_a_small_stack_opens_a_cache, watching_monitors)
+TEST_EACH(a_thread_with_a_small_stack_opens_a_cache, detecting_monitors)
 {
     const size_t least = (size_t)sysconf(_SC_THREAD_STACK_MIN);
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
     CHECK_EQ(pthread_attr_setstacksize(&attributes, least + (32 << 10)), 0);
     pthread_t thread;
-    CHECK_EQ(pthread_create(&thread, &attributes, open_and_prove, &variant), 0);
+    CHECK_EQ(pthread_create(&thread, &attributes, open_and_check, &variant), 0);
     thread_join(thread);
 }
 
@@ -162,9 +165,9 @@ static void *outlive_the_first_thread(void *monitor)
     thread_join(first_thread);
     usleep(20000); /* the join returns before the kernel has taken the thread's memory map away */
     if (fixture.cache)
-        fixture_prove(&fixture);
+        fixture_expect_working(&fixture);
     else
-        open_and_prove(monitor);
+        open_and_check(monitor);
     exit(EXIT_SUCCESS);
 }
 
@@ -180,16 +183,16 @@ static void end_the_first_thread(int monitor)
     pthread_exit(NULL);
 }
 
-/* /proc/self then describes a thread that has no memory. */
-TEST_EACH(an_open_after_the_first_thread_has_ended, watching_monitors)
+/* Once the first thread has ended, /proc/self describes a thread that has no memory map. */
+TEST_EACH(an_open_after_the_first_thread_has_ended, detecting_monitors)
 {
     end_the_first_thread(variant);
 }
 
-TEST_EACH(a_cache_outlives_the_thread_that_opened_it, watching_monitors)
+TEST_EACH(a_cache_outlives_the_thread_that_opened_it, detecting_monitors)
 {
     fixture_open(&fixture, variant);
-    fixture_prove(&fixture);
+    fixture_expect_working(&fixture);
     end_the_first_thread(variant);
 }
 
@@ -208,15 +211,9 @@ static size_t count_variables(void)
     return count;
 }
 
-static size_t count_writable_code(void)
+static bool is_writable_code(const struct mapping *mapping)
 {
-    FILE *const maps = fopen("/proc/self/maps", "r");
-    CHECK(maps);
-    size_t count = 0;
-    for (char line[PATH_MAX + 100]; fgets(line, sizeof line, maps);)
-        count += strstr(line, " rwx") != NULL;
-    fclose(maps);
-    return count;
+    return strncmp(mapping->permissions, "rwx", 3) == 0;
 }
 
 TEST_EACH(the_process_looks_the_same_but_for_one_thread, all_monitors)
@@ -225,10 +222,10 @@ TEST_EACH(the_process_looks_the_same_but_for_one_thread, all_monitors)
     sigset_t mask_before, mask_after;
     read_handlers(before, &mask_before);
     const size_t variables = count_variables(), descriptors = count_descriptors();
-    const size_t writable_code = count_writable_code();
-    fixture.on_paper = true;
+    const size_t writable_code = count_mappings_that(is_writable_code);
+    fixture.pins_nothing = true;
     fixture_open(&fixture, variant);
-    fixture_prove(&fixture);
+    fixture_expect_working(&fixture);
     expect_threads(fixture_info(&fixture).uses & PINDOWN_USES_EVENTS ? 2 : 1);
     read_handlers(after, &mask_after);
     for (int number = 1; number < NSIG; number++) {
@@ -236,7 +233,7 @@ TEST_EACH(the_process_looks_the_same_but_for_one_thread, all_monitors)
         CHECK_EQ(sigismember(&mask_before, number), sigismember(&mask_after, number));
     }
     CHECK_EQ(count_variables(), variables);
-    CHECK_EQ(count_writable_code(), writable_code);
+    CHECK_EQ(count_mappings_that(is_writable_code), writable_code);
     CHECK(waitpid(-1, NULL, WNOHANG | __WALL) == -1 && errno == ECHILD);
     fixture_close(&fixture);
     expect_threads(1);
@@ -251,7 +248,7 @@ TEST_EACH(nothing_is_printed_unasked, all_monitors)
         unsetenv("PINDOWN_LOG");
         CHECK(dup2(output, STDOUT_FILENO) >= 0 && dup2(output, STDERR_FILENO) >= 0);
         fixture_open(&fixture, variant);
-        fixture_prove(&fixture);
+        fixture_expect_working(&fixture);
         struct pindown_ref *ref;
         CHECK_EQ(pindown_get(fixture.cache, NULL, 0, 0, &ref), -EINVAL);
         exit(EXIT_SUCCESS);
@@ -261,18 +258,18 @@ TEST_EACH(nothing_is_printed_unasked, all_monitors)
 }
 
 /* A daemon closes the first three descriptors, and counts on getting them back from open(). */
-TEST_EACH(the_standard_descriptors_are_left_free, watching_monitors)
+TEST_EACH(the_standard_descriptors_are_left_free, detecting_monitors)
 {
     close(STDIN_FILENO);
-    fixture.on_paper = true;
+    fixture.pins_nothing = true;
     fixture_open(&fixture, variant);
-    fixture_prove(&fixture);
+    fixture_expect_working(&fixture);
     CHECK_EQ(open("/dev/null", O_RDONLY), STDIN_FILENO);
     fixture_close(&fixture);
 }
 
 /* Closing descriptors that are not its own is the program's fault, but it costs only hits. */
-TEST_EACH(the_program_closes_the_monitors_descriptors, watching_monitors)
+TEST_EACH(the_program_closes_the_monitors_descriptors, detecting_monitors)
 {
     enum { FIRST = 100, END = FIRST + 16 };
     fixture.device = pinned_open(PINDOWN_MONITOR_DISABLED);
@@ -295,12 +292,12 @@ TEST_EACH(the_program_closes_the_monitors_descriptors, watching_monitors)
 }
 
 /* The C library makes every thread change its ids, by a signal, and waits for all of them. */
-TEST_EACH(setuid_returns_and_the_cache_goes_on, watching_monitors)
+TEST_EACH(setuid_returns_and_the_cache_goes_on, detecting_monitors)
 {
     fixture_open(&fixture, variant);
     CHECK_EQ(setuid(getuid()), 0);
     become_ordinary_user();
-    fixture_prove(&fixture);
+    fixture_expect_working(&fixture);
     fixture_close(&fixture);
 }
 
@@ -321,36 +318,36 @@ static size_t resident_kib(void)
 }
 
 /* Locking faults in whatever is mapped, and counts even a reservation against the lock limit. */
-TEST_EACH(mlockall_before_the_open_costs_little, watching_monitors)
+TEST_EACH(mlockall_before_the_open_costs_little, detecting_monitors)
 {
-    fixture.on_paper = true;
+    fixture.pins_nothing = true;
     lock_all();
     const size_t before = resident_kib();
     fixture_open(&fixture, variant);
-    fixture_prove(&fixture);
+    fixture_expect_working(&fixture);
     CHECK_OP(resident_kib(), <, before + (16 << 10));
 }
 
 TEST_EACH(mlockall_under_a_small_lock_limit_still_lets_a_cache_open, event_monitors)
 {
-    fixture.on_paper = true;
+    fixture.pins_nothing = true;
     set_limit(RLIMIT_MEMLOCK, 4 << 20);
     become_ordinary_user();
     CHECK_EQ(mlockall(MCL_FUTURE), 0);
     fixture_open(&fixture, variant);
     if (hooks_should_work() && events_should_work())
         CHECK_EQ(fixture_info(&fixture).monitor, variant);
-    fixture_prove(&fixture);
+    fixture_expect_working(&fixture);
     fixture_close(&fixture);
 }
 
-TEST_EACH(mlockall_after_the_open_locks_tables_but_no_reservation, watching_monitors)
+TEST_EACH(mlockall_after_the_open_locks_tables_but_no_reservation, detecting_monitors)
 {
-    fixture.on_paper = true;
+    fixture.pins_nothing = true;
     fixture_open(&fixture, variant);
     const size_t before = resident_kib();
     lock_all();
-    fixture_prove(&fixture);
+    fixture_expect_working(&fixture);
     CHECK_OP(resident_kib(), <, before + (64 << 10));
 }
 
@@ -366,7 +363,7 @@ TEST_EACH(close_with_idle_dead_and_held_entries, all_monitors)
     fixture_replace(&fixture, array + pages(3), pages(1));
     CHECK_EQ(pindown_close(fixture.cache), -EBUSY);
     fixture_check(&fixture, held, array + pages(2), 8);
-    fixture_prove(&fixture);
+    fixture_expect_working(&fixture);
     pindown_put(held);
     CHECK_EQ(pindown_close(fixture.cache), -EBUSY);
     pindown_put(held_dead);
@@ -376,7 +373,7 @@ TEST_EACH(close_with_idle_dead_and_held_entries, all_monitors)
     raw_replace(array, pages(4));
 }
 
-static void prove_at_exit(void)
+static void check_at_exit(void)
 {
     fixture_use(&fixture, map(pages(1)), 8);
 }
@@ -386,12 +383,12 @@ TEST_EACH(exit_without_closing_while_threads_work, all_monitors)
     for (size_t i = 0; i < rounds(20); i++) {
         const pid_t child = child_start();
         if (child == 0) {
-            static struct crew crew;
-            atexit(prove_at_exit);
+            static struct workers workers;
+            atexit(check_at_exit);
             fixture_open(&fixture, variant);
             fixture_get(&fixture, map(pages(1)), 8, 0);
-            crew_add(&crew, 2, step_use_new_buffer, &fixture);
-            while (crew.workers[0].steps < 10)
+            workers_add(&workers, 2, step_use_new_buffer, &fixture);
+            while (workers.each[0].steps < 10)
                 usleep(100);
             exit(EXIT_SUCCESS);
         }
@@ -399,37 +396,37 @@ TEST_EACH(exit_without_closing_while_threads_work, all_monitors)
     }
 }
 
-TEST_EACH(exec_while_threads_unmap_watched_memory, watching_monitors)
+TEST_EACH(exec_while_threads_unmap_monitored_memory, detecting_monitors)
 {
-    static struct crew crew;
+    static struct workers workers;
     fixture_open(&fixture, variant);
-    crew_add(&crew, 3, step_use_new_buffer, &fixture);
-    while (crew.workers[0].steps < 10)
+    workers_add(&workers, 3, step_use_new_buffer, &fixture);
+    while (workers.each[0].steps < 10)
         usleep(100);
     execl("/bin/sh", "sh", "-c", ":", (char *)NULL);
     FAIL("exec: %s", strerror(errno));
 }
 
-TEST_EACH(caches_open_and_close_while_eight_threads_unmap, watching_monitors)
+TEST_EACH(caches_open_and_close_while_eight_threads_unmap, detecting_monitors)
 {
-    struct crew crew = {0};
-    crew_add(&crew, 8, step_map_and_unmap, NULL);
+    struct workers workers = {0};
+    workers_add(&workers, 8, step_map_and_unmap, NULL);
     uint64_t random = 1;
     for (size_t i = 0; i < rounds(40); i++) {
-        struct fixture own = {.on_paper = true};
+        struct fixture own = {.pins_nothing = true};
         fixture_open(&own, variant);
-        /* The first choice must not be lost to a self-test that the other threads disturb. */
+        /* The other threads must not disturb the self-test into a fallback. */
         if (hooks_should_work() && events_should_work())
             CHECK_EQ(fixture_info(&own).monitor, variant);
         step_use_new_buffer(&own, &random);
         fixture_close(&own);
     }
-    crew_finish(&crew, 1);
+    workers_finish(&workers, 1);
 }
 
 static void step_open_and_use(void *monitor, uint64_t *random)
 {
-    struct fixture own = {.on_paper = true};
+    struct fixture own = {.pins_nothing = true};
     fixture_open(&own, (*(const int *)monitor + (int)(test_random(random) % 2)) % 4);
     char *const page = map(pages(1));
     fixture_use(&own, page, 8);
@@ -439,10 +436,10 @@ static void step_open_and_use(void *monitor, uint64_t *random)
     unmap(page, pages(1));
 }
 
-TEST_EACH(threads_race_to_open_and_close_different_monitors, watching_monitors)
+TEST_EACH(threads_race_to_open_and_close_different_monitors, detecting_monitors)
 {
-    struct crew crew = {0};
-    crew_add(&crew, 3, step_open_and_use, &variant);
-    crew_finish(&crew, 20);
+    struct workers workers = {0};
+    workers_add(&workers, 3, step_open_and_use, &variant);
+    workers_finish(&workers, 20);
     expect_threads(1);
 }

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A cache that has fallen back, or caches nothing, is never stale either. So each platform states
- * in TEST_MONITOR what "auto" must become there.
+ * Tests that "auto" becomes the monitor that TEST_MONITOR names for this platform. The other cases
+ * cannot show that, since a cache that has fallen back, or caches nothing, is never stale either.
  */
 #include "fixture.h"
 
@@ -12,7 +12,7 @@ enum { HITS = 100 };
 
 static const char *const default_monitor[] = {"auto", NULL};
 
-static uint32_t means_of(uint32_t monitor)
+static uint32_t mechanisms_of(uint32_t monitor)
 {
     switch (monitor) {
     case PINDOWN_MONITOR_AUTO:
@@ -35,7 +35,7 @@ static bool expect_monitor(struct fixture *fixture)
     const struct pindown_monitor_info info = fixture_info(fixture);
     if (strcmp(pindown_monitor_name(info.monitor), stated) != 0)
         FAIL("not %s, but %s", stated, info.why);
-    CHECK_EQ(info.uses, means_of(info.monitor));
+    CHECK_EQ(info.uses, mechanisms_of(info.monitor));
     return info.uses & PINDOWN_USES_PROBE;
 }
 

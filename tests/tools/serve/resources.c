@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* Measures a server's memory, pinned memory and descriptors, to find leaks. */
 #include "fixture.h"
 
 #include <stdio.h>
@@ -22,18 +23,18 @@ static size_t descriptors(const struct process *server)
     return fixture_count_entries(path);
 }
 
-struct holdings fixture_holdings(const struct process *server)
+struct resources fixture_resources(const struct process *server)
 {
-    return (struct holdings){status_kib(server, "RssAnon:"), status_kib(server, "VmPin:"),
-                             descriptors(server)};
+    return (struct resources){status_kib(server, "RssAnon:"), status_kib(server, "VmPin:"),
+                              descriptors(server)};
 }
 
 /* A leak would be 2 MiB and a socket for each client. */
-void fixture_await_holdings(const struct process *server, struct holdings first)
+void fixture_await_resources(const struct process *server, struct resources first)
 {
     enum { SLACK_KIB = 3 << 10, TRIES = 400 };
     for (int tries = 0;; tries++) {
-        const struct holdings now = fixture_holdings(server);
+        const struct resources now = fixture_resources(server);
         if (now.memory_kib <= first.memory_kib + SLACK_KIB && now.pinned_kib <= first.pinned_kib &&
             now.descriptors <= first.descriptors) {
             printf("    the server holds %ld KiB, has %ld KiB pinned, and %zu descriptors\n",

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Other libraries' jumps at the start of libc's functions, in the form that each CPU has. */
+/* Tests the hooks when another library writes jumps at the start of libc's functions. */
 #include "fixture.h"
 
 #include <dlfcn.h>
@@ -31,7 +31,10 @@ static void write_code(unsigned char *at, const void *code, size_t size)
     CHECK_EQ(mprotect(page, pages(2), PROT_READ | PROT_EXEC), 0);
 }
 
-/* As Open MPI writes it; or, disguised, after an instruction that does nothing. */
+/*
+ * Writes the jump as Open MPI does. If disguised, the jump follows an instruction that does
+ * nothing.
+ */
 static struct patch divert(const char *function, uintptr_t target, bool disguised)
 {
     if (!hooks_should_work())
@@ -51,7 +54,7 @@ static struct patch divert(const char *function, uintptr_t target, bool disguise
     return patch;
 }
 
-/* Neither uses libc, like those of UCX 1.13. */
+/* Like those of UCX 1.13, these replacements of brk() and sbrk() do not use libc. */
 static int their_brk(void *addr)
 {
     their_calls++;
@@ -94,7 +97,10 @@ static void expect_all_seen(void)
 
     char *const start = sbrk(0), *const page = start + pages(2) - (uintptr_t)start % pages(1);
     for (int round = 0; round < 4; round++) {
-        /* It grows behind every hook's back, so that only the trim can tell. */
+        /*
+         * The heap grows by a call that no hook sees, so that only the trim can invalidate the
+         * page.
+         */
         __curbrk = (void *)raw_syscall(SYS_brk, (long)(start + pages(4)), 0, 0, 0, 0, 0);
         CHECK(!fixture_use(&fixture, page, 8));
         fixture_expect_fast(&fixture, PINDOWN_MONITOR_MEMHOOKS, page, 8);
@@ -103,9 +109,9 @@ static void expect_all_seen(void)
     CHECK_EQ(warnings, 0);
 }
 
-static const char *const orders[] = {"rival-first", "pindown-first", NULL};
+static const char *const orders[] = {"neighbour-first", "pindown-first", NULL};
 
-TEST_EACH(a_rival_that_comes_and_goes_takes_nothing_from_the_hooks, orders)
+TEST_EACH(another_librarys_patch_that_comes_and_goes_takes_nothing_from_the_hooks, orders)
 {
     if (variant)
         open_memhooks();
@@ -145,7 +151,7 @@ TEST(a_jump_in_brk_that_cannot_be_wrapped_stops_the_caching)
     expect_caching_stopped("brk gets past the hooks");
 }
 
-/* Any library's function will do that makes no system call. */
+/* The jump can lead to any library's function that makes no system call. */
 TEST(the_warning_names_the_library_that_a_call_is_lost_to)
 {
     open_memhooks();

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* Telling kinds of mapping apart, with PROCMAP_QUERY and with the text that older kernels give. */
+/*
+ * Tests that the cache tells anonymous, shared, file and inaccessible mappings apart, both with
+ * PROCMAP_QUERY and with the text of /proc/self/maps that older kernels need.
+ */
 #include "recorder.h"
 
 #include <pindown/monitor.h>
@@ -16,7 +19,7 @@ enum { DEEP = 2 * PATH_MAX / NAME_MAX };
 
 static const char *const sources[] = {"query", "text", NULL};
 
-/* The hooks alone, since userfaultfd needs ioctl too. */
+/* Denying ioctl() forces the text. A userfaultfd needs ioctl() too, so this uses "memhooks". */
 static void open_with_source(int source)
 {
     if (source == 1)
@@ -24,7 +27,10 @@ static void open_with_source(int source)
     open_cache(PINDOWN_MONITOR_MEMHOOKS);
 }
 
-/* The file is gone on return, with the folders that give it a path longer than PATH_MAX. */
+/*
+ * Opens a new file below "depth" folders, which can make its path longer than PATH_MAX, and then
+ * removes the file and the folders.
+ */
 static int open_deep_file(int top, size_t depth, const char *name)
 {
     char step[NAME_MAX + 1] = "";
@@ -124,7 +130,7 @@ TEST_EACH(inaccessible_memory_is_cached_only_under_manual, caching_monitors)
     CHECK(cached(gpu, 8, 0));
 }
 
-TEST_EACH(a_known_mapping_does_not_vouch_for_inaccessible_memory, watching_monitors)
+TEST_EACH(a_known_mapping_does_not_vouch_for_inaccessible_memory, detecting_monitors)
 {
     open_cache(variant);
     char *const reserve = map_pages_as(4, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS);

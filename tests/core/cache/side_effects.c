@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The library is a guest in its host. */
+/* Tests that the library leaves the program's threads, descriptors, signals and output alone. */
 #include "recorder.h"
 
 #include <signal.h>
@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-TEST_EACH(the_one_thread_exists_only_while_events_are_in_use, watching_monitors)
+TEST_EACH(the_one_thread_exists_only_while_events_are_in_use, detecting_monitors)
 {
     const size_t descriptors = count_descriptors();
     CHECK_EQ(count_threads(), 1);
@@ -57,7 +57,10 @@ static void describe_host(struct host *host)
         host->variables++;
 }
 
-/* Returns how many bytes a cache's life, with an error in it, wrote to stdout and stderr. */
+/*
+ * Returns how many bytes reach stdout and stderr while a cache is opened, used, made to fail a get,
+ * and closed.
+ */
 static off_t bytes_printed(enum pindown_monitor monitor)
 {
     const int file = memfd_create("output", 0), out = dup(STDOUT_FILENO), err = dup(STDERR_FILENO);
@@ -74,7 +77,7 @@ static off_t bytes_printed(enum pindown_monitor monitor)
     return lseek(file, 0, SEEK_END);
 }
 
-TEST_EACH(nothing_is_printed_and_no_signal_or_variable_is_changed, watching_monitors)
+TEST_EACH(nothing_is_printed_and_no_signal_or_variable_is_changed, detecting_monitors)
 {
     static struct host before, after;
     describe_host(&before);

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* Whatever the parser accepts is within the limits, and has no other encoding. */
+/*
+ * Fuzzes the parser of the server's messages: what it accepts must be within the limits, and have
+ * no other encoding.
+ */
 #include "support/fuzz.h"
 #include "wire.h"
 

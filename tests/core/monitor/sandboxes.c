@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* Sandboxes: "auto" takes what is left and says why, and a monitor named outright is refused. */
+/*
+ * Tests sandboxes: "auto" falls back to what still works and says why, and a monitor that is asked
+ * for by name is refused.
+ */
 #include "fixture.h"
 
 #include <errno.h>
@@ -16,19 +19,22 @@ enum { SET_MDWE = 65, MDWE_REFUSE_EXEC_GAIN = 1 };
 
 static struct fixture fixture;
 
-static unsigned means_here(void)
+static unsigned mechanisms_here(void)
 {
     return (hooks_should_work() ? HOOKS : 0) | (events_should_work() ? EVENTS : 0);
 }
 
-/* The monitor must have nothing of "lost", and all of "kept" that it can use. */
-static void expect_means(int monitor, unsigned lost, unsigned kept, const char *cause)
+/*
+ * The monitor must use none of the mechanisms in "lost", and "auto" must use all those in "kept".
+ * The refusal, or the description of the fallback, must name the cause.
+ */
+static void expect_mechanisms(int monitor, unsigned lost, unsigned kept, const char *cause)
 {
     static const unsigned needs[] = {0, HOOKS | EVENTS, EVENTS, HOOKS};
     const int error = fixture_try_open(&fixture, monitor);
     if ((needs[monitor] & lost) || (error && (needs[monitor] & ~kept))) {
         CHECK_EQ(error, -ENOSYS);
-        if (means_here() == kept && !(needs[monitor] & ~(kept | lost)) &&
+        if (mechanisms_here() == kept && !(needs[monitor] & ~(kept | lost)) &&
             !strstr(pindown_last_error(), cause))
             FAIL("no word of \"%s\" in: %s", cause, pindown_last_error());
         return;
@@ -39,7 +45,7 @@ static void expect_means(int monitor, unsigned lost, unsigned kept, const char *
         FAIL("uses %u: %s", info.uses, info.why);
     if (monitor == PINDOWN_MONITOR_AUTO && !strstr(info.why, cause))
         FAIL("no word of \"%s\" in: %s", cause, info.why);
-    fixture_prove(&fixture);
+    fixture_expect_working(&fixture);
     fixture_close(&fixture);
 }
 
@@ -49,47 +55,47 @@ static void refuse_new_code(void)
         test_skip("this kernel has no PR_SET_MDWE");
 }
 
-TEST_EACH(unconfined, watching_monitors)
+TEST_EACH(unconfined, detecting_monitors)
 {
-    expect_means(variant, 0, means_here(), "");
+    expect_mechanisms(variant, 0, mechanisms_here(), "");
 }
 
-TEST_EACH(an_ordinary_user, watching_monitors)
+TEST_EACH(an_ordinary_user, detecting_monitors)
 {
     become_ordinary_user();
-    expect_means(variant, 0, means_here(), "");
+    expect_mechanisms(variant, 0, mechanisms_here(), "");
 }
 
-TEST_EACH(seccomp_denies_userfaultfd, watching_monitors)
+TEST_EACH(seccomp_denies_userfaultfd, detecting_monitors)
 {
     deny_userfaultfd();
-    expect_means(variant, EVENTS, means_here(), strerror(EPERM));
+    expect_mechanisms(variant, EVENTS, mechanisms_here(), strerror(EPERM));
 }
 
 TEST_EACH(seccomp_denies_the_call_but_the_device_is_there, event_monitors)
 {
     if (access("/dev/userfaultfd", R_OK | W_OK) != 0)
         test_skip("/dev/userfaultfd: %s", strerror(errno));
-    const unsigned kept = means_here();
+    const unsigned kept = mechanisms_here();
     deny_call(SYS_userfaultfd, EPERM);
-    expect_means(variant, 0, kept, "");
+    expect_mechanisms(variant, 0, kept, "");
 }
 
-TEST_EACH(seccomp_denies_membarrier, watching_monitors)
+TEST_EACH(seccomp_denies_membarrier, detecting_monitors)
 {
     deny_call(SYS_membarrier, EPERM);
-    expect_means(variant, 0, means_here(), "");
+    expect_mechanisms(variant, 0, mechanisms_here(), "");
 }
 
-/* Eviction then has no barrier to lean on. The ledger fails if a held entry is unpinned. */
+/* Eviction must be safe without membarrier(). The fixture fails if a held entry is unpinned. */
 static void evict_under_threads(void)
 {
-    struct crew crew = {0};
-    crew_add(&crew, 3, step_use_new_buffer, &fixture);
-    crew_finish(&crew, 200);
+    struct workers workers = {0};
+    workers_add(&workers, 3, step_use_new_buffer, &fixture);
+    workers_finish(&workers, 200);
     CHECK_OK(pindown_trim(fixture.cache));
     CHECK_EQ(fixture.live, 0);
-    fixture_prove(&fixture);
+    fixture_expect_working(&fixture);
     fixture_close(&fixture);
 }
 
@@ -106,13 +112,13 @@ TEST_EACH(seccomp_comes_after_the_open, caching_monitors)
 {
     fixture.options.max_regions = 8;
     fixture_open(&fixture, variant);
-    fixture_prove(&fixture);
+    fixture_expect_working(&fixture);
     deny_userfaultfd();
     deny_call(SYS_membarrier, EPERM);
     evict_under_threads();
 }
 
-TEST_EACH(seccomp_denies_every_ioctl_after_the_open, watching_monitors)
+TEST_EACH(seccomp_denies_every_ioctl_after_the_open, detecting_monitors)
 {
     fixture_open(&fixture, variant);
     char *const cached = map_apart(pages(1)), *const fresh = map_apart(pages(1));
@@ -129,27 +135,27 @@ TEST_EACH(seccomp_denies_every_ioctl_after_the_open, watching_monitors)
     fixture_close(&fixture);
 }
 
-TEST_EACH(seccomp_denies_io_uring, watching_monitors)
+TEST_EACH(seccomp_denies_io_uring, detecting_monitors)
 {
     deny_call(SYS_io_uring_setup, EPERM);
     struct device *device;
     CHECK_EQ(device_open_uring(NULL, NULL, &device), -ENODEV);
-    fixture.on_paper = true;
-    expect_means(variant, 0, means_here(), "");
+    fixture.pins_nothing = true;
+    expect_mechanisms(variant, 0, mechanisms_here(), "");
 }
 
-TEST_EACH(new_code_is_refused, watching_monitors)
+TEST_EACH(new_code_is_refused, detecting_monitors)
 {
     const bool had_hooks = hooks_should_work();
     refuse_new_code();
-    expect_means(variant, HOOKS, means_here(), had_hooks ? strerror(EACCES) : "");
+    expect_mechanisms(variant, HOOKS, mechanisms_here(), had_hooks ? strerror(EACCES) : "");
 }
 
-TEST_EACH(neither_hooks_nor_events_are_allowed, watching_monitors)
+TEST_EACH(neither_hooks_nor_events_are_allowed, detecting_monitors)
 {
     refuse_new_code();
     deny_userfaultfd();
-    expect_means(variant, HOOKS | EVENTS, 0, "");
+    expect_mechanisms(variant, HOOKS | EVENTS, 0, "");
 }
 
 static void lose_proc(void)
@@ -161,7 +167,7 @@ static void lose_proc(void)
     CHECK(access("/proc/self", F_OK) != 0);
 }
 
-/* Nothing then tells private memory from shared, so shared memory must not slip in. */
+/* Without /proc nothing tells private memory from shared, so neither may be cached. */
 static void expect_right_bytes_of_both_kinds(void)
 {
     const int fd = memfd_create("shared", 0);
@@ -177,7 +183,7 @@ static void expect_right_bytes_of_both_kinds(void)
     fixture_close(&fixture);
 }
 
-TEST_EACH(there_is_no_proc, watching_monitors)
+TEST_EACH(there_is_no_proc, detecting_monitors)
 {
     lose_proc();
     const int error = fixture_try_open(&fixture, variant);
@@ -191,7 +197,7 @@ TEST_EACH(there_is_no_proc, watching_monitors)
     expect_right_bytes_of_both_kinds();
 }
 
-TEST_EACH(proc_goes_after_the_open, watching_monitors)
+TEST_EACH(proc_goes_after_the_open, detecting_monitors)
 {
     fixture_open(&fixture, variant);
     lose_proc();
@@ -206,11 +212,11 @@ static int own_userfaultfd(void)
     return fd;
 }
 
-TEST_EACH(the_range_is_under_the_programs_own_userfaultfd, watching_monitors)
+TEST_EACH(the_range_is_under_the_programs_own_userfaultfd, detecting_monitors)
 {
     const int fd = own_userfaultfd(), second = own_userfaultfd();
     char *const page = map_apart(pages(1));
-    CHECK_EQ(userfaultfd_watch(fd, page, pages(1)), 0);
+    CHECK_EQ(userfaultfd_register(fd, page, pages(1)), 0);
     fixture_open(&fixture, variant);
     for (int round = 0; round < 3; round++) {
         CHECK(!fixture_use(&fixture, page, 8));
@@ -222,24 +228,27 @@ TEST_EACH(the_range_is_under_the_programs_own_userfaultfd, watching_monitors)
     }
     if (fixture_info(&fixture).uses & EVENTS)
         CHECK_EQ(fixture_stats(&fixture).uncached[PINDOWN_UNCACHED_UNWATCHABLE], 3);
-    fixture_prove(&fixture);
-    /* Older kernels let one descriptor take another's watch off. */
+    fixture_expect_working(&fixture);
+    /*
+     * Older kernels let one userfaultfd unregister another's range, which these calls must not make
+     * the hooks do.
+     */
     CHECK_EQ(munmap(page + 1, 1), -1);
     CHECK_EQ(madvise(page, pages(1), MADV_DONTNEED), 0);
     CHECK(mremap(page, pages(1), pages(2), 0) == MAP_FAILED);
     fixture_close(&fixture);
-    CHECK_EQ(userfaultfd_watch(second, page, pages(1)), -EBUSY);
+    CHECK_EQ(userfaultfd_register(second, page, pages(1)), -EBUSY);
 }
 
 /* The kernel gives a mapping to one userfaultfd at a time. */
-TEST_EACH(the_programs_userfaultfd_gets_the_range_after_the_close, watching_monitors)
+TEST_EACH(the_programs_userfaultfd_gets_the_range_after_the_close, detecting_monitors)
 {
     const int fd = own_userfaultfd();
     fixture_open(&fixture, variant);
     char *const page = map_apart(pages(1));
     fixture_use(&fixture, page, 8);
-    CHECK_EQ(userfaultfd_watch(fd, page, pages(1)),
+    CHECK_EQ(userfaultfd_register(fd, page, pages(1)),
              fixture_info(&fixture).uses & EVENTS ? -EBUSY : 0);
     fixture_close(&fixture);
-    CHECK_EQ(userfaultfd_watch(fd, page, pages(1)), 0);
+    CHECK_EQ(userfaultfd_register(fd, page, pages(1)), 0);
 }

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
-#ifndef TESTS_SECLUDED_H
-#define TESTS_SECLUDED_H
+/* Address space in which a test can unmap pages without another mapping landing in the hole. */
+#ifndef TESTS_FAR_PAGES_H
+#define TESTS_FAR_PAGES_H
 
 #include "harness.h"
 
@@ -11,7 +12,7 @@
  * Reserves inaccessible pages far below all other mappings. The kernel hands out addresses from the
  * top, so a hole made in them is left for the test to refill.
  */
-static inline char *secluded_pages(size_t len)
+static inline char *reserve_far_pages(size_t len)
 {
     const size_t distance = (size_t)4 << 30;
     char *const pages =

@@ -1,7 +1,10 @@
 /* SPDX-License-Identifier: MIT */
-/* Ways of replacing pages, seen by a peer on verbs: tcp pins nothing, so it cannot be stale. */
-#include "net.h"
+/*
+ * Tests scenarios of "pindown check" through libfabric, by what a peer on verbs sees. tcp pins
+ * nothing, so it cannot be stale.
+ */
 #include "scenarios.h"
+#include "net.h"
 #include "support/harness.h"
 
 static struct net *net;
@@ -29,21 +32,24 @@ static int open_cache(const char *name, const struct pindown_options *options, s
     return pindown_libfabric_open(net->domain, net->info, NULL, options, &device.cache);
 }
 
-/* A guest is slow, so these stand for their kinds, and share a process. The last is not cached. */
+/*
+ * A guest is slow, so only one scenario of each kind runs, all in one process. The memory of the
+ * last one is never cached.
+ */
 static const char *const chosen[] = {"munmap-part", "map-fixed",  "mremap-away",
                                      "dontneed",    "asm-munmap", "ftruncate"};
-enum { WAYS = sizeof chosen / sizeof *chosen };
+enum { SCENARIOS = sizeof chosen / sizeof *chosen };
 
-static unsigned count_ways(enum pindown_monitor monitor, enum verdict wanted)
+static unsigned count_scenarios(enum pindown_monitor monitor, enum verdict wanted)
 {
     const struct setup setup = {.open = open_cache, .monitor = monitor};
     unsigned count = 0;
-    for (size_t i = 0; i < WAYS; i++) {
-        const struct scenario *const way = scenario_named(chosen[i]);
-        const struct outcome outcome = scenario_run(way, &setup);
+    for (size_t i = 0; i < SCENARIOS; i++) {
+        const struct scenario *const scenario = scenario_named(chosen[i]);
+        const struct outcome outcome = scenario_run(scenario, &setup);
         if (outcome.verdict == VERDICT_ERROR ||
             (outcome.verdict == VERDICT_STALE && wanted != VERDICT_STALE))
-            FAIL("%s: %s: %s", way->name, verdict_name(outcome.verdict), outcome.detail);
+            FAIL("%s: %s: %s", scenario->name, verdict_name(outcome.verdict), outcome.detail);
         count += outcome.verdict == wanted;
     }
 
@@ -58,11 +64,11 @@ static void set_up(int (*prepare)(void))
     net = net_open(0);
 }
 
-TEST(ways_under_our_cache)
+TEST(scenarios_under_our_cache)
 {
     set_up(pindown_libfabric_disable_cache);
-    CHECK_EQ(count_ways(PINDOWN_MONITOR_MANUAL, VERDICT_STALE), WAYS);
-    CHECK_EQ(count_ways(PINDOWN_MONITOR_AUTO, VERDICT_CAUGHT), WAYS - 1);
+    CHECK_EQ(count_scenarios(PINDOWN_MONITOR_MANUAL, VERDICT_STALE), SCENARIOS);
+    CHECK_EQ(count_scenarios(PINDOWN_MONITOR_AUTO, VERDICT_CAUGHT), SCENARIOS - 1);
     net_close(net);
 }
 
@@ -72,15 +78,15 @@ static int install(void)
 }
 
 /* With our cache disabled, each get is a plain fi_mr_reg() into the provider's. */
-TEST(ways_under_our_monitor)
+TEST(scenarios_under_our_monitor)
 {
     set_up(install);
-    CHECK_EQ(count_ways(PINDOWN_MONITOR_DISABLED, VERDICT_NOT_CACHED), WAYS);
+    CHECK_EQ(count_scenarios(PINDOWN_MONITOR_DISABLED, VERDICT_NOT_CACHED), SCENARIOS);
     struct pindown_libfabric_monitor_stats stats = {.size = sizeof stats};
     CHECK_OK(pindown_libfabric_monitor_stats(&stats));
     net_close(net);
-    /* The trial registrations of each open account for one of each. */
-    CHECK_OP(stats.kept - opens, >=, WAYS);
+    /* Each open's trial registrations add one kept entry and one hit. */
+    CHECK_OP(stats.kept - opens, >=, SCENARIOS);
 
-    CHECK_OP(stats.hits - opens, >=, WAYS);
+    CHECK_OP(stats.hits - opens, >=, SCENARIOS);
 }

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Every way of replacing pages under every monitor, with each blind spot asserted exactly. The
- * cases are called ways/WAY/MONITOR. STALE_ROUNDS sets the rounds of the threaded ways.
+ * Tests every scenario of "pindown check" under every monitor, and asserts each blind spot exactly.
+ * The cases are called scenarios/SCENARIO/MONITOR. STALE_ROUNDS sets the rounds of the threaded
+ * scenarios.
  */
 #include "scenarios.h"
 #include "support/harness.h"
@@ -16,11 +17,12 @@
 enum { MONITORS = PINDOWN_MONITOR_DISABLED + 1, MAX_CASES = 64 * MONITORS };
 
 /*
- * One letter for each monitor in the order of the enum: auto, strict, userfaultfd, memhooks, manual
- * (the control), disabled. Caught, Not cached, Stale, or ? where it depends on a race.
+ * The verdicts have one letter for each monitor, in the order of the enum: auto, strict,
+ * userfaultfd, memhooks, manual (the control), disabled. A letter is Caught, Not cached, Stale, or
+ * ? where it depends on a race.
  */
 static const struct {
-    const char *way, *verdicts;
+    const char *scenario, *verdicts;
 } exceptions[] = {
     {"madv-free", "CCCCCN"}, /* the kernel reclaims no pinned page */
     {"madv-remove", "NNNNSN"},   {"guard-install", "CCSCSN"},   {"uring-madvise", "CCCSSN"},
@@ -30,7 +32,7 @@ static const struct {
     {"private-file", "NNNNSN"},  {"threads-no-libc", "?CCSSN"},
 };
 
-/* These need a recent kernel or C library, or a package. Every other way must run. */
+/* These need a recent kernel or C library, or a package. Every other scenario must run. */
 static const char *const optional[] = {"guard-install", "asm-guard", "process-madvise",
                                        "shmdt",         "shm-remap", "asm-shm-remap",
                                        "jemalloc",      "tcmalloc",  "mimalloc"};
@@ -48,28 +50,28 @@ __attribute__((constructor)) static void name_cases(void)
     }
 }
 
-static char expected_letter(const struct scenario *way, enum pindown_monitor monitor)
+static char expected_letter(const struct scenario *scenario, enum pindown_monitor monitor)
 {
     for (size_t i = 0; i < sizeof exceptions / sizeof *exceptions; i++)
-        if (strcmp(exceptions[i].way, way->name) == 0)
+        if (strcmp(exceptions[i].scenario, scenario->name) == 0)
             return exceptions[i].verdicts[monitor];
     return "CCCCSN"[monitor];
 }
 
-static bool is_optional(const struct scenario *way)
+static bool is_optional(const struct scenario *scenario)
 {
     for (size_t i = 0; i < sizeof optional / sizeof *optional; i++)
-        if (strcmp(optional[i], way->name) == 0)
+        if (strcmp(optional[i], scenario->name) == 0)
             return true;
     return false;
 }
 
-static void restart_with_preload(const struct scenario *way, const char *name)
+static void restart_with_preload(const struct scenario *scenario, const char *name)
 {
     const char *const preloaded = getenv("LD_PRELOAD");
-    if (preloaded && strcmp(preloaded, way->preload) == 0)
+    if (preloaded && strcmp(preloaded, scenario->preload) == 0)
         return;
-    scenario_set_environment(way);
+    scenario_set_environment(scenario);
     execl("/proc/self/exe", "test-stale", name, NULL);
     FAIL("cannot run /proc/self/exe: %s", strerror(errno));
 }
@@ -92,11 +94,11 @@ static enum pindown_monitor monitor_in_force(enum pindown_monitor monitor)
     return info.monitor;
 }
 
-TEST_EACH_FOR(ways, case_names, 300)
+TEST_EACH_FOR(scenarios, case_names, 300)
 {
-    const struct scenario *const way = scenario_at((size_t)variant / MONITORS);
-    if (way->preload)
-        restart_with_preload(way, case_names[variant]);
+    const struct scenario *const scenario = scenario_at((size_t)variant / MONITORS);
+    if (scenario->preload)
+        restart_with_preload(scenario, case_names[variant]);
     unsetenv("PINDOWN_MONITOR");
     const char *const rounds = getenv("STALE_ROUNDS");
     const struct setup setup = {
@@ -105,23 +107,24 @@ TEST_EACH_FOR(ways, case_names, 300)
         .rounds = rounds ? strtoull(rounds, NULL, 10) : 2000,
         .plugin = PLUGIN,
     };
-    const struct outcome outcome = scenario_run(way, &setup);
+    const struct outcome outcome = scenario_run(scenario, &setup);
     const enum pindown_monitor monitor = monitor_in_force(setup.monitor);
-    if (outcome.verdict == VERDICT_UNAVAILABLE && is_optional(way))
+    if (outcome.verdict == VERDICT_UNAVAILABLE && is_optional(scenario))
         test_skip("%s", outcome.detail);
 
-    const char expected = expected_letter(way, monitor), found = "CNSUE"[outcome.verdict];
+    const char expected = expected_letter(scenario, monitor), found = "CNSUE"[outcome.verdict];
     if (expected == '?' ? found != 'C' && found != 'S' : found != expected)
         FAIL("%s, not %c: %" PRIu64 " stale in %" PRIu64 " rounds; %s",
              verdict_name(outcome.verdict), expected, outcome.stale_rounds, outcome.rounds,
              outcome.detail);
     CHECK_EQ(outcome.bystander_hit, monitor != PINDOWN_MONITOR_DISABLED);
-    CHECK_EQ(way->beyond_auto, strchr("S?", expected_letter(way, PINDOWN_MONITOR_AUTO)) != NULL);
-    if (way->threaded && found == 'C') {
+    CHECK_EQ(scenario->beyond_auto,
+             strchr("S?", expected_letter(scenario, PINDOWN_MONITOR_AUTO)) != NULL);
+    if (scenario->threaded && found == 'C') {
         CHECK_OP(outcome.rounds, >=, setup.rounds);
         CHECK_OP(outcome.hits, >=, setup.rounds / 2);
     }
-    if (rounds && way->threaded)
+    if (rounds && scenario->threaded)
         printf("    %" PRIu64 " stale in %" PRIu64 " rounds, %" PRIu64 " hits\n",
                outcome.stale_rounds, outcome.rounds, outcome.hits);
 }
