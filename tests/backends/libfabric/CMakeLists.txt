@@ -19,11 +19,11 @@ if(TARGET check-scenarios)
   target_link_libraries(test-libfabric-verbs PRIVATE check-scenarios)
 endif()
 
-set(second ${CMAKE_CURRENT_SOURCE_DIR}/with-libfabric2)
+set(second ${PROJECT_SOURCE_DIR}/tests/support/with-libfabric2)
 add_test(NAME libfabric-cache-2 COMMAND ${second} $<TARGET_FILE:test-libfabric-cache>)
 set_tests_properties(libfabric-cache-2 PROPERTIES SKIP_RETURN_CODE 77 LABELS all)
 pindown_rdma_test(libfabric-verbs TIMEOUT 1200
-                  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/on-both-versions
+                  COMMAND ${PROJECT_SOURCE_DIR}/tests/support/on-both-versions
                           $<TARGET_FILE:test-libfabric-verbs>)
 
 # Debian's libfabric loads PSM, which otherwise turns a crash into exit 1 and a file.
