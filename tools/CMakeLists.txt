@@ -1,5 +1,5 @@
-# A built-in subcommand adds its sources and libraries to pindown-command. One that needs libfabric,
-# which is slow to load and takes signals, is a helper:
+# A built-in subcommand adds its sources and libraries to pindown-command. libfabric is slow to load
+# and installs signal handlers, so a subcommand that needs it is a separate helper program:
 #   pindown_program(pindown-NAME ${PINDOWN_HELPER_DIR} SOURCES c... LIBS pindown-cli ...)
 add_subdirectory(common)
 pindown_program(pindown-command ${CMAKE_INSTALL_BINDIR} SOURCES main.c LIBS pindown-cli)

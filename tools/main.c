@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* The pindown command: runs a built-in subcommand, or executes the helper program that has it. */
 #include "cli.h"
 #include "commands.h"
 
@@ -13,7 +14,7 @@ struct command {
     const char *name, *summary;
     int (*run)(int argc, char **argv);
     const char *helper; /* in libexec/pindown; it gets the subcommand's name as argv[0] */
-    const char *needs;
+    const char *needs;  /* the libraries without which a build leaves it out */
 };
 
 static const struct command commands[] = {
@@ -72,7 +73,10 @@ static int exec_helper(const struct command *command, char **argv)
         return left_out(command);
     if (error)
         return cli_error("cannot find %s: %s", command->helper, strerror(-error));
-    /* Else libraries under libfabric take SIGINT, SIGTERM and the fault signals as they load. */
+    /*
+     * Without this, libraries under libfabric install handlers for SIGINT, SIGTERM and the fault
+     * signals as they load.
+     */
     setenv("IPATH_NO_BACKTRACE", "1", 0);
     execv(path, argv);
     return cli_error("cannot run %s: %s", path, strerror(errno));

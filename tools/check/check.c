@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* Reads the command line of pindown check, and runs each scenario under each monitor. */
 #include "check.h"
 #include "cli.h"
 #include "isolate.h"
@@ -40,11 +41,12 @@ struct plan {
     bool json, all, some_scenarios, some_monitors;
     bool scenarios[MAX_SCENARIOS], monitors[MONITORS];
     uint64_t seconds;
-    int reply_fd; /* in a process that was started for one scenario with a preload; else -1 */
+    int reply_fd; /* from --child-fd, which restart_with_preload() passes; else -1 */
     char plugin[PATH_MAX];
-    bool in_helper;
+    bool in_helper; /* this is pindown-check-verbs, whose arguments start at "check" */
 };
 
+/* One cell of the table: a scenario under a monitor. */
 struct cell_job {
     const struct plan *plan;
     const struct scenario *scenario;
@@ -174,7 +176,7 @@ static _Noreturn void restart_with_preload(const struct cell_job *job, int fd)
                                 device,
                                 NULL};
     scenario_set_environment(job->scenario);
-    /* The loader would complain of an allocator that is not installed; the table says so. */
+    /* The loader would print an error if the allocator is not installed. The table reports that. */
     const int quiet = open("/dev/null", O_WRONLY | O_CLOEXEC);
     if (quiet >= 0)
         dup2(quiet, STDERR_FILENO);
@@ -228,7 +230,7 @@ static void run_rows(const struct plan *plan, struct report *report)
     }
 }
 
-/* They would change what the columns mean. */
+/* These variables would override the monitor and the limits that each column stands for. */
 static void ignore_settings(void)
 {
     static const char *const names[] = {"PINDOWN_MONITOR", "PINDOWN_MAX_BYTES",

@@ -6,8 +6,9 @@
 #include "device.h"
 
 /*
- * The whole command. "pindown" passes NULL, and hands --device to the helper pindown-check-verbs,
- * which passes the function that opens a device by name.
+ * Runs the command, and returns its exit status. The pindown command passes NULL for open_named,
+ * and then --device executes the helper pindown-check-verbs. That helper passes the function that
+ * opens an RDMA device by name.
  */
 int check_run(int argc, char **argv, device_open_fn *open_named);
 

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* Tests whether a device sees the pages that the process sees. */
 #include "device.h"
 
 #include <stdatomic.h>

@@ -7,7 +7,10 @@
 
 enum { DEVICE_MAX_READ = 4096 };
 
-/* The start of a device's own state. Errors are negative, with pindown_last_error() set. */
+/*
+ * Each kind of device embeds this as its first member. The calls return 0 or a negative errno, with
+ * pindown_last_error() set.
+ */
 struct device {
     struct pindown_cache *cache;
     unsigned access; /* what a get must ask for, so that read works */
@@ -18,11 +21,11 @@ struct device {
     int (*close)(struct device *device);
 };
 
-/* -ENODEV if nothing can be pinned this way here; else the errors of pindown_open(). */
+/* Returns -ENODEV if this kind of device cannot pin here, or else as pindown_open() does. */
 typedef int device_open_fn(const char *name, const struct pindown_options *options,
                            struct device **device);
 
-/* An io_uring of its own, which writes fixed buffers to a pipe. The name is not used. */
+/* Opens a private io_uring, which reads by writing fixed buffers to a pipe. It ignores the name. */
 device_open_fn device_open_uring;
 
 /*

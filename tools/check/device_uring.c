@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* The io_uring device: it sees what a fixed-buffer write puts in a pipe. */
 #include "device.h"
 
 #include <pindown/uring.h>

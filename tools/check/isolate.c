@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* Forks a job, collects its result through a pipe, and kills it if it takes too long. */
 #include "isolate.h"
 
 #include "../common/now.h"
@@ -39,7 +40,7 @@ static bool read_to_end(int fd, unsigned seconds, char *result, size_t size, siz
 
 static void enter_child(pid_t parent)
 {
-    /* Not SIGKILL, which could leave a SysV segment behind. */
+    /* The signal is SIGTERM, which run_attach() can block. SIGKILL could leak its SysV segment. */
     signal(SIGTERM, SIG_DFL);
     prctl(PR_SET_PDEATHSIG, SIGTERM);
     if (getppid() != parent)

@@ -7,8 +7,8 @@
 #include <stddef.h>
 
 /*
- * Runs job in a child, which must write size bytes to the descriptor and exit. Returns whether it
- * did so in time; if not, why says what happened.
+ * Runs job in a child process. The job ends by passing size bytes to isolate_reply(), and they
+ * arrive in *result. Returns whether that happened in time; if not, why says what went wrong.
  */
 bool isolate(void (*job)(const void *ctx, int fd), const void *ctx, unsigned seconds, void *result,
              size_t size, char *why, size_t why_size);

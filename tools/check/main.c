@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* The entry point of pindown check inside the pindown command, which has only io_uring. */
 #include "check.h"
 #include "commands.h"
 

@@ -1,10 +1,11 @@
 /* SPDX-License-Identifier: MIT */
+/* Prints a report as JSON. */
 #include "cli.h"
 #include "print.h"
 
 #include <jansson.h>
 
-/* null for no text. Text that is not UTF-8 has its other bytes replaced. */
+/* Empty text becomes null. In text that is not UTF-8, each byte outside ASCII becomes '?'. */
 static json_t *text_or_null(const char *text)
 {
     if (!*text)

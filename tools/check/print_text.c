@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* Prints a report as a table, a row at a time. */
 #include "cli.h"
 #include "print.h"
 
@@ -104,7 +105,7 @@ void print_text_row(const struct report *report, const struct row *row)
     putchar('\n');
 }
 
-/* Each cell that failed for a reason that the table does not give. */
+/* Explains each cell that has no result, unless the head or the row has given the reason. */
 static void print_notes(const struct report *report)
 {
     for (const struct row *row = report->rows; row < report->rows + report->row_count; row++) {
@@ -153,7 +154,7 @@ void print_text_foot(const struct report *report)
         puts("caught: a hit while untouched, and the right bytes afterwards. not cached: "
              "registered\n"
              "anew each time. stale: the device saw the old pages. n/a: not available here.\n"
-             "The control is a cache that is never told anything. --all adds auto's blind spots.");
+             "The control is a cache that hears of no release. --all adds auto's blind spots.");
         print_notes(report);
     }
     if (machine->advice_count)

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* Sums up a report's verdicts, and derives the exit status. */
 #include "report.h"
 #include "cli.h"
 

@@ -5,9 +5,10 @@
 
 #include "survey.h"
 
+/* The control is a cache that hears of no release, so it shows whether a scenario can fail. */
 enum { CONTROL = PINDOWN_MONITOR_MANUAL, MAX_SCENARIOS = 64 };
 
-/* The exit status where nothing could be tried. */
+/* The exit status when no scenario that can fail was run. */
 enum { CHECK_NO_CLAIM = 3 };
 
 struct row {
@@ -23,13 +24,16 @@ struct report {
     size_t row_count;
 };
 
-/* How the rows came out under "auto", and how many of them the control shows can fail. */
+/* The number of rows with each verdict under "auto", and the number whose control went stale. */
 struct tally {
     unsigned verdicts[VERDICT_ERROR + 1];
     unsigned can_fail;
 };
 
-/* Whether the control ran, and the pages stayed the same or the registration followed them. */
+/*
+ * Whether the control ran and did not go stale: the pages stayed the same, or the registration
+ * followed them.
+ */
 bool row_cannot_fail(const struct row *row);
 struct tally report_tally(const struct report *report);
 int report_status(const struct report *report);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What works on this machine, found by trying it, and what would improve matters. */
+/* Tries the device and each monitor in a child process, and words the advice. */
 #include "survey.h"
 #include "cli.h"
 #include "isolate.h"
@@ -35,7 +35,7 @@ static int unpin_nothing(void *ctx, void *handle)
     return 0;
 }
 
-/* With no device, so that the choice can be shown even where nothing can pin. */
+/* The backend pins nothing, so the monitor can be described even where no device works. */
 static void try_monitor(const void *ctx, int fd)
 {
     const struct pindown_backend backend = {

@@ -10,7 +10,7 @@ enum { MONITORS = PINDOWN_MONITOR_DISABLED + 1, MAX_ADVICE = 8, TEXT_BYTES = 640
 struct machine {
     char kernel[256];
     bool lock_limited, seccomp;
-    bool bad_setting; /* a variable keeps every cache from opening */
+    bool bad_setting; /* an environment variable keeps every cache from opening */
     uint64_t lock_limit;
     char cannot_pin[TEXT_BYTES];            /* empty if the device works */
     char unavailable[MONITORS][TEXT_BYTES]; /* empty for a monitor that works */

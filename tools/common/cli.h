@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What every subcommand shares: messages, terminal manners, numbers, and the way to its files. */
+/* What every subcommand shares: messages, terminal output, numbers, and finding installed files. */
 #ifndef TOOLS_CLI_H
 #define TOOLS_CLI_H
 
@@ -13,7 +13,10 @@ enum { CLI_OK, CLI_FAILED, CLI_USAGE };
 /* Sets the name that messages start with, such as "pindown check". */
 void cli_set_name(const char *name);
 
-/* One line on stderr, escaped as by cli_print_text(). They return CLI_FAILED and CLI_USAGE. */
+/*
+ * These print one line on stderr, escaped as by cli_print_text(). cli_error() returns CLI_FAILED,
+ * and cli_usage_error() returns CLI_USAGE.
+ */
 int cli_error(const char *format, ...) __attribute__((format(printf, 1, 2)));
 int cli_usage_error(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void cli_note(const char *format, ...) __attribute__((format(printf, 1, 2)));
@@ -36,8 +39,9 @@ enum cli_style { CLI_PLAIN, CLI_BOLD, CLI_DIM, CLI_RED, CLI_GREEN, CLI_YELLOW };
 const char *cli_style(FILE *out, enum cli_style style);
 
 /*
- * The value of an option, from min to max. A size may end in K, M, G or T (powers of 1024), with
- * "B" or "iB" or neither. They return CLI_OK, or print a usage error that names the option.
+ * These parse the value of an option, from min to max. A size may end in K, M, G or T (powers of
+ * 1024), with "B" or "iB" or neither. They return CLI_OK, or print a usage error that names the
+ * option.
  */
 int cli_parse_count(const char *option, const char *text, uint64_t min, uint64_t max,
                     uint64_t *value);
@@ -48,7 +52,7 @@ struct cli_size_text {
     char text[24];
 };
 
-/* "512 B", "8 MiB", "1.5 GiB". */
+/* Formats a size as in "512 B", "8 MiB" or "1.5 GiB". */
 struct cli_size_text cli_format_size(uint64_t bytes);
 
 /*

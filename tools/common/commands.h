@@ -3,7 +3,7 @@
 #ifndef TOOLS_COMMANDS_H
 #define TOOLS_COMMANDS_H
 
-/* Weak, since a build leaves out each one whose libraries it lacks. */
+/* They are weak, since a build leaves out a subcommand whose libraries it lacks. */
 __attribute__((weak)) int check_main(int argc, char **argv);
 __attribute__((weak)) int run_main(int argc, char **argv);
 

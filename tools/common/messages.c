@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* Prints messages and untrusted text safely, with colour on a terminal. */
 #include "cli.h"
 
 #include <errno.h>

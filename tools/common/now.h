@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* Reads the monotonic clock. */
 #ifndef TOOLS_NOW_H
 #define TOOLS_NOW_H
 

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* Parses the counts and sizes of a command line, and formats sizes. */
 #include "cli.h"
 
 #include <ctype.h>

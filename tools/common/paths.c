@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* Finds the files of this installation, relative to the running program. */
 #include "cli.h"
 
 #include <errno.h>
@@ -6,7 +7,7 @@
 #include <string.h>
 #include <sys/auxv.h>
 
-/* The build passes each folder's path from bin/, and the way back from the helpers' folder. */
+/* The build defines each folder's path from bin/, and the path from libexec/pindown to bin/. */
 static const char *const from_bin[] = {
     [CLI_BIN] = ".",
     [CLI_LIB] = BIN_TO_LIB,

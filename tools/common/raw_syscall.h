@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* syscall(), through no code of libc and so past all hooks, on the CPUs that have hooks. */
+/*
+ * A syscall() in inline assembly, which no libc hook sees. On a CPU for which pindown has no hooks,
+ * it is libc's.
+ */
 #ifndef TOOLS_RAW_SYSCALL_H
 #define TOOLS_RAW_SYSCALL_H
 

@@ -3,8 +3,8 @@ if(NOT have_run OR NOT TARGET pindown)
   return()
 endif()
 
-# It takes only headers from libibverbs and liburing: a traced program loads nothing it did not ask
-# for but libpindown.
+# The preload library takes only headers from libibverbs and liburing, so that libpindown is the
+# only other library that tracing adds to a program.
 add_library(pindown-preload MODULE
             preload/arena.c preload/backing.c preload/interpose.c preload/last_thread.c
             preload/libfabric.c preload/one_thread.c preload/record.c preload/regions.c
@@ -13,7 +13,8 @@ add_library(pindown-preload MODULE
 target_include_directories(pindown-preload PRIVATE . ${libibverbs_INCLUDE_DIRS}
                            ${liburing_INCLUDE_DIRS})
 target_link_libraries(pindown-preload PRIVATE pindown Threads::Threads ${CMAKE_DL_LIBS})
-# Its own copy of the unwinder knows no JIT's frames, and so never takes their lock or allocates.
+# It links its own copy of the unwinder. No JIT registers frames with that copy, so it never takes
+# the lock of registered frames, and never allocates.
 set(map ${CMAKE_CURRENT_SOURCE_DIR}/preload/preload.map)
 target_link_options(pindown-preload PRIVATE -static-libgcc LINKER:--version-script=${map}
                     LINKER:-z,now LINKER:-z,nodelete LINKER:--exclude-libs,ALL)
@@ -25,7 +26,7 @@ install(TARGETS pindown-preload DESTINATION ${PINDOWN_HELPER_DIR} COMPONENT comm
 set_source_files_properties(preload/interpose.c PROPERTIES COMPILE_OPTIONS
                             "-O2;-foptimize-sibling-calls;-fno-sanitize=all;-fno-stack-protector")
 
-# An unwinder from before GCC 12 and glibc 2.35 takes the loader's lock, which a hook must not.
+# An unwinder from before GCC 12 and glibc 2.35 takes the loader's lock, which a hook must not do.
 execute_process(COMMAND ${CMAKE_C_COMPILER} -print-file-name=libgcc_eh.a
                 OUTPUT_VARIABLE unwinder OUTPUT_STRIP_TRAILING_WHITESPACE)
 set(lock_free)

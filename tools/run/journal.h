@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The journal: one SysV segment that every traced process writes and the command reads. It takes
+ * The journal is one SysV segment that every traced process writes and the command reads. It needs
  * no file descriptor and no file, and what a process wrote outlives _exit(), exec and SIGKILL.
  *
- * Rows are claimed by an atomic add, filled in, and published by a release store to "process".
- * Row 0 of each table is never claimed, and stands for "none". The writers are programs suspected
- * of corrupting memory, so the reader trusts no index and no terminator.
+ * A writer claims a row by an atomic add, fills it in, and publishes it by a release store to
+ * "process". Row 0 of each table is never claimed, and stands for "none". The writers are programs
+ * suspected of corrupting memory, so the reader trusts no index and no terminator.
  */
 #ifndef RUN_JOURNAL_H
 #define RUN_JOURNAL_H
@@ -17,7 +17,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* Holds "SEGMENT:TOKEN". The token tells this run's segment from a later one with the same id. */
+/* Its value is "SEGMENT:TOKEN". The token tells this run's segment from a later one with its id. */
 #define JOURNAL_VARIABLE "PINDOWN_RUN_JOURNAL"
 
 enum {
@@ -51,8 +51,8 @@ enum counter {
     COUNT_UNCHECKED,
     COUNT_UNWATCHED,
     COUNT_PARTLY_WATCHED,
-    COUNT_DOUBTS,
-    COUNT_DROPPED,
+    COUNT_DOUBTS,  /* registrations for which the monitor may have missed a release */
+    COUNT_DROPPED, /* records that found their table full */
     COUNTERS
 };
 
@@ -87,21 +87,22 @@ enum fabric_state {
 struct process_row {
     _Atomic uint32_t process; /* its own index */
     int32_t pid;
-    uint32_t program; /* in text */
-    uint32_t fabric, fabric_error /* in text */;
+    uint32_t program;      /* an offset in journal.text */
+    uint32_t fabric;       /* an enum fabric_state */
+    uint32_t fabric_error; /* an offset in journal.text */
     uint64_t fabric_hits, fabric_misses;
     _Atomic uint64_t counts[COUNTERS];
 };
 
 struct module_row {
     _Atomic uint32_t process;
-    uint32_t path; /* in text */
+    uint32_t path; /* an offset in journal.text */
     uint64_t bias, start, end;
 };
 
 struct stack_row {
     _Atomic uint32_t process;
-    uint32_t modules; /* how many there were then: another may be loaded at the same place later */
+    uint32_t modules; /* n_modules at the time, since an address may get another module later */
     uint32_t depth;
     uint64_t frames[MAX_FRAMES]; /* addresses inside the calling instructions */
 };
@@ -113,7 +114,7 @@ struct site_row {
     _Atomic uint64_t count, bytes, ns, repeated, left, left_bytes;
 };
 
-/* The releases made in one way from one stack. */
+/* The releases that have the same cause and stack. */
 struct release_row {
     _Atomic uint32_t process;
     uint32_t cause, by_hook, stack;
@@ -124,7 +125,10 @@ struct span {
     uint64_t addr, len;
 };
 
-/* The stale uses that share three stacks. The key and the ranges are those of the first. */
+/*
+ * The stale uses that have the same stacks of registration, release and use. The key and the ranges
+ * are those of the first.
+ */
 struct finding_row {
     _Atomic uint32_t process;
     uint32_t site, release, call, stack, key;
@@ -132,7 +136,10 @@ struct finding_row {
     _Atomic uint64_t count;
 };
 
-/* Registrations with remote write access that lost pages. "open" are not yet deregistered. */
+/*
+ * An exposure is a registration that lost pages while a peer could write to it. A row counts those
+ * with the same site and release; "open" counts those that are not yet deregistered.
+ */
 struct exposure_row {
     _Atomic uint32_t process;
     uint32_t site, release;
@@ -149,15 +156,16 @@ struct journal {
     int32_t root_pid;
     _Atomic uint32_t closed;
 
-    _Atomic uint32_t news; /* a futex, raised after a finding is published */
+    _Atomic uint32_t wakeups; /* a futex, incremented after a finding is published */
     _Atomic uint32_t root_loaded, programs, monitored, unmonitored;
-    _Atomic uint32_t monitor_uses, monitor_error /* in text */;
+    _Atomic uint32_t monitor_uses;
+    _Atomic uint32_t monitor_error; /* an offset in text */
 
-    /* Rows claimed so far; they can pass the sizes of the tables. */
+    /* The rows claimed so far. A count can exceed the size of its table. */
     _Atomic uint32_t n_processes, n_modules, n_stacks, n_sites, n_releases, n_findings, n_exposures,
         n_text;
 
-    struct process_row processes[MAX_PROCESSES]; /* row 0 counts for all that found no room */
+    struct process_row processes[MAX_PROCESSES]; /* processes that found it full share row 0 */
     struct module_row modules[MAX_MODULES];
     struct stack_row stacks[MAX_STACKS];
     struct site_row sites[MAX_SITES];
@@ -167,10 +175,10 @@ struct journal {
     char text[MAX_TEXT];
 };
 
-static inline void journal_raise_news(struct journal *journal)
+static inline void journal_wake_reporter(struct journal *journal)
 {
-    atomic_fetch_add(&journal->news, 1);
-    syscall(SYS_futex, &journal->news, FUTEX_WAKE, 1, NULL, NULL, 0);
+    atomic_fetch_add(&journal->wakeups, 1);
+    syscall(SYS_futex, &journal->wakeups, FUTEX_WAKE, 1, NULL, NULL, 0);
 }
 
 #endif

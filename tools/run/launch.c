@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* Starts the traced program, forwards signals to it, and ends as it did. */
 #include "launch.h"
 
 #include "cli.h"
@@ -36,7 +37,7 @@ static _Noreturn void become_program(char *const *argv, struct journal *journal,
     _exit(NOT_FOUND);
 }
 
-/* Whoever is at the other end of a pipe must see it close when the program closes it. */
+/* The command must hold no copy of a pipe, or its other end would not see the program close it. */
 static void drop_descriptors(int report)
 {
     dup2(report, STDERR_FILENO);
@@ -94,8 +95,8 @@ static bool reached_program_too(const siginfo_t *info, pid_t child)
 
 static void pass_on(const siginfo_t *info, pid_t child)
 {
-    const bool own_doing = info->si_code == SI_USER && info->si_pid == getpid(); /* SIGPIPE */
-    if (own_doing || reached_program_too(info, child))
+    const bool self_sent = info->si_code == SI_USER && info->si_pid == getpid(); /* SIGPIPE */
+    if (self_sent || reached_program_too(info, child))
         return;
     if (info->si_code == SI_QUEUE)
         sigqueue(child, info->si_signo, info->si_value);
@@ -104,7 +105,7 @@ static void pass_on(const siginfo_t *info, pid_t child)
 }
 
 /* Takes a signal's default action although it is blocked. */
-static void suffer(int number)
+static void take_default_action(int number)
 {
     sigset_t one;
     sigemptyset(&one);
@@ -131,9 +132,12 @@ int launch_wait(pid_t child)
         for (int status; waitpid(child, &status, WNOHANG | WUNTRACED) == child;) {
             if (!WIFSTOPPED(status))
                 return status;
-            /* The shell waits for this process to stop. SIGSTOP was meant for the child alone. */
+            /*
+             * The shell waits for this process, so it must stop when the program does. The
+             * exception is a SIGSTOP that no SIGTSTP led to, which was meant for the program alone.
+             */
             if (WSTOPSIG(status) != SIGSTOP || asked_to_stop)
-                suffer(WSTOPSIG(status));
+                take_default_action(WSTOPSIG(status));
         }
     }
 }
@@ -143,6 +147,6 @@ int launch_mirror(int wait_status)
     if (WIFEXITED(wait_status))
         return WEXITSTATUS(wait_status);
     prctl(PR_SET_DUMPABLE, 0); /* a core of the command would overwrite the program's */
-    suffer(WTERMSIG(wait_status));
+    take_default_action(WTERMSIG(wait_status));
     return KILLED + WTERMSIG(wait_status);
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Running a program as if the command were not in between. */
+/* Runs a program so that it behaves as if the command were not between it and the shell. */
 #ifndef RUN_LAUNCH_H
 #define RUN_LAUNCH_H
 
@@ -17,7 +17,7 @@ int launch_start(char *const *argv, struct journal *journal, int report, pid_t *
 /* Passes signals on until the program ends. Returns its wait status. */
 int launch_wait(pid_t child);
 
-/* The exit status to end with. If a signal killed the program, this process dies of it too. */
+/* Returns the command's exit status. If a signal killed the program, it kills this process too. */
 int launch_mirror(int wait_status);
 
 #endif

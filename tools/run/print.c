@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* Formats findings and the summary from the JSON that report.c makes. */
 #include "print.h"
 
 #include "cli.h"
@@ -67,7 +68,7 @@ __attribute__((format(printf, 2, 3))) static void headline(enum cli_style style,
     va_end(args);
 }
 
-/* "function file:line", with the module in place of what is not known. */
+/* Returns "function file:line", or the module and the address where the line is not known. */
 static json_t *frame_text(const json_t *frame, bool short_paths)
 {
     const char *const function = text_of(frame, "function");
@@ -91,7 +92,7 @@ static void print_stack(const json_t *event)
     }
     if (!json_array_size(stack))
         fputs(says(event, "seen_by", "userfaultfd")
-                  ? "    no stack: userfaultfd told of it, and no libc hook did\n"
+                  ? "    no stack: userfaultfd reported the release, and no libc hook saw it\n"
                   : "    no stack\n",
               stderr);
 }
@@ -122,7 +123,7 @@ void print_finding(const json_t *finding, int pid, const char *program)
 }
 
 /* The inline wrappers of a library's header say nothing about who called. */
-static bool is_telling(const json_t *frame)
+static bool names_caller(const json_t *frame)
 {
     const char *const file = text_of(frame, "file");
     return !strstr(file, "/include/infiniband/") && !strstr(file, "/include/rdma/");
@@ -135,7 +136,7 @@ static json_t *stack_text(const json_t *event, const char *program)
     const json_t *top = NULL, *own = NULL;
     for (size_t i = 0; !own && i < json_array_size(stack); i++) {
         const json_t *const frame = json_array_get(stack, i);
-        if (!is_telling(frame))
+        if (!names_caller(frame))
             continue;
         top = top ? top : frame;
         own = says(frame, "module", program) ? frame : NULL;
@@ -153,7 +154,7 @@ static json_t *stack_text(const json_t *event, const char *program)
     return text;
 }
 
-/* Adds an entry's numbers to the group with a label, which it takes. */
+/* Adds an entry's numbers to the group with this label, and frees the label. */
 static void add_to_group(json_t *groups, json_t *label, json_t *entry)
 {
     if (!json_object_get(groups, json_string_value(label)))
@@ -167,7 +168,7 @@ static void add_to_group(json_t *groups, json_t *label, json_t *entry)
     json_decref(label);
 }
 
-/* Sums the entries of all processes' lists that read the same. */
+/* Goes through one list of every process, and sums the entries that get the same label. */
 static json_t *grouped(const json_t *processes, const char *list,
                        json_t *(*label)(const json_t *entry, const char *program))
 {
@@ -183,7 +184,7 @@ static json_t *grouped(const json_t *processes, const char *list,
     return groups;
 }
 
-/* Prints the groups with the most of one number, and uses them up. */
+/* Prints the groups that have the highest values of a key, and frees "groups". */
 static void print_top(json_t *groups, const char *key, size_t limit,
                       void (*print)(const char *label, const json_t *group))
 {
@@ -287,7 +288,7 @@ static void print_libfabric_of(const json_t *process, const json_t *fabric)
     else if (json_object_get(fabric, "hits") && !hits && !misses)
         headline(CLI_YELLOW,
                  "--libfabric had no effect in %s (process %" PRIu64 "): the monitor was "
-                 "installed, but no provider's cache asked it anything",
+                 "installed, but no provider's cache used it",
                  name, pid);
     else if (json_object_get(fabric, "hits"))
         headline(CLI_PLAIN,
@@ -324,7 +325,7 @@ static void print_gap(uint64_t count, const char *noun, const char *rest)
 static void print_monitor(const struct journal *journal)
 {
     const uint32_t programs = journal->programs, monitored = journal->monitored;
-    const uint32_t means = journal->monitor_uses & (PINDOWN_USES_HOOKS | PINDOWN_USES_EVENTS);
+    const uint32_t uses = journal->monitor_uses & (PINDOWN_USES_HOOKS | PINDOWN_USES_EVENTS);
     if (!journal->root_loaded)
         fputs(
             "  the program was not traced: it is static or setuid, ignores LD_PRELOAD, or is short "
@@ -333,11 +334,11 @@ static void print_monitor(const struct journal *journal)
     if (programs)
         fprintf(stderr, "  %" PRIu32 " program%s followed, %" PRIu32 " with a monitor%s\n",
                 programs, plural(programs), monitored,
-                !monitored                     ? ""
-                : means == PINDOWN_USES_HOOKS  ? " (libc hooks: raw system calls are not seen)"
-                : means == PINDOWN_USES_EVENTS ? " (userfaultfd: releases have no stack)"
-                : means                        ? " (libc hooks and userfaultfd)"
-                                               : " (libc hooks in some, userfaultfd in others)");
+                !monitored                    ? ""
+                : uses == PINDOWN_USES_HOOKS  ? " (libc hooks: raw system calls are not seen)"
+                : uses == PINDOWN_USES_EVENTS ? " (userfaultfd: releases have no stack)"
+                : uses                        ? " (libc hooks and userfaultfd)"
+                                              : " (libc hooks in some, userfaultfd in others)");
     if (journal->unmonitored) {
         json_t *const error = report_text(journal, journal->monitor_error);
         fprintf(stderr, "  no monitor started in %" PRIu32 ": %s\n", (uint32_t)journal->unmonitored,
@@ -363,13 +364,15 @@ static void print_verdict(const struct summary *summary)
     print_gap(counts[COUNT_EXEMPT], "operation", "needed no check: inline, empty or on demand");
     print_gap(
         counts[COUNT_UNCHECKED], "operation",
-        "could not be checked: the key is unknown or not watched, or the bytes lie outside it");
-    print_gap(counts[COUNT_UNWATCHED], "registration", "could not be watched");
+        "could not be checked: the registration is unknown or not monitored, or the bytes lie "
+        "outside it");
+    print_gap(counts[COUNT_UNWATCHED], "registration", "could not be monitored");
     print_gap(counts[COUNT_PARTLY_WATCHED], "registration",
               "of shared or file memory, or the like: truncation and hole punching are not seen");
     print_gap(counts[COUNT_DOUBTS], "registration",
-              "may have lost pages unseen: the monitor was in doubt");
-    print_gap(counts[COUNT_DROPPED], "record", "found no room, so details are missing");
+              "may have lost pages: the monitor may have missed a release");
+    print_gap(counts[COUNT_DROPPED], "record",
+              "did not fit in the report's tables, so details are missing");
     print_gap(summary->still_running, "program", "still running, and no longer reported on");
     fputs(
         "  never seen: static and setuid programs, direct verbs, a peer's accesses, and io_uring\n"

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* Turns the journal's rows into JSON, and checks every index that it follows. */
 #include "report.h"
 
 #include "symbols.h"
@@ -64,7 +65,7 @@ static const char *const cause_names[] = {
     [PINDOWN_CAUSE_SHMDT] = "shmdt",
 };
 
-/* The last two are newer than some C libraries. */
+/* Some C libraries have no names for the last two. */
 static const char *const advice_names[] = {
     [MADV_DONTNEED] = "MADV_DONTNEED", [MADV_FREE] = "MADV_FREE",    [MADV_REMOVE] = "MADV_REMOVE",
     [24] = "MADV_DONTNEED_LOCKED",     [102] = "MADV_GUARD_INSTALL",
@@ -101,7 +102,10 @@ static json_t *range_json(struct span range)
                      number(range.len));
 }
 
-/* The last module at an address when the stack was taken, or else the first recorded since. */
+/*
+ * Finds the module that held an address when the stack was taken: the last one recorded by then, or
+ * else the first one recorded since.
+ */
 static const struct module_row *module_at(const struct journal *journal,
                                           const struct stack_row *stack, uint64_t address)
 {

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Reading the journal. The results are the JSON that --json writes and that the text is made from;
- * every string in them is safe to print. One thread at a time.
+ * Reads the journal. The results are the JSON that --json writes and that the text is made from;
+ * every string in them is safe to print. Only one thread at a time may call these.
  */
 #ifndef RUN_REPORT_H
 #define RUN_REPORT_H
@@ -18,7 +18,7 @@ json_t *report_text(const struct journal *journal, uint32_t offset);
 /* NULL if the row is not published yet. */
 json_t *report_finding(const struct journal *journal, uint32_t index);
 
-/* All about one process. "process" is below MAX_PROCESSES. */
+/* The whole report of one process. "process" is below MAX_PROCESSES. */
 json_t *report_process(const struct journal *journal, uint32_t process);
 
 /* The same, for a process that had nothing to record. */

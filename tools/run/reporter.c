@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* Follows the journal on a thread of its own, prints findings, and writes the JSON files. */
 #include "reporter.h"
 
 #include "cli.h"
@@ -13,7 +14,10 @@
 
 enum { MAX_PRINTED = 100 };
 
-/* Creates HOST.PID.json, or HOST.PID-2.json and so on: ranks share folders, and ids come back. */
+/*
+ * Creates HOST.PID.json, or HOST.PID-2.json and so on. MPI ranks on several hosts can share a
+ * folder, and process ids are reused.
+ */
 static char *claim_file(const char *folder, int pid)
 {
     struct utsname host = {.nodename = "host"};
@@ -71,7 +75,7 @@ static void write_json(struct reporter *reporter, char **path, const json_t *rep
     reporter->lost_json = true;
 }
 
-static void tell_finding(struct reporter *reporter, uint32_t index, uint32_t process)
+static void announce_finding(struct reporter *reporter, uint32_t index, uint32_t process)
 {
     const struct journal *const journal = reporter->journal;
     if (reporter->printed++ < MAX_PRINTED) {
@@ -85,19 +89,19 @@ static void tell_finding(struct reporter *reporter, uint32_t index, uint32_t pro
     }
 }
 
-static void tell_new_findings(struct reporter *reporter)
+static void announce_new_findings(struct reporter *reporter)
 {
     const struct journal *const journal = reporter->journal;
     bool changed[MAX_PROCESSES] = {false};
     const uint32_t end = report_rows(&journal->n_findings, MAX_FINDINGS);
     for (uint32_t i = 1; i < end; i++) {
         const uint32_t process = journal->findings[i].process;
-        if (reporter->told[i] || !process || process >= MAX_PROCESSES)
+        if (reporter->announced[i] || !process || process >= MAX_PROCESSES)
             continue;
-        reporter->told[i] = changed[process] = true;
-        tell_finding(reporter, i, process);
+        reporter->announced[i] = changed[process] = true;
+        announce_finding(reporter, i, process);
     }
-    /* Now as well as at the end, since a job that hangs is often ended by SIGKILL. */
+    /* Files are written now as well as at the end, since a job that hangs often gets SIGKILL. */
     for (uint32_t process = 1; reporter->json_folder && process < MAX_PROCESSES; process++) {
         if (!changed[process])
             continue;
@@ -112,15 +116,15 @@ static void *follow_journal(void *argument)
 {
     struct reporter *const reporter = argument;
     for (;;) {
-        const uint32_t news = atomic_load(&reporter->journal->news);
+        const uint32_t wakeups = atomic_load(&reporter->journal->wakeups);
         if (atomic_load(&reporter->stop))
             return NULL;
-        tell_new_findings(reporter);
-        syscall(SYS_futex, &reporter->journal->news, FUTEX_WAIT, news, NULL, NULL, 0);
+        announce_new_findings(reporter);
+        syscall(SYS_futex, &reporter->journal->wakeups, FUTEX_WAIT, wakeups, NULL, NULL, 0);
     }
 }
 
-/* Without the thread, the findings come at the end. */
+/* If the thread cannot start, the findings are printed at the end. */
 void reporter_start(struct reporter *reporter)
 {
     reporter->has_thread = pthread_create(&reporter->thread, NULL, follow_journal, reporter) == 0;
@@ -169,10 +173,10 @@ bool reporter_finish(struct reporter *reporter, uint64_t still_running)
 {
     atomic_store(&reporter->journal->closed, 1);
     atomic_store(&reporter->stop, true);
-    journal_raise_news(reporter->journal);
+    journal_wake_reporter(reporter->journal);
     if (reporter->has_thread)
         pthread_join(reporter->thread, NULL);
-    tell_new_findings(reporter);
+    announce_new_findings(reporter);
 
     struct summary summary = {.journal = reporter->journal, .still_running = still_running};
     json_t *const reports = report_all(reporter, &summary);

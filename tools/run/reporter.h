@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Telling what the journal says: findings as they come, and the rest at the end. */
+/* Reports each finding while the program runs, and the summary when it has ended. */
 #ifndef RUN_REPORTER_H
 #define RUN_REPORTER_H
 
@@ -18,7 +18,7 @@ struct reporter {
     bool has_thread, lost_json;
     _Atomic bool stop;
     unsigned printed;
-    bool told[MAX_FINDINGS];
+    bool announced[MAX_FINDINGS];
     char *json_files[MAX_PROCESSES];
 };
 

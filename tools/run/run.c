@@ -91,7 +91,7 @@ static int parse_options(int argc, char **argv, struct options *options)
     return status;
 }
 
-/* Before the program starts, so that a long run is not wasted. */
+/* The folder is checked before the program starts, so that a long run is not wasted. */
 static int prepare_folder(const char *folder)
 {
     struct stat status;
@@ -104,7 +104,9 @@ static int prepare_folder(const char *folder)
     return CLI_OK;
 }
 
-/* Marked for removal at once: Linux lets it be attached until its last user has gone. */
+/*
+ * The segment is marked for removal at once. Linux lets it be attached until its last user exits.
+ */
 static struct journal *create_journal(const struct options *options, int *segment)
 {
     *segment = shmget(IPC_PRIVATE, sizeof(struct journal), SHM_NORESERVE | 0600);

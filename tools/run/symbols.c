@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* Looks addresses up in ELF symbols and DWARF with libdw, and caches the answers. */
 #include "symbols.h"
 
 #include "cli.h"
@@ -70,7 +71,7 @@ static struct file *file_at(const char *path)
     return files = file;
 }
 
-/* A C++ program has libstdc++ to hand, and the others have no such names. */
+/* The demangler is loaded from libstdc++, which is installed wherever a C++ name turns up. */
 static json_t *readable_name(const char *name)
 {
     static char *(*demangle)(const char *name, char *buffer, size_t *size, int *status);
@@ -106,7 +107,7 @@ static Dwarf_Die *unit_at(Dwfl_Module *module, uint64_t address, Dwarf_Addr *bia
     Dwarf_Die *unit = dwfl_module_addrdie(module, address, bias);
     if (unit && dwarf_haspc(unit, address - *bias) > 0)
         return unit;
-    /* clang writes no table of addresses. */
+    /* clang writes no .debug_aranges, so every unit must be searched. */
     for (unit = NULL; (unit = dwfl_module_nextcu(module, unit, bias));)
         if (dwarf_haspc(unit, address - *bias) > 0)
             break;
@@ -137,7 +138,10 @@ static struct place caller_of(Dwarf_Die *unit, Dwarf_Die *inlined)
 /* The scopes around an address as the code was laid out, innermost first. */
 static int scopes_at(Dwarf_Die *unit, uint64_t address, Dwarf_Die **scopes)
 {
-    /* Above an inlined call, these are the scopes of its definition, not of its caller. */
+    /*
+     * Outside an inlined call, dwarf_getscopes() gives the scopes of the function's definition and
+     * not those of its caller. So only its innermost result is used.
+     */
     Dwarf_Die *lexical = NULL;
     const int found = dwarf_getscopes(unit, address, &lexical);
     const int count = found > 0 ? dwarf_getscopes_die(&lexical[0], scopes) : 0;
@@ -145,7 +149,7 @@ static int scopes_at(Dwarf_Die *unit, uint64_t address, Dwarf_Die **scopes)
     return count;
 }
 
-/* Unpacking the C library's would be most of a report's time, for lines that help nobody. */
+/* Unpacking libc's debug information would take most of a report's time, and helps nobody. */
 static bool has_useful_lines(const struct file *file)
 {
     return file->module && !strstr(file->path, "/libc.so.");

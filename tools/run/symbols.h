@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* From an address in a file to functions, files and lines. One thread at a time. */
+/* Turns an address in a file into functions, files and lines. It is not thread-safe. */
 #ifndef RUN_SYMBOLS_H
 #define RUN_SYMBOLS_H
 

@@ -3,7 +3,7 @@ if(NOT found OR NOT TARGET pindown-fabric)
   return()
 endif()
 
-# Apart, for the tests that speak the protocol themselves.
+# This is a library of its own for the tests that speak the protocol themselves.
 add_library(serve-protocol STATIC files.c secret.c wire.c)
 target_include_directories(serve-protocol PUBLIC .)
 target_link_libraries(serve-protocol PUBLIC pindown PkgConfig::libsodium)

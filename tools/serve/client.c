@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* The client's side of the protocol: the handshake, requests and replies. */
 #include "client.h"
 
 #include "network.h"
@@ -21,7 +22,10 @@ static int send_request(struct client *client, struct wire_message *request)
     return error ? connection_lost(error) : 0;
 }
 
-/* A sync may take any time. A server that dies or goes silent ends the wait by being lost. */
+/*
+ * Once the session is open the timeout is -1, since a sync may take any time. If the server dies or
+ * goes silent, the endpoint reports it as lost, which ends the wait.
+ */
 static int receive_reply(const struct client *client, enum wire_kind expected, int timeout_ms,
                          struct wire_message *reply)
 {

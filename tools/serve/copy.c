@@ -29,7 +29,7 @@ static int find_server(struct copy *copy)
 {
     const int status = network_resolve(copy->options, &copy->address);
     if (status == CLI_OK && !copy->address.port)
-        return cli_usage_error("port 0 is no server's; use the one that it printed");
+        return cli_usage_error("a server cannot be at port 0; use the port that it printed");
     return status;
 }
 
@@ -58,7 +58,7 @@ static size_t chunk_of(uint64_t remaining)
     return remaining < WIRE_CHUNK ? (size_t)remaining : WIRE_CHUNK;
 }
 
-/* What is left of an input that knows its size. Files in /proc claim to be empty. */
+/* The bytes left in the input, or PROGRESS_UNKNOWN. Files in /proc claim to be empty. */
 static uint64_t remaining_input(int fd)
 {
     struct stat info;
@@ -75,7 +75,10 @@ static int input_too_short(const struct copy *copy, uint64_t len)
                         copy->name, len, copy->options->length);
 }
 
-/* Sets *last at the end of the input. A stream's faults show only now, before the chunk is sent. */
+/*
+ * Sets *last at the end of the input. A pipe's length is not known in advance, so each chunk is
+ * checked against --length and the served file's size before it is sent.
+ */
 static int send_chunk(struct copy *copy, size_t slot, bool *last)
 {
     const struct options *const options = copy->options;

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* Reads and writes local files, and replaces the output by a rename. */
 #include "files.h"
 
 #include <errno.h>
@@ -49,16 +50,16 @@ int files_write(int fd, const void *buffer, size_t len)
 
 static char final_path[PATH_MAX], partial_path[PATH_MAX];
 
-static void drop_and_die(int number)
+static void unlink_and_reraise(int number)
 {
     unlink(partial_path);
     raise(number);
 }
 
-static void drop_on_signals(void)
+static void unlink_on_signals(void)
 {
     static const int fatal[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGPIPE};
-    const struct sigaction action = {.sa_handler = drop_and_die, .sa_flags = SA_RESETHAND};
+    const struct sigaction action = {.sa_handler = unlink_and_reraise, .sa_flags = SA_RESETHAND};
     for (size_t i = 0; i < sizeof fatal / sizeof *fatal; i++) {
         struct sigaction old;
         if (sigaction(fatal[i], NULL, &old) == 0 && old.sa_handler != SIG_IGN)
@@ -72,14 +73,14 @@ static int open_partial(const struct stat *replaced)
     if (snprintf(partial_path, sizeof partial_path, "%.*s.pindown-XXXXXX",
                  slash ? (int)(slash + 1 - final_path) : 0, final_path) >= (int)sizeof partial_path)
         return -ENAMETOOLONG;
-    drop_on_signals();
+    unlink_on_signals();
     const int fd = mkostemp(partial_path, O_CLOEXEC);
     if (fd < 0)
         return -errno;
     const mode_t mask = umask(0);
     umask(mask);
     mode_t mode = replaced ? replaced->st_mode & 0777 : 0666 & ~mask;
-    /* Rights that were meant for another group must not pass to ours. */
+    /* If the file's group cannot be kept, our own group must not inherit that group's rights. */
     if (replaced && fchown(fd, replaced->st_uid, replaced->st_gid) != 0 &&
         fchown(fd, (uid_t)-1, replaced->st_gid) != 0)
         mode &= ~(mode_t)S_IRWXG;

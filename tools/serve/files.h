@@ -13,11 +13,12 @@ ssize_t files_read(int fd, void *buffer, size_t len);
 int files_write(int fd, const void *buffer, size_t len);
 
 /*
- * Opens the process's one output, and returns its descriptor or a negative errno. A regular file
- * is written under another name, which a fatal signal removes; a device or pipe, in place.
+ * Opens the process's one output, and returns its descriptor or a negative errno. A regular file is
+ * written under a temporary name, which a fatal signal removes. A device or a pipe is written in
+ * place.
  */
 int files_open_output(const char *path);
-/* Puts the output in its place, or drops it and leaves what was there. 0 or a negative errno. */
+/* Renames the output into place, or unless "keep" removes it. Returns 0 or a negative errno. */
 int files_close_output(int fd, bool keep);
 
 #endif

@@ -21,7 +21,10 @@ static const struct {
     [COMMAND_READ] = {"read", "pindown read", read_command},
 };
 
-/* Else the served file could become descriptor 1 or 2, and have messages written into it. */
+/*
+ * Opens /dev/null on each closed standard stream. Otherwise the served file could become descriptor
+ * 1 or 2, and have messages written into it.
+ */
 static bool hold_closed_streams(void)
 {
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
@@ -40,9 +43,12 @@ static int run(enum command command, int argc, char **argv)
         return status;
     if (sodium_init() < 0)
         return cli_error("libsodium did not start");
-    /* "ulimit -f" is to be an error like a full disk. */
+    /* Exceeding "ulimit -f" should be an error, like a full disk, and not a fatal signal. */
     signal(SIGXFSZ, SIG_IGN);
-    /* Else rxm fills, and on verbs locks, 4,096 receive buffers of 16 KiB. Requests are few. */
+    /*
+     * By default rxm fills 4,096 receive buffers of 16 KiB, and on verbs locks them. There are few
+     * requests at a time, so fewer buffers will do.
+     */
     setenv("FI_OFI_RXM_MSG_RX_SIZE", "128", 0);
     return commands[command].run(&options);
 }

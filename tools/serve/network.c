@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* Opens an endpoint as the command line asks, and adds advice to its errors. */
 #include "network.h"
 
 #include "cli.h"

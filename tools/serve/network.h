@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What the server and its clients do alike to get on the network. */
+/* Network set-up that the server and its clients share. */
 #ifndef SERVE_NETWORK_H
 #define SERVE_NETWORK_H
 

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* Parses the command lines of serve, write and read, and holds their help text. */
 #include "options.h"
 
 #include "cli.h"

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* Draws the progress bar, at most ten times a second. */
 #include "progress.h"
 
 #include "cli.h"

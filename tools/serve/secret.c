@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* Reads a secret file, and hashes its contents into a key. */
 #include "secret.h"
 
 #include "files.h"
@@ -19,7 +20,10 @@ static bool is_blank(unsigned char byte)
     return byte == ' ' || byte == '\t' || byte == '\r' || byte == '\n';
 }
 
-/* What an editor adds on one machine must not make the secret differ from the other's. */
+/*
+ * A byte-order mark and surrounding white space are left out, since an editor may add them on only
+ * one of the machines.
+ */
 static int hash_trimmed(const unsigned char *text, size_t len, struct wire_key *key)
 {
     if (len > SECRET_MAX)

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* The secret that a server and its clients share. */
 #ifndef SERVE_SECRET_H
 #define SERVE_SECRET_H
 
@@ -8,7 +9,7 @@
 
 enum { SECRET_MIN = 16, SECRET_MAX = 4096 };
 
-/* Without a secret the key is all zeros, so that there is one protocol. */
+/* Without a secret the key is all zeros, so the protocol is the same either way. */
 struct secret {
     bool given;
     struct wire_key key;

@@ -86,7 +86,7 @@ static int listen_and_serve(struct server *server, const struct options *options
 
 int serve_command(const struct options *options)
 {
-    /* Resolved once, so that the address that is bound is the one that was judged. */
+    /* The address is resolved once, so that the one that is bound is the one that was checked. */
     struct pindown_address address;
     int status = network_resolve(options, &address);
     if (status != CLI_OK)

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* Reads, writes and syncs the served file, block device or DAX device. */
 #include "store.h"
 
 #include "../../common/medium.h"
@@ -39,7 +40,7 @@ static int map_dax(struct store *store, const struct stat *info)
     return 0;
 }
 
-/* A file made a moment ago can vanish in a crash, with all that was synced to it. */
+/* Syncs the file's folder. Otherwise a crash could lose a new file, with all its synced data. */
 static void sync_name(const char *path)
 {
     char folder[PATH_MAX];
@@ -156,7 +157,7 @@ int store_read(const struct store *store, void *buffer, size_t len, uint64_t off
 
 int store_write(const struct store *store, const void *buffer, size_t len, uint64_t offset)
 {
-    /* Checked anew each time, since pwrite() would silently extend a file that has shrunk. */
+    /* Every write checks the range, since pwrite() would silently extend a file that has shrunk. */
     const int error = store_check_range(store, offset, len);
     if (error)
         return error;

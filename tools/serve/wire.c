@@ -1,11 +1,12 @@
 /* SPDX-License-Identifier: MIT */
+/* Encodes, decodes and authenticates messages. */
 #include "wire.h"
 
 #include <endian.h>
 #include <sodium.h>
 #include <string.h>
 
-/* Big-endian. The magic and the version keep their places in every version. */
+/* Numbers are big-endian. The magic and the version keep their places in every version. */
 struct header {
     char magic[4];
     uint16_t version;

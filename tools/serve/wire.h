@@ -26,7 +26,7 @@ enum wire_kind {
     WIRE_WRITE,
     WIRE_FLUSH,     /* length: all that this session has written */
     WIRE_CHALLENGE, /* body: the server's nonce */
-    WIRE_DONE,      /* length, after an open: the size of the file */
+    WIRE_DONE,      /* length: the size of the file, in the reply to an open */
     WIRE_FAILED,    /* body: why. The session goes on */
     WIRE_REFUSED,   /* body: why. The session is over, and this carries no token */
     WIRE_KINDS,

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* Performs a script's steps against the server, and verifies every reply. */
 #include "client.h"
 #include "cli.h"
 #include "now.h"
@@ -14,8 +15,11 @@
 
 enum {
     GUARD_SIZE = 64, /* after an exposed payload */
-    /* Half of what the server may have waiting here, and what each reply counts on top. */
-    CROWDED_BYTES = 512 << 10,
+    /*
+     * The endpoint holds only so many bytes of messages that have no receive yet. This is half of
+     * that limit, and the overhead that each message adds to its length.
+     */
+    MAX_BACKLOG_BYTES = 512 << 10,
     REPLY_OVERHEAD = 256,
 };
 
@@ -39,7 +43,7 @@ struct client {
     uint64_t peer, last_id, seed;
     STAILQ_HEAD(, pending) unanswered[LANES];
     uint64_t unclaimed[LANES]; /* replies that no step has taken yet */
-    uint64_t crowd;            /* what the unanswered requests' replies would count */
+    uint64_t backlog;          /* what the outstanding replies count toward MAX_BACKLOG_BYTES */
 };
 
 __attribute__((format(printf, 2, 3))) static _Noreturn void die(const struct client *client,
@@ -72,7 +76,7 @@ static void *allocate(const struct client *client, size_t len)
     return memory;
 }
 
-static uint64_t crowd_of(const struct request *request)
+static uint64_t backlog_of(const struct request *request)
 {
     return REPLY_OVERHEAD + (reply_len(request) <= PINDOWN_MAX_INJECT ? reply_len(request) : 0);
 }
@@ -127,7 +131,7 @@ static void take_reply(struct client *client, const struct pindown_completion *c
 
     tally_reply(&client->tally->lanes[lane], request->size, elapsed);
     client->unclaimed[lane]++;
-    client->crowd -= crowd_of(request);
+    client->backlog -= backlog_of(request);
     STAILQ_REMOVE_HEAD(&client->unanswered[lane], link);
     discard(pending);
 }
@@ -157,20 +161,23 @@ static void post_receive(struct client *client, enum lane lane)
          "receive");
 }
 
-static void check_patience(const struct client *client, uint64_t since_ns, const char *what)
+static void check_timeout(const struct client *client, uint64_t since_ns, const char *what)
 {
     if (cli_now_ns() - since_ns > (uint64_t)client->timeout_ms * 1000000)
         die(client, "%s in %d s; --timeout allows more", what, client->timeout_ms / 1000);
 }
 
-/* Replies in other lanes are taken early only if they could leave the server no room for ours. */
+/*
+ * Waits for a reply in one lane. Other lanes get a receive only if their replies could fill the
+ * endpoint, and so leave the server no room to send this one.
+ */
 static void await_reply(struct client *client, enum lane lane)
 {
     const uint64_t start = cli_now_ns();
     while (!client->unclaimed[lane]) {
-        check_patience(client, start, "no reply");
+        check_timeout(client, start, "no reply");
         for (enum lane other = 0; other < LANES; other++)
-            if (other == lane || client->crowd > CROWDED_BYTES)
+            if (other == lane || client->backlog > MAX_BACKLOG_BYTES)
                 post_receive(client, other);
         progress(client, 1000);
     }
@@ -185,7 +192,7 @@ static void transmit(struct client *client, const struct request *request)
     int result;
     while ((result = pindown_fabric_inject(client->fabric, client->peer, bytes, sizeof bytes)) ==
            -EAGAIN) {
-        check_patience(client, start, "the server took no request");
+        check_timeout(client, start, "the server took no request");
         progress(client, 1000);
     }
     must(client, result, "send a request");
@@ -223,7 +230,7 @@ static void send_request(struct client *client, enum kind kind, uint64_t size, u
     pending->sent_ns = cli_now_ns();
     transmit(client, &pending->request);
     STAILQ_INSERT_TAIL(&client->unanswered[lane_of(kind)], pending, link);
-    client->crowd += crowd_of(&pending->request);
+    client->backlog += backlog_of(&pending->request);
     client->tally->lanes[lane_of(kind)].requests++;
 }
 
@@ -244,7 +251,7 @@ static void hello(struct client *client)
             STAILQ_INIT(&client->unanswered[lane]);
             client->unclaimed[lane] = 0;
         }
-        client->crowd = 0;
+        client->backlog = 0;
     }
     send_request(client, KIND_HELLO, 0, 0);
     await_reply(client, LANE_HELLO);
@@ -283,7 +290,7 @@ static void perform(struct client *client, const struct step *step)
     case DO_RESPONSE:
         await_reply(client, lane_of(step->kind));
         break;
-    case DO_SLEEP: /* with no progress, which is what holds the server up */
+    case DO_SLEEP: /* the endpoint is not polled meanwhile, which stalls the server */
         nanosleep(&(struct timespec){(time_t)(step->ms / 1000), (long)(step->ms % 1000) * 1000000},
                   NULL);
         break;
@@ -295,7 +302,7 @@ static void perform(struct client *client, const struct step *step)
     }
 }
 
-/* A call that never returns must fail the run too. No step waits out more than three limits. */
+/* A call that never returns must fail the run too. No step takes more than three timeouts. */
 static void set_watchdog(const struct client *client)
 {
     alarm((unsigned)(4 * client->settings->timeout_s + 10));

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* Parses a control file into a script, and checks that its steps can run in that order. */
 #include "control.h"
 
 #include <ctype.h>
@@ -87,7 +88,7 @@ static bool take(struct parser *parser, int byte)
     return found;
 }
 
-/* A comment spans lines, so it is no JSON string. */
+/* A comment may span lines, which a JSON string may not, so jansson cannot parse it. */
 static bool skip_comments(struct parser *parser)
 {
     while (take(parser, '"')) {
@@ -150,7 +151,7 @@ static bool read_operation(const struct parser *parser, size_t line, const json_
                 json_string_value(value));
 }
 
-/* jansson keeps no places, so look for the key in the step's text. */
+/* jansson does not record where a key was, so this searches the step's text for it. */
 static size_t line_of_key(const struct parser *parser, size_t step_len, const char *key)
 {
     char quoted[64];

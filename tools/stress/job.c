@@ -1,11 +1,12 @@
 /* SPDX-License-Identifier: MIT */
+/* Takes one request through its stages: prepare a buffer, transfer it, and reply. */
 #include "job.h"
 
 #include <errno.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
-/* For the buffers of all jobs together. */
+/* The limit for the buffers of all jobs together. */
 #define MAX_BUFFERED ((size_t)2 << 30)
 static atomic_size_t buffered;
 
@@ -17,7 +18,10 @@ static size_t buffer_len(const struct job *job)
     return REPLY_SIZE + (size_t)job->request.size;
 }
 
-/* From malloc and for one use, as in a plain server: addresses come back with new pages. */
+/*
+ * Each request gets a new buffer from malloc, as in a simple server. So addresses are reused with
+ * new pages, which is what tests the cache.
+ */
 static int prepare(struct job *job, struct pindown_fabric *fabric, uint64_t peer)
 {
     const struct request *const request = &job->request;

@@ -7,7 +7,7 @@
 
 enum stage { STAGE_PREPARE, STAGE_MOVE, STAGE_MOVED, STAGE_FLUSHED, STAGE_REPLY, STAGE_REPLIED };
 
-/* Starts as zeros, but for the request. */
+/* The caller sets the request, and zeroes the rest. */
 struct job {
     struct request request;
     enum stage stage;
@@ -19,7 +19,7 @@ struct job {
 };
 
 enum job_state {
-    JOB_POSTED,    /* another thread may have it already: set result and advance on completion */
+    JOB_POSTED,    /* on completion, perhaps in another thread, set result and advance */
     JOB_STALLED,   /* there is no room now: advance again later */
     JOB_ANSWERED,  /* the reply is on its way, with error in it */
     JOB_CUT_SHORT, /* no reply could be sent */
@@ -28,7 +28,7 @@ enum job_state {
 enum job_state job_advance(struct job *job, struct pindown_fabric *fabric, uint64_t peer,
                            void *context);
 
-/* Frees what a job holds, unless it is posted. */
+/* Frees what a job holds. Do not call it while the job is posted. */
 void job_end(struct job *job);
 
 #endif

@@ -17,7 +17,7 @@ static const char help[] =
     "Usage: pindown stress CONTROL-FILE [OPTION]...\n"
     "       pindown stress --server [OPTION]...\n"
     "Run rounds of clients that follow a control file against a threaded server, and verify\n"
-    "every byte. Both run on this machine, unless --server and --connect part them.\n\n"
+    "every byte. Both run on this machine, unless --server and --connect separate them.\n\n"
     "Options:\n"
     "  -c, --clients N        client processes in each round (default 4, at most 512)\n"
     "  -r, --rounds N         rounds (default 3)\n"
@@ -112,7 +112,8 @@ static int read_command_line(int argc, char **argv, struct settings *settings)
         (optind < argc || settings->connect || settings->clients || settings->rounds))
         return cli_usage_error("--server takes no control file, --connect, --clients or --rounds");
     if (settings->connect && (settings->listen || settings->threads))
-        return cli_usage_error("--listen and --threads are the server's, so not for --connect");
+        return cli_usage_error(
+            "--listen and --threads are options of the server, and cannot be used with --connect");
     if (!settings->server_only && optind != argc - 1)
         return cli_usage_error("name one control file");
     settings->file = argv[optind];
@@ -159,7 +160,7 @@ static int load_script(struct settings *settings)
     return status;
 }
 
-static int serve_until_told(const struct settings *settings)
+static int serve_until_signal(const struct settings *settings)
 {
     sigset_t stop;
     sigemptyset(&stop);
@@ -181,7 +182,7 @@ static int serve_until_told(const struct settings *settings)
     return judge_server(&report);
 }
 
-/* Libraries under libfabric take these as they load, and would turn a crash into exit 1. */
+/* Libraries under libfabric catch these signals as they load, and turn a crash into exit 1. */
 static void restore_signals(void)
 {
     static const int taken[] = {SIGINT, SIGTERM, SIGSEGV, SIGBUS,
@@ -191,9 +192,9 @@ static void restore_signals(void)
 }
 
 /*
- * Left alone, glibc learns to keep large blocks. Then no buffer would come back with new pages,
- * which is what tests the cache, and the server's resident size would only tell of its busiest
- * time.
+ * By default glibc raises its mapping threshold, and then keeps large blocks. No buffer's addresses
+ * would get new pages, which is what tests the cache, and the server's resident size would show
+ * only its peak.
  */
 static void return_freed_memory(void)
 {
@@ -213,7 +214,7 @@ int main(int argc, char **argv)
         return cli_finish(status == HELP_SHOWN ? CLI_OK : status);
     /* exit() would unload libfabric under the server's threads. */
     if (settings.server_only)
-        _exit(cli_finish(serve_until_told(&settings)));
+        _exit(cli_finish(serve_until_signal(&settings)));
     status = load_script(&settings);
     if (status == CLI_OK)
         status = rounds_run(&settings);

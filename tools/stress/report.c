@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* Prints the clients' and the server's results, and decides whether the server passed. */
 #include "report.h"
 #include "cli.h"
 

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* The parent process. It opens no endpoint itself, since one would not survive its forks. */
+/*
+ * The parent process, which forks the server and the clients and collects their results. It opens
+ * no endpoint itself, since one would not survive its forks.
+ */
 #include "rounds.h"
 #include "cli.h"
 #include "client.h"
@@ -19,14 +22,14 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* In a shorter run, memory is still warming up. */
+/* Memory is sampled only from this many rounds on. In a shorter run it is still warming up. */
 enum { ROUNDS_FOR_SAMPLES = 20 };
 
 struct run {
     const struct settings *settings;
     const char *address;
     pid_t server; /* 0 if it is elsewhere, or has ended */
-    int channel;  /* a byte asks the server for a report; 1: once its clients have gone */
+    int channel;  /* sending a byte asks for a report; 1 waits for the clients to leave first */
     struct server_report report;
     uint64_t resident[MEMORY_SAMPLES];
     size_t samples;
@@ -210,8 +213,9 @@ static int conclude(struct run *run, int status)
 }
 
 /*
- * Starting libfabric costs more than many a client's whole script, so do it once for all. Not for
- * verbs, whose open devices children must not share. Each endpoint repeats the call, and reports.
+ * Starting libfabric often takes longer than a client's whole script, so the parent does it once
+ * for all. On verbs it must not, since children cannot share open devices. Each endpoint makes the
+ * same call again, and reports any error then.
  */
 static void start_libfabric_early(const struct settings *settings)
 {

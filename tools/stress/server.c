@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* Queues each client's requests by lane, and hands them to the worker threads. */
 #include "server.h"
 #include "cli.h"
 #include "job.h"
@@ -15,7 +16,7 @@
 enum {
     RECEIVES = 64,
     MAX_QUEUED = 1 << 22, /* requests of all clients */
-    MAX_PEERS = 4096,     /* clients that have exited count until they are missed */
+    MAX_PEERS = 4096,     /* a client that has exited counts until the endpoint notices */
     MAX_NOTES = 10,
     RETRY_MS = 100,
 };
@@ -25,7 +26,10 @@ struct task {
     struct job job;
 };
 
-/* With tasks, it is ready, stalled, with a worker or posted; each works on the first task only. */
+/*
+ * One client's requests in one lane. A queue that has tasks is in exactly one place: in "ready", in
+ * "stalled", with a worker, or posted to the endpoint. Only its first task is worked on.
+ */
 struct queue {
     STAILQ_ENTRY(queue) link;
     STAILQ_HEAD(, task) tasks;
@@ -42,17 +46,17 @@ struct client {
     bool gone; /* out of the list, and freed with its last task */
 };
 
-/* Fixed by server_start(). */
+/* server_start() sets these, and they do not change afterwards. */
 static struct pindown_fabric *fabric;
 static uint64_t own_pins;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t has_work = PTHREAD_COND_INITIALIZER;
-/* Under lock. */
+/* The lock guards all of these. */
 static LIST_HEAD(, client) clients;
 static struct queue_list ready = STAILQ_HEAD_INITIALIZER(ready);
 static struct queue_list stalled = STAILQ_HEAD_INITIALIZER(stalled);
-static uint64_t retries; /* times that the stalled were made ready */
+static uint64_t retries; /* calls of retry_stalled() so far */
 static size_t tasks;
 static struct server_report counts;
 
@@ -108,20 +112,20 @@ static void *work(void *unused)
         STAILQ_REMOVE_HEAD(&ready, link);
         struct job *const job = &STAILQ_FIRST(&queue->tasks)->job;
         const uint64_t peer = queue->client->peer, retries_before = retries;
-        const bool pointless = queue->client->gone && job->stage == STAGE_PREPARE;
+        const bool abandoned = queue->client->gone && job->stage == STAGE_PREPARE;
         pthread_mutex_unlock(&lock);
 
         const enum job_state state =
-            pointless ? JOB_CUT_SHORT : job_advance(job, fabric, peer, queue);
-        const bool over = state == JOB_ANSWERED || state == JOB_CUT_SHORT;
-        if (over)
+            abandoned ? JOB_CUT_SHORT : job_advance(job, fabric, peer, queue);
+        const bool finished = state == JOB_ANSWERED || state == JOB_CUT_SHORT;
+        if (finished)
             job_end(job);
 
         pthread_mutex_lock(&lock);
-        if (over)
+        if (finished)
             finish(queue, state);
         else if (state == JOB_STALLED && retries != retries_before)
-            make_ready(queue); /* room came while we were finding that there was none */
+            make_ready(queue); /* retry_stalled() ran meanwhile, so there may be room now */
         else if (state == JOB_STALLED)
             STAILQ_INSERT_TAIL(&stalled, queue, link);
     }
@@ -162,11 +166,11 @@ static void forget_client(uint64_t peer)
     retry_stalled();
 }
 
-/* Gives NULL, or why the request is refused. */
+/* Returns NULL, or why the request is refused. */
 static const char *enqueue(uint64_t peer, const struct request *request)
 {
     struct client *const client = find_client(peer);
-    if (!client) { /* a request can outlast its sender */
+    if (!client) { /* its sender left while the request was on its way */
         counts.cut_short += request->kind != KIND_GOODBYE;
         return NULL;
     }
@@ -177,7 +181,7 @@ static const char *enqueue(uint64_t peer, const struct request *request)
         forget_client(peer);
         return NULL;
     }
-    /* A task lasts a little longer than its client waits for it. */
+    /* A task ends a little after its client has the reply, so the limit is doubled. */
     if (client->tasks >= 2 * MAX_OUTSTANDING || tasks >= MAX_QUEUED)
         return "too many requests are outstanding";
     struct task *const task = calloc(1, sizeof *task);
@@ -193,7 +197,7 @@ static const char *enqueue(uint64_t peer, const struct request *request)
     return NULL;
 }
 
-/* Gives whether the sender may stay. */
+/* Returns false if the sender is to be disconnected. */
 static bool take_request(const struct pindown_completion *completion)
 {
     if (completion->error && completion->error != -EMSGSIZE)
@@ -241,7 +245,7 @@ static void handle(const struct pindown_completion *completion)
         post_receive(completion->context);
 }
 
-/* One thread, so that a client's requests are queued in the order sent. */
+/* Only one thread polls, so that a client's requests are queued in the order sent. */
 static void *dispatch(void *unused)
 {
     static unsigned char buffers[RECEIVES][REQUEST_SIZE];
@@ -254,7 +258,10 @@ static void *dispatch(void *unused)
         must(count);
         for (int i = 0; i < count; i++)
             handle(&completions[i]);
-        /* The endpoint says by an empty poll that it has room. Nothing says so for buffers. */
+        /*
+         * An empty poll means that the endpoint has room again. Nothing signals that buffer memory
+         * has been freed, so stalled queues are also retried on a timer.
+         */
         if (count == 0 || cli_now_ns() > next_retry) {
             next_retry = cli_now_ns() + RETRY_MS * UINT64_C(1000000);
             pthread_mutex_lock(&lock);
@@ -297,7 +304,7 @@ int server_start(const struct settings *settings)
 static uint64_t resident_bytes(void)
 {
 #ifdef __GLIBC__
-    malloc_trim(0); /* or what free() has kept would hide a leak, and look like one */
+    malloc_trim(0); /* memory that free() has kept could hide a leak, or look like one */
 #endif
     char text[128] = "";
     FILE *const file = fopen("/proc/self/statm", "re");

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The command line. */
+/* The settings that the command line of pindown stress gives. */
 #ifndef STRESS_SETTINGS_H
 #define STRESS_SETTINGS_H
 

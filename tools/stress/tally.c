@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* Counts replies, and keeps their latencies in a logarithmic histogram. */
 #include "tally.h"
 
 static size_t bucket_of(uint64_t ns)

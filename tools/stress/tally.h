@@ -27,7 +27,7 @@ void tally_reply(struct lane_tally *lane, uint64_t bytes, uint64_t ns);
 void tally_cache(struct cache_counts *counts, struct pindown_cache *cache);
 void tally_merge(struct tally *sum, const struct tally *part);
 
-/* The latency that this many thousandths of the replies did not pass. */
+/* The latency that this many thousandths of the replies did not exceed. */
 uint64_t tally_percentile(const struct lane_tally *lane, unsigned thousandths);
 
 #endif

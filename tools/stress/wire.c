@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* Encodes and decodes requests and replies, and generates and checks their payloads. */
 #include "wire.h"
 
 #include <endian.h>

@@ -13,7 +13,7 @@ enum {
     MAX_INJECTED = PINDOWN_MAX_INJECT - REPLY_SIZE,
     MAX_OUTSTANDING = 65536, /* requests of one client */
 };
-/* Tags above it are for the replies that carry no payload. */
+/* The highest tag of a tag_req. Higher ones are for the replies that carry no payload. */
 #define MAX_TAG ((uint64_t)INT64_MAX)
 
 enum kind { KIND_HELLO, KIND_MSG, KIND_TAG, KIND_READ, KIND_WRITE, KIND_INJECT, KIND_GOODBYE };
@@ -32,14 +32,14 @@ struct request {
 enum lane lane_of(enum kind kind);
 const char *lane_name(enum lane lane);
 
-/* The server reads or writes the client's memory, and its reply has no payload. */
+/* Whether the server reads or writes the client's memory. The reply then has no payload. */
 bool is_rma(enum kind kind);
 
-/* For all but LANE_MSG, whose replies have no tag. */
+/* Replies in LANE_MSG have no tag, so this is only for the other lanes. */
 uint64_t reply_tag(const struct request *request);
 size_t reply_len(const struct request *request);
 
-/* These three give NULL, or the fault in words. */
+/* These three return NULL, or a message that says what is wrong. */
 const char *request_check(const struct request *request);
 const char *request_decode(const unsigned char *bytes, size_t len, struct request *request);
 const char *reply_decode(const unsigned char *bytes, size_t len, const struct request *request,

@@ -46,7 +46,7 @@ class Planted(Case):
         if "raw system calls are not seen" in run.err:
             self.skipTest("userfaultfd does not work here")
         self.assertEqual(self.assert_caught(run)["release"]["seen_by"], "userfaultfd")
-        self.assertIn("no stack: userfaultfd told of it", run.err)
+        self.assertIn("no stack: userfaultfd reported the release", run.err)
 
     def test_the_text_has_the_call_and_the_three_lines(self):
         run = self.play("advice")

@@ -133,7 +133,7 @@ class Programs(Case):
         command = [subject("on-libfabric"), "tcp;ofi_rxm", "127.0.0.1"]
         run = self.trace(*command, options=["--libfabric"])
         self.assertIn("device new", run.out, run.err)
-        self.assertIn("no provider's cache asked it anything", run.err)
+        self.assertIn("no provider's cache used it", run.err)
 
     def test_a_monitor_that_libfabric_cannot_be_given_is_named(self):
         run = self.trace(

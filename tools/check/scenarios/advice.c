@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* Scenarios that discard pages with madvise and its relatives. */
 #include "groups.h"
 #include "run.h"
 

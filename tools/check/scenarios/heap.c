@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* Scenarios in which brk, or an allocator's free, gives pages back to the kernel. */
 #include "groups.h"
 #include "run.h"
 
@@ -38,7 +39,7 @@ static void use_block(struct run *run)
     run->len = CHUNK_BYTES;
 }
 
-/* Blocks at other addresses stay allocated, so that the allocator moves on to the one we want. */
+/* Blocks at other addresses stay allocated, so that the allocator moves on to the old buffer's. */
 static void *allocate_again(void *arg)
 {
     struct run *const run = arg;
@@ -142,7 +143,7 @@ static void shrink_and_grow(struct run *run)
 
 static void extend_break(struct run *run)
 {
-    /* With room to spare, malloc leaves the break alone while the buffer lies below it. */
+    /* This leaves malloc some free room, so that it does not move the break during the run. */
     void *volatile const spare = malloc(SPARE_BYTES);
     free(spare);
     const size_t padding = -(uintptr_t)sbrk(0) % run->page;

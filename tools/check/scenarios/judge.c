@@ -110,7 +110,7 @@ static void judge(struct run *run)
         run_end(run, VERDICT_NOT_CACHED, "%s", commonest_reason(&stats));
 }
 
-/* Apart from scenario_run(), so that no local variable changes between setjmp and longjmp. */
+/* A separate function, so that no local variable changes between setjmp and longjmp. */
 __attribute__((noinline)) static void judge_until_end(struct run *run)
 {
     if (setjmp(run->escape) == 0)
@@ -121,7 +121,7 @@ struct outcome scenario_run(const struct scenario *scenario, const struct setup 
 {
     struct run run = {.scenario = scenario, .setup = setup, .page = (size_t)sysconf(_SC_PAGESIZE)};
     judge_until_end(&run);
-    /* An exit frees pins only some time later, and the next run shares the lock limit. */
+    /* The kernel unpins some time after an exit, and the next run shares the lock limit. */
     if (run.device && run.device->close(run.device) && run.outcome.verdict < VERDICT_STALE) {
         run.outcome.verdict = VERDICT_ERROR;
         snprintf(run.outcome.detail, sizeof run.outcome.detail, "%s", pindown_last_error());

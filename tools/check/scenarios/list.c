@@ -28,7 +28,7 @@ const struct scenario *scenario_named(const char *name)
 void scenario_set_environment(const struct scenario *scenario)
 {
     setenv("LD_PRELOAD", scenario->preload, 1);
-    /* jemalloc and mimalloc are told to purge here; tcmalloc by a call. */
+    /* These make jemalloc and mimalloc purge at each free. tcmalloc needs a call instead. */
     setenv("MALLOC_CONF", "dirty_decay_ms:0,muzzy_decay_ms:0", 1);
     setenv("MIMALLOC_DECOMMIT_DELAY", "0", 1);
     setenv("MIMALLOC_PURGE_DELAY", "0", 1);

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* Scenarios that unmap, move or map over the buffer through libc. */
 #include "groups.h"
 #include "run.h"
 
@@ -8,7 +9,7 @@ static void unmap_whole(struct run *run)
     run_refill(run, run->addr, run->len);
 }
 
-/* The first page, then the last, then one inside. */
+/* The rounds unmap the first page, then the last, and then one in the middle. */
 static void unmap_page(struct run *run)
 {
     const size_t offsets[] = {0, run->len - run->page, run->len / 2};

@@ -7,7 +7,7 @@
 
 #include <sys/mman.h>
 
-/* Newer than some C libraries. The numbers are the same on every CPU. */
+/* Some C libraries lack these constants. The numbers are the same on every CPU. */
 enum {
     ADVICE_PAGEOUT = 21,
     ADVICE_DONTNEED_LOCKED = 24,
@@ -21,7 +21,7 @@ enum {
 enum {
     READ_WRITE = PROT_READ | PROT_WRITE,
     ANONYMOUS = MAP_PRIVATE | MAP_ANONYMOUS,
-    /* Above malloc's mapping threshold, and small enough for a tight lock limit. */
+    /* This is above malloc's mapping threshold, and small enough for a tight lock limit. */
     CHUNK_BYTES = 256 * 1024,
 };
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A library to load and unload. */
+/* The library that the scenario "dlclose" loads and unloads. */
 #include "memory_calls.h"
 
 char check_plugin_array[CHUNK_BYTES];

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* Scenarios that bypass libc's wrappers, by syscall() or by inline assembly. */
 #include "groups.h"
 #include "run.h"
 

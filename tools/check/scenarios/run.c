@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* The helpers with which scenarios map, allocate and use a buffer, and end a run. */
 #include "run.h"
 
 #include <errno.h>
@@ -94,7 +95,7 @@ static bool attach_new_segment(void *addr, size_t len, int flags, bool raw)
 
 void run_attach(struct run *run, int flags, bool raw)
 {
-    /* A segment outlives a process that is interrupted before it has marked it for removal. */
+    /* A signal between shmget and IPC_RMID would leak the segment. */
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, &before);

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* Scenarios in which the C library releases the buffer: a thread's stack, or a library's data. */
 #include "groups.h"
 #include "run.h"
 
@@ -8,12 +9,13 @@
 /* glibc keeps an ended thread's stack and discards its pages, or unmaps one above 40 MiB. */
 enum { KEPT_STACK = 4 * CHUNK_BYTES, UNMAPPED_STACK = 64 * 1024 * 1024 };
 
+/* The thread on whose stack the buffer lies. */
 static struct {
     pthread_t thread;
     size_t stack_size;
     sem_t ready, may_end;
     char *volatile buffer;
-} lender;
+} owner;
 
 static void wait_for(sem_t *semaphore)
 {
@@ -21,47 +23,47 @@ static void wait_for(sem_t *semaphore)
         continue;
 }
 
-static void *lend_stack(void *arg)
+static void *hold_buffer(void *arg)
 {
     char buffer[CHUNK_BYTES];
-    lender.buffer = buffer;
-    sem_post(&lender.ready);
-    wait_for(&lender.may_end);
-    lender.buffer = NULL;
+    owner.buffer = buffer;
+    sem_post(&owner.ready);
+    wait_for(&owner.may_end);
+    owner.buffer = NULL;
     return arg;
 }
 
-static char *start_lender(struct run *run)
+static char *start_owner(struct run *run)
 {
-    lender.thread = run_start_thread(run, lender.stack_size, lend_stack, NULL);
-    wait_for(&lender.ready);
-    return lender.buffer;
+    owner.thread = run_start_thread(run, owner.stack_size, hold_buffer, NULL);
+    wait_for(&owner.ready);
+    return owner.buffer;
 }
 
-static void borrow_stack(struct run *run, size_t stack_size)
+static void use_stack(struct run *run, size_t stack_size)
 {
-    sem_init(&lender.ready, 0, 0);
-    sem_init(&lender.may_end, 0, 0);
-    lender.stack_size = stack_size;
-    run->addr = start_lender(run);
+    sem_init(&owner.ready, 0, 0);
+    sem_init(&owner.may_end, 0, 0);
+    owner.stack_size = stack_size;
+    run->addr = start_owner(run);
     run->len = CHUNK_BYTES;
 }
 
 static void kept_stack(struct run *run)
 {
-    borrow_stack(run, KEPT_STACK);
+    use_stack(run, KEPT_STACK);
 }
 
 static void unmapped_stack(struct run *run)
 {
-    borrow_stack(run, UNMAPPED_STACK);
+    use_stack(run, UNMAPPED_STACK);
 }
 
 static void next_thread(struct run *run)
 {
-    sem_post(&lender.may_end);
-    pthread_join(lender.thread, NULL);
-    if (!run_narrow(run, start_lender(run), CHUNK_BYTES))
+    sem_post(&owner.may_end);
+    pthread_join(owner.thread, NULL);
+    if (!run_narrow(run, start_owner(run), CHUNK_BYTES))
         run_end(run, VERDICT_UNAVAILABLE, "the next thread's stack lies elsewhere");
 }
 

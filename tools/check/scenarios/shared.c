@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* Scenarios on SysV segments and mapped files. */
 #include "groups.h"
 #include "run.h"
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Threads that map, get, put and unmap, so that each is handed the others' addresses. */
+/* Scenarios in which threads map, get, put and unmap, so that each reuses the others' addresses. */
 #include "groups.h"
 #include "run.h"
 
@@ -9,8 +9,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { THREADS = 4, MAX_HEATS = 100 };
+enum { THREADS = 4, MAX_BATCHES = 100 };
 
+/* How each round obtains and releases its buffer. */
 struct cycle {
     void *(*take)(size_t len); /* NULL on failure */
     int (*give_back)(void *addr, size_t len);
@@ -20,9 +21,9 @@ struct cycle {
 struct race {
     const struct run *run;
     const struct cycle *cycle;
-    uint64_t rounds; /* of this heat */
+    uint64_t rounds; /* of this batch */
     _Atomic uint64_t started, ended, stale;
-    _Atomic int error; /* whoever sets it writes why */
+    _Atomic int error; /* the thread that sets this also writes "why" */
     char why[sizeof((struct outcome *)0)->detail];
 };
 
@@ -61,7 +62,7 @@ static void *run_rounds(void *arg)
     return NULL;
 }
 
-static void run_heat(struct run *run, const struct cycle *cycle, uint64_t rounds)
+static void run_batch(struct run *run, const struct cycle *cycle, uint64_t rounds)
 {
     struct race race = {.run = run, .cycle = cycle, .rounds = rounds};
     pthread_t threads[THREADS];
@@ -82,15 +83,17 @@ static void run_heat(struct run *run, const struct cycle *cycle, uint64_t rounds
 
 /*
  * A thread that is preempted inside its munmap keeps those addresses from being cached until it
- * runs again. Rounds that were not cached could not have gone stale, so they are made up for.
+ * runs again. Rounds that were not cached could not have gone stale, so another batch repeats them.
+ * A round has two gets, and so counts two races.
  */
 static void run_race(struct run *run, const struct cycle *cycle)
 {
-    uint64_t owed = run->setup->rounds;
-    for (unsigned heat = 0; heat < MAX_HEATS && owed && !run->outcome.stale_rounds; heat++) {
+    uint64_t remaining = run->setup->rounds;
+    for (unsigned batch = 0; batch < MAX_BATCHES && remaining && !run->outcome.stale_rounds;
+         batch++) {
         const uint64_t races = run_races(run);
-        run_heat(run, cycle, owed);
-        owed = (run_races(run) - races) / 2;
+        run_batch(run, cycle, remaining);
+        remaining = (run_races(run) - races) / 2;
     }
 }
 
@@ -130,7 +133,7 @@ static void with_malloc(struct run *run)
     run_race(run, &(struct cycle){.take = allocate, .give_back = release});
 }
 
-/* Before the monitor starts, so that its thread shares the CPU too. */
+/* This runs before the monitor starts, so that the event thread shares the CPU too. */
 static void keep_to_one_cpu(struct run *run)
 {
     const int cpu = sched_getcpu();

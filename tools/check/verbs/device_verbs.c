@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* The verbs device: it sees what an RDMA transfer over a loopback connection delivers. */
 #include "device_verbs.h"
 #include "loopback.h"
 
@@ -15,7 +16,7 @@ struct verbs_device {
     pthread_mutex_t lock; /* guards the connection and the inbox */
     struct loopback loop;
     struct pindown_pool *pool;
-    void *inbox; /* the peer's */
+    void *inbox; /* where the far end receives the bytes */
     struct ibv_mr *inbox_mr;
 };
 

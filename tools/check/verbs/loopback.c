@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* Connects an RDMA device to itself, and makes one transfer at a time. */
 #include "loopback.h"
 #include "../../common/now.h"
 
@@ -23,7 +24,7 @@ __attribute__((format(printf, 2, 3))) static int fail(int error, const char *for
     return error;
 }
 
-/* For a call that returned a positive errno, or else left it in errno. */
+/* Reports a verbs call that failed. Some return a positive errno, and others set errno. */
 static int call_failed(const char *call, int result)
 {
     const int error = result > 0 ? result : errno > 0 ? errno : EIO;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* "pindown check --device". It is a program of its own, so that the command needs no libibverbs. */
+/* pindown check --device is a program of its own, so that the command needs no libibverbs. */
 #include "check.h"
 #include "cli.h"
 #include "device_verbs.h"

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* A small allocator with power-of-two size classes, on memory that it maps itself. */
 #include "arena.h"
 
 #include <pthread.h>
@@ -14,7 +15,7 @@ struct free_block {
 static struct {
     pthread_mutex_t lock; /* guards all below; nothing else is taken under it */
     struct free_block *free[CLASSES];
-    char *chunk; /* NULL: "first" */
+    char *chunk; /* where new blocks are carved from; NULL stands for "first" */
     size_t used;
     _Alignas(SMALLEST) char first[CHUNK];
 } * arena;

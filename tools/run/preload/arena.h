@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * The tracer's own memory. A block from malloc could keep the heap from being trimmed, and a fresh
- * mapping could fill the hole that the program is about to get back: either hides the bug.
+ * mapping could take the addresses that the program is about to reuse. Either would hide the
+ * program's bug.
  */
 #ifndef RUN_ARENA_H
 #define RUN_ARENA_H

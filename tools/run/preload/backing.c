@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* Finds the file or segment behind a range in /proc/self/maps, without allocating. */
 #include "backing.h"
 
 #include "../../../common/maps.h"

@@ -1,10 +1,12 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * dlsym() on a library's handle passes over preloaded definitions, so it is interposed too. That
- * rules it out as the way to find anything: symbols are looked up in the loader's own tables.
+ * Finds the real function behind each wrapper, and makes dlsym() return the wrappers.
  *
- * A sanitizer's runtime calls dlsym() before libc's functions can be used. Until route() has seen a
- * handle, nothing here may call one.
+ * dlsym() on a library's handle skips preloaded definitions, so it is interposed too. This file
+ * therefore cannot use it for its own lookups, and reads the loader's symbol tables instead.
+ *
+ * A sanitizer's runtime calls dlsym() before libc's functions can be used. So nothing here may call
+ * one of them until route() has seen a library's handle.
  */
 #include "interpose.h"
 
@@ -50,7 +52,7 @@ static const void *table_of(const struct link_map *module, ElfW(Sxword) tag)
     return NULL;
 }
 
-/* The indexes of the symbols that may have a name: one chain of the GNU hash, or else all. */
+/* Finds the symbols that could have this name: one chain of the GNU hash, or else all of them. */
 static void candidates(const struct link_map *module, const char *name, uint32_t *first,
                        uint32_t *end)
 {
@@ -106,7 +108,7 @@ static void find_next(struct search *search)
     }
 }
 
-/* Runs as a callback only for the loader's lock, which keeps the list of modules still. */
+/* dl_iterate_phdr() is used only for the loader's lock, which keeps the module list unchanged. */
 static int find_next_locked(struct dl_phdr_info *module, size_t size, void *search)
 {
     (void)module, (void)size;
@@ -121,7 +123,7 @@ void *interpose_real(struct interposed *entry)
         return known;
     struct search search = {.name = entry->name};
     dl_iterate_phdr(find_next_locked, &search);
-    /* The reference is never given back, so that dlclose() cannot take the function away. */
+    /* This reference is never dropped, so that dlclose() cannot unload the function. */
     if (search.found && dlopen(search.module, RTLD_LAZY | RTLD_NOLOAD))
         atomic_store(&entry->real, search.found);
     return search.found;
@@ -132,7 +134,7 @@ typedef void *dlvsym_fn(void *handle, const char *name, const char *version);
 
 static struct interposed loader_dlsym = {.name = "dlsym"}, loader_dlvsym = {.name = "dlvsym"};
 
-/* These are found among the modules of start-up, which never leave the list. */
+/* This needs no lock, since libc is loaded at start-up and such modules never leave the list. */
 void *interpose_real_in_libc(struct interposed *entry)
 {
     if (!atomic_load(&entry->real)) {
@@ -169,7 +171,10 @@ static void *dlvsym_wrapped(void *handle, const char *name, const char *version)
     return wrapper_for(real(handle, name, version), name);
 }
 
-/* Fails as the loader does. "volatile" rules out a jump, so the search starts after us. */
+/*
+ * Looks past this library, so that the lookup fails with the loader's own error. "volatile"
+ * prevents a tail call, which would make RTLD_NEXT start from our caller.
+ */
 static void *dlsym_absent(void *handle, const char *name)
 {
     (void)handle;
@@ -197,8 +202,8 @@ __attribute__((noinline)) static dlvsym_fn *route_versioned(const void *handle, 
 }
 
 /*
- * These must end in a jump: RTLD_NEXT and RTLD_DEFAULT start from the caller, whom the loader knows
- * by the return address. The build always optimizes this file.
+ * These must end in a tail call. RTLD_NEXT and RTLD_DEFAULT search from the caller's module, which
+ * the loader finds by the return address. The build therefore always optimizes this file.
  */
 INTERPOSED void *dlsym(void *handle, const char *name)
 {

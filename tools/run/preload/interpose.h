@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Standing in for another library's functions, however the program comes by them. */
+/* Wraps another library's functions, whether the program links to them or uses dlsym(). */
 #ifndef RUN_INTERPOSE_H
 #define RUN_INTERPOSE_H
 
@@ -40,8 +40,9 @@ void *interpose_real_in_libc(struct interposed *entry);
 #define CALL_REAL(name, ...) (REAL(name) ? REAL(name)(__VA_ARGS__) : -ENOSYS)
 
 /*
- * Brackets a wrapper's work. A library's entry points call each other, and only the outermost is
- * traced. interpose_leave() must follow whatever interpose_enter() returned.
+ * These bracket a wrapper's work. A library's entry points call each other, so interpose_enter()
+ * returns true only in the outermost, and only if the process is traced. interpose_leave() must
+ * follow whatever it returned.
  */
 bool interpose_enter(void);
 void interpose_leave(void);

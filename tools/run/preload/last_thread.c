@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A process whose main thread calls pthread_exit() ends with its last thread. The monitor's thread
- * would keep it alive for good, so another is started then, which ends it in the C library's place.
+ * Ends a process whose main thread has called pthread_exit(). Such a process should end with its
+ * last thread, but the monitor's thread would keep it alive for ever. So pthread_exit() in the main
+ * thread starts a thread that calls exit() once the program has none of its own left.
  */
 #include "session.h"
 
@@ -24,7 +25,7 @@ static bool keeps_process_alive(int tasks, const char *task)
     snprintf(path, sizeof path, "%s/stat", task);
     const int file = openat(tasks, path, O_RDONLY | O_CLOEXEC);
     if (file < 0)
-        return true; /* it may have started another before it went */
+        return true; /* the thread has ended, but may have started another first */
     const bool was_read = read(file, text, sizeof text - 1) > 0;
     close(file);
     return !was_read || !(strstr(text, ") Z ") || strstr(text, " (pindown) ") ||
@@ -46,7 +47,7 @@ static bool program_has_threads(void)
 static void *end_after_last_thread(void *unused)
 {
     (void)unused;
-    /* Twice in a row, since a listing can be cut short by a thread that ends. */
+    /* Two listings in a row must be empty, since a thread that ends can cut one short. */
     for (int empty = 0; empty < 2; empty = program_has_threads() ? 0 : empty + 1)
         nanosleep(&(struct timespec){0, PAUSE_NS}, NULL);
     exit(0);

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Gives libfabric pindown's monitor. Opening a fabric comes after libfabric's start-up and before
- * any domain, which is when a monitor can be installed.
+ * Installs pindown's monitor in libfabric, for --libfabric. It does so when a fabric is opened,
+ * because that is after libfabric has started and before any domain exists.
  */
 #include "interpose.h"
 #include "record.h"
@@ -32,7 +32,7 @@ static void copy_counters(void)
     row->fabric = FABRIC_COUNTED;
 }
 
-/* Returns NULL, or why not. The backend is loaded only now, since it would load libfabric. */
+/* Returns NULL, or the error. The backend is loaded only now, since it would load libfabric. */
 static const char *try_to_install(void)
 {
     void *const backend = dlopen(LIBFABRIC_BACKEND, RTLD_NOW);

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Calls that a program makes in the belief that it has one thread. With the monitor's beside it,
- * unshare() and setns() fail, and the C library aborts when it cannot change that thread's ids too.
+ * Ends the monitor's thread before calls that assume a single-threaded process. With a second
+ * thread, unshare() and setns() fail, and the C library aborts if it cannot change that thread's
+ * ids too.
  */
 #include "interpose.h"
 #include "watcher.h"

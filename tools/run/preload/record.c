@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* Captures stacks, and claims and fills the journal's rows, with a hash table to merge repeats. */
 #include "record.h"
 
 #include "arena.h"
@@ -19,7 +20,7 @@ static struct {
     pthread_once_t claimed;
     uint32_t process;
     _Atomic uint64_t loads; /* the loader's count when the modules were last recorded */
-    /* From the hash of a row to its index; the hash alone tells rows apart. */
+    /* This maps the hash of a row to its index. Rows with equal hashes are taken to be equal. */
     _Atomic uint64_t hashes[SLOTS];
     _Atomic uint32_t rows[SLOTS];
 } * state;
@@ -28,7 +29,7 @@ struct bounds {
     uintptr_t start, end;
 };
 
-/* This library and libpindown, whose frames top every stack. */
+/* This library and libpindown. Their frames are left off the top of each stack. */
 static struct bounds own_code[2];
 
 static bool holds(struct bounds bounds, uintptr_t address)
@@ -84,7 +85,7 @@ bool record_start(void)
     return state != NULL;
 }
 
-/* The first of "count" new rows, or 0. Checking first keeps the count from ever wrapping. */
+/* Returns the first of "count" new rows, or 0. The first check keeps the count from wrapping. */
 static uint32_t claim_rows(_Atomic uint32_t *claimed, uint32_t count, uint32_t limit)
 {
     if (atomic_load(claimed) >= limit)
@@ -272,12 +273,12 @@ uint32_t record_exposure(uint32_t site, uint32_t release, struct span registered
 
 static void announce_finding(void)
 {
-    static const char unheard[] = "pindown run: a stale registration was used by a process that "
+    static const char message[] = "pindown run: a stale registration was used by a process that "
                                   "outlived the run; keep it in the foreground for a report\n";
     if (atomic_load(&journal->closed))
-        (void)!write(STDERR_FILENO, unheard, sizeof unheard - 1);
+        (void)!write(STDERR_FILENO, message, sizeof message - 1);
     else
-        journal_raise_news(journal);
+        journal_wake_reporter(journal);
 }
 
 void record_finding(const struct finding_row *finding)

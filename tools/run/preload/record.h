@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Writing to the journal. Equal rows are written once. A result of 0 is the row for "none": the
+ * Writes rows to the journal. Equal rows are written once. A result of 0 is the row for "none": the
  * table was full. Except where noted, these take no lock and may run underneath malloc.
  */
 #ifndef RUN_RECORD_H
@@ -18,17 +18,19 @@ static inline uint64_t hash_mix(uint64_t hash, uint64_t word)
     return (hash ^ hash >> 29) + 1;
 }
 
-/* This process's row, claimed at the first call. That call is never from underneath malloc. */
+/*
+ * Returns this process's row. The first call claims it, and must not come from underneath malloc.
+ */
 struct process_row *record_process(void);
 
 void record_count(enum counter counter, int64_t change);
 uint32_t record_text(const char *text);
 
-/* These two take the caller's stack. Not from underneath malloc, and with no lock held. */
+/* These two record the caller's stack. Do not call them underneath malloc, or with a lock held. */
 uint32_t record_site(enum call call);
 void record_finding(const struct finding_row *finding);
 
-/* Takes the stack if a hook is telling. NO_DETAILS stands for a full table. */
+/* Records the stack too if a hook reports the release. Returns NO_DETAILS if the table is full. */
 uint32_t record_release(const struct pindown_release *release);
 
 uint32_t record_exposure(uint32_t site, uint32_t release, struct span registered);

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* Keeps registrations by name and by range, counts their cost, and checks each use of one. */
 #include "regions.h"
 
 #include "arena.h"
@@ -18,14 +19,17 @@ struct region {
     struct releases releases;
     LIST_ENTRY(region) by_name, by_range;
     TAILQ_ENTRY(region) by_age; /* in "live" or in "remembered" */
-    bool is_latest;             /* it is in by_range */
+    bool is_latest; /* the latest of the registrations that are alike, and in by_range */
     bool is_remembered;
 };
 
 LIST_HEAD(bucket, region);
 TAILQ_HEAD(queue, region);
 
-/* A deregistered region stays remembered and watched, to tell whether a later one repeats it. */
+/*
+ * A deregistered region stays in "remembered" and keeps its watch, so that a later registration of
+ * the same unchanged pages can be counted as a repeat.
+ */
 static struct {
     pthread_rwlock_t lock; /* guards all below and the regions' links; the monitor never takes it */
     struct bucket by_name[BUCKETS], by_range[BUCKETS];
@@ -103,7 +107,7 @@ static void unlink_live(struct region *region)
     TAILQ_REMOVE(&table->live, region, by_age);
 }
 
-/* Stops comparing with a region. Returns it if that was all it was kept for. */
+/* Takes a region out of by_range. Returns it if it is deregistered, and so can be destroyed. */
 static struct region *forget(struct region *region)
 {
     LIST_REMOVE(region, by_range);
@@ -115,7 +119,7 @@ static struct region *forget(struct region *region)
     return region;
 }
 
-/* Not under the lock: removing a watch waits for callbacks. */
+/* The caller must not hold the lock, since removing a watch waits for its callbacks. */
 static void destroy(struct region *region)
 {
     if (!region)
@@ -204,7 +208,7 @@ static void end_region(struct region *region, bool deregistered)
 
 void regions_add(const struct registration *registration)
 {
-    /* The name is taken only if its last holder ended in a way that was not seen. */
+    /* The name is still in use only if its last region was deregistered without our seeing it. */
     end_region(regions_take(registration->name), true);
     struct region *const region = arena_alloc(sizeof *region);
     if (!region) {
@@ -304,7 +308,7 @@ void regions_check(enum call call, struct region_name name, struct span used, en
         return;
     struct finding_row finding = {.call = call, .key = name.key};
     enum outcome found = OUTCOME_UNCHECKED;
-    /* It fails in a signal handler that interrupted this thread's own registration. */
+    /* Locking fails in a signal handler that interrupted this thread while it held the lock. */
     if (pthread_rwlock_rdlock(&table->lock) == 0) {
         found = examine(find_by_name(name), used, &finding);
         unlock_table();

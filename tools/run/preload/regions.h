@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The registrations of this process. Call these only when session_start() has said yes. */
+/* The table of this process's registrations. Call these only if session_start() returned true. */
 #ifndef RUN_REGIONS_H
 #define RUN_REGIONS_H
 
@@ -22,7 +22,7 @@ struct registration {
     uint64_t ns;
 };
 
-/* The best outcome first; an operation has the worst of its parts. */
+/* These run from best to worst. An operation gets the worst outcome among its buffers. */
 enum outcome { OUTCOME_EXEMPT, OUTCOME_CHECKED, OUTCOME_UNCHECKED, OUTCOME_STALE };
 
 struct region;
@@ -33,8 +33,9 @@ void regions_add(const struct registration *registration);
 void regions_add_failure(uint64_t ns);
 
 /*
- * Takes a region out of the table before it is deregistered, since another thread can be given its
- * name at once. Finish it or put it back. All three accept that there is no such region (NULL).
+ * Takes a region out of the table before it is deregistered, since another thread can be given the
+ * same name right afterwards. The caller must then finish it or put it back. regions_take() returns
+ * NULL for an unknown name, and the other two accept NULL.
  */
 struct region *regions_take(struct region_name name);
 void regions_put_back(struct region *region);
@@ -45,7 +46,7 @@ void regions_put_back_changed(struct region *region, const struct registration *
 
 const struct registration *region_registration(const struct region *region);
 
-/* Ends all of an owner's regions. Unless "deregistered", they count as left behind. */
+/* Ends all of an owner's regions. Unless "deregistered", they count as never deregistered. */
 void regions_finish_owner(uintptr_t owner, bool deregistered);
 
 /* Checks one buffer of an operation, reports it if stale, and worsens the outcome to match. */

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* Marks each page of a registered range with the first release that replaced it. */
 #include "releases.h"
 
 #include "arena.h"
@@ -11,7 +12,8 @@
 #include <time.h>
 
 /*
- * One munmap can be told three times, and the stack is only to be had from the hook:
+ * One munmap can be reported three times, and only the hook can capture its stack. So the hook
+ * marks each page as PENDING before the call, and a later report confirms or clears the mark:
  *
  *   releasing thread                  event thread
  *   hook, before: row | PENDING
@@ -61,7 +63,10 @@ static struct page_range pages_of(const struct releases *releases, struct span s
                                (end - base + page_size() - 1) / page_size()};
 }
 
-/* -EAGAIN lasts as long as another thread's munmap of addresses that this one now has. */
+/*
+ * Adding fails with -EAGAIN while another thread is still inside the munmap that freed these
+ * addresses.
+ */
 static int add_watch(struct pindown_watcher *watcher, struct releases *releases, unsigned flags)
 {
     int error = -EAGAIN;
@@ -104,7 +109,7 @@ static void open_exposure(struct releases *releases, uint32_t release)
 void releases_end(struct releases *releases)
 {
     atomic_store(&releases->phase, PHASE_ENDED);
-    /* Not 0, so that a late callback cannot open another. */
+    /* The new value is not 0, so that a late callback cannot open another exposure. */
     const uint32_t row = atomic_exchange(&releases->exposure, MAX_EXPOSURES);
     if (row)
         atomic_fetch_sub(&journal->exposures[row].open, 1);
@@ -141,7 +146,7 @@ static void mark_pages(struct releases *releases, const struct pindown_release *
     }
 }
 
-void releases_note(void *ctx, void *tag, const struct pindown_release *release)
+void releases_record(void *ctx, void *tag, const struct pindown_release *release)
 {
     (void)ctx;
     struct releases *const releases = tag;
@@ -165,8 +170,8 @@ static bool punched_a_hole(uint32_t release)
     return release < MAX_RELEASES && journal->releases[release].advice == MADV_REMOVE;
 }
 
-/* Whether these pages of a shared mapping are the registered ones again; if so, unmarks them. */
-static bool came_back(struct releases *releases, struct page_range pages, uint32_t release)
+/* Clears the marks, and returns true, if these shared pages are the registered ones again. */
+static bool unmark_if_restored(struct releases *releases, struct page_range pages, uint32_t release)
 {
     const uint64_t base = page_start(releases->range.addr);
     struct backing now;
@@ -179,7 +184,7 @@ static bool came_back(struct releases *releases, struct page_range pages, uint32
     return true;
 }
 
-/* Widens a run of pages that have one mark, within bounds. */
+/* Extends a run of pages, within bounds, over its neighbours that have the same mark. */
 static struct page_range widen(const struct releases *releases, struct page_range run,
                                uint32_t mark, struct page_range bounds)
 {
@@ -200,7 +205,7 @@ uint32_t releases_find(struct releases *releases, struct span used, struct span 
         if (!mark || mark & PENDING)
             continue;
         struct page_range run = widen(releases, (struct page_range){i, i + 1}, mark, pages);
-        if (came_back(releases, run, mark))
+        if (unmark_if_restored(releases, run, mark))
             continue;
         run = widen(releases, run, mark, (struct page_range){0, page_count(releases)});
         *released = (struct span){page_start(releases->range.addr) + run.first * page_size(),

@@ -9,9 +9,9 @@
 #include <pindown/monitor.h>
 
 enum phase {
-    PHASE_STARTING, /* the watch is being added: what it hears is about the addresses' last user */
+    PHASE_STARTING, /* the watch is being added, so a release concerns earlier memory */
     PHASE_REGISTERED,
-    PHASE_ENDED, /* only "changed" is kept up */
+    PHASE_ENDED, /* deregistered: only "changed" is still updated */
 };
 
 struct releases {
@@ -20,26 +20,29 @@ struct releases {
     _Atomic bool remote_write;
     bool is_shared;
     struct backing backing;
-    struct pindown_watch *watch; /* NULL: nothing can be told */
+    struct pindown_watch *watch; /* NULL if the range is not monitored */
     _Atomic bool changed;        /* some page was released, or may have been */
     _Atomic bool in_doubt;       /* the monitor may have missed a release */
     _Atomic enum phase phase;
-    _Atomic uint32_t exposure;
-    _Atomic uint32_t *marks; /* for each page, 0 or a row of journal->releases */
+    _Atomic uint32_t exposure; /* 0 or a row of journal->exposures */
+    _Atomic uint32_t *marks;   /* for each page, 0 or a row of journal->releases */
 };
 
 /* The bytes that a range pins, in whole pages. */
 uint64_t pinned_size(struct span range);
 
-/* The caller has set range, site and remote_write, and zeroed the rest. */
+/* The caller has set range, site and remote_write, and zeroed the rest. watcher may be NULL. */
 void releases_watch(struct releases *releases, struct pindown_watcher *watcher);
 void releases_end(struct releases *releases);
 void releases_unwatch(struct releases *releases);
 
 /* The monitor's callback; the tag is a struct releases. */
-void releases_note(void *ctx, void *tag, const struct pindown_release *release);
+void releases_record(void *ctx, void *tag, const struct pindown_release *release);
 
-/* If pages of "used" were replaced: how the first was, and the pages that went with it. Else 0. */
+/*
+ * Returns 0 if no page of "used" was replaced. Otherwise it returns the release row of the first
+ * such page, and sets *released to the adjacent pages that have the same row.
+ */
 uint32_t releases_find(struct releases *releases, struct span used, struct span *released);
 
 #endif

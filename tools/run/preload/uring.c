@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* liburing: buffers are followed as they are registered, and entries checked on submission. */
+/* Wraps liburing: records buffers as they are registered, and checks entries at submission. */
 #include "../../common/now.h"
 #include "interpose.h"
 #include "record.h"
@@ -17,7 +17,7 @@ enum { OP_URING_CMD = 46, OP_SEND_ZC, OP_SENDMSG_ZC, OP_READV_FIXED = 60, OP_WRI
 enum { SEND_FIXED_BUFFER = 1 << 2, COMMAND_FIXED_BUFFER = 1 << 0, SETUP_WIDE_ENTRIES = 1 << 10 };
 enum { REGISTER_TABLE = 15, UPDATE_TABLE };
 
-/* The starts of their arguments, struct io_uring_rsrc_register and io_uring_rsrc_update2. */
+/* These are the first fields of struct io_uring_rsrc_register and io_uring_rsrc_update2. */
 struct new_table {
     uint32_t nr, flags;
     uint64_t reserved, data;
@@ -29,13 +29,16 @@ struct table_update {
     uint32_t nr;
 };
 
-/* The descriptor, since a struct io_uring may be moved. It is never a device context's address. */
+/*
+ * A ring is known by its descriptor, since a struct io_uring may be moved, or by its entries'
+ * address if it has no descriptor. Neither can equal the address of a verbs context.
+ */
 static uintptr_t owner_of(const struct io_uring *ring)
 {
     return ring->ring_fd >= 0 ? (uintptr_t)ring->ring_fd : (uintptr_t)ring->sq.sqes;
 }
 
-/* A call that changes a ring's table of buffers, from its start. */
+/* The state of a call that changes a ring's table of buffers. */
 struct change {
     uintptr_t owner;
     bool traced;
@@ -82,7 +85,7 @@ static int finish(const struct change *change, enum call call, unsigned first,
     } else if (change->traced && call == CALL_UPDATE_BUFFERS) {
         set_buffers(call, change->owner, first, buffers, (unsigned)result, ns);
     } else if (change->traced) {
-        /* Any that are known belong to a ring that was closed directly. */
+        /* Regions that this owner still has belong to an earlier ring that close() ended. */
         regions_finish_owner(change->owner, true);
         set_buffers(call, change->owner, 0, buffers, count, ns);
     }
@@ -170,7 +173,7 @@ INTERPOSE(int, io_uring_register, unsigned fd, unsigned opcode, const void *arg,
 
 INTERPOSE(void, io_uring_queue_exit, struct io_uring *ring)
 {
-    /* First, since another thread can be given the descriptor at once. */
+    /* The regions end first, since another thread can be given the descriptor once it is closed. */
     if (session_start())
         regions_finish_owner(owner_of(ring), true);
     if (REAL(io_uring_queue_exit))

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* libibverbs: its exported functions. Posting is in verbs_post.c. */
+/* Wraps the functions that libibverbs exports. verbs_post.c handles posting. */
 #include "../../common/now.h"
 #include "interpose.h"
 #include "record.h"
@@ -42,7 +42,7 @@ static void add_region(enum call call, const struct ibv_mr *mr, struct span rang
     });
 }
 
-/* A call that registers, from its start. */
+/* The state of a call that registers memory. */
 struct attempt {
     enum call call;
     struct span range;
@@ -195,7 +195,7 @@ INTERPOSE(int, ibv_dereg_mr, struct ibv_mr *mr)
     return result;
 }
 
-/* Every way of opening a device leads to a protection domain before anything can be posted. */
+/* However a program opens a device, it must allocate a protection domain before it can post. */
 INTERPOSE(struct ibv_pd *, ibv_alloc_pd, struct ibv_context *context)
 {
     if (!REAL(ibv_alloc_pd))

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What a program's libibverbs may have although the one that this is built with does not. */
+/* Definitions from a newer libibverbs, which a program may use although this build lacks them. */
 #ifndef RUN_VERBS_NEWER_H
 #define RUN_VERBS_NEWER_H
 

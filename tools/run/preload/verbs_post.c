@@ -1,8 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 /*
+ * Checks each work request before the provider gets it.
+ *
  * A provider has only a few functions for each operation, however many queue pairs there are. Each
- * gets a relay of its own that checks and then calls it. So posting looks up no object, and nothing
- * here has to follow an object's life or a fork.
+ * gets a trampoline of its own that checks and then calls it. So posting looks up no object, and
+ * nothing here has to track an object's lifetime or a fork.
  */
 #include "verbs_post.h"
 
@@ -12,11 +14,11 @@
 #include <errno.h>
 
 enum operation { POST_SEND, POST_RECV, POST_SRQ_RECV, SET_SGE, SET_SGE_LIST, OPERATIONS };
-enum { RELAYS = 8, MAX_SGE = 1024 /* more than any device takes */ };
+enum { TRAMPOLINES = 8, MAX_SGE = 1024 /* more than any device takes */ };
 
-static void *_Atomic originals[OPERATIONS][RELAYS];
+static void *_Atomic originals[OPERATIONS][TRAMPOLINES];
 
-/* It runs before the post: afterwards, a completion could have let another thread free the list. */
+/* This runs before the post. Afterwards, a completion could let another thread free the list. */
 static void check_list(enum call call, const struct ibv_context *context,
                        const struct ibv_sge *list, size_t count)
 {
@@ -63,9 +65,10 @@ static void check_receives(enum call call, const struct ibv_context *context,
         check_list(call, context, wr->sg_list, (size_t)wr->num_sge);
 }
 
-#define ORIGINAL(operation, n, relay) ((__typeof__(&(relay)))atomic_load(&originals[operation][n]))
+#define ORIGINAL(operation, n, trampoline)                                                         \
+    ((__typeof__(&(trampoline)))atomic_load(&originals[operation][n]))
 
-#define DEFINE_RELAYS(n)                                                                           \
+#define DEFINE_TRAMPOLINES(n)                                                                      \
     static int post_send_##n(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)  \
     {                                                                                              \
         check_sends(qp->context, wr);                                                              \
@@ -93,35 +96,35 @@ static void check_receives(enum call call, const struct ibv_context *context,
         ORIGINAL(SET_SGE_LIST, n, set_list_##n)(qp, count, list);                                  \
     }
 
-DEFINE_RELAYS(0)
-DEFINE_RELAYS(1)
-DEFINE_RELAYS(2)
-DEFINE_RELAYS(3)
-DEFINE_RELAYS(4)
-DEFINE_RELAYS(5)
-DEFINE_RELAYS(6)
-DEFINE_RELAYS(7)
+DEFINE_TRAMPOLINES(0)
+DEFINE_TRAMPOLINES(1)
+DEFINE_TRAMPOLINES(2)
+DEFINE_TRAMPOLINES(3)
+DEFINE_TRAMPOLINES(4)
+DEFINE_TRAMPOLINES(5)
+DEFINE_TRAMPOLINES(6)
+DEFINE_TRAMPOLINES(7)
 
-#define ALL_RELAYS(name)                                                                           \
+#define ALL_TRAMPOLINES(name)                                                                      \
     name##_0, name##_1, name##_2, name##_3, name##_4, name##_5, name##_6, name##_7
 
-static void *const relays[OPERATIONS][RELAYS] = {
-    [POST_SEND] = {ALL_RELAYS(post_send)},    [POST_RECV] = {ALL_RELAYS(post_recv)},
-    [POST_SRQ_RECV] = {ALL_RELAYS(post_srq)}, [SET_SGE] = {ALL_RELAYS(set_sge)},
-    [SET_SGE_LIST] = {ALL_RELAYS(set_list)},
+static void *const trampolines[OPERATIONS][TRAMPOLINES] = {
+    [POST_SEND] = {ALL_TRAMPOLINES(post_send)},    [POST_RECV] = {ALL_TRAMPOLINES(post_recv)},
+    [POST_SRQ_RECV] = {ALL_TRAMPOLINES(post_srq)}, [SET_SGE] = {ALL_TRAMPOLINES(set_sge)},
+    [SET_SGE_LIST] = {ALL_TRAMPOLINES(set_list)},
 };
 
 static void redirect(enum operation operation, void *field)
 {
     void *_Atomic *const pointer = field;
     void *const current = atomic_load(pointer);
-    for (size_t n = 0; current && n < RELAYS; n++) {
+    for (size_t n = 0; current && n < TRAMPOLINES; n++) {
         void *taken = NULL;
-        if (current == relays[operation][n])
+        if (current == trampolines[operation][n])
             return;
         if (atomic_compare_exchange_strong(&originals[operation][n], &taken, current) ||
             taken == current) {
-            atomic_store(pointer, relays[operation][n]);
+            atomic_store(pointer, trampolines[operation][n]);
             return;
         }
     }

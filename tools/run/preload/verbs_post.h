@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Posting is inline code that calls through pointers, so those pointers are replaced. */
+/* Intercepts posting. libibverbs posts through function pointers, so these replace the pointers. */
 #ifndef RUN_VERBS_POST_H
 #define RUN_VERBS_POST_H
 

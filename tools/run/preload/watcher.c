@@ -21,7 +21,7 @@ static bool failed_early;
 static struct pindown_watcher *open_watcher(uint32_t monitor)
 {
     const struct pindown_watcher_options options = {
-        .size = sizeof options, .monitor = monitor, .released = releases_note};
+        .size = sizeof options, .monitor = monitor, .released = releases_record};
     struct pindown_watcher *opened;
     return pindown_watcher_open(&options, &opened) == 0 ? opened : NULL;
 }
@@ -31,7 +31,9 @@ static struct pindown_watcher *open_best_watcher(void)
     struct pindown_watcher *opened = open_watcher(journal->monitor);
     if (journal->monitor != PINDOWN_MONITOR_AUTO || !getenv("PINDOWN_MONITOR"))
         return opened;
-    /* The variable may say "manual" for the program's own cache. An option overrides it. */
+    /*
+     * PINDOWN_MONITOR may say "manual" for the program's own cache. Naming a monitor overrides it.
+     */
     for (uint32_t next = PINDOWN_MONITOR_STRICT; !opened && next < PINDOWN_MONITOR_MANUAL; next++)
         opened = open_watcher(next);
     return opened;
@@ -66,7 +68,7 @@ struct pindown_watcher *watcher_get(void)
     return watcher;
 }
 
-/* The kernel lets go of a thread a little after it has been joined. */
+/* The kernel still counts a thread for a moment after pthread_join() has returned. */
 static void wait_for_one_thread(void)
 {
     for (int tries = 0; tries < THREAD_EXIT_TRIES; tries++) {
