@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * The process's mappings as /proc lists them. The tests read that list without the library's
- * parser, so that a bug there cannot hide itself. Nothing here allocates, which could add a mapping.
+ * parser, so that a bug there cannot hide itself. Nothing here allocates, since an allocation could
+ * add a mapping.
  */
 #ifndef TESTS_MAPPINGS_H
 #define TESTS_MAPPINGS_H
