@@ -21,7 +21,8 @@ static struct pd_slab *slab_at(const struct pindown_pool *pool, const char *buff
 
 static struct fixture open_fixture(void)
 {
-    struct fixture f = {.pool = open_pool((struct pindown_pool_options){.keep_bytes = 2 * SLAB})};
+    struct fixture f = {0};
+    f.pool = open_pool((struct pindown_pool_options){.keep_bytes = 2 * SLAB});
     char *halves[6];
     for (int i = 0; i < 6; i++)
         halves[i] = allocate(f.pool, SLAB / 2);
