@@ -13,6 +13,7 @@ struct totals {
 };
 
 /* The ranges must lie in [start, end). The bounds narrow at each level, so a cycle is found too. */
+/* NOLINTNEXTLINE(misc-no-recursion): a treap is shallow */
 static const char *check_tree(const struct pd_range_node *node, uintptr_t start, uintptr_t end,
                               uint64_t parent_priority)
 {
@@ -126,6 +127,7 @@ static const char *check_slab(const struct pindown_pool *pool, const struct pd_s
     return NULL;
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): a treap is shallow */
 static const char *check_slabs(const struct pindown_pool *pool, struct pd_range_node *node,
                                struct totals *totals)
 {

@@ -25,7 +25,7 @@ add_test(NAME hazards-host-valgrind COMMAND sh -c
          $<TARGET_FILE:test-hazards-host>)
 set_tests_properties(hazards-host-valgrind PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300 LABELS all)
 
-# The core, compiled again under ASan with UBSan, and under TSan. Only GCC's runtimes are set up.
+# The libraries, compiled again under ASan with UBSan, and under TSan. Only GCC's runtimes are set up.
 if(NOT TARGET test-faults OR NOT CMAKE_C_COMPILER_ID STREQUAL GNU OR CMAKE_CROSSCOMPILING
    OR CMAKE_C_FLAGS MATCHES -fsanitize)
   return()
@@ -55,6 +55,24 @@ function(sanitized_core tool flag)
   set_target_properties(core-${tool}-shared PROPERTIES
                         LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
   set(${tool}_preload "${runtime} $<TARGET_FILE:core-${tool}-shared>" PARENT_SCOPE)
+endfunction()
+
+# Makes LIBRARY-TOOL, which stands in for one of the libraries above the core when it is preloaded.
+function(sanitized_library tool library)
+  set(copy ${library}-${tool})
+  get_target_property(folder ${library} SOURCE_DIR)
+  get_target_property(sources ${library}-objects SOURCES)
+  get_target_property(uses ${library} INTERFACE_LINK_LIBRARIES)
+  get_target_property(map ${library} PINDOWN_MAP)
+  list(TRANSFORM sources PREPEND ${folder}/)
+  add_library(${copy} MODULE ${sources})
+  target_compile_options(${copy} PRIVATE $<TARGET_PROPERTY:core-${tool},COMPILE_OPTIONS>)
+  target_link_libraries(${copy} PRIVATE ${uses})
+  target_link_options(${copy} PRIVATE LINKER:-soname,$<TARGET_SONAME_FILE_NAME:${library}>
+                      LINKER:--version-script=${map})
+  set_target_properties(${copy} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}
+                        EXPORT_COMPILE_COMMANDS OFF)
+  set(${tool}_preload "${${tool}_preload} $<TARGET_FILE:${copy}>" PARENT_SCOPE)
 endfunction()
 
 function(sanitized_test name preload program)
@@ -110,5 +128,47 @@ if(TARGET core-tsan)
   preloaded(tsan watcher)
   preloaded(tsan single-use among_threads)
   preloaded(tsan torture no_violation)
+  relinked(tsan pool threads_share_pools)
   relinked(tsan torture-delayed no_violation)
+endif()
+
+# From here on, pindown-libfabric and pindown-fabric are preloaded too. libfabric itself is not
+# instrumented, and the provider is tcp.
+if(NOT TARGET test-fabric)
+  return()
+endif()
+
+function(fabric_control tool case report)
+  set(name ${tool}-fabric-control-${case})
+  sanitized_test(${name} "${${tool}_preload}" test-sanitizer-control-fabric ${case})
+  set_tests_properties(${name} PROPERTIES PASS_REGULAR_EXPRESSION
+                       "${report}.*#0 [^#]*pindown_fabric_open ")
+endfunction()
+
+add_executable(test-sanitizer-control-fabric control_fabric.c)
+target_link_libraries(test-sanitizer-control-fabric PRIVATE test-harness pindown-fabric)
+
+foreach(tool asan tsan)
+  if(TARGET core-${tool})
+    sanitized_library(${tool} pindown-libfabric)
+    sanitized_library(${tool} pindown-fabric)
+    preloaded(${tool} fabric)
+  endif()
+endforeach()
+if(TARGET core-asan)
+  fabric_control(asan address heap-buffer-overflow)
+  fabric_control(asan undefined "misaligned address")
+  # Transfers use RMA reads only from libfabric 1.18 on: see fabric/push.c.
+  add_test(NAME asan-fabric-2 COMMAND ${PROJECT_SOURCE_DIR}/tests/support/with-libfabric2
+           ${CMAKE_CURRENT_SOURCE_DIR}/run "${asan_preload}" $<TARGET_FILE:test-fabric>)
+  set_tests_properties(asan-fabric-2 PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 900 LABELS all)
+  # A blocking call keeps its operation on the stack, and must leave it in no list.
+  set_tests_properties(asan-fabric asan-fabric-2 PROPERTIES
+                       ENVIRONMENT MORE_OPTIONS=detect_stack_use_after_return=1)
+endif()
+if(TARGET core-tsan)
+  fabric_control(tsan thread "data race")
+  # The library moves payloads with memcpy(), so libc's accesses count here.
+  set_tests_properties(tsan-fabric PROPERTIES
+                       ENVIRONMENT MORE_OPTIONS=ignore_interceptors_accesses=0)
 endif()
