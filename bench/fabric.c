@@ -24,7 +24,7 @@ static const char usage[] =
     "  --exchanges N  round trips in a turn (default 30,000 small or 1,000 large)\n"
     "  --json FILE    also write the figures there; - for standard output alone\n";
 
-static const char *const names[WAYS] = {"fi_pingpong", "pindown, polling", "pindown, blocking"};
+static const char *const names[METHODS] = {"fi_pingpong", "pindown, polling", "pindown, blocking"};
 
 /* fi_pingpong listens on every address, so it is kept away from the machine's. */
 static void enter_own_network(void)
@@ -41,19 +41,19 @@ static void enter_own_network(void)
 /* Gives the median time of polling over that of fi_pingpong. */
 static double measure(struct report *report, size_t len, size_t exchanges, size_t rounds)
 {
-    double times[WAYS][MAX_ROUNDS];
+    double times[METHODS][MAX_ROUNDS];
     for (size_t round = 0; round < rounds; round++) {
-        for (size_t turn = 0; turn < WAYS; turn++) {
-            const enum way way = (enum way)((round + turn) % WAYS);
-            times[way][round] = play(&(struct game){way, len, exchanges});
+        for (size_t turn = 0; turn < METHODS; turn++) {
+            const enum method method = (enum method)((round + turn) % METHODS);
+            times[method][round] = pingpong_run(&(struct pingpong){method, len, exchanges});
         }
     }
-    for (int way = 0; way < WAYS; way++) {
-        const double us = workload_median(times[way], rounds);
-        const double least = times[way][0], most = times[way][rounds - 1];
-        report_text(report, "%8zu  %-18s %9.2f %9.2f %9.2f %8.0f\n", len, names[way], us, least,
+    for (int method = 0; method < METHODS; method++) {
+        const double us = workload_median(times[method], rounds);
+        const double least = times[method][0], most = times[method][rounds - 1];
+        report_text(report, "%8zu  %-18s %9.2f %9.2f %9.2f %8.0f\n", len, names[method], us, least,
                     most, (double)len / us);
-        report_row(report, "\"bytes\": %zu, \"way\": \"%s\", \"us\": %.2f", len, names[way], us);
+        report_row(report, "\"bytes\": %zu, \"way\": \"%s\", \"us\": %.2f", len, names[method], us);
     }
     return times[POLLING][rounds / 2] / times[FI_PINGPONG][rounds / 2];
 }

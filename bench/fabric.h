@@ -4,14 +4,14 @@
 
 #include <stddef.h>
 
-enum way { FI_PINGPONG, POLLING, BLOCKING, WAYS };
+enum method { FI_PINGPONG, POLLING, BLOCKING, METHODS };
 
-struct game {
-    enum way way;
+struct pingpong {
+    enum method method;
     size_t len, exchanges;
 };
 
-/* Plays it between two new processes, and gives the microseconds for one message. */
-double play(const struct game *game);
+/* Runs it between two new processes, and gives the microseconds for one message. */
+double pingpong_run(const struct pingpong *pingpong);
 
 #endif

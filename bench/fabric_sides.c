@@ -51,20 +51,20 @@ static void spin(struct side *side)
 }
 
 /* Like fi_pingpong, it injects what is small enough. */
-static void ping(struct side *side, enum way way)
+static void ping(struct side *side, enum method method)
 {
     if (side->len <= PINDOWN_MAX_INJECT) {
         must(pindown_fabric_inject(side->fabric, side->peer, side->out, side->len));
         return;
     }
     must(pindown_fabric_send(side->fabric, side->peer, side->out, side->len, -1,
-                             way == BLOCKING ? PINDOWN_BLOCK : NULL));
-    side->pending += way != BLOCKING;
+                             method == BLOCKING ? PINDOWN_BLOCK : NULL));
+    side->pending += method != BLOCKING;
 }
 
-static void await(struct side *side, enum way way)
+static void await(struct side *side, enum method method)
 {
-    if (way == BLOCKING) {
+    if (method == BLOCKING) {
         must(pindown_fabric_recv_wait(side->fabric, side->peer, side->in, side->len, -1, NULL));
         return;
     }
@@ -73,7 +73,7 @@ static void await(struct side *side, enum way way)
     spin(side);
 }
 
-static struct side meet(size_t len, bool client)
+static struct side connect_sides(size_t len, bool client)
 {
     const struct pindown_fabric_options options = {.size = sizeof options,
                                                    .listen = client ? NULL : ADDRESS};
@@ -92,16 +92,16 @@ static struct side meet(size_t len, bool client)
     return side;
 }
 
-static void run_pindown(const struct game *game, bool client)
+static void run_pindown(const struct pingpong *pingpong, bool client)
 {
-    struct side side = meet(game->len, client);
+    struct side side = connect_sides(pingpong->len, client);
     const uint64_t start = cli_now_ns();
-    for (size_t i = 0; i < game->exchanges; i++) {
-        (client ? ping : await)(&side, game->way);
-        (client ? await : ping)(&side, game->way);
+    for (size_t i = 0; i < pingpong->exchanges; i++) {
+        (client ? ping : await)(&side, pingpong->method);
+        (client ? await : ping)(&side, pingpong->method);
     }
     spin(&side);
-    const double each = (double)(cli_now_ns() - start) / 1e3 / 2 / (double)game->exchanges;
+    const double each = (double)(cli_now_ns() - start) / 1e3 / 2 / (double)pingpong->exchanges;
     for (size_t i = 0; i < side.len; i++)
         if (side.in[i] != (client ? 's' : 'c'))
             errx(EXIT_FAILURE, "byte %zu is wrong", i);
@@ -109,7 +109,7 @@ static void run_pindown(const struct game *game, bool client)
     printf("%f\n", each);
 }
 
-/* fi_pingpong's client does not try twice. */
+/* fi_pingpong's client does not retry its connection, so its server must be listening first. */
 static void wait_for_control_port(void)
 {
     for (int waited_ms = 0; waited_ms < LIMIT_MS; waited_ms += 10) {
@@ -126,11 +126,11 @@ static void wait_for_control_port(void)
     }
 }
 
-static void run_fi_pingpong(const struct game *game, bool client)
+static void run_fi_pingpong(const struct pingpong *pingpong, bool client)
 {
     char len[24], exchanges[24];
-    snprintf(len, sizeof len, "%zu", game->len);
-    snprintf(exchanges, sizeof exchanges, "%zu", game->exchanges);
+    snprintf(len, sizeof len, "%zu", pingpong->len);
+    snprintf(exchanges, sizeof exchanges, "%zu", pingpong->exchanges);
     if (client)
         wait_for_control_port();
     execlp("fi_pingpong", "fi_pingpong", "-p", "tcp", "-e", "rdm", "-S", len, "-I", exchanges,
@@ -149,7 +149,7 @@ static void take_cpu(int nth)
     sched_setaffinity(0, sizeof one, &one);
 }
 
-static void start_side(const struct game *game, bool client, int output)
+static void start_side(const struct pingpong *pingpong, bool client, int output)
 {
     fflush(NULL);
     const pid_t pid = fork();
@@ -160,15 +160,15 @@ static void start_side(const struct game *game, bool client, int output)
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     take_cpu(client);
     dup2(output, STDOUT_FILENO);
-    (game->way == FI_PINGPONG ? run_fi_pingpong : run_pindown)(game, client);
+    (pingpong->method == FI_PINGPONG ? run_fi_pingpong : run_pindown)(pingpong, client);
     exit(EXIT_SUCCESS);
 }
 
 /* In fi_pingpong's table, usec/xfer is the seventh word of the second line. */
-static double read_result(FILE *output, enum way way)
+static double read_result(FILE *output, enum method method)
 {
     char word[64] = "";
-    for (int i = 0; i < (way == FI_PINGPONG ? 8 + 7 : 1); i++)
+    for (int i = 0; i < (method == FI_PINGPONG ? 8 + 7 : 1); i++)
         if (fscanf(output, "%63s", word) != 1)
             word[0] = '\0';
     const double each = strtod(word, NULL);
@@ -177,18 +177,18 @@ static double read_result(FILE *output, enum way way)
     return each;
 }
 
-double play(const struct game *game)
+double pingpong_run(const struct pingpong *pingpong)
 {
     FILE *const outputs[2] = {tmpfile(), tmpfile()};
     if (!outputs[0] || !outputs[1])
         err(EXIT_FAILURE, "tmpfile");
     for (int client = 0; client < 2; client++)
-        start_side(game, client, fileno(outputs[client]));
+        start_side(pingpong, client, fileno(outputs[client]));
     for (int status; wait(&status) > 0;)
         if (status)
             exit(WIFEXITED(status) ? WEXITSTATUS(status) : EXIT_FAILURE);
     rewind(outputs[1]);
-    const double each = read_result(outputs[1], game->way);
+    const double each = read_result(outputs[1], pingpong->method);
     fclose(outputs[0]);
     fclose(outputs[1]);
     return each;

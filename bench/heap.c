@@ -18,7 +18,10 @@ _Atomic size_t pins;
 
 enum { PAIRS = 41, BLOCKS = 4096, STEPS = 100000, PAGE = 4096 };
 
-/* Mostly small blocks, and some up to 1 MiB, one in 16 of them registered. Pages are written. */
+/*
+ * Most blocks are small. Some have up to 1 MiB, and one in 16 of those is registered. Every page is
+ * written.
+ */
 static double allocate_and_free(uint64_t seed, subject *user)
 {
     static char *blocks[BLOCKS];
@@ -42,7 +45,7 @@ static double allocate_and_free(uint64_t seed, subject *user)
     return now_ns() - start;
 }
 
-/* The round before the timed one always registers, so the allocator's memory is watched. */
+/* The round before the timed one always registers, so the allocator's memory is monitored. */
 static double take_turn(size_t pair, subject *cache, bool with_gets)
 {
     allocate_and_free(2 * pair, cache);
@@ -75,7 +78,10 @@ static double median_percent(int partner, subject *cache, bool with_gets)
     return percent[PAIRS / 2];
 }
 
-/* Two CPUs can differ in speed for seconds on end. The cache's thread may still use any. */
+/*
+ * Two CPUs can differ in speed for seconds on end, so both processes keep to one. The cache's
+ * thread may still use any.
+ */
 static void stay_on_this_cpu(void)
 {
     cpu_set_t one;
@@ -89,7 +95,10 @@ int main(int argc, char **argv)
 {
     if (argc != 2 || (strcmp(argv[1], "heap") != 0 && strcmp(argv[1], "heap-gets") != 0))
         die("usage: heap | heap-gets");
-    /* Before the fork, since an open allocates. In the child it watches nothing. */
+    /*
+     * The open allocates, so it comes before the fork, to give both processes the same heap. In the
+     * child the cache monitors nothing.
+     */
     subject *const cache = subject_open(0);
     stay_on_this_cpu();
     int ends[2];

@@ -22,7 +22,7 @@ struct settings {
 };
 
 struct row {
-    struct io_cost best[IO_WAYS];
+    struct io_cost best[IO_METHODS];
     double over_pool;
     unsigned rounds;
 };
@@ -46,16 +46,16 @@ static double measure_over_pool(struct io_workload *work, double seconds)
     return workload_median(ratios, pairs);
 }
 
-/* A round does each way once, and starts one way later than the round before. */
+/* A round runs each method once. The order rotates by one from round to round. */
 static struct row measure(struct io_workload *work, double seconds)
 {
     struct row row = {0};
     for (const double end = seconds_now() + seconds; row.rounds < MIN_ROUNDS || seconds_now() < end;
          row.rounds++) {
-        for (unsigned i = 0; i < IO_WAYS; i++) {
-            const enum io_way way = (row.rounds + i) % IO_WAYS;
-            const struct io_cost cost = io_workload_run(work, way);
-            struct io_cost *const best = &row.best[way];
+        for (unsigned i = 0; i < IO_METHODS; i++) {
+            const enum io_method method = (row.rounds + i) % IO_METHODS;
+            const struct io_cost cost = io_workload_run(work, method);
+            struct io_cost *const best = &row.best[method];
             best->cpu_ns = row.rounds ? fmin(best->cpu_ns, cost.cpu_ns) : cost.cpu_ns;
             best->wall_ns = row.rounds ? fmin(best->wall_ns, cost.wall_ns) : cost.wall_ns;
             best->pins = fmax(best->pins, cost.pins);

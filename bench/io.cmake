@@ -8,7 +8,7 @@ add_test(NAME bench-eviction COMMAND bench-eviction --capacity 16)
 
 pindown_need(bench-io found liburing>=2.3)
 if(found)
-  add_executable(bench-io io.c io_jobs.c io_ways.c)
+  add_executable(bench-io io.c io_jobs.c io_methods.c)
   target_link_libraries(bench-io PRIVATE bench-workload pindown-uring)
   add_test(NAME bench-io COMMAND bench-io --seconds 0 --max-kib 64)
   set_tests_properties(bench-io PROPERTIES SKIP_RETURN_CODE 77)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The end-to-end benchmark: a job (what is done with a buffer) each way (how it is pinned). */
+/* The end-to-end benchmark: each job (what is done with a buffer) by each method of pinning it. */
 #ifndef BENCH_IO_H
 #define BENCH_IO_H
 
@@ -40,10 +40,9 @@ struct io_job {
 
 extern const struct io_job io_reader, io_sender;
 
-enum io_way { IO_PLAIN, IO_EACH_TIME, IO_PINDOWN, IO_POOL, IO_WAYS };
+enum io_method { IO_PLAIN, IO_EACH_TIME, IO_PINDOWN, IO_POOL, IO_METHODS };
 
-/* All ways work on the same buffers, since the cost of a transfer depends on where its pages lie.
- */
+/* All methods use the same buffers, since the cost of a transfer depends on where its pages lie. */
 struct io_workload {
     struct io_uring *ring;
     const struct io_job *job;
@@ -60,9 +59,9 @@ struct io_cost {
     double cpu_ns, wall_ns, pins;
 };
 
-/* NULL, or why the buffers cannot be pinned here. Either way, io_workload_end() follows. */
+/* NULL, or why the buffers cannot be pinned here. Either method, io_workload_end() follows. */
 const char *io_workload_begin(struct io_workload *work);
-struct io_cost io_workload_run(struct io_workload *work, enum io_way way);
+struct io_cost io_workload_run(struct io_workload *work, enum io_method method);
 void io_workload_end(const struct io_workload *work);
 
 #endif

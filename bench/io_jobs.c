@@ -129,7 +129,7 @@ static void connect_pair(int *sender, int *receiver)
     close(listener);
 }
 
-/* Where the scheduler puts the two ends changes the cost by more than the ways differ. */
+/* Where the scheduler puts the two ends changes the cost by more than the methods differ. */
 static void keep_apart(pid_t receiver)
 {
     static cpu_set_t allowed;

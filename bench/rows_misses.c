@@ -103,23 +103,23 @@ static bool is_one_mapping(const char *memory, size_t size)
 enum { DISCARD_MAPPING = 16 * REGION };
 
 /*
- * As an allocator gives memory back. There is one page to free, whose fault is not timed. A
- * userfaultfd, unless it is -1, is taken off the pages for each call.
+ * Discards pages as an allocator does when it gives memory back. There is one page to free, whose
+ * fault is not timed. Unless userfaultfd is -1, the pages are unregistered from it for each call.
  */
 static double discard_within(char *memory, int userfaultfd, size_t rounds)
 {
     enum { DISCARDS = 200 };
     char *const unused = memory + DISCARD_MAPPING / 2;
-    struct uffdio_register watch = {{(uintptr_t)unused, REGION}, UFFDIO_REGISTER_MODE_WP, 0};
+    struct uffdio_register registration = {{(uintptr_t)unused, REGION}, UFFDIO_REGISTER_MODE_WP, 0};
     double best = 0;
     for (size_t round = 0; round < rounds; round++) {
         double spent = 0;
         for (size_t i = 0; i < DISCARDS; i++) {
             *unused = 1;
             const double start = now_ns();
-            if ((userfaultfd >= 0 && ioctl(userfaultfd, UFFDIO_UNREGISTER, &watch.range)) ||
+            if ((userfaultfd >= 0 && ioctl(userfaultfd, UFFDIO_UNREGISTER, &registration.range)) ||
                 madvise(unused, REGION, MADV_DONTNEED) ||
-                (userfaultfd >= 0 && ioctl(userfaultfd, UFFDIO_REGISTER, &watch)))
+                (userfaultfd >= 0 && ioctl(userfaultfd, UFFDIO_REGISTER, &registration)))
                 die("a discard failed");
             spent += now_ns() - start;
         }
@@ -143,15 +143,15 @@ double discard_elsewhere(size_t rounds)
     return best;
 }
 
-/* The kernel's part of that row: the hook's three system calls, with no cache. */
+/* The kernel's part of discard_elsewhere(): the hook's three system calls, with no cache. */
 double discard_alone(size_t rounds)
 {
     char *const memory = map_apart(DISCARD_MAPPING);
     struct uffdio_api api = {UFFD_API, UFFD_FEATURE_EVENT_REMOVE, 0};
-    struct uffdio_register watch = {
+    struct uffdio_register registration = {
         {(uintptr_t)memory, DISCARD_MAPPING}, UFFDIO_REGISTER_MODE_WP, 0};
     const int userfaultfd = (int)syscall(SYS_userfaultfd, UFFD_USER_MODE_ONLY);
-    if (ioctl(userfaultfd, UFFDIO_API, &api) || ioctl(userfaultfd, UFFDIO_REGISTER, &watch))
+    if (ioctl(userfaultfd, UFFDIO_API, &api) || ioctl(userfaultfd, UFFDIO_REGISTER, &registration))
         die("userfaultfd is not available");
     return discard_within(memory, userfaultfd, rounds);
 }
@@ -166,8 +166,9 @@ static __attribute__((noinline)) long unhooked(long nr, long addr)
 }
 
 /*
- * A small difference of two large times, so they are taken in turns within one process: through
- * libc, and past it and its hooks. The result is the median of the pairs.
+ * Measures what mmap and munmap cost through libc and its hooks, over the raw system calls. That is
+ * a small difference of two large times, so they are taken in turns within one process. The result
+ * is the median of the pairs.
  */
 static double libc_over_raw(void)
 {

@@ -8,11 +8,11 @@ struct team {
     subject *cache;
     char *memory;
     _Atomic bool stop;
-    pthread_barrier_t line;
+    pthread_barrier_t barrier;
     size_t rounds;
 };
 
-/* Long enough that starting and stopping together is no part of it. */
+/* So many that the time spent at the barriers does not show. */
 enum { TEAM_HITS = 1 << 21 };
 
 static double hit_in_step(struct team *team)
@@ -21,11 +21,11 @@ static double hit_in_step(struct team *team)
     char *const memory = team->memory;
     double best = 0;
     for (size_t round = 0; round < team->rounds; round++) {
-        pthread_barrier_wait(&team->line);
+        pthread_barrier_wait(&team->barrier);
         const double start = now_ns();
         for (size_t i = 0; i < TEAM_HITS; i++)
             subject_use(cache, memory, REGION);
-        pthread_barrier_wait(&team->line);
+        pthread_barrier_wait(&team->barrier);
         keep_least(&best, start, TEAM_HITS);
     }
     return best;
@@ -42,7 +42,7 @@ static double hit_with_threads(unsigned threads, size_t rounds)
 {
     struct team team = {.cache = subject_open(0), .memory = map(REGION), .rounds = rounds};
     fill(team.cache, team.memory, 1);
-    pthread_barrier_init(&team.line, NULL, threads);
+    pthread_barrier_init(&team.barrier, NULL, threads);
     pthread_t other;
     if (threads == 2 && pthread_create(&other, NULL, teammate, &team))
         die("no second thread");
@@ -66,7 +66,10 @@ double two_threads(size_t rounds)
 
 enum { QUEUE = 1024, BATCH = 64, SPINS = 256 };
 
-/* From a thread that posts to one that polls for completions. Each tells the other by the batch. */
+/*
+ * Carries references from a thread that posts to one that polls for completions. Each thread
+ * publishes its count once for each batch.
+ */
 struct queue {
     subject *cache;
     size_t total;

@@ -94,7 +94,7 @@ static inline void subject_put(subject *cache, subject_ref *ref)
     ucs_rcache_region_put(cache, ref);
 }
 
-/* Its gets have no flags, so this is its plain hit. */
+/* UCX's gets have no flags, so this is its plain hit. */
 static inline void subject_use_with_flags(subject *cache, void *addr, size_t len)
 {
     subject_ref *ref;
@@ -107,7 +107,7 @@ static inline bool is_host_memory(const void *addr)
     return addr != NULL;
 }
 
-/* Its callers ask what kind of memory they have before they get. */
+/* UCX's callers ask what kind of memory they have before they get. */
 static inline void subject_use_identifying(subject *cache, void *addr, size_t len)
 {
     static bool (*volatile const identify)(const void *addr) = is_host_memory;
@@ -115,7 +115,7 @@ static inline void subject_use_identifying(subject *cache, void *addr, size_t le
         subject_use_with_flags(cache, addr, len);
 }
 
-/* It does not tell fast hits from slow ones. */
+/* UCX does not tell fast hits from slow ones. */
 static inline void subject_expect_fast_hits(subject *cache, size_t first_times)
 {
     (void)cache, (void)first_times;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What the end-to-end benchmarks share: seeded choices, the --json option, and giving up. */
+/* What the end-to-end benchmarks share: seeded choices, the --json option, and checked calls. */
 #ifndef BENCH_WORKLOAD_H
 #define BENCH_WORKLOAD_H
 

@@ -49,7 +49,7 @@ static inline bool pd_file_system_is_volatile(const struct statfs *system)
     return type == TMPFS_MAGIC || type == RAMFS_MAGIC || type == HUGETLBFS_MAGIC;
 }
 
-/* For a regular file, a block device or a DAX device. In doubt it is volatile. */
+/* For a regular file, a block device or a DAX device. When in doubt, it says volatile. */
 static inline bool pd_medium_is_volatile(int fd, const struct stat *file)
 {
     char path[PATH_MAX];

@@ -75,7 +75,10 @@ static struct replica join(struct pindown_fabric *fabric, const char *address)
     return replica;
 }
 
-/* Starts four operations and waits for none: the library holds the commit back. */
+/*
+ * Starts four operations and waits for none: the library holds the commit back until the write and
+ * flush before it have succeeded.
+ */
 static void start_append(struct replica *replica, const char *text, size_t len)
 {
     struct pindown_remote *const remote = replica->remote;

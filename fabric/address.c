@@ -19,7 +19,7 @@ enum { MAX_HOST = 253, MAX_TEXT = 300 };
 struct parts {
     char host[MAX_HOST + 1];
     const char *port;
-    int family; /* that the form demands, or AF_UNSPEC */
+    int family; /* what the syntax of the address demands, or AF_UNSPEC */
 };
 
 socklen_t pd_address_size(const union pd_address *address)

@@ -3,15 +3,18 @@
  * The inside of an endpoint.
  *
  * The provider is asked for three things: small sends, RMA reads and, into one-sided regions, RMA
- * writes. A large payload is offered, and its receiver reads it (but see push.c). So this library
- * knows of every moment at which the provider may touch a caller's buffer, and for which peer.
+ * writes. A large payload goes by rendezvous: the sender registers its buffer (the source) and
+ * sends the key in a rendezvous request, and the receiver reads the buffer (but see push.c). So
+ * this library knows of every moment at which the provider may touch a caller's buffer, and for
+ * which peer.
  *
  * The only way to make a provider let go of a transfer is to close its endpoint (a restart). Other
  * peers lose only their one-sided transfers in flight: packets are numbered and kept until
- * acknowledged, and reads of offers are repeated.
+ * acknowledged, and rendezvous reads are repeated.
  *
  * One mutex guards all of it. The functions here expect it held, unless they say otherwise. They
- * never free a peer under their caller: pd_peer_end() only marks it, and the next tick frees it.
+ * never free a peer under their caller: pd_peer_end() only marks it, and the next tick (the
+ * periodic timer pass over all peers) frees it.
  */
 #ifndef FABRIC_ENDPOINT_H
 #define FABRIC_ENDPOINT_H
@@ -40,7 +43,7 @@ struct pd_peer;
 TAILQ_HEAD(pd_op_list, pd_op);
 TAILQ_HEAD(pd_region_list, pindown_region);
 
-/* Something that the provider holds until it reports on it. */
+/* A send, receive or RMA that is posted to the provider. done() runs at its completion. */
 struct pd_post {
     TAILQ_ENTRY(pd_post) link; /* in fabric.posts or fabric.idle_slots */
     struct pd_peer *peer;
@@ -58,7 +61,7 @@ struct pd_hold {
     struct pd_peer *peer;
     struct pindown_ref *ref;
     unsigned granted; /* the remote right whose key the peer has, or 0 */
-    bool is_seal;
+    bool is_completion_flag;
 };
 
 /* An RMA read or write that we make. */
@@ -70,14 +73,14 @@ struct pd_transfer {
     size_t len, moved, piece;
     uint64_t key, addr;
     bool write;
-    bool one_sided; /* on a region, and so never repeated; otherwise it reads an offer */
+    bool one_sided; /* on a region, and so never repeated; otherwise part of a rendezvous */
     unsigned failures;
-    uint64_t restarts; /* ours when it was last tried: one of those is not the peer's failure */
+    uint64_t restarts; /* the count at the last try: a failure across our restart is not counted */
     /* push.c */
-    struct pd_hold seal;
-    uint64_t seal_key;
-    unsigned char sealed;
-    bool pushing; /* what the hold offered is being written */
+    struct pd_hold flag_hold;
+    uint64_t flag_key;
+    unsigned char completion_flag;
+    bool pushing; /* the source that hold registers is being written to the peer */
     void (*done)(struct pd_peer *peer, struct pd_transfer *transfer, int error);
 };
 
@@ -103,7 +106,7 @@ struct pd_op {
     struct pd_peer *peer;     /* NULL for a receive that is not matched */
     char *buf;
     size_t len;
-    struct pd_transfer transfer; /* its hold also serves for an offer */
+    struct pd_transfer transfer; /* its hold also registers a rendezvous source */
     /* Messages. */
     uint64_t ignore, id;
     bool tagged;
@@ -129,15 +132,16 @@ struct pd_peer {
     /* peer.c. Times are on the clock fabric.awake. */
     int64_t heard_at, pinged_at, broken_at, ended_at;
     unsigned pings;
-    bool broken;  /* the provider failed or refused something since we last heard from it */
-    bool excused; /* by our own restart, which it cannot mend until it polls */
-    bool fenced;  /* the provider is done with its reads of our offers */
-    bool writing; /* it was ended while it may have been pushing to us */
+    bool broken; /* the provider failed or refused something since we last heard from it */
+    /* Our restart broke the connection, so reconnect_ms does not run until the peer is heard. */
+    bool timer_suspended;
+    bool fenced;  /* the peer's reads of our sources are over */
+    bool writing; /* the peer was ended while it may have been writing to our buffers */
     bool said_bye;
     int error;
     const char *why;
     struct pd_op *left; /* its PINDOWN_PEER_LEFT, made early so that it cannot be lost */
-    int *refusal;       /* where a waiting connect wants the error */
+    int *connect_error; /* where a waiting connect wants the error */
 
     /* link.c */
     TAILQ_HEAD(, outgoing) packets; /* numbered, and not yet acknowledged */
@@ -153,7 +157,7 @@ struct pd_peer {
 
     /* message.c. Costs are running totals, modulo 2^32. */
     uint32_t cost_sent, cost_credited, cost_arrived, cost_matched, cost_told;
-    uint64_t last_offer;
+    uint64_t last_rendezvous_id;
 
     /* remote.c */
     struct pd_op_list accesses;
@@ -173,7 +177,7 @@ struct pindown_region {
     struct pd_storage storage;
     struct pindown_ref *ref; /* if one-sided */
     unsigned users;          /* requests and syncs under way */
-    int sync_error;          /* the kernel reports it once; we report it for good */
+    int sync_error; /* the kernel reports a failed sync once; every later flush gets this */
     bool withdrawn;
 };
 
@@ -184,11 +188,11 @@ struct pindown_remote {
     uint64_t peer;
     unsigned users;            /* the caller, and each operation */
     atomic_bool failed;        /* also set without the lock, by a call that could not start */
-    atomic_bool flush_refused; /* the latest one, for its arguments */
+    atomic_bool flush_refused; /* the latest flush was refused for its arguments */
 };
 
 struct pindown_fabric {
-    const bool *ours; /* in a page that fork() clears */
+    const bool *ours; /* points into a page that fork() clears, so it is false in a child */
     pthread_mutex_t lock;
     struct pindown_fabric_options options;
     struct pindown_fabric_info counters;
@@ -217,15 +221,15 @@ struct pindown_fabric {
     int64_t ping_ms, grace_ms;
     TAILQ_HEAD(, pd_waiter) waiters;
     struct pd_waiter *leader; /* the waiter that sleeps on the provider */
-    int bell_fd, user_fd, timer_fd;
-    bool rung;
-    bool stirred;          /* whoever sleeps on the provider should look again */
-    bool watched, armed;   /* user_fd was asked for; the program may be waiting on it */
-    bool starved;          /* a call gave -EAGAIN */
-    unsigned blocked;      /* blocking calls that wait for room */
-    atomic_uint wakes;     /* relaxed: the bell carries the news */
-    unsigned wakes_spread; /* to the waiters */
-    unsigned wakes_taken;  /* by a poll */
+    int wakeup_fd, user_fd, timer_fd;
+    bool wakeup_written;     /* wakeup_fd is readable already */
+    bool wakeup_pending;     /* the leader, or a program that waits on user_fd, must be woken */
+    bool fd_exported, armed; /* user_fd was asked for; the program may be waiting on it */
+    bool gave_eagain;        /* so a poll must return once there is room again */
+    unsigned blocked;        /* blocking calls that wait for room */
+    atomic_uint wakes;       /* calls for a poll to return; relaxed, as wakeup_fd does the waking */
+    unsigned wakes_broadcast; /* the value of wakes when all waiters were last woken */
+    unsigned wakes_taken;     /* the value of wakes when a poll last returned empty */
 
     /* op.c */
     struct pd_op_list completed, timed, spare_ops;
@@ -236,7 +240,7 @@ struct pindown_fabric {
     struct pd_peer **table;
     size_t table_size, next_slot;
     uint64_t peers_made;
-    bool wedged; /* a connection fails everything, and the provider does not replace it */
+    bool needs_restart; /* a connection fails everything, and the provider does not replace it */
 
     /* message.c; [1] is for tagged messages */
     struct pd_op_list receives[2];
@@ -268,9 +272,9 @@ void *pd_buffer_alloc(struct pindown_fabric *f, size_t len);
 void pd_buffer_free(struct pindown_fabric *f, void *buffer);
 int pd_hold_local(struct pd_peer *peer, const void *buf, size_t len, unsigned access,
                   struct pd_hold *hold);
-/* Writes the length, key and address that the peer needs to read the buffer. */
-int pd_hold_offer(struct pd_peer *peer, const void *buf, size_t len, struct pd_hold *hold,
-                  uint64_t words[3]);
+/* Lets the peer read the buffer, and gives the length, key and address that it needs. */
+int pd_hold_source(struct pd_peer *peer, const void *buf, size_t len, struct pd_hold *hold,
+                   uint64_t words[3]);
 /* Lets the peer write the buffer. */
 int pd_hold_sink(struct pd_peer *peer, void *buf, size_t len, struct pd_hold *hold);
 struct pd_hold *pd_hold_find(const struct pd_peer *peer, unsigned granted, uint64_t key);
@@ -281,7 +285,7 @@ bool pd_holds_shared(const struct pd_peer *peer);
 /* progress.c. pd_enter() and pd_leave() take and drop the lock. */
 int pd_progress_open(struct pindown_fabric *f);
 void pd_progress_close(struct pindown_fabric *f);
-int pd_progress_watch(struct pindown_fabric *f, int fd, bool on);
+int pd_progress_include_fd(struct pindown_fabric *f, int fd, bool on);
 int pd_enter(struct pindown_fabric *f);
 int pd_leave(struct pindown_fabric *f, int result);
 int64_t pd_deadline(struct pindown_fabric *f, int64_t timeout_ms);
@@ -330,14 +334,14 @@ int pd_link_queue(struct pd_peer *peer, const struct pd_packet *packet, struct p
 void pd_link_reply(struct pd_peer *peer, const struct pd_packet *packet);
 /* Hands an unnumbered packet to the provider now, or fails. */
 int pd_link_signal(struct pd_peer *peer, const struct pd_packet *packet);
-/* Takes in the header. True if the packet is the next numbered one. */
+/* Applies the header's acknowledgement, credit and flags. True for the next numbered packet. */
 bool pd_link_accept(struct pd_peer *peer, const struct pd_packet *packet);
 /* Queues a transfer whose hold is taken. */
 void pd_link_transfer(struct pd_peer *peer, struct pd_transfer *transfer);
-/* Queues a read of what pd_hold_offer() described, or of its start. */
+/* Queues a read of all or the start of a source that the peer has announced. */
 int pd_link_pull(struct pd_peer *peer, void *buf, size_t len, uint64_t key, uint64_t addr,
                  struct pd_transfer *transfer);
-/* Counts a failed read of an offer, and ends the peer after too many. */
+/* Counts a failed rendezvous transfer, and ends the peer after too many. */
 bool pd_link_may_repeat(struct pd_peer *peer, struct pd_transfer *transfer);
 /* Whether a message is not yet acknowledged. */
 bool pd_link_has_messages(const struct pd_peer *peer);
@@ -354,7 +358,7 @@ void pd_push_arrived(struct pd_peer *peer, const struct pd_packet *packet);
 void pd_message_arrived(struct pd_peer *peer, const struct pd_packet *packet);
 void pd_message_taken(struct pd_peer *peer, uint64_t id, int error);
 void pd_messages_orphan(struct pd_peer *peer);
-/* Of one peer, or of all. */
+/* Drops the unmatched messages of one peer, or of all for PINDOWN_ANY_PEER. */
 void pd_messages_discard(struct pindown_fabric *f, uint64_t peer);
 
 /* region.c */

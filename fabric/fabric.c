@@ -72,7 +72,7 @@ static void init(struct pindown_fabric *f)
     for (size_t i = 0; i < PD_REGION_BUCKETS; i++)
         TAILQ_INIT(&f->regions[i]);
     pthread_mutex_init(&f->lock, NULL);
-    f->cq_fd = f->listen_fd = f->bell_fd = f->user_fd = f->timer_fd = -1;
+    f->cq_fd = f->listen_fd = f->wakeup_fd = f->user_fd = f->timer_fd = -1;
     f->next_tick = f->next_deadline = PD_NEVER;
 }
 
@@ -143,8 +143,8 @@ static bool nothing_is_posted(struct pindown_fabric *f, void *arg)
     return f->post_count == 0;
 }
 
-/* What lies in a socket is lost with it, so only an acknowledgement counts. */
-static int take_leave(struct pindown_fabric *f)
+/* Closing loses what is still in a socket, so this waits for the peers to acknowledge it. */
+static int close_gracefully(struct pindown_fabric *f)
 {
     f->closing = true;
     PD_EACH (struct pd_peer, peer, &f->peers) {
@@ -169,7 +169,7 @@ int pindown_fabric_close(struct pindown_fabric *fabric)
     int error = pd_enter(fabric);
     if (error)
         return error;
-    error = pd_leave(fabric, take_leave(fabric));
+    error = pd_leave(fabric, close_gracefully(fabric));
     destroy(fabric);
     return error ? pindown_fail(error, "a peer did not confirm all messages before the close") : 0;
 }

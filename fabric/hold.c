@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-/* What a NIC may pin comes from the pool, so that no forked child loses part of its heap. */
+/* Buffers that a NIC may pin come from the pool, so that no forked child loses part of its heap. */
 void *pd_buffer_alloc(struct pindown_fabric *f, size_t len)
 {
     void *buffer = NULL;
@@ -40,9 +40,9 @@ int pd_hold_local(struct pd_peer *peer, const void *buf, size_t len, unsigned ac
     return peer->fabric->verbs ? take(peer, &request, hold) : 0;
 }
 
-/* Registering costs next to nothing over tcp, so there each offer has a key of its own. */
-int pd_hold_offer(struct pd_peer *peer, const void *buf, size_t len, struct pd_hold *hold,
-                  uint64_t words[3])
+/* Registering costs next to nothing over tcp, so there each source gets a key of its own. */
+int pd_hold_source(struct pd_peer *peer, const void *buf, size_t len, struct pd_hold *hold,
+                   uint64_t words[3])
 {
     const struct pindown_request request = {sizeof request, (void *)buf, len, PINDOWN_REMOTE_READ,
                                             peer->fabric->verbs ? 0 : PINDOWN_REQUEST_EXACT};
@@ -80,10 +80,13 @@ void pd_hold_release(struct pd_hold *hold)
 }
 
 /*
- * A peer that we give up on may yet read what it was offered, and must then fail, not get other
- * bytes. A NIC stops at the last put. tcp checks a key only as a read begins, so there the keys end
- * now and the peer is fenced: a packet sent afterwards leaves behind all that was being read.
- * Likewise only its goodbye, or the end of its connection, comes behind all that it was writing.
+ * A peer that we give up on may still read a source that we announced. That read must fail, and not
+ * get whatever the buffer holds by then.
+ *
+ * A NIC stops the read at the last put of the registration. tcp checks a key only as a read begins,
+ * so there the keys are ended now, and reads that have begun are waited for: our goodbye follows
+ * their data, so its completion sets peer.fenced. Writes that the peer has begun are known to be
+ * over only when its goodbye arrives or its connection ends, which clears peer.writing.
  */
 void pd_holds_revoke(struct pd_peer *peer)
 {

@@ -5,10 +5,10 @@
 enum {
     MAX_POSTS = 48, /* so that a stalled peer cannot fill the provider's queue */
     TCP_WINDOW = 256,
-    VERBS_WINDOW = 32, /* a peer that does not poll has 4,096 buffers for all its peers */
+    VERBS_WINDOW = 32, /* all senders share the 4,096 buffers of a peer that does not poll */
     ACK_EVERY = 16,
     CREDIT_EVERY = 64 << 10,
-    MAX_QUEUED = 8 << 20, /* reached only by a peer that asks and never acknowledges */
+    MAX_QUEUED = 8 << 20, /* reached only by a peer that sends requests and never acknowledges */
     MAX_BACKOFF_MS = 32,
     REWIND_EVERY_MS = 20,
     MAX_FAILURES = 8,
@@ -57,10 +57,12 @@ static void packet_reported(struct pindown_fabric *f, struct pd_post *post, int 
         peer->fenced = true;
     if (!PD_IS_LISTED(out, link))
         pd_buffer_free(f, out);
-    /* After a refused access a queue pair fails all work, and rxm keeps it: only a restart helps.
+    /*
+     * After a refused access a queue pair fails all work. rxm does not replace it, so only a
+     * restart helps.
      */
     if (error && f->verbs && peer->broken && f->awake - peer->broken_at > f->grace_ms / 2) {
-        f->wedged = true;
+        f->needs_restart = true;
         pd_tick_in(f, 0);
     }
     after_report(peer, error);
@@ -87,7 +89,10 @@ static void retry_later(struct pd_peer *peer)
     pd_tick_in(peer->fabric, peer->backoff);
 }
 
-/* A provider with room refuses only for want of a connection. That is -ENOTCONN here. */
+/*
+ * Handles a post that the provider refused. If its queue has room, the cause can only be a missing
+ * connection, which gives -ENOTCONN.
+ */
 static int refused(struct pd_peer *peer)
 {
     const struct pindown_fabric *const f = peer->fabric;
@@ -233,7 +238,7 @@ bool pd_link_may_repeat(struct pd_peer *peer, struct pd_transfer *transfer)
     transfer->restarts = restarts;
     if (transfer->failures < MAX_FAILURES)
         return true;
-    pd_peer_end(peer, -EIO, "reading what the peer offered failed again and again");
+    pd_peer_end(peer, -EIO, "fetching the peer's data failed again and again");
     return false;
 }
 
@@ -288,8 +293,9 @@ static bool has_room(const struct pd_peer *peer, unsigned limit)
 }
 
 /*
- * A transfer stays first until its last piece is posted, which keeps them in order. None starts on
- * a broken connection: a peer that has dropped us would break the next one too, for a dead key.
+ * A transfer stays at the head of the queue until its last piece is posted, which keeps transfers
+ * in order. None starts on a broken connection: if the peer has dropped us, its keys are dead, and
+ * using one would break the next connection too.
  */
 static void pump_transfers(struct pd_peer *peer)
 {

@@ -12,7 +12,7 @@ struct arrival {
     TAILQ_ENTRY(arrival) link; /* in fabric.arrivals */
     uint64_t peer;
     bool orphan; /* its sender is gone */
-    bool lost;   /* and it stands for all that was discarded from here on */
+    bool lost;   /* an evicted orphan, kept to mark where its sender's messages were lost */
     struct pd_packet packet;
     unsigned char bytes[];
 };
@@ -35,7 +35,7 @@ static void finish_receive(struct pindown_fabric *f, struct pd_op *op)
     pd_op_complete(f, op);
 }
 
-static void offer_read(struct pd_peer *peer, struct pd_transfer *transfer, int error)
+static void rendezvous_finished(struct pd_peer *peer, struct pd_transfer *transfer, int error)
 {
     struct pd_op *const op = PD_OWNER(transfer, struct pd_op, transfer);
     pd_link_reply(peer, &(struct pd_packet){.type = PD_TAKEN, .word = {op->id, (uint64_t)-error}});
@@ -44,12 +44,12 @@ static void offer_read(struct pd_peer *peer, struct pd_transfer *transfer, int e
     finish_receive(peer->fabric, op);
 }
 
-/* peer is NULL if the sender is gone, and then the packet is no offer. */
+/* peer is NULL if the sender is gone, and then the packet is not a rendezvous request. */
 static void deliver(struct pindown_fabric *f, struct pd_op *op, struct pd_peer *peer,
                     const struct pd_packet *packet)
 {
     op->result.tag = packet->word[0];
-    op->result.len = packet->type == PD_OFFER ? packet->word[2] : packet->len;
+    op->result.len = packet->type == PD_RENDEZVOUS ? packet->word[2] : packet->len;
     const size_t len = op->result.len < op->len ? op->result.len : op->len;
     if (peer)
         peer->cost_matched += cost_of(packet->len);
@@ -60,18 +60,21 @@ static void deliver(struct pindown_fabric *f, struct pd_op *op, struct pd_peer *
         finish_receive(f, op);
         return;
     }
-    /* The limit was for the match. What little is left of it must not cost a healthy peer. */
+    /*
+     * The time limit was for finding a message. It starts again for the transfer, since running out
+     * now would end a healthy peer.
+     */
     const int64_t least = f->options.reconnect_ms;
     if (op->deadline != PD_NEVER)
         op->deadline = pd_deadline(f, op->timeout_ms > least ? op->timeout_ms : least);
     op->peer = peer;
     op->id = packet->word[1];
-    op->transfer.done = offer_read;
+    op->transfer.done = rendezvous_finished;
     pd_op_move(op, &peer->ops);
     const int error =
         len ? pd_link_pull(peer, op->buf, len, packet->word[3], packet->word[4], &op->transfer) : 0;
     if (error || !len)
-        offer_read(peer, &op->transfer, error);
+        rendezvous_finished(peer, &op->transfer, error);
 }
 
 static bool is_tagged(const struct pd_packet *packet)
@@ -151,7 +154,10 @@ static struct arrival *oldest_orphan(const struct pindown_fabric *f, bool lost)
     return NULL;
 }
 
-/* The first message of each kind stays, to fail a receive: the loss must not pass unnoticed. */
+/*
+ * Discards the messages of a sender that is gone. Its first tagged and first untagged message stay
+ * as markers that fail a receive, so that the loss is noticed.
+ */
 static void evict_sender(struct pindown_fabric *f, uint64_t peer)
 {
     for (int tagged = 0; tagged < 2; tagged++) {
@@ -168,7 +174,7 @@ static void evict_sender(struct pindown_fabric *f, uint64_t peer)
     }
 }
 
-/* Marks of a loss go too, but only those beyond a quarter of the room. */
+/* The markers of a loss are discarded too, but only while they take over a quarter of the room. */
 static void bound_orphans(struct pindown_fabric *f)
 {
     while (f->orphan_bytes > MAX_ORPHAN_BYTES) {
@@ -207,12 +213,15 @@ void pd_messages_discard(struct pindown_fabric *f, uint64_t peer)
                 discard(f, arrival);
 }
 
-/* A lost offer fails its receive: skipping it would hand out the sender's messages with a gap. */
+/*
+ * A message that was evicted, or whose sender left before the rendezvous, fails its receive.
+ * Skipping it would leave a silent gap in that sender's messages.
+ */
 static void take_arrival(struct pindown_fabric *f, struct pd_op *op, struct arrival *arrival)
 {
     struct pd_peer *const peer = pd_peer_find(f, arrival->peer);
     op->result.peer = arrival->peer;
-    if (!peer && (arrival->lost || arrival->packet.type == PD_OFFER)) {
+    if (!peer && (arrival->lost || arrival->packet.type == PD_RENDEZVOUS)) {
         op->result.tag = arrival->packet.word[0];
         pd_op_fail(op, -ECONNRESET, "the sender left before its message was read");
         pd_op_complete(f, op);
@@ -260,15 +269,15 @@ static int find_receiver(struct pindown_fabric *f, uint64_t id, size_t copied,
 static int start_send(struct pindown_fabric *f, struct pd_op *op)
 {
     const bool small = op->len <= PINDOWN_MAX_INJECT;
-    struct pd_packet packet = {.type = small ? PD_MESSAGE : PD_OFFER,
+    struct pd_packet packet = {.type = small ? PD_MESSAGE : PD_RENDEZVOUS,
                                .flags = op->tagged ? PD_FLAG_TAGGED : 0,
                                .word = {op->result.tag},
                                .payload = op->buf,
                                .len = small ? op->len : 0};
     int error = find_receiver(f, op->result.peer, packet.len, &op->peer);
     if (!error && !small) {
-        packet.word[1] = op->id = ++op->peer->last_offer;
-        error = pd_hold_offer(op->peer, op->buf, op->len, &op->transfer.hold, &packet.word[2]);
+        packet.word[1] = op->id = ++op->peer->last_rendezvous_id;
+        error = pd_hold_source(op->peer, op->buf, op->len, &op->transfer.hold, &packet.word[2]);
     }
     if (!error)
         error = queue_message(op->peer, &packet, small ? op : NULL);
@@ -325,7 +334,7 @@ static int inject(struct pindown_fabric *f, uint64_t id, const uint64_t *tag, co
         error = queue_message(peer, &packet, NULL);
     if (!error)
         pd_link_pump(peer);
-    f->starved |= error == -EAGAIN;
+    f->gave_eagain |= error == -EAGAIN;
     return pd_leave(f, error);
 }
 

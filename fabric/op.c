@@ -47,7 +47,7 @@ static void recycle(struct pindown_fabric *f, struct pd_op *op)
     }
 }
 
-static void count_out(struct pindown_fabric *f)
+static void count_collected(struct pindown_fabric *f)
 {
     if (f->counters.operations-- >= PD_MAX_OPS)
         pd_made_room(f);
@@ -57,7 +57,7 @@ static int launch(struct pindown_fabric *f, struct pd_op *op, pd_start_fn *start
 {
     if (f->counters.operations >= PD_MAX_OPS)
         return pindown_fail(-EAGAIN, "%d operations are outstanding", PD_MAX_OPS);
-    /* It is timed first, since it may complete inside start(). */
+    /* The timer is set first, since the operation may complete inside start(). */
     if (op->deadline != PD_NEVER)
         TAILQ_INSERT_TAIL(&f->timed, op, timer);
     const int error = start(f, op);
@@ -68,7 +68,7 @@ static int launch(struct pindown_fabric *f, struct pd_op *op, pd_start_fn *start
     f->counters.operations++;
     if (op->deadline < f->next_deadline && op->state != PD_OP_COMPLETED) {
         f->next_deadline = op->deadline;
-        f->stirred = true;
+        f->wakeup_pending = true;
     }
     return 0;
 }
@@ -89,7 +89,7 @@ static int run_queued(struct pindown_fabric *f, const struct pd_op *model, int64
     const int error = launch(f, op, start);
     if (error)
         recycle(f, op);
-    f->starved |= error == -EAGAIN;
+    f->gave_eagain |= error == -EAGAIN;
     return error;
 }
 
@@ -123,7 +123,7 @@ static int run_blocking(struct pindown_fabric *f, const struct pd_op *model, int
     if (attempt.error)
         return attempt.error;
     pd_wait_for_op(f, &op);
-    count_out(f);
+    count_collected(f);
     op.result.context = NULL;
     if (out && (!op.result.error || op.result.error == -EMSGSIZE))
         *out = op.result;
@@ -171,7 +171,7 @@ size_t pd_ops_collect(struct pindown_fabric *f, size_t max, struct pindown_compl
             break;
         out[count++] = op->result;
         recycle(f, op);
-        count_out(f);
+        count_collected(f);
     }
     return count;
 }

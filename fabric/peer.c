@@ -9,7 +9,7 @@
 
 enum {
     SLOT_MASK = (1 << 18) - 1, /* the low bits of an id or a token index the table */
-    MEND_EVERY_MS = 40,
+    RECONNECT_EVERY_MS = 40,
     HELLO_EVERY_MS = 200,
     MAX_VERBS_PINGS = 16,
 };
@@ -39,7 +39,7 @@ int pd_peer_missing(uint64_t id)
 }
 
 /* Peers at one address share its entry in the provider's table. */
-static const struct pd_peer *twin_at(const struct pindown_fabric *f,
+static const struct pd_peer *peer_at(const struct pindown_fabric *f,
                                      const union pd_address *address)
 {
     PD_EACH (const struct pd_peer, peer, &f->peers)
@@ -66,10 +66,10 @@ static int make_peer(struct pindown_fabric *f, const union pd_address *address,
     struct pd_peer *const peer = calloc(1, sizeof *peer);
     if (!peer)
         return pindown_fail(-ENOMEM, "no memory for a peer");
-    const struct pd_peer *const twin = twin_at(f, address);
+    const struct pd_peer *const same_address = peer_at(f, address);
     int error = pd_random(&peer->token);
-    if (twin)
-        peer->fi_addr = twin->fi_addr;
+    if (same_address)
+        peer->fi_addr = same_address->fi_addr;
     else if (!error)
         error = pd_provider_add(f, address, &peer->fi_addr);
     if (error) {
@@ -105,9 +105,9 @@ void pd_peer_end(struct pd_peer *peer, int error, const char *why)
     peer->error = error;
     peer->why = why;
     peer->ended_at = f->awake;
-    if (peer->refusal)
-        *peer->refusal = error ? error : -ECONNRESET;
-    peer->refusal = NULL;
+    if (peer->connect_error)
+        *peer->connect_error = error ? error : -ECONNRESET;
+    peer->connect_error = NULL;
     f->counters.peers--;
     pd_holds_revoke(peer);
     pd_tick_in(f, 0);
@@ -146,13 +146,13 @@ static void free_peer(struct pd_peer *peer)
     }
     TAILQ_REMOVE(&f->peers, peer, link);
     f->table[peer->id & SLOT_MASK] = NULL;
-    if (!twin_at(f, &peer->address))
+    if (!peer_at(f, &peer->address))
         pd_provider_remove(f, peer->fi_addr);
     free(peer);
     pd_wake_all(f);
 }
 
-static bool come_alive(struct pd_peer *peer, bool accepted)
+static bool mark_live(struct pd_peer *peer, bool accepted)
 {
     struct pindown_fabric *const f = peer->fabric;
     if (f->options.flags & PINDOWN_FABRIC_PEER_EVENTS) {
@@ -185,7 +185,7 @@ static bool take_hello(struct pindown_fabric *f, const struct pd_packet *packet)
     if (pd_address_read(text, false, &address) != 0 || !can_reach(f, &address) ||
         !pd_address_port(&address) || pd_address_is_wildcard(&address))
         return false;
-    /* From another machine, it would have us call one of our own local services. */
+    /* A loopback address from another machine would make us connect to a local service. */
     if (pd_address_is_loopback(&address) && !pd_address_is_loopback(&f->address) &&
         !pd_address_is_wildcard(&f->address))
         return false;
@@ -202,7 +202,7 @@ static bool take_hello(struct pindown_fabric *f, const struct pd_packet *packet)
     peer->their_token = packet->word[0];
     if (f->counters.peers > f->options.max_peers) {
         pd_peer_end(peer, -ECONNREFUSED, "there is no room for another peer");
-    } else if (come_alive(peer, true)) {
+    } else if (mark_live(peer, true)) {
         pd_link_reply(peer, &(struct pd_packet){.type = PD_WELCOME, .word = {peer->token}});
         pd_link_pump(peer);
     }
@@ -225,7 +225,7 @@ static void take_welcome(struct pd_peer *peer, const struct pd_packet *packet)
 {
     peer->their_token = packet->word[0];
     peer->owes_ack = true;
-    come_alive(peer, false);
+    mark_live(peer, false);
     pd_wake_all(peer->fabric);
 }
 
@@ -240,7 +240,7 @@ static void dispatch(struct pd_peer *peer, const struct pd_packet *packet)
         take_welcome(peer, packet);
         break;
     case PD_MESSAGE:
-    case PD_OFFER:
+    case PD_RENDEZVOUS:
         pd_message_arrived(peer, packet);
         break;
     case PD_TAKEN:
@@ -286,7 +286,7 @@ void pd_peers_receive(struct pindown_fabric *f, const unsigned char *bytes, size
     }
     peer->heard_at = f->awake;
     peer->pings = 0;
-    peer->broken = peer->excused = false;
+    peer->broken = peer->timer_suspended = false;
     if (pd_link_accept(peer, &packet))
         dispatch(peer, &packet);
     else if (packet.type == PD_BYE)
@@ -297,7 +297,7 @@ void pd_peers_receive(struct pindown_fabric *f, const unsigned char *bytes, size
 static void tick_connecting(struct pd_peer *peer)
 {
     struct pindown_fabric *const f = peer->fabric;
-    pd_tick_in(f, MEND_EVERY_MS);
+    pd_tick_in(f, RECONNECT_EVERY_MS);
     if (peer->posts || f->awake - peer->pinged_at < HELLO_EVERY_MS || peer->retry_at > f->now)
         return;
     union pd_address own = f->address;
@@ -311,7 +311,7 @@ static void tick_connecting(struct pd_peer *peer)
     peer->pinged_at = pd_link_signal(peer, &hello) == 0 ? f->awake : f->awake - HELLO_EVERY_MS;
 }
 
-/* A provider drops a dead peer's connection in silence: only sending to it shows that. */
+/* A provider does not report that a dead peer's connection is gone, so quiet peers are pinged. */
 static void tick_live(struct pd_peer *peer)
 {
     struct pindown_fabric *const f = peer->fabric;
@@ -319,12 +319,14 @@ static void tick_live(struct pd_peer *peer)
         pd_peer_end(peer, -ECONNRESET, "the peer has been silent for too long");
         return;
     }
-    if (peer->broken && !peer->excused && f->awake - peer->broken_at > f->options.reconnect_ms) {
+    if (peer->broken && !peer->timer_suspended &&
+        f->awake - peer->broken_at > f->options.reconnect_ms) {
         pd_peer_end(peer, -ECONNRESET, "the connection to the peer is broken");
         return;
     }
     const bool urgent = peer->broken && peer->pings < MAX_VERBS_PINGS / 2;
-    const int64_t period = urgent && MEND_EVERY_MS < f->ping_ms ? MEND_EVERY_MS : f->ping_ms;
+    const int64_t period =
+        urgent && RECONNECT_EVERY_MS < f->ping_ms ? RECONNECT_EVERY_MS : f->ping_ms;
     const int64_t last = peer->heard_at > peer->pinged_at ? peer->heard_at : peer->pinged_at;
     if (f->awake - last >= period && !(peer->owed_flags & PD_FLAG_PING) &&
         (!f->verbs || peer->pings < MAX_VERBS_PINGS)) {
@@ -340,7 +342,10 @@ static void tick_live(struct pd_peer *peer)
 static bool tick_ending(struct pd_peer *peer)
 {
     struct pindown_fabric *const f = peer->fabric;
-    /* Only sending shows that a connection is gone, so a peer that may be writing is told again. */
+    /*
+     * Only a send shows that a connection is gone, so the goodbye is repeated to a peer that may
+     * still be writing.
+     */
     if ((!peer->said_bye || (peer->writing && !peer->posts)) && peer->their_token) {
         const struct pd_packet bye = {.type = PD_BYE, .word = {(uint64_t)-peer->error}};
         const int error = pd_link_signal(peer, &bye);
@@ -353,27 +358,27 @@ static bool tick_ending(struct pd_peer *peer)
         free_peer(peer);
         return true;
     }
-    pd_tick_in(f, MEND_EVERY_MS / 4);
+    pd_tick_in(f, RECONNECT_EVERY_MS / 4);
     return let_go || f->awake - peer->ended_at <= f->grace_ms;
 }
 
 static void restart(struct pindown_fabric *f)
 {
     PD_EACH (struct pd_peer, peer, &f->peers) {
-        peer->excused = !peer->broken || peer->excused;
+        peer->timer_suspended = !peer->broken || peer->timer_suspended;
         pd_peer_mark_broken(peer);
         if (peer->state == PD_ENDING)
             peer->fenced = peer->said_bye = true;
         peer->writing = false;
     }
     pd_provider_restart(f);
-    f->wedged = false;
-    pd_tick_in(f, f->ep ? 0 : MEND_EVERY_MS);
+    f->needs_restart = false;
+    pd_tick_in(f, f->ep ? 0 : RECONNECT_EVERY_MS);
 }
 
 void pd_peers_tick(struct pindown_fabric *f)
 {
-    bool stuck = !f->ep || f->wedged;
+    bool stuck = !f->ep || f->needs_restart;
     PD_EACH (struct pd_peer, peer, &f->peers) {
         if (peer->state == PD_CONNECTING)
             tick_connecting(peer);
@@ -425,7 +430,7 @@ static int join(struct pindown_fabric *f, const union pd_address *address, int t
     if (error || !peer)
         return error;
     struct attempt attempt = {peer->id, 0};
-    peer->refusal = &attempt.error;
+    peer->connect_error = &attempt.error;
     if (!pd_wait(f, deadline, is_settled, &attempt))
         pd_peer_end(peer, -ETIMEDOUT, "the peer did not answer");
     if (attempt.error == -ETIMEDOUT)
@@ -436,7 +441,7 @@ static int join(struct pindown_fabric *f, const union pd_address *address, int t
     if (attempt.error)
         return pindown_fail(attempt.error, "cannot connect to %s: %s", name.text,
                             strerror(-attempt.error));
-    peer->refusal = NULL;
+    peer->connect_error = NULL;
     *id = attempt.id;
     return 0;
 }

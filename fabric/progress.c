@@ -24,7 +24,10 @@ static struct timespec to_timespec(int64_t ms)
     return (struct timespec){ms / 1000, ms % 1000 * 1000000};
 }
 
-/* While we do not poll we cannot hear a peer, so such time does not count against it. */
+/*
+ * Advances now and awake. While nobody polls we cannot hear a peer, so awake, the clock of the
+ * peers' timeouts, stops one ping period after the last poll.
+ */
 static void read_clock(struct pindown_fabric *f)
 {
     struct timespec time;
@@ -48,7 +51,7 @@ void pd_tick_in(struct pindown_fabric *f, int64_t ms)
 {
     if (f->now + ms < f->next_tick) {
         f->next_tick = f->now + ms;
-        f->stirred = true;
+        f->wakeup_pending = true;
     }
 }
 
@@ -66,7 +69,7 @@ static int descriptor_error(void)
 int pd_progress_open(struct pindown_fabric *f)
 {
     read_clock(f);
-    if ((f->bell_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0 ||
+    if ((f->wakeup_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0 ||
         (f->user_fd = epoll_create1(EPOLL_CLOEXEC)) < 0 ||
         (f->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK)) < 0 ||
         add(f->user_fd, f->timer_fd))
@@ -76,22 +79,22 @@ int pd_progress_open(struct pindown_fabric *f)
 
 void pd_progress_close(struct pindown_fabric *f)
 {
-    const int fds[] = {f->bell_fd, f->user_fd, f->timer_fd};
+    const int fds[] = {f->wakeup_fd, f->user_fd, f->timer_fd};
     for (size_t i = 0; i < sizeof fds / sizeof *fds; i++)
         if (fds[i] >= 0)
             close(fds[i]);
 }
 
-int pd_progress_watch(struct pindown_fabric *f, int fd, bool on)
+int pd_progress_include_fd(struct pindown_fabric *f, int fd, bool on)
 {
-    if (f->watched && on)
+    if (f->fd_exported && on)
         return add(f->user_fd, fd) ? descriptor_error() : 0;
-    if (f->watched)
+    if (f->fd_exported)
         epoll_ctl(f->user_fd, EPOLL_CTL_DEL, fd, NULL);
     return 0;
 }
 
-/* Setting the timer also makes it unreadable until then. */
+/* Setting the timer also makes its descriptor unreadable until that time. */
 static void set_timer(const struct pindown_fabric *f, int64_t at)
 {
     struct itimerspec timer = {{0, 0}, {0, 0}};
@@ -103,7 +106,7 @@ static void set_timer(const struct pindown_fabric *f, int64_t at)
 static void wake(struct pindown_fabric *f, struct pd_waiter *waiter)
 {
     if (waiter == f->leader)
-        f->stirred = true;
+        f->wakeup_pending = true;
     else if (waiter->cond)
         pthread_cond_signal(waiter->cond);
     PD_REMOVE(&f->waiters, waiter, link);
@@ -117,7 +120,7 @@ void pd_wake_all(struct pindown_fabric *f)
 
 static void wake_collector(struct pindown_fabric *f)
 {
-    f->stirred |= f->armed;
+    f->wakeup_pending |= f->armed;
     PD_EACH (struct pd_waiter, waiter, &f->waiters) {
         if (waiter->collects) {
             wake(f, waiter);
@@ -136,24 +139,24 @@ void pd_wake_for_op(struct pindown_fabric *f, const struct pd_op *op)
 
 void pd_made_room(struct pindown_fabric *f)
 {
-    if (f->starved) {
+    if (f->gave_eagain) {
         atomic_fetch_add_explicit(&f->wakes, 1, memory_order_relaxed);
-        f->stirred = true;
+        f->wakeup_pending = true;
     }
-    if (f->starved || f->blocked)
+    if (f->gave_eagain || f->blocked)
         pd_wake_all(f);
-    f->starved = false;
+    f->gave_eagain = false;
 }
 
-static void pass_on_news(struct pindown_fabric *f)
+static void deliver_wakeup(struct pindown_fabric *f)
 {
-    if (f->stirred && f->leader && !f->rung)
-        f->rung = eventfd_write(f->bell_fd, 1) == 0;
-    if (f->stirred && f->armed) {
+    if (f->wakeup_pending && f->leader && !f->wakeup_written)
+        f->wakeup_written = eventfd_write(f->wakeup_fd, 1) == 0;
+    if (f->wakeup_pending && f->armed) {
         f->armed = false;
         set_timer(f, 0);
     }
-    f->stirred = false;
+    f->wakeup_pending = false;
 }
 
 int pd_enter(struct pindown_fabric *f)
@@ -168,7 +171,7 @@ int pd_enter(struct pindown_fabric *f)
 
 int pd_leave(struct pindown_fabric *f, int result)
 {
-    pass_on_news(f);
+    deliver_wakeup(f);
     struct pd_waiter *const next = TAILQ_FIRST(&f->waiters);
     if (next && !f->leader)
         wake(f, next);
@@ -190,8 +193,8 @@ static void progress(struct pindown_fabric *f)
     if (!TAILQ_EMPTY(&f->syncs))
         pd_target_sync(f);
     const unsigned wakes = atomic_load_explicit(&f->wakes, memory_order_relaxed);
-    if (wakes != f->wakes_spread) {
-        f->wakes_spread = wakes;
+    if (wakes != f->wakes_broadcast) {
+        f->wakes_broadcast = wakes;
         pd_wake_all(f);
     }
 }
@@ -208,17 +211,19 @@ static void lead(struct pindown_fabric *f, struct pd_waiter *waiter, int64_t dea
 {
     const int64_t until = earlier(deadline, next_work(f));
     const int timeout = (int)earlier(until - f->now, INT_MAX);
-    /* Not epoll: each packet would pay for waking one more set, even while nobody sleeps. */
-    struct pollfd fds[] = {{f->bell_fd, POLLIN, 0}, {f->cq_fd, POLLIN, 0}};
+    /*
+     * poll() is used, as with epoll each packet would wake one more set, even while nobody sleeps.
+     */
+    struct pollfd fds[] = {{f->wakeup_fd, POLLIN, 0}, {f->cq_fd, POLLIN, 0}};
     f->leader = waiter;
     pthread_mutex_unlock(&f->lock);
     if (timeout > 0)
         poll(fds, 2, timeout);
     pthread_mutex_lock(&f->lock);
     f->leader = NULL;
-    if (f->rung || fds[0].revents)
-        eventfd_read(f->bell_fd, &(eventfd_t){0});
-    f->rung = false;
+    if (f->wakeup_written || fds[0].revents)
+        eventfd_read(f->wakeup_fd, &(eventfd_t){0});
+    f->wakeup_written = false;
 }
 
 static void follow(struct pindown_fabric *f, struct pd_waiter *waiter, int64_t deadline)
@@ -250,7 +255,7 @@ static bool wait_as(struct pindown_fabric *f, struct pd_waiter *waiter, int64_t 
             return true;
         if (f->now >= deadline)
             return false;
-        pass_on_news(f);
+        deliver_wakeup(f);
         TAILQ_INSERT_TAIL(&f->waiters, waiter, link);
         if (f->leader)
             follow(f, waiter, deadline);
@@ -287,7 +292,7 @@ struct poller {
     unsigned wakes;
 };
 
-static bool has_news(struct pindown_fabric *f, void *arg)
+static bool poll_may_return(struct pindown_fabric *f, void *arg)
 {
     const struct poller *const poller = arg;
     return (poller->max && !TAILQ_EMPTY(&f->completed)) || !f->ep ||
@@ -304,10 +309,10 @@ static bool has_news(struct pindown_fabric *f, void *arg)
  */
 static void arm(struct pindown_fabric *f)
 {
-    pass_on_news(f);
+    deliver_wakeup(f);
     set_timer(f, next_work(f));
     f->armed = true;
-    f->stirred = atomic_load_explicit(&f->wakes, memory_order_relaxed) != f->wakes_taken;
+    f->wakeup_pending = atomic_load_explicit(&f->wakes, memory_order_relaxed) != f->wakes_taken;
 }
 
 int pindown_fabric_poll(struct pindown_fabric *fabric, size_t max, int timeout_ms,
@@ -320,14 +325,14 @@ int pindown_fabric_poll(struct pindown_fabric *fabric, size_t max, int timeout_m
         return error;
     struct poller poller = {max, f->wakes_taken};
     struct pd_waiter waiter = {.collects = max > 0};
-    /* Asking the provider is a system call, and can wait while there is something to hand out. */
-    const bool in_hand = max && !TAILQ_EMPTY(&f->completed);
-    if (in_hand)
+    /* Polling the provider is a system call, so it is put off while completions are queued. */
+    const bool has_completions = max && !TAILQ_EMPTY(&f->completed);
+    if (has_completions)
         read_clock(f);
     if (!f->ep)
         pd_tick_in(f, 0);
-    if (!in_hand || f->now != f->progressed_at)
-        wait_as(f, &waiter, timeout_ms ? pd_deadline(f, timeout_ms) : 0, has_news, &poller);
+    if (!has_completions || f->now != f->progressed_at)
+        wait_as(f, &waiter, timeout_ms ? pd_deadline(f, timeout_ms) : 0, poll_may_return, &poller);
     const size_t count = pd_ops_collect(f, max, completions);
     if (!TAILQ_EMPTY(&f->completed))
         wake_collector(f);
@@ -337,7 +342,7 @@ int pindown_fabric_poll(struct pindown_fabric *fabric, size_t max, int timeout_m
     if (wakes != f->wakes_taken)
         pd_wake_all(f);
     f->wakes_taken = wakes;
-    if (f->watched)
+    if (f->fd_exported)
         arm(f);
     return pd_leave(f, f->ep ? 0 : pindown_fail(-ENETDOWN, "the endpoint cannot listen again"));
 }
@@ -348,7 +353,7 @@ void pindown_fabric_wake(struct pindown_fabric *fabric)
         return;
     const int saved = errno;
     atomic_fetch_add_explicit(&fabric->wakes, 1, memory_order_relaxed);
-    eventfd_write(fabric->bell_fd, 1);
+    eventfd_write(fabric->wakeup_fd, 1);
     set_timer(fabric, 0);
     errno = saved;
 }
@@ -358,10 +363,10 @@ int pindown_fabric_fd(struct pindown_fabric *fabric)
     const int error = pd_enter(fabric);
     if (error)
         return error;
-    if (!fabric->watched && fabric->ep && add(fabric->user_fd, fabric->cq_fd))
+    if (!fabric->fd_exported && fabric->ep && add(fabric->user_fd, fabric->cq_fd))
         return pd_leave(fabric, descriptor_error());
-    if (!fabric->watched)
+    if (!fabric->fd_exported)
         set_timer(fabric, 0);
-    fabric->watched = true;
+    fabric->fd_exported = true;
     return pd_leave(fabric, fabric->user_fd);
 }

@@ -54,7 +54,10 @@ static int find(struct pindown_fabric *f, bool verbs)
     return result;
 }
 
-/* The provider gives one error for a foreign address and for its own absence. */
+/*
+ * The provider gives the same error for another machine's address as for being absent, so the
+ * address is tried with a plain socket.
+ */
 static int check_local(const union pd_address *address, const char *name)
 {
     union pd_address any_port = *address;
@@ -100,7 +103,7 @@ static void track(struct pindown_fabric *f, struct pd_post *post)
 {
     TAILQ_INSERT_TAIL(&f->posts, post, link);
     f->post_count++;
-    f->stirred = true;
+    f->wakeup_pending = true;
     post->peer->posts++;
 }
 
@@ -139,7 +142,10 @@ static void slot_filled(struct pindown_fabric *f, struct pd_post *post, int erro
 
 static int make_slots(struct pindown_fabric *f)
 {
-    /* Under rxm a local use implies remote read, and only then is a whole slab one registration. */
+    /*
+     * Under rxm a local use implies remote read. A cache registers a whole slab at once only if the
+     * pool has that right too.
+     */
     const struct pindown_pool_options options = {
         .size = sizeof options, .access = PINDOWN_REMOTE_READ, .keep_bytes = 4 << 20};
     const size_t size = (size_t)PD_RECEIVE_SLOTS * PD_MAX_PACKET;
@@ -181,7 +187,7 @@ static int open_queue(struct pindown_fabric *f)
     if (error)
         return error;
     f->cq_fd = fd;
-    return pd_progress_watch(f, fd, true);
+    return pd_progress_include_fd(f, fd, true);
 }
 
 static int open_ep(struct pindown_fabric *f)
@@ -274,7 +280,7 @@ int pd_provider_open(struct pindown_fabric *f)
     return error ? error : start(f);
 }
 
-/* The queue goes too, so that nothing in it names a post that is reported here. */
+/* The completion queue is closed too, so that it cannot later report a post that is failed here. */
 void pd_provider_stop(struct pindown_fabric *f)
 {
     /* A forked child has a copy of the socket, and would keep the port from us. */
@@ -283,7 +289,7 @@ void pd_provider_stop(struct pindown_fabric *f)
     if (f->ep)
         fi_close(&f->ep->fid);
     if (f->cq_fd >= 0)
-        pd_progress_watch(f, f->cq_fd, false);
+        pd_progress_include_fd(f, f->cq_fd, false);
     if (f->cq)
         fi_close(&f->cq->fid);
     f->ep = NULL;
@@ -299,7 +305,7 @@ void pd_provider_restart(struct pindown_fabric *f)
     pd_provider_stop(f);
     /* A failure leaves ep NULL, and the next tick tries again. */
     (void)start(f);
-    f->stirred = true;
+    f->wakeup_pending = true;
 }
 
 void pd_provider_close(struct pindown_fabric *f)
@@ -388,9 +394,9 @@ int pd_provider_send(struct pd_post *post, const void *bytes, size_t len,
 /* Over tcp an address is an offset, and a write's parts are placed in order. */
 static ssize_t push(struct fid_ep *ep, struct pd_transfer *t)
 {
-    static const unsigned char seal = 1;
-    const struct iovec from[] = {{t->buf, t->len}, {(void *)&seal, 1}};
-    const struct fi_rma_iov to[] = {{0, t->len, t->key}, {0, 1, t->seal_key}};
+    static const unsigned char flag_value = 1;
+    const struct iovec from[] = {{t->buf, t->len}, {(void *)&flag_value, 1}};
+    const struct fi_rma_iov to[] = {{0, t->len, t->key}, {0, 1, t->flag_key}};
     const struct fi_msg_rma message = {.msg_iov = from,
                                        .iov_count = 2,
                                        .addr = t->post.peer->fi_addr,

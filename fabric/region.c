@@ -156,7 +156,10 @@ static uint64_t failed_unpins(struct pindown_fabric *f)
     return stats.failed_unpins;
 }
 
-/* A put has no result, so the counter tells whether the key is dead, and a trim tries again. */
+/*
+ * pindown_put() returns nothing, so the count of failed unpins tells whether the key has ended. If
+ * it has not, a trim tries again.
+ */
 static int take_from_nic(struct pindown_fabric *f, struct pindown_region *region)
 {
     if (region->ref) {

@@ -130,8 +130,8 @@ static int send_request(struct pd_peer *peer, struct pd_op *op)
         packet.payload = op->buf;
         packet.len = op->len;
     } else {
-        packet.type = PD_WRITE_OFFER;
-        error = pd_hold_offer(peer, op->buf, op->len, &op->transfer.hold, &packet.word[2]);
+        packet.type = PD_WRITE_RENDEZVOUS;
+        error = pd_hold_source(peer, op->buf, op->len, &op->transfer.hold, &packet.word[2]);
     }
     if (!error)
         error = pd_link_queue(peer, &packet, NULL);
@@ -142,7 +142,10 @@ static int send_request(struct pd_peer *peer, struct pd_op *op)
     return error;
 }
 
-/* The NIC and the target's CPU work side by side, so neither may overtake the other. */
+/*
+ * The target's NIC serves one-sided transfers and its CPU serves requests, independently. So an
+ * operation waits here while it could overtake an earlier one of the other kind.
+ */
 static bool may_start(const struct pd_peer *peer, const struct pd_op *op)
 {
     if (op->result.kind == PINDOWN_OP_COMMIT)

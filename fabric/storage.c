@@ -84,7 +84,7 @@ static int open_dax(int fd, const struct stat *status, uint64_t offset, uint64_t
     const int error = fit(size, offset, &len);
     if (error)
         return error;
-    /* The whole device meets its alignment, whatever that is. */
+    /* The whole device is mapped, since that meets its alignment, whatever it is. */
     const int protection = PROT_READ | (access & PINDOWN_REMOTE_WRITE ? PROT_WRITE : 0);
     char *const mapping = mmap(NULL, size, protection, MAP_SHARED, fd, 0);
     if (mapping == MAP_FAILED)
@@ -98,7 +98,10 @@ static int open_dax(int fd, const struct stat *status, uint64_t offset, uint64_t
     return 0;
 }
 
-/* A failed writeback is told once to each open file, so the program's own sync could take ours. */
+/*
+ * The kernel reports a failed writeback once for each open file. With a mere duplicate of the
+ * descriptor, the program's own sync could consume the error before we see it.
+ */
 static int reopen(int fd, int mode)
 {
     char path[32];
@@ -201,7 +204,10 @@ int pd_storage_commit(const struct pd_storage *storage, uint64_t offset, uint64_
         return pd_storage_write(storage, offset, &stored, sizeof stored);
     /* Release pairs with the program's acquire load, which then sees the writes before. */
     __atomic_store_n((uint64_t *)(storage->addr + offset), stored, __ATOMIC_RELEASE);
-    /* The flush behind it may be only the NIC's read, which leaves this in the CPU's cache. */
+    /*
+     * The flush that follows may be only a read by the NIC, which leaves this store in the CPU's
+     * cache.
+     */
     if (storage->persistent)
         pmem_persist(storage->addr + offset, sizeof stored);
     return 0;

@@ -66,7 +66,7 @@ static int find_chunk(struct request *request, char **buf)
     return *buf ? 0 : -ENOMEM;
 }
 
-static int offer_chunk(struct request *request)
+static int announce_chunk(struct request *request)
 {
     struct pd_packet packet = {.type = PD_CHUNK};
     char *buf = NULL;
@@ -75,8 +75,8 @@ static int offer_chunk(struct request *request)
         error = pd_storage_read(&request->region->storage, request->offset + request->done, buf,
                                 request->chunk);
     if (!error)
-        error =
-            pd_hold_offer(request->peer, buf, request->chunk, &request->transfer.hold, packet.word);
+        error = pd_hold_source(request->peer, buf, request->chunk, &request->transfer.hold,
+                               packet.word);
     if (error)
         return error;
     pd_link_reply(request->peer, &packet);
@@ -98,7 +98,7 @@ static int next_chunk(struct request *request)
     request->done += request->chunk;
     if (request->done == request->len)
         return 0;
-    return request->packet.type == PD_READ ? offer_chunk(request) : pull_chunk(request);
+    return request->packet.type == PD_READ ? announce_chunk(request) : pull_chunk(request);
 }
 
 static int flush(struct request *request)
@@ -118,7 +118,9 @@ static int check_access(const struct request *request, const struct pindown_regi
     const unsigned right = type == PD_READ ? PINDOWN_REMOTE_READ : PINDOWN_REMOTE_WRITE;
     if (!region || !(region->descriptor.access & right))
         return -EACCES;
-    /* A transfer of ours would leave a cached key to the region, which no withdrawal ends. */
+    /*
+     * Serving this would register the region again, with a cached key that withdrawal does not end.
+     */
     if ((region->descriptor.traits & PD_ONE_SIDED) && type != PD_FLUSH && type != PD_COMMIT)
         return -EACCES;
     if (!pd_in_bounds(request->offset, request->len, region->descriptor.len))
@@ -225,7 +227,7 @@ bool pd_target_uses(const struct pd_peer *peer, const struct pindown_region *reg
     return request && request->region == region && request->packet.type != PD_FLUSH;
 }
 
-/* One at a time: of two syncs of a file at once, only one would hear of a failed writeback. */
+/* Syncs run one at a time: of two at once on a file, only one would see a failed writeback. */
 void pd_target_sync(struct pindown_fabric *f)
 {
     if (f->syncing)
@@ -242,7 +244,7 @@ void pd_target_sync(struct pindown_fabric *f)
         error = pd_storage_persist(&region->storage, offset, len);
         pthread_mutex_lock(&f->lock);
         f->syncing = false;
-        f->stirred = true;
+        f->wakeup_pending = true;
     }
     region->sync_error = error == -ERANGE ? 0 : error;
     release(f, region);

@@ -9,7 +9,7 @@ enum { MAGIC = 'P', DESCRIPTOR_MAGIC = 'R', CHECKED = PINDOWN_DESCRIPTOR_SIZE - 
 
 static const struct shape {
     uint8_t words;
-    int8_t status, length; /* which word is one */
+    int8_t status, length; /* the index of the word that holds each, or NO */
     uint16_t max_payload;
 } shapes[] = {
     [PD_HELLO] = {1, NO, NO, PINDOWN_ADDRESS_SIZE - 1},
@@ -17,11 +17,11 @@ static const struct shape {
     [PD_BYE] = {1, 0, NO, 0},
     [PD_WELCOME] = {1, NO, NO, 0},
     [PD_MESSAGE] = {1, NO, NO, PINDOWN_MAX_INJECT},
-    [PD_OFFER] = {5, NO, 2, 0},
+    [PD_RENDEZVOUS] = {5, NO, 2, 0},
     [PD_TAKEN] = {2, 1, NO, 0},
     [PD_READ] = {3, NO, 2, 0},
     [PD_WRITE] = {2, NO, NO, PINDOWN_MAX_INJECT},
-    [PD_WRITE_OFFER] = {5, NO, 2, 0},
+    [PD_WRITE_RENDEZVOUS] = {5, NO, 2, 0},
     [PD_FLUSH] = {4, NO, NO, 0},
     [PD_COMMIT] = {3, NO, NO, 0},
     [PD_CHUNK] = {3, NO, 0, 0},

@@ -10,27 +10,27 @@ enum {
     PD_WIRE_VERSION = 1,
     PD_HEADER_SIZE = 24,
     PD_MAX_WORDS = 5,
-    PD_MAX_PACKET = 16384, /* rxm's eager limit: its other protocols never end if a peer dies */
+    PD_MAX_PACKET = 16384, /* rxm's eager limit: a larger send never completes if a peer dies */
 };
 
 /* The words of each type. A status is 0 or a positive Linux errno. */
 enum pd_packet_type {
-    PD_HELLO = 1,   /* sender's token; payload: its address */
-    PD_ACK,         /* only the header */
-    PD_BYE,         /* status */
-    PD_WELCOME,     /* sender's token. This type and those below are numbered */
-    PD_MESSAGE,     /* tag; payload */
-    PD_OFFER,       /* tag, id, length, key, address: a message for the receiver to read */
-    PD_TAKEN,       /* id of an offer, or 0 for a chunk; status */
-    PD_READ,        /* region, offset, length */
-    PD_WRITE,       /* region, offset; payload */
-    PD_WRITE_OFFER, /* region, offset, length, key, address */
-    PD_FLUSH,       /* region, offset, length, enum pindown_flush */
-    PD_COMMIT,      /* region, offset, value */
-    PD_CHUNK,       /* length, key, address: the next part of the oldest open read */
-    PD_ANSWER,      /* status of the oldest open request; payload: the bytes of a small read */
-    PD_PULL,        /* key and address of an offer, length, key to write it to, key of a seal */
-    PD_PUSHED,      /* the key that was written to */
+    PD_HELLO = 1,        /* sender's token; payload: its address */
+    PD_ACK,              /* only the header */
+    PD_BYE,              /* status */
+    PD_WELCOME,          /* sender's token. This type and those below are numbered */
+    PD_MESSAGE,          /* tag; payload */
+    PD_RENDEZVOUS,       /* tag, id, length, key, address: asks the receiver to read a message */
+    PD_TAKEN,            /* id of a rendezvous, or 0 for a chunk; status */
+    PD_READ,             /* region, offset, length */
+    PD_WRITE,            /* region, offset; payload */
+    PD_WRITE_RENDEZVOUS, /* region, offset, length, key, address */
+    PD_FLUSH,            /* region, offset, length, enum pindown_flush */
+    PD_COMMIT,           /* region, offset, value */
+    PD_CHUNK,            /* length, key, address: the next part of the oldest open read */
+    PD_ANSWER,           /* status of the oldest open request; payload: the bytes of a small read */
+    PD_PULL,   /* source's key, address and length; keys of the sink and completion flag */
+    PD_PUSHED, /* the key that was written to */
 };
 
 enum {
@@ -56,7 +56,7 @@ static inline bool pd_packet_numbered(unsigned type)
 }
 
 size_t pd_packet_size(const struct pd_packet *packet);
-/* The header is apart because it is written anew at each transmission. */
+/* The header is written separately because it changes with each transmission. */
 void pd_packet_write_header(const struct pd_packet *packet, unsigned char *bytes);
 void pd_packet_write_body(const struct pd_packet *packet, unsigned char *bytes);
 /* The payload points into bytes. */

@@ -94,7 +94,7 @@ static int examine(const struct fi_info *info, const struct pindown_libfabric_op
     error = pd_ofi_probe(domain);
     if (error || !domain->provider_cache)
         return error;
-    if (!domain->guarded && !(domain->options.flags & PINDOWN_LIBFABRIC_ALLOW_PROVIDER_CACHE))
+    if (!domain->monitored && !(domain->options.flags & PINDOWN_LIBFABRIC_ALLOW_PROVIDER_CACHE))
         return pindown_fail(-EBUSY, "the provider's own cache is on, and can be stale, or is full "
                                     "and does not show its monitor: call "
                                     "pindown_libfabric_disable_cache() before opening a domain, "
@@ -111,8 +111,11 @@ static int open_cache(struct pd_ofi_domain *domain, bool thread_safe,
     if (error)
         return error;
     options.size = sizeof options;
-    /* Keeping what another monitor has handed out would make one stale region last. */
-    if (domain->provider_cache && !domain->guarded)
+    /*
+     * A provider's cache under another monitor can hand out a stale region. Caching that here would
+     * keep it in use.
+     */
+    if (domain->provider_cache && !domain->monitored)
         options.monitor = PINDOWN_MONITOR_DISABLED;
 
     const struct pindown_backend backend = {

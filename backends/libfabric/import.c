@@ -18,11 +18,11 @@
 
 enum mode {
     OFF,     /* start fails, and a provider whose monitor does not start runs without its cache */
-    READY,   /* watching, once a cache opens */
+    READY,   /* pindown will monitor as soon as a cache opens */
     RUNNING, /* a cache is open */
 };
 
-/* libfabric calls start and stop with its own locks held, so the mode is outside ours. */
+/* libfabric calls start() and stop() with its own locks held, so our lock does not guard this. */
 static _Atomic enum mode mode;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static bool imported, installed; /* under lock */
@@ -49,7 +49,10 @@ static void stop(struct fid_mem_monitor *monitor)
         pd_ofi_ranges_forget_all();
 }
 
-/* A domain that opens beside another one's failing start can get a cache all the same. */
+/*
+ * The mode is checked again, since a domain that opens while another domain's start() is failing
+ * can get a cache all the same.
+ */
 static int subscribe(struct fid_mem_monitor *monitor, const void *addr, size_t len)
 {
     (void)monitor;
@@ -137,9 +140,9 @@ static int install(uint32_t monitor)
         (automatic && variable_is("PINDOWN_MONITOR", "disabled")))
         return import();
     /*
-     * 2.6 takes tree nodes from a free list without its lock, so a drop from our thread could
-     * corrupt the cache of a program with one thread. It does report every entry that goes,
-     * unlike 1.17.
+     * libfabric 2.6 takes tree nodes from a free list without its lock, so a drop from our thread
+     * could corrupt the cache of a program with one thread. Unlike 1.17, it reports every entry
+     * that it removes, so it needs no drops.
      */
     int error =
         pd_ofi_ranges_open(monitor, FI_VERSION_LT(fi_version(), FI_VERSION(2, 6)) ? drop : NULL);

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A provider's cache that shows no hit may be on all the same: it can be full, or be told late of
- * the mapping that had the trial's address before. So there are three signs, and any one will do.
+ * Finds out whether the provider has a cache of its own. A repeated registration that is no hit
+ * does not rule one out: the cache can be full, or learn late of the unmapping of what had the
+ * test's address before. So three signs are looked for, and any one is enough.
  */
 #include "probe.h"
 #include "../../common/marks.h"
@@ -14,8 +15,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-/* A late drop can come between two registrations, but not between both pairs of three. */
-enum { TRIALS = 3 };
+/* Such a late invalidation can separate two registrations, but not both pairs of three. */
+enum { REPEATS = 3 };
 
 static int register_page(const struct pd_ofi_domain *domain, void *page,
                          struct pd_ofi_region **region)
@@ -25,10 +26,10 @@ static int register_page(const struct pd_ofi_domain *domain, void *page,
     return pd_ofi_register(domain, &req, region);
 }
 
-static int give_back(const struct pd_ofi_domain *domain, struct pd_ofi_region *region)
+static int deregister(const struct pd_ofi_domain *domain, struct pd_ofi_region *region)
 {
     const int error = pd_ofi_deregister(domain, region);
-    /* No cache will be there to try again later. */
+    /* No cache knows this region and would retry, so it gets one more try here. */
     if (error && pd_ofi_deregister(domain, region))
         free(region);
     return error;
@@ -41,32 +42,36 @@ static bool same_region(const struct pd_ofi_region *a, const struct pd_ofi_regio
     return fi_mr_key(a->mr) == fi_mr_key(b->mr);
 }
 
-/* Two signs: the cache asks pindown's monitor, whatever the answer; or a key comes twice. */
+/*
+ * The first sign is that the provider asks pindown's monitor about the page, whatever the answer.
+ * The second is that two registrations get the same key.
+ */
 static int try_repeating(struct pd_ofi_domain *domain, char *three_pages, size_t page)
 {
-    struct pd_ofi_region *regions[TRIALS];
+    struct pd_ofi_region *regions[REPEATS];
     const uint64_t questions = pd_ofi_import_questions();
     size_t made = 0;
     int error = 0;
-    while (made < TRIALS &&
+    while (made < REPEATS &&
            (error = register_page(domain, three_pages + page, &regions[made])) == 0)
         made++;
     if (!error) {
-        domain->guarded = pd_ofi_import_questions() != questions;
-        domain->provider_cache = domain->guarded || same_region(regions[0], regions[1]) ||
+        domain->monitored = pd_ofi_import_questions() != questions;
+        domain->provider_cache = domain->monitored || same_region(regions[0], regions[1]) ||
                                  same_region(regions[1], regions[2]);
         domain->fork_marks = pd_middle_is_marked(three_pages, page);
     }
     while (made--) {
-        const int failed = give_back(domain, regions[made]);
+        const int failed = deregister(domain, regions[made]);
         error = error ? error : failed;
     }
     return error;
 }
 
 /*
- * The third: the cache of verbs asks for write rights on all that passes through it, kept or not.
- * Other providers may refuse a read-only page for reasons of their own.
+ * The third sign is that a read-only page is refused, since the verbs provider's cache asks for
+ * write rights on every registration, cached or not. Other providers may refuse such a page for
+ * reasons of their own.
  */
 static int try_read_only(struct pd_ofi_domain *domain, char *page)
 {
@@ -75,7 +80,7 @@ static int try_read_only(struct pd_ofi_domain *domain, char *page)
     struct pd_ofi_region *region;
     const int error = register_page(domain, page, &region);
     if (!error)
-        return give_back(domain, region);
+        return deregister(domain, region);
     domain->provider_cache = error == -EFAULT;
     return domain->provider_cache ? 0 : error;
 }
@@ -86,10 +91,10 @@ int pd_ofi_probe(struct pd_ofi_domain *domain)
     char *const scratch =
         mmap(NULL, len, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
     if (scratch == MAP_FAILED)
-        return pindown_fail(-ENOMEM, "no memory for a trial registration");
+        return pindown_fail(-ENOMEM, "no memory for a test registration");
     int error = try_repeating(domain, scratch, page);
     if (!error && !domain->provider_cache && domain->verbs)
         error = try_read_only(domain, scratch);
     munmap(scratch, len);
-    return error ? pindown_fail(error, "a trial registration failed: %s", pindown_last_error()) : 0;
+    return error ? pindown_fail(error, "a test registration failed: %s", pindown_last_error()) : 0;
 }

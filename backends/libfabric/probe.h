@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: MIT */
-/* What a domain's info does not tell, found by trial registrations. */
+/* What a domain's info does not tell, found by making test registrations. */
 #ifndef PD_OFI_PROBE_H
 #define PD_OFI_PROBE_H
 
 #include "region.h"
 
-/* Sets provider_cache, guarded and fork_marks. */
+/* Sets provider_cache, monitored and fork_marks. */
 int pd_ofi_probe(struct pd_ofi_domain *domain);
 
 #endif

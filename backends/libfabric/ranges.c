@@ -16,16 +16,18 @@ enum {
     WORDS = CAPACITY / 64,
 };
 
-enum state { FREE, LIVE, DOOMED };
+enum state { FREE, LIVE, DEAD };
 
 struct range {
-    LIST_ENTRY(range) link; /* in the spare list, a bucket, or (only with drop) the doomed list */
+    LIST_ENTRY(range) link; /* in the spare list, a bucket, or (only with drop) the dead list */
     uintptr_t start, end;
     struct pindown_watch *watch;
     uint64_t serial;
     enum state state;
     bool recent;
-    /* libfabric's, under this range; with drop, at most this many. A hint when read without lock.
+    /*
+     * How many entries libfabric has for this range. With drop, it is an upper bound. Read without
+     * the lock, it is only a hint.
      */
     _Atomic uint64_t entries;
 };
@@ -41,7 +43,7 @@ static pd_ofi_drop_fn *drop;
 
 /* Under lock. */
 static struct range ranges[CAPACITY];
-static struct range_list buckets[CAPACITY], spare, doomed;
+static struct range_list buckets[CAPACITY], spare, dead;
 static size_t used, live, indexed, hand;
 static uint64_t last_serial;
 static bool has_thread, just_refused;
@@ -52,7 +54,10 @@ static _Atomic uint64_t released_bits[WORDS];
 static atomic_bool any_released;
 static sem_t wake;
 
-/* The newest watch that existed when this thread last left here, so before it next registers. */
+/*
+ * The serial of the newest watch when this thread last called leave(). Every watch up to it was in
+ * place before the thread's next registration began.
+ */
 static _Thread_local uint64_t seen_serial;
 
 static bool has_entries(const struct range *range)
@@ -66,8 +71,9 @@ static uint64_t bit_of(const struct range *range)
 }
 
 /*
- * Every call raises the flag, even for a bit that is set: its first setter may not have got that
- * far when this release returns. The release stores pair with the exchanges in collect().
+ * Every call sets any_released, even if the range's bit was set already: the thread that set the
+ * bit may not have set any_released by the time this release returns. The release stores pair with
+ * the exchanges in collect().
  */
 static void released(void *ctx, void *tag, const struct pindown_release *release)
 {
@@ -122,12 +128,12 @@ static void retire(struct range *range)
         recycle(range);
         return;
     }
-    range->state = DOOMED;
+    range->state = DEAD;
     pindown_watch_remove(range->watch);
     range->watch = NULL;
     if (drop) {
         unindex(range);
-        LIST_INSERT_HEAD(&doomed, range, link);
+        LIST_INSERT_HEAD(&dead, range, link);
         sem_post(&wake);
     }
 }
@@ -147,19 +153,19 @@ static void collect(void)
 }
 
 /*
- * The range stays doomed until libfabric has dropped it, whatever is watched there meanwhile:
+ * The range stays dead until libfabric has dropped it, whatever is watched there meanwhile:
  *
  *   domain A                     domain B
  *   caches R; R is released
  *                                registers R anew, which is watched anew
- *   asks about its old entry: only the doomed range can tell that it is not B's
+ *   asks about its old entry: only the dead range can tell that it is not B's
  */
 static bool drop_one(void)
 {
     pthread_mutex_lock(&drop_lock);
     pthread_mutex_lock(&lock);
     collect();
-    struct range *const range = LIST_FIRST(&doomed);
+    struct range *const range = LIST_FIRST(&dead);
     if (range) {
         pthread_mutex_unlock(&lock);
         drop((const void *)range->start, range->end - range->start);
@@ -173,7 +179,10 @@ static bool drop_one(void)
     return range != NULL;
 }
 
-/* A release can come from under libfabric's lock, so only a thread of our own can take that. */
+/*
+ * A release can happen with libfabric's lock held, so the drops, which take that lock, are made by
+ * a thread of our own.
+ */
 static void *dropper(void *unused)
 {
     (void)unused;
@@ -255,7 +264,7 @@ static void leave(void)
 }
 
 /*
- * libfabric registers first and asks afterwards. A watch that is merely there by now is not enough:
+ * libfabric registers first and asks afterwards. So the watch must be older than the registration:
  *
  *   this thread                  another
  *   registers R
@@ -289,12 +298,14 @@ void pd_ofi_ranges_entry_gone(const void *addr, size_t len)
     if (drop)
         return;
     pthread_mutex_lock(&lock);
-    /* A refused entry goes at once, under the same hold of libfabric's lock, and never counted. */
+    /*
+     * libfabric removes a refused entry at once, before it unlocks. That entry was never counted.
+     */
     struct range *const range = just_refused ? NULL : find((uintptr_t)addr, (uintptr_t)addr + len);
     just_refused = false;
     if (range && has_entries(range) &&
         atomic_fetch_sub_explicit(&range->entries, 1, memory_order_relaxed) == 1 &&
-        range->state == DOOMED) {
+        range->state == DEAD) {
         unindex(range);
         recycle(range);
         counts.dropped++;
@@ -302,10 +313,12 @@ void pd_ofi_ranges_entry_gone(const void *addr, size_t len)
     pthread_mutex_unlock(&lock);
 }
 
-/* By overlap, since some versions ask about the bytes requested and not about the whole entry. */
+/*
+ * This matches by overlap, since some versions ask about the bytes requested, not the whole entry.
+ */
 static bool awaits_drop(uintptr_t start, uintptr_t end)
 {
-    const struct range *range = LIST_FIRST(&doomed);
+    const struct range *range = LIST_FIRST(&dead);
     while (range && (range->end <= start || range->start >= end))
         range = LIST_NEXT(range, link);
     return range != NULL;
@@ -345,7 +358,10 @@ void pd_ofi_ranges_count(struct pindown_libfabric_monitor_stats *stats)
     pthread_mutex_unlock(&lock);
 }
 
-/* Otherwise a child could inherit libfabric's lock from our thread, and never get it. */
+/*
+ * drop_lock is held across fork(), or a child could inherit libfabric's lock from a drop in
+ * progress, and never get it.
+ */
 static void before_fork(void)
 {
     pthread_mutex_lock(&drop_lock);

@@ -1,9 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The ranges that libfabric's cache may hold. libfabric names an entry only by its addresses, in
- * whichever domain. So every entry is kept under a watch, and a range that has seen a release
- * stays, failing each entry there, until no domain can have an old one: either libfabric has been
- * made to drop the range, or it has reported the end of every entry that was admitted.
+ * The ranges that libfabric's cache may hold. libfabric names an entry only by its addresses, and
+ * does not say in which domain. So each range has a pindown_watch. After a release the range is
+ * dead, and every entry on it is reported as invalid.
+ *
+ * A dead range is kept until no domain can have an old entry on it: either libfabric has been made
+ * to drop the range, or it has reported the removal of every entry that was admitted.
  */
 #ifndef PD_OFI_RANGES_H
 #define PD_OFI_RANGES_H
@@ -15,8 +17,8 @@
 typedef void pd_ofi_drop_fn(const void *addr, size_t len);
 
 /*
- * Once for the process, unless it is undone by pd_ofi_ranges_close() before any other call. With no
- * drop, libfabric must name whole entries, and report each one that goes.
+ * Call this once for the process, or again if pd_ofi_ranges_close() was the very next call. If drop
+ * is NULL, libfabric must ask about whole entries, and report each one that it removes.
  */
 int pd_ofi_ranges_open(uint32_t monitor, pd_ofi_drop_fn *drop);
 void pd_ofi_ranges_close(void);

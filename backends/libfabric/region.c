@@ -23,7 +23,10 @@ enum {
 
 static uint64_t fabric_access(const struct pd_ofi_domain *domain, const struct pindown_request *req)
 {
-    /* An exact export gives up the local uses that would open it further. */
+    /*
+     * An exact request for remote rights goes without the local uses for which the provider would
+     * add more remote rights.
+     */
     const bool export = (req->flags & PINDOWN_REQUEST_EXACT) && (req->access & REMOTE);
     const uint32_t barred = export ? REMOTE & ~req->access : 0;
     uint64_t access = FI_WRITE;

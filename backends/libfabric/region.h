@@ -17,7 +17,7 @@ struct pd_ofi_domain {
     bool verbs;          /* the provider is verbs, or a layer over it */
     bool close_frees;    /* a failed fi_close() has freed the region all the same */
     bool provider_cache; /* registrations pass through a cache of the provider's */
-    bool guarded;        /* pindown is known to be the monitor of that cache */
+    bool monitored;      /* pindown is known to be the monitor of that cache */
     bool fork_marks;     /* a child lacks registered pages */
 };
 

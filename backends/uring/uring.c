@@ -30,7 +30,10 @@ struct table {
     uint16_t free_slots[];
 };
 
-/* For all rings, since they share the lock limit. */
+/*
+ * When the kernel will have released the pages of every emptied slot. It is one time for all rings,
+ * since they share the lock limit.
+ */
 static _Atomic int64_t released_by_ms;
 
 static int64_t now_ms(void)

@@ -77,7 +77,7 @@ static int unpin(void *ctx, void *handle)
     return pd_verbs_deregister(handle);
 }
 
-static int study_device(struct domain *domain)
+static int query_device(struct domain *domain)
 {
     struct ibv_context *const context = domain->pd->context;
     const char *const name = pd_verbs_device_name(domain->pd);
@@ -97,7 +97,7 @@ static int study_device(struct domain *domain)
     return 0;
 }
 
-static int study_fork(struct domain *domain)
+static int query_fork(struct domain *domain)
 {
     /* On-demand regions pin nothing, and libibverbs never marks them. */
     if (domain->on_demand)
@@ -117,9 +117,9 @@ static int study_fork(struct domain *domain)
 static int open_cache(struct domain *domain, const struct pindown_options *options,
                       struct pindown_cache **cache)
 {
-    int error = study_device(domain);
+    int error = query_device(domain);
     if (!error)
-        error = study_fork(domain);
+        error = query_fork(domain);
     if (error)
         return error;
     const struct pindown_backend backend = {

@@ -20,8 +20,9 @@ static int probe_marks(struct ibv_pd *pd, char *three_pages, size_t page, bool *
 }
 
 /*
- * Where the kernel needs no marks, ibv_is_fork_initialized() says so whether or not they are on.
- * The answer holds for good, as ibv_fork_init() refuses to work after a registration.
+ * Where the kernel needs no MADV_DONTFORK marks, ibv_is_fork_initialized() says only that, and not
+ * whether libibverbs sets them anyway. So a test registration is made. The answer holds for good,
+ * as ibv_fork_init() refuses to work after a registration.
  */
 int pd_verbs_find_fork(struct ibv_pd *pd, struct pd_verbs_fork *found)
 {

@@ -15,7 +15,9 @@ int pd_verbs_register(struct ibv_pd *pd, void *addr, size_t len, unsigned access
                       struct ibv_mr **mr);
 int pd_verbs_deregister(struct ibv_mr *mr);
 
-/* Tries twice, as no cache knows this region and would try again. An error leaks it. */
+/*
+ * Deregisters a region that no cache knows and would retry, so it tries twice. An error leaks it.
+ */
 int pd_verbs_discard(struct ibv_mr *mr);
 
 #endif

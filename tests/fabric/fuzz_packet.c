@@ -15,7 +15,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         return 0;
     unsigned char again[PD_MAX_PACKET];
     REQUIRE(packet.len <= PINDOWN_MAX_INJECT && pd_packet_size(&packet) == size);
-    if (packet.type == PD_OFFER || packet.type == PD_READ || packet.type == PD_WRITE_OFFER)
+    if (packet.type == PD_RENDEZVOUS || packet.type == PD_READ ||
+        packet.type == PD_WRITE_RENDEZVOUS)
         REQUIRE(packet.word[2] > 0 && packet.word[2] <= PINDOWN_MAX_TRANSFER);
     pd_packet_write_header(&packet, again);
     pd_packet_write_body(&packet, again);

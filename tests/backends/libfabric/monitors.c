@@ -198,7 +198,7 @@ TEST(ours_misses_nothing)
 }
 
 /*
- * The open's trial registration lands on the addresses of the last mapping of its size, whose stale
+ * The open's test registration lands on the addresses of the last mapping of its size, whose stale
  * entry the provider still has.
  */
 TEST(the_open_finds_the_cache_where_an_entry_has_just_gone_stale)

@@ -85,7 +85,7 @@ TEST(scenarios_under_our_monitor)
     struct pindown_libfabric_monitor_stats stats = {.size = sizeof stats};
     CHECK_OK(pindown_libfabric_monitor_stats(&stats));
     net_close(net);
-    /* Each open's trial registrations add one kept entry and one hit. */
+    /* Each open's test registrations add one kept entry and one hit. */
     CHECK_OP(stats.kept - opens, >=, SCENARIOS);
 
     CHECK_OP(stats.hits - opens, >=, SCENARIOS);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* One timed pass over a workload, with its buffers pinned in one of the four ways. */
+/* One timed pass over a workload, with its buffers pinned by one of the four methods. */
 #include "io.h"
 #include "workload.h"
 
@@ -16,7 +16,7 @@ enum { MAX_FOOTPRINT = 128 << 20, BYTES_PER_PASS = 128 << 20, MAX_TRANSFERS = 10
 
 struct pass {
     struct io_workload *work;
-    enum io_way way;
+    enum io_method method;
     struct pindown_cache *cache;
     bool frees;
 };
@@ -39,7 +39,7 @@ static void check_pindown(int result)
         errx(EXIT_FAILURE, "%s", pindown_last_error());
 }
 
-/* Touched, as by a program that fills it, so that no way gets away with sending the zero page. */
+/* The pages are written, so that no method gains by sending the zero page. */
 static struct iovec new_buffer(size_t len)
 {
     char *const bytes = workload_map(len);
@@ -99,21 +99,21 @@ static void set_slot(const struct pass *pass, size_t slot, const struct iovec *b
 static int acquire(const struct pass *pass, struct transfer *transfer)
 {
     const struct iovec *const buffer = &pass->work->buffers[transfer->buffer];
-    if (pass->way == IO_PINDOWN) {
+    if (pass->method == IO_PINDOWN) {
         check_pindown(pindown_get(pass->cache, buffer->iov_base, buffer->iov_len,
                                   PINDOWN_LOCAL_WRITE, &transfer->ref));
         return pindown_uring_buf_index(transfer->ref);
     }
-    if (pass->way == IO_EACH_TIME)
+    if (pass->method == IO_EACH_TIME)
         set_slot(pass, transfer->buffer, buffer);
-    return pass->way == IO_PLAIN ? IO_NOT_FIXED : (int)transfer->buffer;
+    return pass->method == IO_PLAIN ? IO_NOT_FIXED : (int)transfer->buffer;
 }
 
 static void release(const struct pass *pass, const struct transfer *transfer)
 {
-    if (pass->way == IO_PINDOWN)
+    if (pass->method == IO_PINDOWN)
         pindown_put(transfer->ref);
-    else if (pass->way == IO_EACH_TIME)
+    else if (pass->method == IO_EACH_TIME)
         set_slot(pass, transfer->buffer, &(const struct iovec){0});
 }
 
@@ -173,16 +173,19 @@ static void run_batch(const struct pass *pass, size_t first, size_t count)
     }
 }
 
-/* The cache starts warm, as the pool does. It is closed between passes, so they are unwatched. */
+/*
+ * The cache starts warm, as the pool does. It is closed after each pass, so that the buffers are
+ * not monitored while the other methods run.
+ */
 static void begin_pass(struct pass *pass)
 {
     const struct io_workload *const work = pass->work;
     const unsigned count = (unsigned)work->buffer_count;
-    if (pass->way == IO_POOL) {
+    if (pass->method == IO_POOL) {
         check_uring(io_uring_register_buffers(work->ring, work->buffers, count), "registering");
-    } else if (pass->way == IO_EACH_TIME) {
+    } else if (pass->method == IO_EACH_TIME) {
         check_uring(io_uring_register_buffers_sparse(work->ring, count), "registering");
-    } else if (pass->way == IO_PINDOWN) {
+    } else if (pass->method == IO_PINDOWN) {
         check_pindown(pindown_uring_open(work->ring, NULL, NULL, &pass->cache));
         for (struct transfer transfer = {0}; transfer.buffer < count; transfer.buffer++) {
             acquire(pass, &transfer);
@@ -193,9 +196,9 @@ static void begin_pass(struct pass *pass)
 
 static void end_pass(const struct pass *pass)
 {
-    if (pass->way == IO_PINDOWN)
+    if (pass->method == IO_PINDOWN)
         check_pindown(pindown_close(pass->cache));
-    else if (pass->way != IO_PLAIN)
+    else if (pass->method != IO_PLAIN)
         check_uring(io_uring_unregister_buffers(pass->work->ring), "unregistering");
 }
 
@@ -216,14 +219,14 @@ static struct io_cost read_meters(const struct pass *pass)
                             (double)stats.pins};
 }
 
-struct io_cost io_workload_run(struct io_workload *work, enum io_way way)
+struct io_cost io_workload_run(struct io_workload *work, enum io_method method)
 {
-    struct pass pass = {.work = work, .way = way};
+    struct pass pass = {.work = work, .method = method};
     begin_pass(&pass);
-    /* Untimed, since each way's set-up leaves the CPU's caches cold to a different degree. */
+    /* Untimed, since each method's set-up leaves the CPU's caches cold to a different degree. */
     run_batch(&pass, 0, batch_length(work, 0));
     /* A pool takes a freed buffer back and hands it out again, which costs next to nothing. */
-    pass.frees = work->frees && way != IO_POOL;
+    pass.frees = work->frees && method != IO_POOL;
     const struct io_cost start = read_meters(&pass);
     for (size_t first = 0, count; first < work->transfers; first += count) {
         count = batch_length(work, first);
