@@ -139,7 +139,7 @@ TEST_FOR(a_slow_receiver_gives_eagain_and_gets_all_in_order, 120)
 
 TEST(a_poll_returns_when_there_is_room_again)
 {
-    static char message[PINDOWN_MAX_INJECT];
+    static char message[PINDOWN_MAX_INJECT], received[PINDOWN_MAX_INJECT];
     struct pair p;
     pair_open(&p, default_options());
     pump_stop(&p.pump_a);
@@ -148,7 +148,7 @@ TEST(a_poll_returns_when_there_is_room_again)
     while (pindown_fabric_inject(p.a, p.to_b, message, sizeof message) == 0)
         count++;
     for (int i = 0; i < count; i++)
-        CHECK_OK(pindown_fabric_recv(p.b, p.to_a, message, sizeof message, -1, NULL));
+        CHECK_OK(pindown_fabric_recv(p.b, p.to_a, received, sizeof received, -1, NULL));
     /* The first poll may return before there is room for a whole message. */
     do
         CHECK_EQ(pindown_fabric_poll(p.a, 0, -1, NULL), 0);
