@@ -21,10 +21,13 @@ static size_t smallest_huge_page(void)
 
 static char *map_aligned(size_t len, size_t alignment)
 {
-    char *const room = mmap(NULL, len + 2 * alignment, PROT_NONE,
+    char *const room = mmap(NULL, len + 3 * alignment, PROT_NONE,
                             MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     CHECK(room != MAP_FAILED);
-    char *const aligned = room + alignment - (uintptr_t)room % alignment;
+    char *aligned = room + alignment - (uintptr_t)room % alignment;
+    /* Here the mapping would look like a thread's heap with its reserve, which a trim spares. */
+    if ((uintptr_t)aligned % (64 << 20) == 0)
+        aligned += alignment;
     CHECK_EQ(mprotect(aligned, len, READ_WRITE), 0);
     return aligned;
 }
