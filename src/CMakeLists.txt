@@ -6,10 +6,13 @@ else()
   set(cpu other)
 endif()
 
-file(GLOB sources CONFIGURE_DEPENDS os/*.c pool/*.c monitor/*.c cache/*.c)
-file(GLOB hooks CONFIGURE_DEPENDS monitor/hooks/*.c)
-list(FILTER hooks EXCLUDE REGEX "/(x86_64|aarch64|other)\\.c$")
-list(APPEND sources ${hooks} ${CMAKE_CURRENT_SOURCE_DIR}/monitor/hooks/${cpu}.c)
+# Every C file here is part of the core, except those for other CPUs.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
+list(FILTER sources EXCLUDE REGEX "/hooks/(x86_64|aarch64|other|no_relays)\\.c$")
+list(APPEND sources ${CMAKE_CURRENT_SOURCE_DIR}/monitor/hooks/${cpu}.c)
+if(NOT cpu STREQUAL x86_64)
+  list(APPEND sources ${CMAKE_CURRENT_SOURCE_DIR}/monitor/hooks/no_relays.c)
+endif()
 set_property(GLOBAL PROPERTY PINDOWN_CORE_SOURCES ${sources})
 
 pindown_library(pindown DESCRIPTION "A registration cache that is never stale"
@@ -38,10 +41,11 @@ target_link_options(pindown PRIVATE LINKER:--no-as-needed)
 target_link_libraries(pindown PRIVATE ${CMAKE_DL_LIBS})
 target_link_libraries(pindown-static PUBLIC ${CMAKE_DL_LIBS})
 
+# The core once more, with its test points and its checkers: see os/test_points.h.
 if(PINDOWN_BUILD_TESTS)
-  add_library(pindown-seams STATIC EXCLUDE_FROM_ALL ${sources})
-  target_compile_definitions(pindown-seams PUBLIC PINDOWN_SEAMS)
-  target_include_directories(pindown-seams PUBLIC ${PROJECT_SOURCE_DIR}/include
+  add_library(pindown-testing STATIC EXCLUDE_FROM_ALL ${sources})
+  target_compile_definitions(pindown-testing PUBLIC PINDOWN_TEST_POINTS)
+  target_include_directories(pindown-testing PUBLIC ${PROJECT_SOURCE_DIR}/include
                              ${CMAKE_CURRENT_SOURCE_DIR})
-  target_link_libraries(pindown-seams PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+  target_link_libraries(pindown-testing PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 endif()

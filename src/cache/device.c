@@ -1,11 +1,12 @@
 /* SPDX-License-Identifier: MIT */
-/* Memory that is not the host's. No monitor sees it, so it is known by its allocation's id. */
+#include "cache/device.h"
+
 #include <errno.h>
 
-#include "cache/cache.h"
-#include "os/error.h"
+#include "cache/extension.h"
+#include "cache/reap.h"
 
-/* More than the one entry that a miss adds, so the sweep overtakes the growth. */
+/* Each miss sweeps more entries than the one that it adds, so the sweep gets round to all. */
 enum { SWEEP_STEPS = 3 };
 
 int pd_identify(const struct pindown_cache *cache, const struct pd_answer *answer,
@@ -36,28 +37,21 @@ int pd_identify(const struct pindown_cache *cache, const struct pd_answer *answe
     return 0;
 }
 
-bool pd_same_allocation(const struct pindown_cache *cache, uintptr_t addr, uint64_t id)
-{
-    struct pindown_allocation found = {0};
-    return cache->options.identify(cache->options.ctx, (const void *)addr, &found) == 0 &&
-           found.id == id;
-}
-
 void pd_sweep_allocations(struct pindown_cache *cache)
 {
-    struct pd_live *const live = pd_live(cache);
+    struct pd_contents *const contents = pd_contents(cache);
     for (int step = 0; step < SWEEP_STEPS; step++) {
-        pd_lock(&live->lock);
-        const uint32_t id = live->sweep ? live->sweep : live->lists[PD_CLOCK];
+        pd_lock(&contents->lock);
+        const uint32_t id = contents->sweep ? contents->sweep : contents->lists[PD_CACHED];
         struct pd_entry *const entry = pd_entry_at(id);
-        const uint64_t state = atomic_load(&entry->node.state);
-        const uintptr_t addr = pd_node_span(&entry->node).start;
-        const uint64_t identity = state & PD_NODE_DEVICE ? pd_annex(entry)->identity : 0;
-        live->sweep = entry->next;
-        pd_unlock(&live->lock);
-        if (state & PD_NODE_DEVICE && !pd_same_allocation(cache, addr, identity))
-            pd_node_kill(&entry->node, state, PD_NODE_LOST);
+        struct pd_use use = {.state = pd_node_state(&entry->node), pd_node_span(&entry->node)};
+        if (use.state.device)
+            use.identity = pd_extension(entry)->identity;
+        contents->sweep = entry->next;
+        pd_unlock(&contents->lock);
+        if (use.state.device && !pd_monitor_validate(&contents->client, &use))
+            pd_node_invalidate(&entry->node, use.state);
     }
-    if (atomic_load(&live->client.owner.dead))
+    if (pd_has_dead(contents))
         pd_reap(cache, PD_RETRY_NONE);
 }

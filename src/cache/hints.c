@@ -31,7 +31,7 @@ static void fill(const struct pindown_cache *cache, unsigned level, struct pd_sp
         pd_hint_store(hint_at(cache, level, granule, access), name);
 }
 
-/* So that the next hits near the address need only level 0. */
+/* Writes hints of level 0 around the address, so that the next hits near it need no other level. */
 static void copy_down(const struct pindown_cache *cache, uintptr_t addr, unsigned access,
                       const struct pd_found *found)
 {
@@ -45,7 +45,7 @@ bool pd_coarse_hints_find(const struct pindown_cache *cache, struct pd_span byte
                           const struct pd_match *match, struct pd_found *found)
 {
     const uintptr_t last = bytes.end - 1;
-    for (uint32_t levels = pd_hint_levels(pd_live(cache)); levels; levels &= levels - 1) {
+    for (uint32_t levels = pd_hint_levels(pd_contents(cache)); levels; levels &= levels - 1) {
         const unsigned level = (unsigned)__builtin_ctz(levels);
         const uintptr_t below = last >> shift_of(level);
         for (uintptr_t granule = below; granule <= below + 1; granule++) {
@@ -60,19 +60,19 @@ bool pd_coarse_hints_find(const struct pindown_cache *cache, struct pd_span byte
     return false;
 }
 
-/* For every access value that the entry serves, so that the first hit with each is fast too. */
+/* Sets hints for each access value that the entry serves, so that every first hit is fast. */
 static void set_coarse(const struct pindown_cache *cache, const struct pd_entry *entry,
                        struct pd_span span)
 {
-    struct pd_live *const live = pd_live(cache);
+    struct pd_contents *const contents = pd_contents(cache);
     const unsigned bits = 63 - (unsigned)__builtin_clzll(pd_span_len(span));
     const unsigned level = (bits - PD_COARSE_SHIFT) / LEVEL_BITS;
-    if (!(pd_hint_levels(live) >> level & 1))
-        atomic_fetch_or_explicit(&live->hint_levels, 1U << level | 1, memory_order_relaxed);
+    if (!(pd_hint_levels(contents) >> level & 1))
+        atomic_fetch_or_explicit(&contents->hint_levels, 1U << level | 1, memory_order_relaxed);
 
     const struct pd_span granules = granules_in(span, level);
     const uint32_t name = pd_entry_name(entry);
-    const unsigned has = atomic_load(&entry->node.state) & PD_NODE_ACCESS;
+    const unsigned has = pd_node_state(&entry->node).rights;
     /* Goes down through the subsets of its rights. */
     for (unsigned access = has;; access = (access - 1) & has) {
         if ((cache->granted[access] & PD_REMOTE) == (has & PD_REMOTE))
@@ -88,7 +88,7 @@ static void drop_if_outdated(const struct pindown_cache *cache, uintptr_t addr, 
     _Atomic uint32_t *const hint = pd_coarse_hint(cache, addr >> PD_COARSE_SHIFT, access);
     const uint32_t name = pd_hint_load(hint);
     const struct pd_node *const node = &pd_entry_named(name)->node;
-    if (name && (!(atomic_load(&node->state) & PD_NODE_LIVE) || !pd_is_large(pd_node_span(node))))
+    if (name && (!pd_is_live(pd_node_state(node)) || !pd_is_large(pd_node_span(node))))
         pd_hint_store(hint, 0);
 }
 
@@ -103,19 +103,20 @@ void pd_coarse_hints_update(const struct pindown_cache *cache, const struct pd_q
 }
 
 /*
- * A small entry that had to be searched for is being sliced, so its other pages get hints too. One
- * that names a live entry there stays, or two entries that overlap would keep taking each other's.
+ * If a small entry had to be searched for, the program is using slices of it, so its other pages
+ * get hints too. A hint that names a live entry there stays, or two entries that overlap would keep
+ * taking each other's hints.
  */
 void pd_fine_hints_spread(const struct pindown_cache *cache, const struct pd_query *query,
                           const struct pd_entry *entry)
 {
     const size_t len = pd_span_len(query->bytes), granule = pd_fine_granule(len);
     const struct pd_span span = pd_node_span(&entry->node);
-    /* The entry is not held, so its node may have become another's. */
+    /* The entry is not held, so its node may have been reused for a large one meanwhile. */
     for (uintptr_t at = span.start & -granule; !pd_is_large(span) && at < span.end; at += granule) {
         _Atomic uint32_t *const hint = pd_fine_hint(cache, at, len, query->access);
         const struct pd_node *const other = &pd_entry_named(pd_hint_load(hint))->node;
-        if (!(atomic_load(&other->state) & PD_NODE_LIVE) ||
+        if (!pd_is_live(pd_node_state(other)) ||
             !pd_span_overlaps(pd_node_span(other), (struct pd_span){at, at + granule}))
             pd_hint_store(hint, pd_entry_name(entry));
     }

@@ -5,28 +5,33 @@
  *
  * A fine hint names the entry that served the last request in its page. Slices of a pool seldom
  * repeat, so an entry of 1 MiB or more also has coarse hints: one at each multiple of a granule
- * that lies in it. An address is then in the entry that the multiple below names, or in the one
- * that the multiple above does. The granule is 1 MiB at level 0, and 16 times as large at each
- * further level. A miss writes only the highest level that its entry can use, so it never writes
- * many hints, and hits copy them down to level 0.
+ * that lies in the entry. A get tries the multiples just below and just above its address. The
+ * granule is 1 MiB at level 0, and 16 times as large at each further level. A miss writes only the
+ * highest level that fits its entry, so it never writes many hints. Hits copy them down to level 0.
  */
 #ifndef PD_CACHE_HINTS_H
 #define PD_CACHE_HINTS_H
 
-#include "cache/cache.h"
+#include "cache/query.h"
 
 #define PD_INLINE inline __attribute__((always_inline))
 
 enum { PD_COARSE_SHIFT = 20 };
 
 /*
- * Hides where a value came from. The compiler then keeps no results from it for later, each of
- * which would make every hit save and restore a register.
+ * Hides from the compiler where a value came from. It then recomputes what depends on the value,
+ * instead of keeping that in a register which every hit would have to save and restore.
  */
 static PD_INLINE uintptr_t pd_opaque(uintptr_t value)
 {
     __asm__("" : "+r"(value));
     return value;
+}
+
+/* The load is relaxed: if it misses a new level, a hit is only slow. */
+static inline uint32_t pd_hint_levels(const struct pd_contents *contents)
+{
+    return atomic_load_explicit(&contents->hint_levels, memory_order_relaxed);
 }
 
 /* The table is named by its offset, which then becomes part of the instruction that loads. */
@@ -39,7 +44,7 @@ static PD_INLINE _Atomic uint32_t *pd_hint_in(const struct pindown_cache *cache,
     return (_Atomic uint32_t *)((char *)cache + index * sizeof(uint32_t) + table);
 }
 
-/* Two buffers cannot both have 64 KiB that start in one 64 KiB block, so those share a hint. */
+/* Buffers of 64 KiB or more start at least that far apart, so they need fewer hints. */
 static inline _Atomic uint32_t *pd_fine_hint(const struct pindown_cache *cache, uintptr_t addr,
                                              size_t len, unsigned access)
 {
@@ -53,7 +58,7 @@ static inline size_t pd_fine_granule(size_t len)
     return len < 1 << 16 ? 1 << 12 : 1 << 16;
 }
 
-/* Of level 0, which is the only one that the inline part of a hit reads. */
+/* A hint of level 0, which is the only level that the inline part of a hit reads. */
 static inline _Atomic uint32_t *pd_coarse_hint(const struct pindown_cache *cache, uintptr_t granule,
                                                unsigned access)
 {
@@ -75,15 +80,15 @@ static inline void pd_hint_store(_Atomic uint32_t *hint, uint32_t name)
 struct pd_found {
     uint32_t name;
     struct pd_entry *entry;
-    uint64_t state;
+    union pd_state state;
 };
 
-/* Whether an entry serves a request; never one of length 0. Acquire, as pd_node_span() explains. */
+/* Whether an entry serves a get. It is false for length 0. pd_node_span() explains the acquires. */
 static PD_INLINE bool pd_serves(uint32_t name, uintptr_t addr, size_t len,
                                 const struct pd_match *match, struct pd_found *found)
 {
     struct pd_entry *const entry = pd_entry_named(name);
-    const uint64_t state = atomic_load_explicit(&entry->node.state, memory_order_acquire);
+    const union pd_state state = pd_node_state_explicit(&entry->node, memory_order_acquire);
     if (PD_UNLIKELY(addr < atomic_load_explicit(&entry->node.start, memory_order_acquire)))
         return false;
     size_t room;
@@ -92,7 +97,7 @@ static PD_INLINE bool pd_serves(uint32_t name, uintptr_t addr, size_t len,
         return false;
     if (PD_UNLIKELY(len - 1 >= room))
         return false;
-    if (PD_UNLIKELY(((uint32_t)state & match->mask) != match->wanted))
+    if (PD_UNLIKELY(!pd_matches(state, match)))
         return false;
     *found = (struct pd_found){name, entry, state};
     return true;
@@ -103,7 +108,7 @@ static inline bool pd_is_large(struct pd_span span)
     return pd_span_len(span) >> PD_COARSE_SHIFT;
 }
 
-/* For the two below, which are inline since every miss runs them. */
+/* These are the rare parts of the two functions below, which every miss runs inline. */
 bool pd_coarse_hints_find(const struct pindown_cache *cache, struct pd_span bytes, unsigned access,
                           const struct pd_match *match, struct pd_found *found);
 void pd_coarse_hints_update(const struct pindown_cache *cache, const struct pd_query *query,
@@ -117,15 +122,16 @@ static inline bool pd_hints_find(const struct pindown_cache *cache, struct pd_sp
                                  struct pd_found *found)
 {
     const size_t len = pd_span_len(bytes);
-    if (pd_hint_levels(pd_live(cache)) && pd_coarse_hints_find(cache, bytes, access, match, found))
+    if (pd_hint_levels(pd_contents(cache)) &&
+        pd_coarse_hints_find(cache, bytes, access, match, found))
         return true;
     return pd_serves(pd_hint_load(pd_fine_hint(cache, bytes.start, len, access)), bytes.start, len,
                      match, found);
 }
 
 /*
- * Notes the entry that serves the query. A large one gets a fine hint only if it had to be searched
- * for, as when another that overlaps it has taken its coarse hints.
+ * Points hints at the entry that serves the query. A large entry gets a fine hint only if the index
+ * had to be searched for it, as happens when an overlapping entry has taken its coarse hints.
  */
 static inline void pd_hints_set(const struct pindown_cache *cache, const struct pd_query *query,
                                 const struct pd_entry *entry, bool searched)
@@ -137,7 +143,7 @@ static inline void pd_hints_set(const struct pindown_cache *cache, const struct 
                       pd_entry_name(entry));
     if (!large && searched)
         pd_fine_hints_spread(cache, query, entry);
-    if (large || pd_hint_levels(pd_live(cache)))
+    if (large || pd_hint_levels(pd_contents(cache)))
         pd_coarse_hints_update(cache, query, entry);
 }
 

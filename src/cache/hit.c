@@ -7,7 +7,8 @@
 #include <errno.h>
 
 #include "cache/hints.h"
-#include "os/error.h"
+#include "cache/lookup.h"
+#include "cache/threads.h"
 
 #define OUT_OF_LINE __attribute__((noinline))
 
@@ -16,46 +17,45 @@ enum { FAST_FLAGS = PINDOWN_REQUEST_LOOKUP | PINDOWN_REQUEST_SHARED };
 enum outcome {
     HIT,
     NO_HIT,
-    NO_SLOT, /* at the cursor */
-    DIED,    /* between the two looks at it; the slot at the cursor has to be put */
+    NO_SLOT, /* an entry was found, but no slot is free at the cursor */
+    CHANGED, /* the entry changed between the two looks at it, so the cursor's slot must be put */
 };
 
 static PD_INLINE const struct pd_match *match_for(const struct pindown_cache *cache,
                                                   unsigned access, unsigned flags)
 {
-    return &pd_live(cache)->fast[(flags & PINDOWN_REQUEST_SHARED ? PD_ACCESSES : 0) + access];
+    return &pd_contents(cache)->fast[(flags & PINDOWN_REQUEST_SHARED ? PD_ACCESSES : 0) + access];
 }
 
 static PD_INLINE bool must_catch_up(const struct pindown_cache *cache)
 {
-    /* Acquire, paired with the event thread lowering its flag: what it killed is then seen dead. */
-    return atomic_load_explicit(&pd_alert.bits, memory_order_acquire) | pd_canary_change() |
-           atomic_load_explicit(&pd_live(cache)->client.owner.dead, memory_order_relaxed);
+    return pd_monitor_alerts() |
+           atomic_load_explicit(&pd_contents(cache)->client.owner.dead, memory_order_relaxed);
 }
 
 /* The get's half of the protocol in refs.h. */
-static PD_INLINE enum outcome take(struct pd_ref *slot, struct pd_found found,
-                                   struct pindown_ref **ref)
+static PD_INLINE enum outcome take(const struct pindown_cache *cache, struct pd_ref *slot,
+                                   struct pd_found found, struct pindown_ref **ref)
 {
-    pd_step(PD_STEP_HIT_FOUND);
+    pd_test_point(PD_AT_HIT_FOUND);
     atomic_store_explicit(&slot->id, found.name, memory_order_relaxed);
     atomic_signal_fence(memory_order_seq_cst);
-    pd_step(PD_STEP_HIT_HELD);
-    if (PD_UNLIKELY(atomic_load_explicit(&found.entry->node.state, memory_order_acquire) !=
-                    found.state) &&
-        pd_defends(PD_DEFENCE_HIT_RECHECK))
-        return DIED;
+    pd_test_point(PD_AT_HIT_HELD);
+    if (PD_UNLIKELY(pd_node_state_explicit(&found.entry->node, memory_order_acquire).word !=
+                    found.state.word) &&
+        !pd_mutated(PD_MUTATION_NO_HIT_RECHECK))
+        return CHANGED;
 
     slot->visible.handle = found.entry->ref.visible.handle;
     *ref = &slot->visible;
-    _Atomic uint64_t *const hits = pd_self.thread->hits + pd_state_owner(found.state);
+    _Atomic uint64_t *const hits = pd_self.thread->hits + pd_contents(cache)->client.owner.id;
     atomic_store_explicit(hits, atomic_load_explicit(hits, memory_order_relaxed) + 1,
                           memory_order_relaxed);
     pd_mark_recent(found.entry);
     return HIT;
 }
 
-/* By the last byte, which finds a whole buffer of 1 MiB or more wherever it starts. */
+/* It goes by the last byte, so a whole buffer of 1 MiB or more is found wherever it starts. */
 static PD_INLINE uint32_t coarse(const struct pindown_cache *cache, uintptr_t addr, size_t len,
                                  unsigned access, unsigned above)
 {
@@ -68,15 +68,15 @@ static PD_INLINE bool find(const struct pindown_cache *cache, uintptr_t addr, si
 {
     /* Coarse hints cost a twentieth of a hit, so a cache with no large entry skips them. */
     uint32_t name = 0;
-    if (pd_hint_levels(pd_live(cache)))
+    if (pd_hint_levels(pd_contents(cache)))
         name = coarse(cache, addr, len, access, 0);
     if (__builtin_expect(!name, true))
         name = pd_hint_load(pd_fine_hint(cache, addr, len, access));
     if (__builtin_expect(pd_serves(name, addr, len, match, found), true))
         return true;
-    if (!pd_hint_levels(pd_live(cache)))
+    if (!pd_hint_levels(pd_contents(cache)))
         return false;
-    /* It may be in the first MiB of a large entry, or be a small one just behind a large one. */
+    /* The bytes may be in the first MiB of a large entry, or in a small one just after it. */
     name = coarse(cache, pd_opaque(addr), pd_opaque(len), (unsigned)pd_opaque(access), 1);
     if (name && pd_serves(name, addr, pd_opaque(len), match, found))
         return true;
@@ -84,14 +84,14 @@ static PD_INLINE bool find(const struct pindown_cache *cache, uintptr_t addr, si
     return pd_serves(name, addr, pd_opaque(len), match, found);
 }
 
-/* Written for few instructions: one test to a branch, and no call. */
+/* This is written for few instructions: each branch has one test, and nothing is called. */
 static PD_INLINE enum outcome first_try(const struct pindown_cache *cache, const void *addr,
                                         size_t len, unsigned access, unsigned flags,
                                         struct pindown_ref **ref)
 {
     if (PD_UNLIKELY(must_catch_up(cache)))
         return NO_HIT;
-    pd_step(PD_STEP_HIT_SYNCED);
+    pd_test_point(PD_AT_HIT_SYNCED);
     struct pd_found found;
     if (!find(cache, (uintptr_t)addr, len, access, match_for(cache, access, flags), &found))
         return NO_HIT;
@@ -103,7 +103,7 @@ static PD_INLINE enum outcome first_try(const struct pindown_cache *cache, const
         pd_self.cursor = slot;
     }
     slot = (struct pd_ref *)pd_opaque((uintptr_t)slot);
-    return take(slot, found, ref);
+    return take(cache, slot, found, ref);
 }
 
 static OUT_OF_LINE enum outcome second_try(const struct pindown_cache *cache,
@@ -112,12 +112,12 @@ static OUT_OF_LINE enum outcome second_try(const struct pindown_cache *cache,
 {
     const struct pd_span bytes = {(uintptr_t)req->addr, (uintptr_t)req->addr + req->len};
     struct pd_found found;
-    if (!pd_thread_is_real(pd_self.thread) || must_catch_up(cache) ||
+    if (!pd_thread_is_usable(pd_self.thread) || must_catch_up(cache) ||
         !pd_hints_find(cache, bytes, req->access, match_for(cache, req->access, req->flags),
                        &found))
         return NO_HIT;
     struct pd_ref *const slot = pd_ring_advance(&pd_self.thread->ring, &pd_self.cursor);
-    return slot ? take(slot, found, ref) : NO_HIT;
+    return slot ? take(cache, slot, found, ref) : NO_HIT;
 }
 
 /* Goes on from a first try that was no hit. */
@@ -126,14 +126,14 @@ static PD_INLINE int go_on(enum outcome outcome, struct pindown_cache *cache,
                            struct pindown_ref **ref)
 {
     /* The first try reads no hints above level 0. */
-    if (outcome == NO_SLOT || (outcome == NO_HIT && pd_hint_levels(pd_live(cache)) > 1))
+    if (outcome == NO_SLOT || (outcome == NO_HIT && pd_hint_levels(pd_contents(cache)) > 1))
         outcome = second_try(cache, req, ref);
-    if (outcome == DIED)
+    if (outcome == CHANGED)
         pindown_put(&pd_self.cursor->visible);
     return outcome == HIT ? 0 : pd_get(cache, req, answer, ref);
 }
 
-/* A quick test, which is true of no range that pd_check_range() refuses. */
+/* A quick test that every range fails if pd_check_range() would refuse it. */
 static PD_INLINE bool is_plausible(const struct pindown_request *req)
 {
     return (((uintptr_t)req->addr - 1) | (req->len - 1)) <= UINTPTR_MAX / 4;
@@ -144,7 +144,7 @@ static PD_INLINE int get_indirectly(struct pindown_cache *cache, const struct pi
                                     struct pindown_ref **ref)
 {
     /* identify() never sees a request that is refused anyway. */
-    if (!cache || !ref || req->access >= pd_live(cache)->fast_once_identified ||
+    if (!cache || !ref || req->access >= pd_contents(cache)->fast_once_identified ||
         req->flags & ~(unsigned)FAST_FLAGS || !is_plausible(req))
         return pd_get(cache, req, NULL, ref);
     struct pd_answer answer;
@@ -176,7 +176,7 @@ static PD_INLINE bool is_direct(const struct pindown_cache *cache, unsigned acce
 {
     if (PD_UNLIKELY(!cache))
         return false;
-    if (PD_UNLIKELY(access >= pd_live(cache)->fast_at_once))
+    if (PD_UNLIKELY(access >= pd_contents(cache)->fast_at_once))
         return false;
     return !PD_UNLIKELY(!ref);
 }

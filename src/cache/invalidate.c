@@ -1,111 +1,63 @@
 /* SPDX-License-Identifier: MIT */
-/* The program's own invalidations, and telling it when they have taken effect. */
+/* The releases that the program reports itself, by pindown_invalidate() and its variant. */
 #include <errno.h>
 
-#include "cache/cache.h"
+#include "cache/extension.h"
+#include "cache/reap.h"
 
 struct invalidation {
-    struct pd_live *live;
-    struct pd_note *waiter; /* or NULL */
-    bool out_of_notes;
+    struct pd_contents *contents;
+    struct pd_waiter *waiter; /* or NULL */
+    bool out_of_room;
 };
 
-static struct pd_note *note_at(uint32_t id)
-{
-    return (struct pd_note *)pd_node_at(id);
-}
-
-static uint32_t untie(struct pd_note *waiter, uint32_t due)
-{
-    if (--waiter->value)
-        return due;
-    waiter->next = due;
-    return pd_node_id(&waiter->node);
-}
-
-uint32_t pd_annex_free(struct pd_live *live, struct pd_note *annex, uint32_t due)
-{
-    for (uint32_t id = annex->next; id;) {
-        struct pd_note *const tie = note_at(id);
-        id = tie->next;
-        due = untie(note_at(tie->value), due);
-        pd_node_give(&live->free_notes, &tie->node);
-    }
-    pd_node_give(&live->free_notes, &annex->node);
-    return due;
-}
-
-void pd_notify(struct pd_live *live, uint32_t due)
-{
-    while (due) {
-        struct pd_note *const waiter = note_at(due);
-        due = waiter->next;
-        if (waiter->unpinned)
-            waiter->unpinned(waiter->ctx);
-        pd_lock(&live->lock);
-        pd_node_give(&live->free_notes, &waiter->node);
-        pd_unlock(&live->lock);
-    }
-}
-
-static bool tie(struct pd_live *live, struct pd_entry *entry, struct pd_note *waiter)
-{
-    struct pd_note *const annex = pd_annex_make(live, entry);
-    struct pd_note *const added = annex ? pd_note_new(live) : NULL;
-    if (!added)
-        return false;
-    added->value = pd_node_id(&waiter->node);
-    added->next = annex->next;
-    annex->next = pd_node_id(&added->node);
-    waiter->value++;
-    return true;
-}
-
-static bool invalidate_entry(void *ctx, struct pd_node *node, uint64_t state, struct pd_span span)
+static bool invalidate_entry(void *ctx, struct pd_node *node, union pd_state state,
+                             struct pd_span span)
 {
     (void)span;
     struct invalidation *const invalidation = ctx;
-    if (!pd_owns(invalidation->live, state))
+    if (!pd_owns(invalidation->contents, state))
         return true;
-    pd_node_kill(node, state, PD_NODE_LOST);
+    pd_node_invalidate(node, state);
     if (invalidation->waiter &&
-        !tie(invalidation->live, (struct pd_entry *)node, invalidation->waiter))
-        invalidation->out_of_notes = true;
+        !pd_waiter_link(invalidation->contents, invalidation->waiter, (struct pd_entry *)node))
+        invalidation->out_of_room = true;
     return true;
 }
 
-/* Where the entries are that were killed. */
-struct endings {
-    const struct pd_live *live;
-    bool unqueued; /* still in the clock, since a hook came first */
+/* How far the invalidated entries of a range have got. */
+struct progress {
+    const struct pd_contents *contents;
+    bool unqueued; /* a hook has invalidated one first, and has not queued it yet */
     bool unpinning;
 };
 
-static bool note_ending(void *ctx, struct pd_node *node, uint64_t state, struct pd_span span)
+static bool note_progress(void *ctx, struct pd_node *node, union pd_state state,
+                          struct pd_span span)
 {
     (void)span;
-    struct endings *const endings = ctx;
-    if (pd_owns(endings->live, state) && state & PD_NODE_LOST) {
-        const enum pd_place place = ((const struct pd_entry *)node)->place;
-        endings->unqueued |= place == PD_CLOCK;
-        endings->unpinning |= place == PD_UNPINNING;
+    struct progress *const progress = ctx;
+    if (pd_owns(progress->contents, state) && state.life == PD_LOST) {
+        const enum pd_stage stage = ((const struct pd_entry *)node)->stage;
+        progress->unqueued |= stage == PD_CACHED;
+        progress->unpinning |= stage == PD_UNPINNING;
     }
     return true;
 }
 
-/* Unpins the idle entries that were killed. It can wait for those that other threads took first. */
-static void see_unpinned(struct pindown_cache *cache, struct pd_span span, bool wait)
+/* Unpins the idle entries of the range. It can also wait for those that other threads unpin. */
+static void unpin_range(struct pindown_cache *cache, struct pd_span span, bool wait)
 {
-    struct pd_live *const live = pd_live(cache);
+    struct pd_contents *const contents = pd_contents(cache);
     pd_reap(cache, PD_RETRY_ONE);
     for (unsigned round = 0;; round++) {
-        struct endings endings = {live, false, false};
-        pd_lock(&live->lock);
-        pd_index_overlaps(span, note_ending, &endings);
-        pd_unlock(&live->lock);
-        if (endings.unqueued)
+        struct progress progress = {contents, false, false};
+        pd_lock(&contents->lock);
+        pd_index_overlaps(span, note_progress, &progress);
+        pd_unlock(&contents->lock);
+        if (progress.unqueued)
             pd_reap_unqueued(cache);
-        if (!wait || !(endings.unqueued || endings.unpinning))
+        if (!wait || !(progress.unqueued || progress.unpinning))
             break;
         pd_back_off(round);
     }
@@ -121,30 +73,29 @@ static int invalidate(struct pindown_cache *cache, const void *addr, size_t len,
         return pindown_fail(-EINVAL, "the length is 0");
     if (span.end < span.start)
         return pindown_fail(-EINVAL, "%zu bytes at %p wrap around the address space", len, addr);
-    struct pd_live *const live = pd_live(cache);
-    if (!atomic_load(&live->client.attached)) {
+    struct pd_contents *const contents = pd_contents(cache);
+    if (!pd_monitor_is_attached(&contents->client)) {
         if (unpinned)
             unpinned(ctx);
         return 0;
     }
 
-    pd_lock(&live->lock);
-    struct invalidation invalidation = {live, unpinned ? pd_note_new(live) : NULL, false};
-    struct pd_note *const waiter = invalidation.waiter;
-    if (waiter)
-        waiter->value = 1; /* for this call, so that a range with no entry is due too */
+    pd_lock(&contents->lock);
+    struct pd_waiter *const waiter = unpinned ? pd_waiter_new(contents) : NULL;
+    struct invalidation invalidation = {contents, waiter, false};
     pd_index_overlaps(span, invalidate_entry, &invalidation);
-    const bool failed = unpinned && (!waiter || invalidation.out_of_notes);
+    const bool failed = unpinned && (!waiter || invalidation.out_of_room);
+    struct pd_waiters due = {0};
     if (waiter) {
         waiter->unpinned = failed ? NULL : unpinned;
         waiter->ctx = ctx;
+        pd_waiter_let_go(waiter, &due);
     }
-    const uint32_t due = waiter ? untie(waiter, 0) : 0;
-    pd_unlock(&live->lock);
+    pd_unlock(&contents->lock);
 
-    pd_notify(live, due);
-    see_unpinned(cache, span, !unpinned && !pd_inside_unpin());
-    return failed ? pindown_fail(-ENOMEM, "no memory to note the callback") : 0;
+    pd_waiters_call(contents, due);
+    unpin_range(cache, span, !unpinned && !pd_inside_unpin());
+    return failed ? pindown_fail(-ENOMEM, "no memory to record the callback") : 0;
 }
 
 int pindown_invalidate(struct pindown_cache *cache, const void *addr, size_t len)

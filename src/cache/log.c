@@ -1,10 +1,11 @@
 /* SPDX-License-Identifier: MIT */
+#include "cache/log.h"
+
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
-#include "cache/cache.h"
 #include "os/error.h"
 #include "os/syscall.h"
 

@@ -1,19 +1,27 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A miss: note the range as pending, watch it, make room, pin with no lock held, and publish only
- * if no release has touched the range meanwhile. Otherwise the registration serves this one get.
+ * A miss puts the range in the index, has it monitored, makes room, and pins with no lock held. It
+ * publishes the entry only if no release has touched the range meanwhile. Otherwise the
+ * registration serves this one get.
  */
+#include "cache/miss.h"
+
 #include <errno.h>
 
+#include "cache/caches.h"
+#include "cache/device.h"
+#include "cache/entries.h"
+#include "cache/evict.h"
 #include "cache/hints.h"
+#include "cache/log.h"
 #include "cache/plan.h"
+#include "cache/reap.h"
 #include "cache/warn.h"
-#include "monitor/flight.h"
-#include "monitor/mappings.h"
-#include "os/error.h"
 #include "os/process.h"
 
-enum { CACHEABLE = -1, EVICTIONS_OF_NEWCOMERS = 1024 };
+enum { CACHEABLE = -1 };
+/* Unpins that a failing pin allows for, beyond twice the entries that the cache had. */
+enum { EXTRA_UNPINS = 1024 };
 
 struct miss {
     struct pindown_cache *cache;
@@ -21,10 +29,10 @@ struct miss {
     const struct pd_plan *plan;
     struct pd_entry *entry;
     size_t charge;
-    bool counted;    /* against the cache's limits */
-    uint64_t unpins; /* the cache's count when room was last looked for */
-    uint64_t cover;  /* the state bits that say how it is monitored */
-    int uncached;    /* enum pindown_uncached, or CACHEABLE */
+    bool counted;         /* against the cache's limits */
+    uint64_t unpins;      /* the cache's count of unpins when room was last looked for */
+    union pd_state found; /* see struct pd_monitoring */
+    int uncached;         /* enum pindown_uncached, or CACHEABLE */
 };
 
 static void refuse_caching(struct miss *miss, enum pindown_uncached reason)
@@ -36,7 +44,7 @@ static void refuse_caching(struct miss *miss, enum pindown_uncached reason)
 /* Under the lock. */
 static bool try_to_count(struct miss *miss)
 {
-    struct pindown_stats *const stats = &pd_live(miss->cache)->stats;
+    struct pindown_stats *const stats = &pd_contents(miss->cache)->stats;
     miss->unpins = stats->unpins;
     miss->counted = stats->regions < miss->cache->options.max_regions &&
                     miss->charge <= miss->cache->options.max_bytes - stats->bytes_pinned;
@@ -47,27 +55,26 @@ static bool try_to_count(struct miss *miss)
     return miss->counted;
 }
 
-static int note_pending(struct miss *miss)
+static int insert_entry(struct miss *miss)
 {
     const struct pindown_cache *const cache = miss->cache;
-    struct pd_live *const live = pd_live(cache);
-    uint64_t bits = pd_owner_bits(&live->client.owner) | miss->plan->access;
-    if (miss->query->flags & PINDOWN_REQUEST_DEVICE)
-        bits |= PD_NODE_DEVICE;
-    else if (live->client.uses)
-        bits |= PD_NODE_HEARS;
-    if (cache->backend.flags & PINDOWN_BACKEND_FORK_MOVES && !(bits & PD_NODE_DEVICE))
-        bits |= PD_NODE_FORK_MOVES;
-
+    struct pd_contents *const contents = pd_contents(cache);
+    const bool device = miss->query->flags & PINDOWN_REQUEST_DEVICE;
+    const union pd_state state = {
+        .kind = PD_KIND_ENTRY,
+        .rights = miss->plan->access,
+        .device = device,
+        .moved_by_fork = cache->backend.flags & PINDOWN_BACKEND_FORK_MOVES && !device,
+    };
     for (struct pd_shortage shortage = {0};;) {
-        pd_lock(&live->lock);
-        miss->entry = pd_entry_new(live);
+        pd_lock(&contents->lock);
+        miss->entry = pd_entry_new(contents);
         if (miss->entry) {
-            pd_index_insert(&miss->entry->node, miss->plan->span, bits);
+            pd_monitor_insert(&contents->client, &miss->entry->node, miss->plan->span, state);
             try_to_count(miss);
         }
-        shortage.unpins = live->stats.unpins;
-        pd_unlock(&live->lock);
+        shortage.unpins = contents->stats.unpins;
+        pd_unlock(&contents->lock);
         if (miss->entry)
             return 0;
         if (!pd_make_room(miss->cache, &shortage))
@@ -76,48 +83,39 @@ static int note_pending(struct miss *miss)
     }
 }
 
-static void keep_identity(struct miss *miss, uint64_t identity)
+static bool keep_identity(const struct miss *miss, uint64_t identity)
 {
-    struct pd_live *const live = pd_live(miss->cache);
-    pd_lock(&live->lock);
-    struct pd_note *const annex = pd_annex_make(live, miss->entry);
-    if (annex)
-        annex->identity = identity;
-    pd_unlock(&live->lock);
-    if (!annex)
-        refuse_caching(miss, PINDOWN_UNCACHED_UNWATCHABLE);
+    struct pd_contents *const contents = pd_contents(miss->cache);
+    pd_lock(&contents->lock);
+    struct pd_extension *const extension = pd_extension_make(contents, miss->entry);
+    if (extension)
+        extension->identity = identity;
+    pd_unlock(&contents->lock);
+    return extension;
 }
 
-/* Also for most that will not be cached, so that pindown_ref_stale() has an answer. */
-static int watch(struct miss *miss)
+/* A range that will not be cached is monitored too, so that pindown_ref_stale() has an answer. */
+static int start_monitoring(struct miss *miss)
 {
     const struct pd_query *const query = miss->query;
-    const struct pd_span pages = pd_pages(miss->plan->span.start, pd_span_len(miss->plan->span));
     const bool device = query->flags & PINDOWN_REQUEST_DEVICE;
-    struct pd_cover cover = {PD_NODE_COVERED, query->allocation.id, PINDOWN_UNCACHED_UNWATCHABLE};
-    if (query->sync != PD_SYNCED) {
-        refuse_caching(miss, query->sync == PD_SYNC_BUSY ? PINDOWN_UNCACHED_RACE
-                                                         : PINDOWN_UNCACHED_DISABLED);
-        return device ? 0 : pd_check_mapped(pages);
-    }
-    const struct pd_client *const client = &pd_live(miss->cache)->client;
-    const unsigned accepts =
-        (query->flags & PINDOWN_REQUEST_SHARED ? PD_ACCEPT_SHARED : 0) |
-        (client->monitor == PINDOWN_MONITOR_MANUAL ? PD_ACCEPT_INACCESSIBLE : 0);
-    const int error = device ? 0 : pd_cover(client, pages, accepts, &cover);
+    const struct pd_memory memory = {
+        .pages = pd_pages(miss->plan->span.start, pd_span_len(miss->plan->span)),
+        .allocation = device ? &query->allocation : NULL,
+        .sync = query->sync,
+        .trust_shared = query->flags & PINDOWN_REQUEST_SHARED,
+    };
+    struct pd_monitoring monitoring;
+    const int error = pd_monitor_start(&pd_contents(miss->cache)->client, &miss->entry->node,
+                                       &memory, &monitoring);
     if (error)
         return error;
-    if (!(cover.bits & PD_NODE_COVERED))
-        refuse_caching(miss, cover.why);
-    if (device || cover.bits & PD_NODE_VERIFY) {
-        keep_identity(miss, cover.identity);
-        if (!pd_annex(miss->entry))
-            return 0;
-    }
-    miss->cover = cover.bits;
-    /* Before the pin: a release through another mapping finds the entry by this bit alone. */
-    if (cover.bits & PD_NODE_ALIASED)
-        atomic_fetch_or(&miss->entry->node.state, PD_NODE_ALIASED);
+    if (monitoring.found.validation == PD_UNMONITORED)
+        refuse_caching(miss, monitoring.why);
+    if (!pd_needs_validator(monitoring.found) || keep_identity(miss, monitoring.identity))
+        miss->found = monitoring.found;
+    else
+        refuse_caching(miss, PINDOWN_UNCACHED_UNWATCHABLE);
     if (miss->cache->backend.flags & PINDOWN_BACKEND_FORK_HOLES && !device && !miss->plan->in_pool)
         refuse_caching(miss, PINDOWN_UNCACHED_FORK);
     return 0;
@@ -125,13 +123,13 @@ static int watch(struct miss *miss)
 
 static int count_against_limits(struct miss *miss)
 {
-    struct pd_live *const live = pd_live(miss->cache);
+    struct pd_contents *const contents = pd_contents(miss->cache);
     const struct pindown_options *const options = &miss->cache->options;
     for (struct pd_shortage shortage = {0}; !miss->counted;) {
-        pd_lock(&live->lock);
+        pd_lock(&contents->lock);
         const bool counted = try_to_count(miss);
-        const uint64_t regions = live->stats.regions, bytes = live->stats.bytes_pinned;
-        pd_unlock(&live->lock);
+        const uint64_t regions = contents->stats.regions, bytes = contents->stats.bytes_pinned;
+        pd_unlock(&contents->lock);
         const size_t room = options->max_bytes - bytes;
         shortage.bytes = miss->charge > room ? miss->charge - room : 0;
         shortage.unpins = miss->unpins;
@@ -148,7 +146,7 @@ static int count_against_limits(struct miss *miss)
     return 0;
 }
 
-/* A put never looks at limits, so all that is cached has to count as idle. */
+/* The budget is meant for idle pins. But a put never looks at limits, so held ones count too. */
 static void charge_budget(struct miss *miss)
 {
     const size_t budget = miss->cache->budget;
@@ -160,7 +158,7 @@ static void charge_budget(struct miss *miss)
         if (used + miss->charge <= budget) {
             if (!atomic_compare_exchange_weak(pd_budget_used(), &used, used + miss->charge))
                 continue;
-            atomic_fetch_add(&pd_live(miss->cache)->budget_used, miss->charge);
+            atomic_fetch_add(&pd_contents(miss->cache)->budget_used, miss->charge);
             miss->entry->budgeted = true;
             return;
         }
@@ -194,14 +192,14 @@ static int pin(struct miss *miss)
         char cause[PD_MESSAGE_SIZE];
         pd_callback_error(error, messages, cause);
 
-        struct pd_live *const live = pd_live(cache);
-        pd_lock(&live->lock);
-        live->stats.failed_pins++;
+        struct pd_contents *const contents = pd_contents(cache);
+        pd_lock(&contents->lock);
+        contents->stats.failed_pins++;
         /* Other threads refill the cache, so "nothing left to evict" may never come. */
         if (!give_up_at)
-            give_up_at = live->stats.unpins + 2 * live->stats.regions + EVICTIONS_OF_NEWCOMERS;
-        const bool hopeless = live->stats.unpins > give_up_at;
-        pd_unlock(&live->lock);
+            give_up_at = contents->stats.unpins + 2 * contents->stats.regions + EXTRA_UNPINS;
+        const bool hopeless = contents->stats.unpins > give_up_at;
+        pd_unlock(&contents->lock);
         if (error == -ENOMEM && !(query->flags & PINDOWN_REQUEST_DEVICE) &&
             miss->charge > pd_lock_limit())
             return pindown_fail(error,
@@ -217,42 +215,38 @@ static int pin(struct miss *miss)
 }
 
 /* Under the lock. */
-static void count_miss(struct pd_live *live, const struct miss *miss)
+static void count_miss(struct pd_contents *contents, const struct miss *miss)
 {
-    live->stats.misses++;
-    live->stats.pins++;
-    live->stats.bytes_registered += miss->charge;
+    contents->stats.misses++;
+    contents->stats.pins++;
+    contents->stats.bytes_registered += miss->charge;
     if (miss->uncached != CACHEABLE)
-        live->stats.uncached[miss->uncached]++;
-    const size_t credit = atomic_load_explicit(&live->merge_credit, memory_order_relaxed) +
+        contents->stats.uncached[miss->uncached]++;
+    const size_t credit = atomic_load_explicit(&contents->merge_credit, memory_order_relaxed) +
                           PD_CREDIT_PER_BYTE * pd_charge(miss->query->bytes);
-    atomic_store_explicit(&live->merge_credit,
+    atomic_store_explicit(&contents->merge_credit,
                           credit > miss->plan->credit ? credit - miss->plan->credit : 0,
                           memory_order_relaxed);
 }
 
 static void publish(struct miss *miss)
 {
-    struct pd_live *const live = pd_live(miss->cache);
+    struct pd_contents *const contents = pd_contents(miss->cache);
     struct pd_entry *const entry = miss->entry;
     const struct pd_plan *const plan = miss->plan;
-    if (miss->uncached == CACHEABLE &&
-        atomic_load(&entry->node.state) & (PD_NODE_HEARS | PD_NODE_FORK_MOVES) &&
-        pd_flight_overlaps(plan->span))
-        refuse_caching(miss, PINDOWN_UNCACHED_RACE);
-
-    pd_lock(&live->lock);
-    pd_step(PD_STEP_MISS_CHECKED);
-    if (miss->uncached == CACHEABLE && !pd_node_publish(&entry->node, miss->cover | PD_NODE_LIVE))
+    pd_lock(&contents->lock);
+    if (miss->uncached != CACHEABLE)
+        pd_test_point(PD_AT_MISS_CHECKED);
+    else if (!pd_monitor_publish(&entry->node, miss->found, PD_LIVE))
         refuse_caching(miss, PINDOWN_UNCACHED_RACE);
     const bool cached = miss->uncached == CACHEABLE;
     if (!cached)
-        atomic_fetch_or(&entry->node.state, miss->cover);
-    pd_entry_move(live, entry, cached ? PD_CLOCK : PD_PARKED);
+        pd_node_annotate(&entry->node, miss->found);
+    pd_entry_move(contents, entry, cached ? PD_CACHED : PD_AWAITING_PUT);
     for (unsigned i = 0; cached && i < plan->replaced_count; i++)
         pd_entry_retire(plan->replaced[i].entry, plan->replaced[i].state, PD_MERGED);
-    count_miss(live, miss);
-    pd_unlock(&live->lock);
+    count_miss(contents, miss);
+    pd_unlock(&contents->lock);
 
     if (cached)
         pd_hints_set(miss->cache, miss->query, entry, false);
@@ -262,16 +256,17 @@ static void publish(struct miss *miss)
 
 static void abandon(const struct miss *miss)
 {
-    struct pd_live *const live = pd_live(miss->cache);
-    pd_lock(&live->lock);
+    struct pd_contents *const contents = pd_contents(miss->cache);
+    pd_lock(&contents->lock);
     if (miss->counted) {
-        live->stats.regions--;
-        live->stats.bytes_pinned -= miss->charge;
+        contents->stats.regions--;
+        contents->stats.bytes_pinned -= miss->charge;
     }
     atomic_fetch_sub(&miss->entry->ref.count, 1);
-    const uint32_t due = pd_entry_free(live, miss->entry, 0);
-    pd_unlock(&live->lock);
-    pd_notify(live, due);
+    struct pd_waiters due = {0};
+    pd_entry_free(contents, miss->entry, &due);
+    pd_unlock(&contents->lock);
+    pd_waiters_call(contents, due);
 }
 
 static int attempt(struct pindown_cache *cache, const struct pd_query *query,
@@ -280,14 +275,14 @@ static int attempt(struct pindown_cache *cache, const struct pd_query *query,
     struct miss miss = {cache, query, plan, .charge = pd_charge(plan->span), .uncached = CACHEABLE};
     if (query->flags & PINDOWN_REQUEST_EXACT)
         refuse_caching(&miss, PINDOWN_UNCACHED_EXACT);
-    pd_step(PD_STEP_MISS_PLANNED);
-    int error = note_pending(&miss);
+    pd_test_point(PD_AT_MISS_PLANNED);
+    int error = insert_entry(&miss);
     if (error)
         return error;
-    pd_step(PD_STEP_MISS_PENDING);
-    error = pd_plan_holds(plan) ? watch(&miss) : -ESTALE;
+    pd_test_point(PD_AT_MISS_PENDING);
+    error = pd_plan_holds(plan) ? start_monitoring(&miss) : -ESTALE;
     if (!error) {
-        pd_step(PD_STEP_MISS_WATCHED);
+        pd_test_point(PD_AT_MISS_MONITORED);
         error = count_against_limits(&miss);
     }
     if (!error) {
@@ -299,7 +294,7 @@ static int attempt(struct pindown_cache *cache, const struct pd_query *query,
         abandon(&miss);
         return error;
     }
-    pd_step(PD_STEP_MISS_PINNED);
+    pd_test_point(PD_AT_MISS_PINNED);
     publish(&miss);
     pd_log(&cache->options, PINDOWN_LOG_DEBUG, "miss: pinned %zu bytes at %p, access %#x%s%s",
            pd_span_len(plan->span), (void *)plan->span.start, plan->access,

@@ -1,7 +1,16 @@
 /* SPDX-License-Identifier: MIT */
-/* A cache's beginning and end. */
+/* Opens and closes caches. */
+#include "cache/open.h"
+
 #include <errno.h>
 
+#include "cache/caches.h"
+#include "cache/evict.h"
+#include "cache/log.h"
+#include "cache/query.h"
+#include "cache/reap.h"
+#include "cache/scan.h"
+#include "cache/threads.h"
 #include "cache/warn.h"
 #include "os/error.h"
 #include "os/process.h"
@@ -41,7 +50,7 @@ static int read_options(const struct pindown_options *given, struct pindown_cach
     if (!error)
         error = check_flags(options);
     if (!error)
-        error = pd_monitor_setting(&options->monitor);
+        error = pd_monitor_read_setting(&options->monitor);
     if (!error && !options->max_bytes)
         error = pd_setting_amount("PINDOWN_MAX_BYTES", true, &options->max_bytes);
     if (!error && !options->max_regions)
@@ -99,31 +108,34 @@ static int read_backend(const struct pindown_backend *given, struct pindown_cach
 static int make_ready(void *ctx)
 {
     struct pindown_cache *const cache = ctx;
-    struct pd_live *const live = pd_live(cache);
+    struct pd_contents *const contents = pd_contents(cache);
     const int error = pd_threads_init();
     if (error)
         return error;
-    live->hits_before = pd_threads_hits(live->client.owner.id);
+    contents->hits_before = pd_threads_hits(contents->client.owner.id);
     for (unsigned access = 0; access < PD_ACCESSES; access++) {
-        struct pd_match match = pd_match_for(live, cache->granted[access]);
-        match.mask |= PD_NODE_VERIFY;
-        live->fast[access] = match;
-        match.mask &= ~(uint32_t)PD_NODE_OPT_IN;
-        live->fast[PD_ACCESSES + access] = match;
+        const unsigned granted = cache->granted[access];
+        const struct pd_match unchecked = PD_WHERE(validation, PD_BY_NOTIFICATION);
+        contents->fast[access] = pd_both(pd_match_for(contents, granted, 0), unchecked);
+        contents->fast[PD_ACCESSES + access] =
+            pd_both(pd_match_for(contents, granted, PINDOWN_REQUEST_SHARED), unchecked);
     }
-    if (!(live->client.uses & PINDOWN_USES_PROBE))
-        *(cache->options.identify ? &live->fast_once_identified : &live->fast_at_once) =
+    if (!pd_monitor_must_always_sync(&contents->client))
+        *(cache->options.identify ? &contents->fast_once_identified : &contents->fast_at_once) =
             PD_ACCESSES;
-    return pd_caches_add(cache);
+    pd_caches_add(cache);
+    return 0;
 }
 
 static int attach(struct pindown_cache *cache)
 {
     pd_threads_choose_barrier();
-    return pd_client_attach(&pd_live(cache)->client, cache->options.monitor, make_ready, cache);
+    const struct pd_attachment attachment = {cache->options.monitor, &cache->options, make_ready,
+                                             cache};
+    return pd_monitor_attach(&pd_contents(cache)->client, &attachment);
 }
 
-int pd_revive(struct pindown_cache *cache)
+int pd_reattach(struct pindown_cache *cache)
 {
     if (cache->backend.flags & PINDOWN_BACKEND_FORK_SAFE)
         return attach(cache);
@@ -134,17 +146,18 @@ int pd_revive(struct pindown_cache *cache)
 static int create(const struct pindown_cache *settings, struct pindown_cache **cache)
 {
     void *memory = NULL;
-    int error = pd_wiped_map(PD_CACHE_SIZE, PD_MAX_PAGE, &memory);
+    int error = pd_wiped_map(sizeof(struct pd_layout), PD_MAX_PAGE, &memory);
     if (error)
         return error;
     struct pindown_cache *const created = memory;
     *created = *settings;
     error = attach(created);
     if (error) {
-        pd_unmap(memory, PD_CACHE_SIZE);
+        pd_unmap(memory, sizeof(struct pd_layout));
         return error;
     }
-    if (created->backend.flags & PINDOWN_BACKEND_FORK_MOVES && (error = pd_invalidate_at_fork())) {
+    if (created->backend.flags & PINDOWN_BACKEND_FORK_MOVES &&
+        (error = pd_monitor_invalidate_at_fork())) {
         created->backend.release = NULL;
         pindown_close(created);
         return error;
@@ -157,7 +170,7 @@ int pindown_open(const struct pindown_backend *backend, void *ctx,
                  const struct pindown_options *options, struct pindown_cache **cache)
 {
     if (!backend || !cache)
-        return pindown_fail(-EINVAL, "the backend, or the place for the cache, is NULL");
+        return pindown_fail(-EINVAL, "the backend, or the output pointer for the cache, is NULL");
     struct pindown_cache settings = {.ctx = ctx};
     int error = read_options(options, &settings);
     if (!error)
@@ -171,49 +184,49 @@ int pindown_open(const struct pindown_backend *backend, void *ctx,
     return error;
 }
 
-static size_t count_held(struct pd_live *live)
+static size_t count_held(struct pd_contents *contents)
 {
-    pd_lock(&live->lock);
+    pd_lock(&contents->lock);
     pd_scan_gets();
     pd_scan_puts();
-    size_t held = live->population[PD_PINNING] + live->population[PD_PARKED];
-    uint32_t id = live->lists[PD_CLOCK];
-    for (size_t left = live->population[PD_CLOCK]; left; left--) {
+    size_t held = contents->population[PD_PINNING] + contents->population[PD_AWAITING_PUT];
+    uint32_t id = contents->lists[PD_CACHED];
+    for (size_t left = contents->population[PD_CACHED]; left; left--) {
         held += pd_looks_held(pd_entry_at(id));
         id = pd_entry_at(id)->next;
     }
-    pd_unlock(&live->lock);
+    pd_unlock(&contents->lock);
     return held;
 }
 
 static int empty(struct pindown_cache *cache)
 {
-    struct pd_live *const live = pd_live(cache);
-    pd_settle_parked(cache);
+    struct pd_contents *const contents = pd_contents(cache);
+    pd_reap_missed_puts(cache);
     for (unsigned round = 0;; round++) {
-        const size_t held = count_held(live);
+        const size_t held = count_held(contents);
         if (held)
             return pindown_fail(-EBUSY, "%zu registration%s still held", held,
                                 held == 1 ? " is" : "s are");
         const int error = pd_unpin_idle(cache);
-        pd_lock(&live->lock);
-        const bool is_empty = live->stats.regions == 0;
-        pd_unlock(&live->lock);
+        pd_lock(&contents->lock);
+        const bool is_empty = contents->stats.regions == 0;
+        pd_unlock(&contents->lock);
         if (error || is_empty)
             return error;
         pd_back_off(round);
     }
 }
 
-/* False if a hook may still write to the cache, to queue an entry that has ended without it. */
+/* False if a hook may still write to the cache, to queue an entry that was reaped without it. */
 static bool hooks_have_let_go(struct pindown_cache *cache)
 {
-    struct pd_live *const live = pd_live(cache);
+    struct pd_contents *const contents = pd_contents(cache);
     for (unsigned round = 0; round < PD_HOOK_PATIENCE; round++) {
-        pd_lock(&live->lock);
-        const bool awaited = live->awaited;
-        pd_unlock(&live->lock);
-        if (!awaited)
+        pd_lock(&contents->lock);
+        const bool unqueued = contents->unqueued;
+        pd_unlock(&contents->lock);
+        if (!unqueued)
             return true;
         pd_back_off(round);
         pd_reap(cache, PD_RETRY_NONE);
@@ -225,20 +238,20 @@ int pindown_close(struct pindown_cache *cache)
 {
     if (!cache)
         return 0;
-    struct pd_live *const live = pd_live(cache);
+    struct pd_contents *const contents = pd_contents(cache);
     bool may_unmap = true;
-    if (atomic_load(&live->client.attached)) {
+    if (pd_monitor_is_attached(&contents->client)) {
         const int error = empty(cache);
         if (error)
             return error;
         may_unmap = hooks_have_let_go(cache);
         pd_caches_remove(cache);
-        pd_client_detach(&live->client);
+        pd_monitor_detach(&contents->client);
     }
     if (cache->backend.release)
         cache->backend.release(cache->ctx);
     if (may_unmap)
-        pd_unmap(cache, PD_CACHE_SIZE);
+        pd_unmap(cache, sizeof(struct pd_layout));
     return 0;
 }
 

@@ -3,10 +3,9 @@
 
 #include <errno.h>
 
-#include "monitor/userfaultfd.h"
 #include "pool/slabs.h"
 
-/* A merged entry takes at most this part of a byte limit, so it never flushes the cache. */
+/* A merged entry takes at most a quarter of a byte limit, so that it never flushes the cache. */
 enum { MERGE_SHARE = 4 };
 
 static struct pd_span allocation_span(const struct pd_query *query)
@@ -64,12 +63,12 @@ struct overlaps {
     bool only_inside;
 };
 
-static bool collect(void *ctx, struct pd_node *node, uint64_t state, struct pd_span span)
+static bool collect(void *ctx, struct pd_node *node, union pd_state state, struct pd_span span)
 {
     struct overlaps *const overlaps = ctx;
     struct pd_plan *const plan = overlaps->plan;
-    const unsigned access = state & PD_NODE_ACCESS;
-    if (((uint32_t)state & overlaps->match.mask) != overlaps->match.wanted ||
+    const unsigned access = state.rights;
+    if (!pd_matches(state, &overlaps->match) ||
         (overlaps->only_inside && (!pd_span_covers(plan->span, span) || access & ~plan->access)))
         return true;
     overlaps->hull = pd_span_hull(overlaps->hull, span);
@@ -82,9 +81,11 @@ static bool collect(void *ctx, struct pd_node *node, uint64_t state, struct pd_s
 static struct overlaps find_overlaps(const struct pindown_cache *cache, struct pd_plan *plan,
                                      bool only_inside)
 {
-    struct overlaps overlaps = {pd_match_for(pd_live(cache), plan->access & PD_REMOTE), plan,
-                                plan->span, plan->access, only_inside};
-    overlaps.match.mask |= PD_NODE_VERIFY | PD_NODE_ALIASED;
+    /* Only entries on private memory of the host are merged or replaced. */
+    const struct pd_match match =
+        pd_both(pd_match_for(pd_contents(cache), plan->access & PD_REMOTE, 0),
+                pd_both(PD_WHERE(validation, PD_BY_NOTIFICATION), PD_WHERE(aliased, false)));
+    struct overlaps overlaps = {match, plan, plan->span, plan->access, only_inside};
     plan->replaced_count = 0;
     pd_index_overlaps(plan->span, collect, &overlaps);
     return overlaps;
@@ -92,16 +93,16 @@ static struct overlaps find_overlaps(const struct pindown_cache *cache, struct p
 
 /*
  * Merging keeps the number of regions down, but a sliding window would register the same bytes over
- * and over. So it is paid from a credit that each miss earns in proportion to its own size.
+ * and over. So the extra bytes come from a credit, which each miss earns in proportion to its size.
  */
 static void merge(const struct pindown_cache *cache, struct pd_plan *plan)
 {
     const struct overlaps overlaps = find_overlaps(cache, plan, false);
     if (plan->replaced_count == 0)
         return;
-    struct pd_live *const live = pd_live(cache);
+    struct pd_contents *const contents = pd_contents(cache);
     const size_t cost = pd_span_len(overlaps.hull) - pd_span_len(plan->span);
-    if (cost > atomic_load_explicit(&live->merge_credit, memory_order_relaxed) +
+    if (cost > atomic_load_explicit(&contents->merge_credit, memory_order_relaxed) +
                    PD_CREDIT_PER_BYTE * pd_span_len(plan->span) ||
         (cost && !fits(cache, overlaps.hull, MERGE_SHARE))) {
         find_overlaps(cache, plan, true);
@@ -150,10 +151,10 @@ bool pd_plan_holds(const struct pd_plan *plan)
 {
     if (!plan->widened || plan->in_pool)
         return true;
-    /* The plan's node is in the index, so an event that is read after this wait will find it. */
-    pd_events_wait_applied();
+    /* An event that is being applied may be about them, and have missed the plan's own node. */
+    pd_monitor_flush_events();
     for (unsigned i = 0; i < plan->replaced_count; i++)
-        if (atomic_load(&plan->replaced[i].entry->node.state) != plan->replaced[i].state)
+        if (!pd_node_is_unchanged(&plan->replaced[i].entry->node, plan->replaced[i].state))
             return false;
     return true;
 }

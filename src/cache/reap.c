@@ -1,9 +1,15 @@
 /* SPDX-License-Identifier: MIT */
-/* Unpins dead entries once nobody holds them: chosen under the lock, unpinned after it. */
-#include "cache/cache.h"
+/* A reap chooses its entries under the cache's lock, and unpins them after it has unlocked. */
+#include "cache/reap.h"
+
+#include "cache/caches.h"
+#include "cache/entries.h"
+#include "cache/log.h"
+#include "cache/scan.h"
+#include "cache/threads.h"
 #include "os/error.h"
 
-/* Entries in UNPINNING, linked through "next". */
+/* Entries that are PD_UNPINNING, linked through "next". */
 struct batch {
     uint32_t first;
 };
@@ -15,43 +21,44 @@ bool pd_inside_unpin(void)
     return unpin_depth > 0;
 }
 
-static void enter_limbo(struct pd_live *live, struct pd_entry *entry)
+static void await_scan(struct pd_contents *contents, struct pd_entry *entry)
 {
-    live->endings[entry->ending]++;
-    pd_entry_move(live, entry, PD_LIMBO);
+    contents->endings[entry->ending]++;
+    pd_entry_move(contents, entry, PD_AWAITING_SCAN);
 }
 
-static bool take_dead(struct pd_live *live)
+/* Empties the queue of dead entries. Returns false if it was empty already. */
+static bool take_dead(struct pd_contents *contents)
 {
-    if (!atomic_load(&live->client.owner.dead))
+    if (!pd_has_dead(contents))
         return false;
-    for (uint32_t id = atomic_exchange(&live->client.owner.dead, 0); id;) {
+    for (uint32_t id = atomic_exchange(&contents->client.owner.dead, 0); id;) {
         struct pd_entry *const entry = pd_entry_at(id);
         id = entry->node.link;
-        if (!entry->awaited) {
-            enter_limbo(live, entry);
+        if (!entry->unqueued) {
+            await_scan(contents, entry);
             continue;
         }
-        entry->awaited = false;
-        live->awaited--;
-        if (entry->place == PD_FREED)
-            pd_node_give(&live->free_entries, &entry->node);
+        entry->unqueued = false;
+        contents->unqueued--;
+        if (entry->stage == PD_FREED)
+            pd_node_give(&contents->free_entries, &entry->node);
     }
-    pd_step(PD_STEP_REAP_DEAD);
+    pd_test_point(PD_AT_REAP_DEAD);
     return true;
 }
 
-static void take_unqueued(struct pd_live *live)
+static void take_unqueued(struct pd_contents *contents)
 {
-    uint32_t id = live->lists[PD_CLOCK];
-    for (size_t left = live->population[PD_CLOCK]; left; left--) {
+    uint32_t id = contents->lists[PD_CACHED];
+    for (size_t left = contents->population[PD_CACHED]; left; left--) {
         struct pd_entry *const entry = pd_entry_at(id);
         id = entry->next;
-        if (atomic_load(&entry->node.state) & PD_NODE_LIVE)
+        if (pd_entry_is_live(entry))
             continue;
-        entry->awaited = true;
-        live->awaited++;
-        enter_limbo(live, entry);
+        entry->unqueued = true;
+        contents->unqueued++;
+        await_scan(contents, entry);
     }
 }
 
@@ -70,58 +77,58 @@ static struct pd_entry *pop(struct batch *batch)
     return entry;
 }
 
-static void claim(struct pd_live *live, struct pd_entry *entry, struct batch *batch)
+static void claim(struct pd_contents *contents, struct pd_entry *entry, struct batch *batch)
 {
-    pd_entry_move(live, entry, PD_UNPINNING);
+    pd_entry_move(contents, entry, PD_UNPINNING);
     push(batch, entry);
 }
 
-/* Claims the entries in limbo that nobody holds, by the scans so far. */
-static void claim_idle(struct pd_live *live, struct batch *batch)
+/* Claims those of the entries that await a scan which, by the scans so far, nobody holds. */
+static void claim_idle(struct pd_contents *contents, struct batch *batch)
 {
-    uint32_t id = live->lists[PD_LIMBO];
-    for (size_t left = live->population[PD_LIMBO]; left; left--) {
+    uint32_t id = contents->lists[PD_AWAITING_SCAN];
+    for (size_t left = contents->population[PD_AWAITING_SCAN]; left; left--) {
         struct pd_entry *const entry = pd_entry_at(id);
         id = entry->next;
         if (pd_in_slots(entry))
             continue;
         if (atomic_load(&entry->ref.count))
-            pd_entry_move(live, entry, PD_PARKED);
+            pd_entry_move(contents, entry, PD_AWAITING_PUT);
         else
-            claim(live, entry, batch);
+            claim(contents, entry, batch);
     }
 }
 
-static void scan_and_claim(struct pd_live *live, struct batch *batch)
+static void scan_and_claim(struct pd_contents *contents, struct batch *batch)
 {
     pd_scan_gets();
-    claim_idle(live, batch);
-    if (!live->population[PD_LIMBO] || !pd_defends(PD_DEFENCE_PUT_SCAN))
+    claim_idle(contents, batch);
+    if (!contents->population[PD_AWAITING_SCAN] || pd_mutated(PD_MUTATION_NO_PUT_SCAN))
         return;
     pd_scan_puts();
-    claim_idle(live, batch);
+    claim_idle(contents, batch);
 }
 
-/* One barrier for each death is enough: after it, no get can come to hold the entry. */
-static void empty_limbo(struct pd_live *live, struct batch *batch)
+/* A dead entry needs only one barrier, since after that no get can come to hold it. */
+static void resolve_dead(struct pd_contents *contents, struct batch *batch)
 {
     if (pd_threads_alone())
-        scan_and_claim(live, batch);
-    if (!live->population[PD_LIMBO])
+        scan_and_claim(contents, batch);
+    if (!contents->population[PD_AWAITING_SCAN])
         return;
-    /* Even when alone: a thread that only puts has no record, and may have seen the entry live. */
+    /* Needed even when alone: a thread that only puts has no record, and may have seen it live. */
     pd_threads_barrier();
-    scan_and_claim(live, batch);
-    /* The put of each slot that is still counted will see the entry dead, and settle it. */
-    while (live->lists[PD_LIMBO])
-        pd_entry_move(live, pd_entry_at(live->lists[PD_LIMBO]), PD_PARKED);
+    scan_and_claim(contents, batch);
+    /* The put of each slot that is still counted will see the entry dead, and reap it. */
+    while (contents->lists[PD_AWAITING_SCAN])
+        pd_entry_move(contents, pd_entry_at(contents->lists[PD_AWAITING_SCAN]), PD_AWAITING_PUT);
 }
 
-static void claim_failed(struct pd_live *live, enum pd_retry retry, struct batch *batch)
+static void claim_failed(struct pd_contents *contents, enum pd_retry retry, struct batch *batch)
 {
     size_t count = retry == PD_RETRY_ALL ? SIZE_MAX : retry == PD_RETRY_ONE;
-    for (; count && live->lists[PD_FAILED]; count--)
-        claim(live, pd_entry_at(live->lists[PD_FAILED]), batch);
+    for (; count && contents->lists[PD_UNPIN_FAILED]; count--)
+        claim(contents, pd_entry_at(contents->lists[PD_UNPIN_FAILED]), batch);
 }
 
 static int unpin(const struct pindown_cache *cache, const struct pd_entry *entry, bool report)
@@ -148,7 +155,7 @@ static int unpin_batch(struct pindown_cache *cache, struct batch batch)
 {
     if (!batch.first)
         return 0;
-    pd_step(PD_STEP_REAP_IDLE);
+    pd_test_point(PD_AT_REAP_IDLE);
     const int cancel = pd_hold_cancel();
     struct batch done = {0}, failed = {0};
     int first_error = 0;
@@ -158,38 +165,38 @@ static int unpin_batch(struct pindown_cache *cache, struct batch batch)
         first_error = first_error ? first_error : error;
     }
 
-    struct pd_live *const live = pd_live(cache);
-    uint32_t due = 0;
-    pd_lock(&live->lock);
+    struct pd_contents *const contents = pd_contents(cache);
+    struct pd_waiters due = {0};
+    pd_lock(&contents->lock);
     for (struct pd_entry *entry; (entry = pop(&failed));) {
-        live->stats.failed_unpins++;
-        pd_entry_move(live, entry, PD_FAILED);
+        contents->stats.failed_unpins++;
+        pd_entry_move(contents, entry, PD_UNPIN_FAILED);
     }
     for (struct pd_entry *entry; (entry = pop(&done));) {
-        live->stats.unpins++;
-        live->stats.regions--;
-        live->stats.bytes_pinned -= pd_charge(pd_node_span(&entry->node));
-        due = pd_entry_free(live, entry, due);
+        contents->stats.unpins++;
+        contents->stats.regions--;
+        contents->stats.bytes_pinned -= pd_charge(pd_node_span(&entry->node));
+        pd_entry_free(contents, entry, &due);
     }
-    pd_unlock(&live->lock);
-    pd_notify(live, due);
+    pd_unlock(&contents->lock);
+    pd_waiters_call(contents, due);
     pd_allow_cancel(cancel);
     return first_error;
 }
 
 static int reap(struct pindown_cache *cache, struct pd_entry *put, enum pd_retry retry)
 {
-    struct pd_live *const live = pd_live(cache);
+    struct pd_contents *const contents = pd_contents(cache);
     struct batch batch = {0};
-    pd_lock(&live->lock);
-    /* Since the put, the entry may have ended and become another's, or be held again. */
-    if (put && pd_owns(live, atomic_load(&put->node.state)) && put->place == PD_PARKED &&
+    pd_lock(&contents->lock);
+    /* Since the put, the entry may have been freed and reused by any cache, or be held again. */
+    if (put && pd_owns(contents, pd_node_state(&put->node)) && put->stage == PD_AWAITING_PUT &&
         !pd_looks_held(put))
-        claim(live, put, &batch);
-    if (take_dead(live))
-        empty_limbo(live, &batch);
-    claim_failed(live, retry, &batch);
-    pd_unlock(&live->lock);
+        claim(contents, put, &batch);
+    if (take_dead(contents))
+        resolve_dead(contents, &batch);
+    claim_failed(contents, retry, &batch);
+    pd_unlock(&contents->lock);
     return unpin_batch(cache, batch);
 }
 
@@ -200,41 +207,41 @@ int pd_reap(struct pindown_cache *cache, enum pd_retry retry)
 
 int pd_reap_unqueued(struct pindown_cache *cache)
 {
-    struct pd_live *const live = pd_live(cache);
+    struct pd_contents *const contents = pd_contents(cache);
     struct batch batch = {0};
-    pd_lock(&live->lock);
-    take_dead(live);
-    take_unqueued(live);
-    if (live->population[PD_LIMBO])
-        empty_limbo(live, &batch);
-    pd_unlock(&live->lock);
+    pd_lock(&contents->lock);
+    take_dead(contents);
+    take_unqueued(contents);
+    if (contents->population[PD_AWAITING_SCAN])
+        resolve_dead(contents, &batch);
+    pd_unlock(&contents->lock);
     return unpin_batch(cache, batch);
 }
 
-void pd_settle_parked(struct pindown_cache *cache)
+void pd_reap_missed_puts(struct pindown_cache *cache)
 {
-    struct pd_live *const live = pd_live(cache);
+    struct pd_contents *const contents = pd_contents(cache);
     struct batch batch = {0};
-    if (!(atomic_load(&pd_alert.bits) & PD_ALERT_FENCE))
+    if (!pd_monitor_demands_fences())
         return;
-    pd_lock(&live->lock);
+    pd_lock(&contents->lock);
     pd_scan_gets();
     pd_scan_puts();
-    uint32_t id = live->lists[PD_PARKED];
-    for (size_t left = live->population[PD_PARKED]; left; left--) {
+    uint32_t id = contents->lists[PD_AWAITING_PUT];
+    for (size_t left = contents->population[PD_AWAITING_PUT]; left; left--) {
         struct pd_entry *const entry = pd_entry_at(id);
         id = entry->next;
         if (!pd_looks_held(entry))
-            claim(live, entry, &batch);
+            claim(contents, entry, &batch);
     }
-    pd_unlock(&live->lock);
+    pd_unlock(&contents->lock);
     unpin_batch(cache, batch);
 }
 
-void pd_settle(struct pd_entry *entry)
+void pd_reap_after_put(struct pd_entry *entry)
 {
     /* The reference is gone, so another thread may be closing the cache. */
-    const uint32_t owner = pd_state_owner(atomic_load(&entry->node.state));
+    const uint32_t owner = pd_node_state(&entry->node).owner;
     struct pindown_cache *const cache = pd_caches_enter(owner);
     if (!cache)
         return;
@@ -242,13 +249,16 @@ void pd_settle(struct pd_entry *entry)
     pd_caches_leave(owner);
 }
 
-void pd_settle_slot(struct pd_ref *slot, struct pd_entry *entry)
+void pd_reap_after_slot_put(struct pd_ref *slot, struct pd_entry *entry)
 {
-    /* A signal handler has forked since the slot was taken. The child must not find it free. */
+    /*
+     * The entry is all zeros if a signal handler has forked during the get or put, and this is the
+     * child. The slot then belongs to no ring, so it must not look free to the next get.
+     */
     if (!pd_node_span(&entry->node).end) {
         atomic_store(&slot->id, 0);
         return;
     }
     pd_scan_slot(slot);
-    pd_settle(entry);
+    pd_reap_after_put(entry);
 }

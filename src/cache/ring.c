@@ -1,10 +1,12 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A thread's ring of blocks of slots. The cursor steps over slots that are taken, so one that is
- * held for long stops nothing. The ring grows until the cursor seldom meets one, and shrinks when
- * it has met none for a while. A block that leaves the ring may still have references in it.
+ * The cursor steps over slots that are taken, so a reference that is held for long stops nothing.
+ * The ring grows until the cursor seldom meets a taken slot, and shrinks when it has met none for a
+ * while.
  */
-#include "cache/refs.h"
+#include "cache/ring.h"
+
+#include "cache/scan.h"
 
 enum { SAMPLES = 4, CALM_ENOUGH = 16 };
 
@@ -24,7 +26,7 @@ void pd_ring_init(struct pd_ring *ring, struct pd_block *first, struct pd_zone *
     *ring = (struct pd_ring){.current = first, .zone = zone};
 }
 
-/* A few slots stand for all, since a wrong guess costs only some steps of the cursor. */
+/* It looks at only a few slots, since a wrong guess costs no more than some steps of the cursor. */
 static bool has_room(const struct pd_block *block)
 {
     _Static_assert(SAMPLES == 4, "one test for each");
@@ -61,13 +63,13 @@ static struct pd_block *choose_block(struct pd_ring *ring)
     struct pd_block *const added = has_room(after) ? NULL : take_block(ring);
     if (!added)
         return after;
-    /* Between the two, so that blocks that stay full do not make the ring grow on every lap. */
+    /* It goes between the two full blocks, so that they do not make the ring grow on every lap. */
     added->next = after;
     next->next = added;
     return added;
 }
 
-/* With no free slot from here on, the block's last. */
+/* Returns the first free slot from this one on, or else the block's last slot. */
 static struct pd_ref *skip_taken(struct pd_block *block, struct pd_ref *slot)
 {
     while (slot < &block->slots[PD_SLOTS - 1] && !pd_slot_is_free(slot))
@@ -81,7 +83,7 @@ struct pd_ref *pd_ring_advance(struct pd_ring *ring, struct pd_ref **cursor)
     if (!pd_slot_is_free(slot)) {
         struct pd_block *const block = choose_block(ring);
         pd_block_leave(ring->current);
-        pd_step(PD_STEP_RING_LEFT);
+        pd_test_point(PD_AT_RING_LEFT);
         pd_block_enter(block);
         ring->current = block;
         slot = skip_taken(block, block->slots);
@@ -89,3 +91,23 @@ struct pd_ref *pd_ring_advance(struct pd_ring *ring, struct pd_ref **cursor)
     *cursor = slot;
     return pd_slot_is_free(slot) ? slot : NULL;
 }
+
+#ifdef PINDOWN_TEST_POINTS
+const char *pd_ring_check(const struct pd_ring *ring,
+                          const char *(*check)(const struct pd_block *block))
+{
+    size_t most = ring->zone->used / sizeof(struct pd_block);
+    const struct pd_block *block = ring->current;
+    do {
+        PD_INVARIANT(block && most--, "a ring comes back to its current block");
+        PD_INVARIANT(!pd_slot_is_free(&block->slots[PD_SLOTS]),
+                     "a block's extra slot is never free");
+        PD_CHECK(check(block));
+    } while ((block = block->next) != ring->current);
+    for (block = ring->spares; block; block = block->next) {
+        PD_INVARIANT(most--, "no spare block is in the ring");
+        PD_CHECK(check(block));
+    }
+    return NULL;
+}
+#endif

@@ -1,34 +1,32 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Finds out which entries are held in slots. Each slot remembers what the last scan saw in it, and
- * each entry counts the slots in which it was seen. A get can change only a block that its thread
- * has entered, so a scan of those blocks finds every new reference, however many old ones there
- * are. An entry whose count is then zero is in no slot. Any other count may be too high, since a
- * put tells nobody, and only then do the other blocks have to be read.
+ * Each slot remembers what the last scan saw in it, and each entry counts the slots in which it was
+ * seen. A get can change only a block that its thread has entered, so a scan of those blocks finds
+ * every new reference, however many old ones there are. An entry whose count is then zero is in no
+ * slot. Any other count may be too high, since a put tells nobody. Only then do the other blocks
+ * have to be read.
  */
-#include "cache/cache.h"
+#include "cache/scan.h"
 
-/* pd_block.visit. A block is on one of the two lists of visited ones unless it is SCANNED. */
+#include "cache/entry.h"
+#include "os/lock.h"
+
+/* pd_block.visit. Unless it is SCANNED, the block is on newly_visited or on visited. */
 enum { SCANNED, ENTERED, LEFT };
 
 struct scan {
     struct pd_block *_Atomic newly_visited; /* a stack that threads push onto */
-    _Alignas(PD_LINE) struct pd_lock lock;  /* innermost; guards the rest, and in_slots */
+    /* This lock guards the rest, and the stores to in_slots. Nothing is taken under it. */
+    _Alignas(PD_LINE) struct pd_lock lock;
     struct pd_block *visited;
-    struct pd_block *occupied; /* left and scanned, with slots that were taken then */
-    struct pd_block **hand;    /* a link of that list, or NULL */
+    struct pd_block *occupied; /* SCANNED blocks in which the last scan found slots taken */
+    struct pd_block **hand;    /* the link to the next of those to read again, or NULL */
 };
-
-static void *_Atomic the_scan;
+static PD_WIPED(the_scan, struct scan);
 
 static struct scan *get_scan(void)
 {
-    return atomic_load_explicit(&the_scan, memory_order_relaxed);
-}
-
-int pd_scan_init(void)
-{
-    return pd_wiped_once(&the_scan, sizeof(struct scan));
+    return pd_wiped(&the_scan);
 }
 
 void pd_block_enter(struct pd_block *block)
@@ -62,7 +60,7 @@ static inline uint32_t scan_slot(struct pd_ref *slot)
 {
     const uint32_t id = atomic_load(&slot->id);
     if (PD_UNLIKELY(id != slot->scanned_id)) {
-        /* Up before down: the two may differ only in PD_REF_SLOW, and readers take no lock. */
+        /* Up before down: both ids may name one entry, whose count is read with no lock. */
         count(id, 1);
         count(slot->scanned_id, -1U);
         slot->scanned_id = id;
@@ -73,7 +71,7 @@ static inline uint32_t scan_slot(struct pd_ref *slot)
 /* Returns whether any slot is taken. */
 static bool scan_block(struct pd_block *block)
 {
-    pd_step(PD_STEP_SCAN_BLOCK);
+    pd_test_point(PD_AT_SCAN_BLOCK);
     uint32_t all = 0;
 #pragma GCC unroll 8
     for (size_t i = 0; i < PD_SLOTS; i++)
@@ -82,8 +80,8 @@ static bool scan_block(struct pd_block *block)
 }
 
 /*
- * Whether the block's thread has left it, so that the scan that follows is the last that it needs.
- * In the other order a reference is missed:
+ * Takes a block off the visited ones if its thread has left it. The caller then reads its slots for
+ * the last time. In the other order, a reference would be missed:
  *
  *     get                                scan
  *                                        read the slots
@@ -93,22 +91,22 @@ static bool scan_block(struct pd_block *block)
 static bool retire(struct pd_block *block)
 {
     uint32_t visit = atomic_load(&block->visit);
-    if (!pd_defends(PD_DEFENCE_BLOCK_IN_USE))
+    if (pd_mutated(PD_MUTATION_RETIRE_IN_USE))
         return atomic_exchange(&block->visit, SCANNED);
     return visit == LEFT && atomic_compare_exchange_strong(&block->visit, &visit, SCANNED);
 }
 
-/* Takes a list, and puts those back on scan->visited that are still in use. */
+/* Reads the blocks of a list. Those that a cursor is still in go back on scan->visited. */
 static void scan_visited(struct scan *scan, struct pd_block *list)
 {
     while (list) {
         struct pd_block *const block = list;
-        /* First, since the thread may push the block anew as soon as it is retired. */
+        /* Read the link first: the thread may push the block again as soon as it is retired. */
         list = block->next_visited;
-        bool retired = pd_defends(PD_DEFENCE_RETIRE_FIRST) && retire(block);
+        bool retired = !pd_mutated(PD_MUTATION_RETIRE_LAST) && retire(block);
         const bool taken = scan_block(block);
-        if (!pd_defends(PD_DEFENCE_RETIRE_FIRST)) {
-            pd_step(PD_STEP_SCAN_BLOCK);
+        if (pd_mutated(PD_MUTATION_RETIRE_LAST)) {
+            pd_test_point(PD_AT_SCAN_BLOCK);
             retired = retire(block);
         }
         if (!retired) {
@@ -135,11 +133,11 @@ static void scan_at_hand(struct scan *scan)
 
 void pd_scan_gets(void)
 {
-    if (!pd_defends(PD_DEFENCE_HOLDER_SCAN))
+    if (pd_mutated(PD_MUTATION_NO_HOLDER_SCAN))
         return;
     struct scan *const scan = get_scan();
     pd_lock(&scan->lock);
-    /* One older block each time, or entries that were put long ago would never be evicted. */
+    /* Read one older block too, or entries that were put long ago would never look idle. */
     if (!scan->hand || !*scan->hand)
         scan->hand = &scan->occupied;
     if (*scan->hand)
@@ -169,3 +167,31 @@ void pd_scan_slot(struct pd_ref *slot)
     scan_slot(slot);
     pd_unlock(&scan->lock);
 }
+
+#ifdef PINDOWN_TEST_POINTS
+static bool is_visited(const struct pd_block *block, const struct pd_block *list)
+{
+    while (list && list != block)
+        list = list->next_visited;
+    return list;
+}
+
+const char *pd_scan_check(const struct pd_block *block)
+{
+    const struct scan *const scan = get_scan();
+    const bool visited = is_visited(block, scan->visited) || is_visited(block, scan->newly_visited);
+    PD_INVARIANT(visited == (block->visit != SCANNED),
+                 "a block is on a list of visited ones unless it is scanned");
+    const struct pd_block *occupied = scan->occupied;
+    while (occupied && occupied != block)
+        occupied = occupied->next_occupied;
+    PD_INVARIANT(block->occupied == (occupied != NULL), "the occupied blocks are listed");
+    for (const struct pd_ref *slot = block->slots; slot < block->slots + PD_SLOTS; slot++) {
+        PD_INVARIANT(visited || pd_slot_is_free(slot) || slot->id == slot->scanned_id,
+                     "a reference has been counted, or the next scan will find it");
+        PD_INVARIANT(visited || block->occupied || slot->scanned_id == PD_REF_FREE,
+                     "a slot that is counted will be read again");
+    }
+    return NULL;
+}
+#endif

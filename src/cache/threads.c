@@ -1,10 +1,12 @@
 /* SPDX-License-Identifier: MIT */
-/* The threads' records. */
+#include "cache/threads.h"
+
 #include <errno.h>
 #include <pthread.h>
 
-#include "cache/refs.h"
-#include "monitor/state.h"
+#include "cache/scan.h"
+#include "monitor/monitor.h"
+#include "os/lock.h"
 #include "os/process.h"
 
 /* For the records, and for the blocks by which their rings grow. */
@@ -12,16 +14,16 @@
 enum { STORES_DRAIN_US = 10000 };
 
 struct records {
-    struct pd_lock lock; /* innermost */
+    struct pd_lock lock; /* guards idle; nothing is taken under it */
     struct pd_thread *idle;
     struct pd_thread *_Atomic all;
     _Atomic uint32_t in_use;
 };
+static PD_WIPED(the_records, struct records);
 
 static struct pd_ref no_slots[2];
 _Thread_local struct pd_self pd_self PD_FAST_TLS = {no_slots, NULL};
 
-static void *_Atomic the_records;
 static struct pd_zone zone;
 static pthread_key_t exit_key;
 static bool have_key;
@@ -29,7 +31,7 @@ static atomic_bool all_fence; /* no reference is being taken without a fence */
 
 static struct records *records(void)
 {
-    return atomic_load_explicit(&the_records, memory_order_relaxed);
+    return pd_wiped(&the_records);
 }
 
 static void retire(void *record)
@@ -37,7 +39,7 @@ static void retire(void *record)
     struct pd_thread *const thread = record;
     pd_self.thread = NULL;
     pd_self.cursor = no_slots;
-    if (!pd_thread_is_real(thread))
+    if (!pd_thread_is_usable(thread))
         return;
     pd_block_leave(thread->ring.current);
     pd_lock(&records()->lock);
@@ -49,11 +51,7 @@ static void retire(void *record)
 
 int pd_threads_init(void)
 {
-    int error = pd_wiped_once(&the_records, sizeof(struct records));
-    if (!error)
-        error = pd_scan_init();
-    if (!error)
-        error = pd_zone_reserve(&zone, pd_round_out(0, ZONE_SIZE, 0xfffff).end);
+    int error = pd_zone_reserve(&zone, pd_round_out(0, ZONE_SIZE, 0xfffff).end);
     if (!error && !have_key && pthread_key_create(&exit_key, retire) != 0)
         error = pindown_fail(-ENOMEM, "the process has no thread-specific key left");
     have_key |= !error;
@@ -75,14 +73,14 @@ static struct pd_thread *take_record(struct records *all)
 
 struct pd_thread *pd_thread_self(void)
 {
-    if (pd_thread_is_real(pd_self.thread))
+    if (pd_thread_is_usable(pd_self.thread))
         return pd_self.thread;
     pd_lock(&records()->lock);
     struct pd_thread *const thread = take_record(records());
     pd_unlock(&records()->lock);
     if (!thread)
         return NULL;
-    /* Paired with pd_threads_alone(): a reaper that skips its barrier has cleared LIVE by now. */
+    /* Paired with pd_threads_alone(): if a reaper skips its barrier, we see its entries dead. */
     atomic_fetch_add(&records()->in_use, 1);
     pd_block_enter(thread->ring.current);
     pd_self.thread = thread;
@@ -93,11 +91,15 @@ struct pd_thread *pd_thread_self(void)
     return NULL;
 }
 
+const struct pd_thread *pd_threads_all(void)
+{
+    return atomic_load(&records()->all);
+}
+
 uint64_t pd_threads_hits(uint32_t owner)
 {
     uint64_t sum = 0;
-    for (const struct pd_thread *thread = atomic_load(&records()->all); thread;
-         thread = thread->next)
+    for (const struct pd_thread *thread = pd_threads_all(); thread; thread = thread->next)
         sum += atomic_load_explicit(&thread->hits[owner], memory_order_relaxed);
     return sum;
 }
@@ -106,14 +108,15 @@ void pd_threads_choose_barrier(void)
 {
     if (pd_barrier_everywhere())
         return;
-    atomic_fetch_or(&pd_alert.bits, PD_ALERT_FENCE);
-    if (!records())
+    pd_monitor_demand_fences();
+    /* No get can be running if no cache has ever been opened. */
+    if (!atomic_load(&zone.base))
         atomic_store(&all_fence, true);
 }
 
 bool pd_threads_alone(void)
 {
-    return atomic_load(&records()->in_use) == pd_thread_is_real(pd_self.thread);
+    return atomic_load(&records()->in_use) == pd_thread_is_usable(pd_self.thread);
 }
 
 void pd_threads_barrier(void)
@@ -121,10 +124,11 @@ void pd_threads_barrier(void)
     if (atomic_load(&all_fence) || pd_barrier_everywhere())
         return;
     /*
-     * It was allowed at the open. From now on every get fences. One that began before cannot be
-     * made to, so give its store far longer than any CPU keeps one buffered.
+     * membarrier() was allowed at the open, and is refused now. From here on every get fences. A
+     * get that has begun cannot be made to, so wait far longer than any CPU keeps its store
+     * buffered.
      */
-    atomic_fetch_or(&pd_alert.bits, PD_ALERT_FENCE);
+    pd_monitor_demand_fences();
     pd_sleep_us(STORES_DRAIN_US);
     atomic_store(&all_fence, true);
 }

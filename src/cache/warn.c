@@ -1,31 +1,39 @@
 /* SPDX-License-Identifier: MIT */
 #include "cache/warn.h"
 
+#include "cache/log.h"
 #include "os/error.h"
 
-/* Not here: what the program asked for, races, which pass, and what the monitor tells of itself. */
-static const char *const causes[PD_WARN_CAUSES] = {
+/* There is no warning for what the program asked for, or for a race. The monitor has its own. */
+static const char *const uncached[PINDOWN_UNCACHED_SLOTS] = {
     [PINDOWN_UNCACHED_SHARED] = "shared and file memory is not cached; if nobody truncates it, get "
                                 "it with PINDOWN_REQUEST_SHARED",
     [PINDOWN_UNCACHED_UNWATCHABLE] =
-        "memory that cannot be watched is not cached; if it is under another userfaultfd set "
+        "memory that cannot be monitored is not cached; if it is under another userfaultfd set "
         "PINDOWN_MONITOR=memhooks, else keep /proc mounted and pindown's descriptors open",
     [PINDOWN_UNCACHED_MAP_COUNT] =
-        "memory in further mappings is not cached, since the process has too many; use fewer and "
-        "larger ones, or from Linux 6.11 on raise vm.max_map_count",
-    [PINDOWN_UNCACHED_LOCK_LIMIT] = "what would take idle pins past half of RLIMIT_MEMLOCK is not "
-                                    "cached; raise ulimit -l, or set PINDOWN_MAX_BYTES",
+        "memory in new mappings is not cached, since the process has too many mappings; use fewer "
+        "and larger ones, or from Linux 6.11 on raise vm.max_map_count",
+    [PINDOWN_UNCACHED_LOCK_LIMIT] =
+        "a registration is not cached if cached pins would then pass half of RLIMIT_MEMLOCK; raise "
+        "ulimit -l, or set PINDOWN_MAX_BYTES",
     [PINDOWN_UNCACHED_FORK] =
         "only pool memory is cached, since a child would lack the pinned pages; use "
         "pindown_pool_alloc(), or do without RDMAV_FORK_SAFE and ibv_fork_init()",
     [PINDOWN_UNCACHED_INACCESSIBLE] =
         "inaccessible memory is taken for a GPU's, and not cached; set pindown_options.identify",
-    [PD_WARN_CHECKED_HIT] =
-        "each hit on SysV or file memory makes a system call, since userfaultfd cannot watch it; "
-        "use private memory or a memfd, or set PINDOWN_MONITOR=memhooks",
-    [PD_WARN_NO_SLOT] = "hits are slow on a thread for whose references there is no more room; use "
-                        "fewer threads, hold fewer references, or raise RLIMIT_AS",
 };
+
+static const char *warning_for(unsigned cause)
+{
+    if (cause < PD_WARN_VALIDATION)
+        return uncached[cause];
+    if (cause < PD_WARN_NO_SLOT)
+        return pd_monitor_validation_warning(cause - PD_WARN_VALIDATION);
+    return "hits are slow on a thread that has no room for more references; use fewer threads, "
+           "hold "
+           "fewer references, or raise RLIMIT_AS";
+}
 
 /* Sets the bits, and returns those that no thread had set before. */
 static uint32_t first_of(_Atomic uint32_t *seen, uint32_t bits)
@@ -35,40 +43,41 @@ static uint32_t first_of(_Atomic uint32_t *seen, uint32_t bits)
 
 void pd_warn(const struct pindown_cache *cache, unsigned cause, struct pd_span bytes)
 {
-    if (causes[cause] && first_of(&pd_live(cache)->warned, 1U << cause))
+    const char *const warning = warning_for(cause);
+    if (warning && first_of(&pd_contents(cache)->warned, 1U << cause))
         pd_log(&cache->options, PINDOWN_LOG_WARN, "%zu bytes at %p: %s", pd_span_len(bytes),
-               (void *)bytes.start, causes[cause]);
+               (void *)bytes.start, warning);
 }
 
 void pd_explain_warnings(const struct pindown_cache *cache, char *text, size_t size)
 {
-    for (uint32_t left = atomic_load(&pd_live(cache)->warned); left; left &= left - 1)
-        pd_append(text, size, causes[__builtin_ctz(left)]);
+    for (uint32_t left = atomic_load(&pd_contents(cache)->warned); left; left &= left - 1)
+        pd_append(text, size, warning_for((unsigned)__builtin_ctz(left)));
 }
 
 void pd_log_monitor(const struct pindown_cache *cache)
 {
     if (cache->options.log_level < PINDOWN_LOG_WARN)
         return;
-    struct pd_live *const live = pd_live(cache);
-    const uint32_t setbacks = first_of(&live->warned_setbacks, pd_client_setbacks(&live->client));
-    const struct pindown_monitor_info info = pd_client_describe(&live->client);
-    const bool fell_back = info.monitor != cache->options.monitor || setbacks;
+    struct pd_contents *const contents = pd_contents(cache);
+    const uint32_t problems =
+        first_of(&contents->warned_problems, pd_monitor_problems(&contents->client));
+    const struct pindown_monitor_info info = pd_monitor_describe(&contents->client);
+    const bool fell_back = info.monitor != cache->options.monitor || problems;
     pd_log(&cache->options, fell_back ? PINDOWN_LOG_WARN : PINDOWN_LOG_INFO, "monitor %s: %s",
            pindown_monitor_name(info.monitor), info.why);
 }
 
-void pd_warn_of_setbacks(const struct pindown_cache *cache)
+void pd_warn_of_problems(const struct pindown_cache *cache)
 {
-    struct pd_live *const live = pd_live(cache);
+    struct pd_contents *const contents = pd_contents(cache);
     if (cache->options.log_level < PINDOWN_LOG_WARN)
         return;
-    for (uint32_t left = first_of(&live->warned_setbacks, pd_client_setbacks(&live->client)); left;
-         left &= left - 1) {
-        char cause[PD_MESSAGE_SIZE] = "";
-        pd_explain_setbacks(left & -left, cause, sizeof cause);
-        const bool off = live->client.uses && !pd_client_uses(&live->client);
-        pd_log(&cache->options, PINDOWN_LOG_WARN, "%s: %s",
-               off ? "caching has stopped" : "hits have left the fast path", cause);
+    for (uint32_t left =
+             first_of(&contents->warned_problems, pd_monitor_problems(&contents->client));
+         left; left &= left - 1) {
+        char text[2 * PD_MESSAGE_SIZE];
+        pd_monitor_explain(&contents->client, left & -left, text, sizeof text);
+        pd_log(&cache->options, PINDOWN_LOG_WARN, "%s", text);
     }
 }

@@ -8,8 +8,11 @@
 
 #include "cache/cache.h"
 
-/* Causes in the cache itself: each enum pindown_uncached, and these. */
-enum { PD_WARN_CHECKED_HIT = PINDOWN_UNCACHED_SLOTS, PD_WARN_NO_SLOT, PD_WARN_CAUSES };
+/* A cause is an enum pindown_uncached, or one of these. */
+enum {
+    PD_WARN_VALIDATION = PINDOWN_UNCACHED_SLOTS, /* plus the entry's validation */
+    PD_WARN_NO_SLOT = PD_WARN_VALIDATION + PD_VALIDATIONS,
+};
 
 /* bytes is the get that met the cause. */
 void pd_warn(const struct pindown_cache *cache, unsigned cause, struct pd_span bytes);
@@ -18,7 +21,7 @@ void pd_explain_warnings(const struct pindown_cache *cache, char *text, size_t s
 
 /* Logs the monitor of a new cache, as a warning if it is not all that was asked for. */
 void pd_log_monitor(const struct pindown_cache *cache);
-/* Warns of what has happened to the monitor since. */
-void pd_warn_of_setbacks(const struct pindown_cache *cache);
+/* Warns of problems that the monitor has had since then. */
+void pd_warn_of_problems(const struct pindown_cache *cache);
 
 #endif

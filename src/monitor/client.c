@@ -1,156 +1,153 @@
 /* SPDX-License-Identifier: MIT */
-/* Chooses a client's monitor, and starts and stops what the clients share. */
+/* Chooses a client's monitor, and starts and stops the parts that all clients share. */
 #include "monitor/client.h"
 
 #include <errno.h>
 
+#include "monitor/events/events.h"
 #include "monitor/hooks/hooks.h"
-#include "monitor/release.h"
-#include "monitor/userfaultfd.h"
-#include "monitor/watched.h"
+#include "monitor/monitor.h"
+#include "monitor/notify.h"
+#include "monitor/own_nodes.h"
+#include "monitor/survey.h"
+#include "monitor/userfaultfd/descriptor.h"
+#include "monitor/userfaultfd/record.h"
 #include "os/error.h"
-#include "os/file.h"
-#include "os/maps.h"
+#include "os/lock.h"
 #include "os/process.h"
 #include "os/settings.h"
 
-#define HOOKS_UNFIT (PD_ALERT_HOOKS_DOUBTED | PD_ALERT_HOOKS_LEAK | PD_ALERT_HOOKS_BROKEN)
+struct setup {
+    struct pd_lock lock; /* the setup lock: outermost of all, and guards the rest */
+    bool ready;
+    unsigned clients, event_users;
+};
+static PD_WIPED(the_setup, struct setup);
+
+/* This thread holds the setup lock for a fork, and may be in one of the host's fork handlers. */
+static _Thread_local bool forking;
 
 static const char *const names[] = {"auto",   "strict",   "userfaultfd", "memhooks",
                                     "manual", "disabled", NULL};
 
-/* These survive a fork. Under the setup lock. */
-static struct pd_file maps_file;
-static bool hooks_tried;
-
-/* This thread holds the setup lock for a fork, and may be in a fork handler of the host. */
-static _Thread_local bool forking;
+static struct setup *setup(void)
+{
+    return pd_wiped(&the_setup);
+}
 
 const char *pindown_monitor_name(enum pindown_monitor monitor)
 {
     return (unsigned)monitor <= PINDOWN_MONITOR_DISABLED ? names[monitor] : NULL;
 }
 
-int pd_monitor_setting(uint32_t *monitor)
+int pd_monitor_read_setting(uint32_t *monitor)
 {
     if (*monitor > PINDOWN_MONITOR_DISABLED)
         return pindown_fail(-EINVAL, "monitor %u is not an enum pindown_monitor", *monitor);
     return *monitor ? 0 : pd_setting_word("PINDOWN_MONITOR", names, monitor);
 }
 
-/* Held across a fork, so that no child sees libc half patched or a descriptor not yet noted. */
+/* With the lock held, no child gets libc half patched, or a descriptor that is not recorded yet. */
 static void before_fork(void)
 {
-    pd_lock(&pd_state()->setup);
+    pd_lock(&setup()->lock);
     forking = true;
-    pd_watched_before_fork();
+    pd_uffd_before_fork();
 }
 
 static void after_fork_in_parent(void)
 {
     forking = false;
-    pd_watched_after_fork();
-    pd_unlock(&pd_state()->setup);
+    pd_uffd_after_fork();
+    pd_unlock(&setup()->lock);
 }
 
-static void drop_inherited(void)
+/* A child's copies of these descriptors would act on its parent. */
+static void close_inherited(void)
 {
-    pd_events_drop_inherited();
-    pd_file_close(&maps_file);
+    pd_uffd_close_inherited();
+    pd_survey_close();
 }
 
-/* The host's handlers run first, and may have opened a cache already. */
+/* The host's fork handlers run first, and may have opened a cache already. */
 static void after_fork_in_child(void)
 {
     forking = false;
-    if (!pd_state()->ready)
-        drop_inherited();
-}
-
-/* Returns what end_setup() needs. */
-static int begin_setup(struct pd_state *state)
-{
-    const int cancel = pd_hold_cancel();
-    if (!forking)
-        pd_lock(&state->setup);
-    return cancel;
-}
-
-static void end_setup(struct pd_state *state, int cancel)
-{
-    if (!forking)
-        pd_unlock(&state->setup);
-    pd_allow_cancel(cancel);
+    if (!setup()->ready)
+        close_inherited();
 }
 
 static void add_fork_handlers(void)
 {
-    /* Without them a child only keeps two descriptors, as it does after a raw clone. */
+    /* If this fails, a child only keeps two descriptors, as it does after a raw clone(). */
     pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
 }
 
-static int make_ready(struct pd_state *state)
+/* Returns the thread's cancel state, for end_setup(). */
+static int begin_setup(void)
 {
-    if (state->ready)
+    const int cancel = pd_hold_cancel();
+    if (!forking)
+        pd_lock(&setup()->lock);
+    return cancel;
+}
+
+static void end_setup(int cancel)
+{
+    if (!forking)
+        pd_unlock(&setup()->lock);
+    pd_allow_cancel(cancel);
+}
+
+/* Runs once in each process. */
+static int make_ready(void)
+{
+    if (setup()->ready)
         return 0;
     const int error = pd_index_init();
     if (error)
         return error;
-    drop_inherited();
-    state->own_nodes.id = PD_OWNER_MONITOR;
-    pd_owner_add(&state->own_nodes);
-    /* In a child, these were about the parent's threads. */
-    if (atomic_load(&pd_alert.bits) & PD_ALERT_HOOKS_ON_TRIAL)
-        atomic_fetch_or(&pd_alert.bits, PD_ALERT_HOOKS_DOUBTED);
-    atomic_fetch_and(&pd_alert.bits, HOOKS_UNFIT | PD_ALERT_FENCE);
-    state->ready = true;
+    close_inherited();
+    pd_own_nodes_init();
+    /* A child has its parent's alerts. Those about the parent's threads no longer apply. */
+    if (pd_alerts(PD_ALERT_HOOKS_IN_TEST))
+        pd_alert_raise(PD_ALERT_HOOKS_SUSPECT);
+    pd_alert_clear(PD_ALERT_DRAINING | PD_ALERT_EVENTS_LOST | PD_ALERT_HOOKS_IN_TEST);
+    setup()->ready = true;
     return 0;
 }
 
-static int open_maps(struct pd_state *state)
+void pd_retest_suspect_hooks(void)
 {
-    if (atomic_load(&state->maps_fd))
-        return 0;
-    const int error = pd_file_keep(pd_open(PD_MAPS_PATH), &maps_file);
-    if (error)
-        return pindown_fail(-ENOSYS, "cannot tell kinds of memory apart without %s: %s",
-                            PD_MAPS_PATH, pd_strerror(error));
-    atomic_store(&state->maps_fd, maps_file.fd);
-    return 0;
+    if (!pd_try_lock(&setup()->lock))
+        return;
+    if (pd_alerts(PD_ALERT_HOOKS_SUSPECT))
+        pd_hooks_self_test();
+    pd_unlock(&setup()->lock);
 }
 
-void pd_hooks_retry(void)
+/* Events make up for hooks that something bypasses, but nothing makes up for broken ones. */
+static int test_hooks(bool with_events)
 {
-    const bool were_trusted = hooks_tried;
-    pd_hooks_try(hooks_tried);
-    hooks_tried = true;
-    /* What only the hooks were guarding may have gone while they were in doubt. */
-    if (were_trusted)
-        pd_release_matching(PD_NODE_HEARS | PD_NODE_EVENTS, PD_NODE_HEARS);
-    atomic_fetch_and(&pd_alert.bits, ~(uint32_t)PD_ALERT_HOOKS_ON_TRIAL);
-}
-
-/* unfit: the alert bits that rule the hooks out. */
-static int test_hooks(uint32_t unfit)
-{
+    const uint32_t fatal = with_events ? PD_ALERT_HOOKS_BROKEN : PD_ALERTS_OF_HOOKS;
     pd_hooks_audit();
-    if (!hooks_tried || atomic_load(&pd_alert.bits) & (PD_ALERT_HOOKS_DOUBTED | unfit))
-        pd_hooks_retry();
-    const uint32_t alerts = atomic_load(&pd_alert.bits) & unfit;
+    if (!pd_hooks_were_tested() || pd_alerts(PD_ALERT_HOOKS_SUSPECT | fatal))
+        pd_hooks_self_test();
+    const uint32_t alerts = pd_alerts(fatal);
     if (!alerts)
         return 0;
-    char gap[PD_MESSAGE_SIZE];
-    pd_hooks_explain(alerts, gap, sizeof gap);
-    return pindown_fail(-ENOSYS, "%s", gap);
+    char cause[PD_MESSAGE_SIZE];
+    pd_hooks_explain(alerts, cause, sizeof cause);
+    return pindown_fail(-ENOSYS, "%s", cause);
 }
 
-static int start_events(struct pd_state *state)
+static int start_events(void)
 {
-    if (state->event_users && atomic_load(&pd_alert.bits) & PD_ALERT_EVENTS_LOST)
+    if (setup()->event_users && pd_alerts(PD_ALERT_EVENTS_LOST))
         return pindown_fail(-ENOSYS, "the program has closed the userfaultfd");
-    const int error = state->event_users ? 0 : pd_events_start();
+    const int error = setup()->event_users ? 0 : pd_events_start();
     if (!error)
-        state->event_users++;
+        setup()->event_users++;
     return error;
 }
 
@@ -166,18 +163,18 @@ static bool works(struct pd_client *client, int error)
     return !error;
 }
 
-static void choose(struct pd_state *state, struct pd_client *client)
+/* For "auto": starts all that works here, and notes why the rest does not. */
+static void choose(struct pd_client *client)
 {
     client->monitor = PINDOWN_MONITOR_DISABLED;
-    if (!works(client, open_maps(state))) {
+    if (!works(client, pd_survey_open())) {
         explain(client, "to cache, mount /proc");
         return;
     }
-    /* Patching is quicker, and at some sites only possible, before there is a second thread. */
+    /* Patching comes first: with a second thread it is slower, and at some sites impossible. */
     const bool patched = works(client, pd_hooks_install());
-    const bool events = works(client, start_events(state));
-    const bool hooks =
-        patched && works(client, test_hooks(events ? PD_ALERT_HOOKS_BROKEN : HOOKS_UNFIT));
+    const bool events = works(client, start_events());
+    const bool hooks = patched && works(client, test_hooks(events));
     client->uses = (hooks ? PINDOWN_USES_HOOKS : 0) | (events ? PINDOWN_USES_EVENTS : 0) |
                    (events && !hooks ? PINDOWN_USES_PROBE : 0);
     if (events)
@@ -197,7 +194,7 @@ static void choose(struct pd_state *state, struct pd_client *client)
                 "for hits with no system call, link glibc dynamically and allow writable code");
 }
 
-static int start_by_name(struct pd_state *state, struct pd_client *client, uint32_t monitor)
+static int start_by_name(struct pd_client *client, uint32_t monitor)
 {
     static const uint32_t uses[PINDOWN_MONITOR_DISABLED + 1] = {
         [PINDOWN_MONITOR_STRICT] = PINDOWN_USES_HOOKS | PINDOWN_USES_EVENTS | PINDOWN_USES_PROBE,
@@ -206,13 +203,13 @@ static int start_by_name(struct pd_state *state, struct pd_client *client, uint3
     };
     const bool events = uses[monitor] & PINDOWN_USES_EVENTS;
     const bool hooks = uses[monitor] & PINDOWN_USES_HOOKS;
-    int error = monitor == PINDOWN_MONITOR_DISABLED ? 0 : open_maps(state);
+    int error = monitor == PINDOWN_MONITOR_DISABLED ? 0 : pd_survey_open();
     if (!error && hooks)
         error = pd_hooks_install();
-    if (!error && events && !(error = start_events(state)))
+    if (!error && events && !(error = start_events()))
         client->uses = PINDOWN_USES_EVENTS;
     if (!error && hooks)
-        error = test_hooks(events ? PD_ALERT_HOOKS_BROKEN : HOOKS_UNFIT);
+        error = test_hooks(events);
     if (error)
         return pindown_fail(error, "the monitor \"%s\" does not work here: %s", names[monitor],
                             pindown_last_error());
@@ -222,68 +219,65 @@ static int start_by_name(struct pd_state *state, struct pd_client *client, uint3
     return 0;
 }
 
-static void leave(struct pd_state *state, struct pd_client *client)
+static void leave(struct pd_client *client)
 {
-    if (client->uses & PINDOWN_USES_EVENTS && --state->event_users == 0)
+    if (client->uses & PINDOWN_USES_EVENTS && --setup()->event_users == 0)
         pd_events_stop();
     pd_owner_remove(&client->owner);
     client->uses = 0;
     client->why[0] = '\0';
-    if (--state->clients)
+    if (--setup()->clients)
         return;
-    atomic_store(&state->listening, false);
-    pd_release_matching(PD_NODE_MAPPING, PD_NODE_MAPPING);
-    atomic_store(&state->maps_fd, 0);
-    pd_file_close(&maps_file);
+    pd_hooks_set_active(false);
+    pd_notify_matching(PD_WHERE(kind, PD_KIND_MAPPING));
+    pd_survey_close();
 }
 
-static int enter(struct pd_state *state, struct pd_client *client, uint32_t monitor,
-                 int (*ready)(void *ctx), void *ctx)
+static int enter(struct pd_client *client, const struct pd_attachment *attachment)
 {
-    int error = make_ready(state);
+    int error = make_ready();
     if (!error)
         error = pd_owner_add(&client->owner);
     if (error)
         return error;
-    state->clients++;
-    atomic_store(&state->listening, true);
-    if (monitor == PINDOWN_MONITOR_AUTO)
-        choose(state, client);
+    client->options = attachment->options;
+    setup()->clients++;
+    pd_hooks_set_active(true);
+    if (attachment->monitor == PINDOWN_MONITOR_AUTO)
+        choose(client);
     else
-        error = start_by_name(state, client, monitor);
-    if (!error && ready)
-        error = ready(ctx);
+        error = start_by_name(client, attachment->monitor);
+    if (!error)
+        error = attachment->ready(attachment->ctx);
     if (error)
-        leave(state, client);
+        leave(client);
     else
         atomic_store(&client->attached, true);
     return error;
 }
 
-int pd_client_attach(struct pd_client *client, uint32_t monitor, int (*ready)(void *ctx), void *ctx)
+int pd_monitor_attach(struct pd_client *client, const struct pd_attachment *attachment)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    int error = pd_wiped_once(&pd_state_, sizeof(struct pd_state));
+    int error = pd_wiped_init();
     if (error)
         return error;
-    /* Before our lock: a constructor that opens a cache holds the loader's lock already. */
+    /* These take the loader's lock, which a constructor that opens a cache holds before ours. */
     pd_stay_loaded();
     pd_hooks_prepare();
     pthread_once(&once, add_fork_handlers);
 
-    struct pd_state *const state = pd_state();
-    const int cancel = begin_setup(state);
-    if (!atomic_load(&client->attached))
-        error = enter(state, client, monitor, ready, ctx);
-    end_setup(state, cancel);
+    const int cancel = begin_setup();
+    if (!pd_monitor_is_attached(client))
+        error = enter(client, attachment);
+    end_setup(cancel);
     return error;
 }
 
-void pd_client_detach(struct pd_client *client)
+void pd_monitor_detach(struct pd_client *client)
 {
-    struct pd_state *const state = pd_state();
-    const int cancel = begin_setup(state);
+    const int cancel = begin_setup();
     atomic_store(&client->attached, false);
-    leave(state, client);
-    end_setup(state, cancel);
+    leave(client);
+    end_setup(cancel);
 }

@@ -1,47 +1,53 @@
 /* SPDX-License-Identifier: MIT */
-/* Says in words what a client's monitor is, what has set it back, and what would help. */
+/* Says in words what a client's monitor is, what problems it has, and what would help. */
 #include <stdio.h>
 
-#include "monitor/client.h"
 #include "monitor/hooks/hooks.h"
+#include "monitor/sync.h"
 #include "os/error.h"
 
-#define HOOK_SETBACKS (PD_ALERT_HOOKS_DOUBTED | PD_ALERT_HOOKS_LEAK | PD_ALERT_HOOKS_BROKEN)
-
-uint32_t pd_client_setbacks(const struct pd_client *client)
+uint32_t pd_monitor_problems(const struct pd_client *client)
 {
-    uint32_t bits =
-        atomic_load(&pd_alert.bits) & (HOOK_SETBACKS | PD_ALERT_EVENTS_LOST | PD_ALERT_FENCE);
-    if (!bits || client->monitor == PINDOWN_MONITOR_DISABLED)
+    uint32_t problems = pd_alerts(PD_ALERTS_OF_HOOKS | PD_ALERT_EVENTS_LOST | PD_ALERT_FENCE);
+    if (!problems || client->monitor == PINDOWN_MONITOR_DISABLED)
         return 0;
-    /* Other doubt ends with the next self-test. */
-    if (bits & PD_ALERT_HOOKS_DOUBTED && !atomic_load(&atomic_load(&pd_hooks.link)->text_writable))
-        bits &= ~(uint32_t)PD_ALERT_HOOKS_DOUBTED;
-    /* A client that probes anyway loses only by what it relies on. */
+    /* Unless libc's code stays writable, the next self-test ends the suspicion. */
+    if (problems & PD_ALERT_HOOKS_SUSPECT && !pd_hooks_libc_is_writable())
+        problems &= ~(uint32_t)PD_ALERT_HOOKS_SUSPECT;
+    /* Bypassed hooks cost a probe, which this client makes anyway. It may not use hooks at all. */
     if (client->uses & PINDOWN_USES_PROBE)
-        bits &=
-            ~(uint32_t)(client->uses & PINDOWN_USES_HOOKS ? PD_ALERT_HOOKS_LEAK : HOOK_SETBACKS);
-    return bits;
+        problems &= ~(uint32_t)(client->uses & PINDOWN_USES_HOOKS ? PD_ALERT_HOOKS_BYPASSED
+                                                                  : PD_ALERTS_OF_HOOKS);
+    return problems;
 }
 
-void pd_explain_setbacks(uint32_t setbacks, char *text, size_t size)
+static void append_causes(uint32_t problems, char *text, size_t size)
 {
-    if (setbacks & HOOK_SETBACKS) {
-        char gap[PD_MESSAGE_SIZE];
-        pd_hooks_explain(setbacks, gap, sizeof gap);
-        pd_append(text, size, gap);
+    if (problems & PD_ALERTS_OF_HOOKS) {
+        char cause[PD_MESSAGE_SIZE];
+        pd_hooks_explain(problems, cause, sizeof cause);
+        pd_append(text, size, cause);
     }
-    if (setbacks & PD_ALERT_EVENTS_LOST)
+    if (problems & PD_ALERT_EVENTS_LOST)
         pd_append(text, size,
                   "the program has closed the userfaultfd; leave descriptors that it did not open "
                   "alone, or open the cache after closing them");
-    if (setbacks & PD_ALERT_FENCE)
+    if (problems & PD_ALERT_FENCE)
         pd_append(
             text, size,
             "membarrier is refused, so each get and put pays for a fence; allow that system call");
 }
 
-static const char *means(uint32_t monitor, uint32_t uses)
+void pd_monitor_explain(const struct pd_client *client, uint32_t problem, char *text, size_t size)
+{
+    char cause[PD_MESSAGE_SIZE] = "";
+    append_causes(problem, cause, sizeof cause);
+    const bool off = client->uses && !pd_client_uses(client);
+    snprintf(text, size, "%s: %s", off ? "caching has stopped" : "hits have left the fast path",
+             cause);
+}
+
+static const char *method(uint32_t monitor, uint32_t uses)
 {
     if (monitor == PINDOWN_MONITOR_MANUAL)
         return "pindown_invalidate() alone";
@@ -53,11 +59,11 @@ static const char *means(uint32_t monitor, uint32_t uses)
                                      : "libc hooks and userfaultfd";
 }
 
-struct pindown_monitor_info pd_client_describe(const struct pd_client *client)
+struct pindown_monitor_info pd_monitor_describe(const struct pd_client *client)
 {
     if (client->uses & PINDOWN_USES_HOOKS)
         pd_hooks_audit();
-    pd_client_settle_doubt(client);
+    pd_client_retest_hooks(client);
     struct pindown_monitor_info now = {.monitor = client->monitor, .uses = pd_client_uses(client)};
     if (client->uses && !now.uses)
         now.monitor = PINDOWN_MONITOR_DISABLED;
@@ -68,8 +74,8 @@ struct pindown_monitor_info pd_client_describe(const struct pd_client *client)
     const bool changed = now.uses != client->uses;
     char why[sizeof client->why];
     snprintf(why, sizeof why, "%s", changed ? "" : client->why);
-    const uint32_t setbacks = pd_client_setbacks(client);
-    pd_explain_setbacks(changed && !setbacks ? PD_ALERT_HOOKS_DOUBTED : setbacks, why, sizeof why);
-    snprintf(now.why, sizeof now.why, "%s: %s", means(now.monitor, now.uses), why);
+    const uint32_t problems = pd_monitor_problems(client);
+    append_causes(changed && !problems ? PD_ALERT_HOOKS_SUSPECT : problems, why, sizeof why);
+    snprintf(now.why, sizeof now.why, "%s: %s", method(now.monitor, now.uses), why);
     return now;
 }

@@ -1,31 +1,32 @@
 /* SPDX-License-Identifier: MIT */
-/* Decides whether a range can be monitored, and sees to it that it is. */
+/*
+ * Monitors private anonymous mappings, and remembers them, so that a later miss in one makes no
+ * system call. A known mapping is a node, which is invalidated when any part of it is unmapped.
+ *
+ * Only whole mappings are registered with the userfaultfd. To register a part would split the
+ * mapping, which breaks the program's mremap() and uses up vm.max_map_count.
+ */
 #ifndef PD_MONITOR_MAPPINGS_H
 #define PD_MONITOR_MAPPINGS_H
 
-#include "monitor/client.h"
+#include "monitor/survey.h"
+#include "ranges/ranges.h"
 
-struct pd_cover {
-    uint64_t bits;             /* for the node's state; with PD_NODE_COVERED if it is monitored */
-    uint64_t identity;         /* with PD_NODE_VERIFY */
-    enum pindown_uncached why; /* without PD_NODE_COVERED */
-};
-
-/* What a caller wants monitored besides private anonymous memory. */
-enum {
-    PD_ACCEPT_SHARED = 1,       /* shared and file memory */
-    PD_ACCEPT_INACCESSIBLE = 2, /* PROT_NONE, behind which a GPU's driver keeps its addresses */
-};
+enum { PD_THREAD_HEAP = 64 << 20 }; /* the size and alignment of a thread's heap in glibc */
 
 /*
- * Call it with the range's own node in the index, after pd_client_sync(). The only error is
- * -EFAULT, for a hole.
+ * The state of the known mapping that holds the pages, or a FREE one. It is PD_UNMONITORED if the
+ * mapping has only been seen. The caller's own node must be in the index.
  */
-int pd_cover(const struct pd_client *client, struct pd_span pages, unsigned accepts,
-             struct pd_cover *cover);
-/* Whether the range still maps what it did, for PD_NODE_VERIFY. */
-bool pd_same_identity(struct pd_span pages, uint64_t identity);
-/* -EFAULT with a message if part of the range is not mapped. */
-int pd_check_mapped(struct pd_span pages);
+union pd_state pd_mappings_find(struct pd_span pages);
+/* uses is the client's PINDOWN_USES_*. Returns the error of the userfaultfd, if any. */
+int pd_mappings_add(const struct pd_survey *survey, uint32_t uses, bool seen_before);
+
+/*
+ * A trim unregisters a mapping only between these two, and only if it has no client's node. So a
+ * miss either keeps its mapping registered, or waits in pd_mappings_find() and finds it forgotten.
+ */
+void pd_mappings_begin_trim(void);
+void pd_mappings_end_trim(void);
 
 #endif

@@ -1,14 +1,29 @@
 /* SPDX-License-Identifier: MIT */
 #include "monitor/own_nodes.h"
 
-#include "monitor/index.h"
-#include "monitor/state.h"
-
 struct own_node {
     struct pd_node node;
     _Atomic uint32_t next_free; /* not node.link: a pop that is about to fail may still read it */
-    uint32_t older;             /* in the list of all of them; set once */
+    uint32_t older;             /* the next in the list of all of them; set once */
 };
+
+struct own_nodes {
+    struct pd_owner owner;
+    _Atomic uint64_t free; /* a stack */
+    _Atomic uint32_t newest;
+};
+static PD_WIPED(the_nodes, struct own_nodes);
+
+static struct own_nodes *nodes(void)
+{
+    return pd_wiped(&the_nodes);
+}
+
+void pd_own_nodes_init(void)
+{
+    nodes()->owner.id = PD_OWNER_MONITOR;
+    pd_owner_add(&nodes()->owner);
+}
 
 /* The free stack's head is an id and, above it, a count of changes that rules out ABA. */
 static uint64_t changed_to(uint64_t head, uint32_t id)
@@ -18,7 +33,7 @@ static uint64_t changed_to(uint64_t head, uint32_t id)
 
 static void push_free(struct pd_node *node)
 {
-    _Atomic uint64_t *const stack = &pd_state()->free_own_nodes;
+    _Atomic uint64_t *const stack = &nodes()->free;
     uint64_t head = atomic_load(stack);
     do
         atomic_store_explicit(&((struct own_node *)node)->next_free, (uint32_t)head,
@@ -28,7 +43,7 @@ static void push_free(struct pd_node *node)
 
 static struct pd_node *pop_free(void)
 {
-    _Atomic uint64_t *const stack = &pd_state()->free_own_nodes;
+    _Atomic uint64_t *const stack = &nodes()->free;
     for (uint64_t head = atomic_load(stack); (uint32_t)head;) {
         struct own_node *const top = (struct own_node *)pd_node_at((uint32_t)head);
         if (atomic_compare_exchange_weak(stack, &head,
@@ -47,10 +62,11 @@ static void recycle_dead(struct pd_owner *owner)
     }
 }
 
+/* Takes a batch of new nodes. It returns one, and puts the others on the free stack. */
 static struct pd_node *take_new(void)
 {
-    _Atomic uint32_t *const newest = &pd_state()->newest_own_node;
-    struct pd_node_list batch = {0};
+    _Atomic uint32_t *const newest = &nodes()->newest;
+    struct pd_free_nodes batch = {0};
     for (struct pd_node *node; (node = pd_node_take(&batch)); push_free(node)) {
         uint32_t *const older = &((struct own_node *)node)->older;
         *older = atomic_load(newest);
@@ -64,29 +80,54 @@ static struct pd_node *take_new(void)
 
 void pd_own_nodes_all(void (*visit)(void *ctx, const struct pd_node *node), void *ctx)
 {
-    for (uint32_t id = atomic_load(&pd_state()->newest_own_node); id;) {
+    for (uint32_t id = atomic_load(&nodes()->newest); id;) {
         const struct own_node *const own = (const struct own_node *)pd_node_at(id);
         visit(ctx, &own->node);
         id = own->older;
     }
 }
 
-struct pd_node *pd_own_node_add(struct pd_span span, uint64_t bits)
+struct pd_node *pd_own_node_add(struct pd_span span, union pd_state state)
 {
-    struct pd_owner *const owner = &pd_state()->own_nodes;
+    struct pd_owner *const owner = &nodes()->owner;
     recycle_dead(owner);
     struct pd_node *node = pop_free();
     if (!node)
         node = take_new();
+    state.owner = PD_OWNER_MONITOR;
     if (node)
-        pd_index_insert(node, span, pd_owner_bits(owner) | bits);
+        pd_index_insert(node, span, state);
     return node;
 }
 
 void pd_own_node_drop(struct pd_node *node)
 {
+    /* If the index is busy, the next pd_own_node_add() tries again. */
     if (pd_index_try_remove(node))
         push_free(node);
     else
-        pd_owner_push(&pd_state()->own_nodes, node);
+        pd_owner_push(&nodes()->owner, node);
 }
+
+#ifdef PINDOWN_TEST_POINTS
+static void count_unless_live(void *count, const struct pd_node *node)
+{
+    *(uint32_t *)count += !pd_is_live(pd_node_state(node));
+}
+
+const char *pd_own_nodes_check(void)
+{
+    uint32_t unused = 0, reusable = 0;
+    pd_own_nodes_all(count_unless_live, &unused);
+    for (uint32_t id = (uint32_t)nodes()->free; id && reusable <= unused; reusable++) {
+        const struct own_node *const own = (const struct own_node *)pd_node_at(id);
+        PD_INVARIANT(pd_node_state(&own->node).life == PD_FREE,
+                     "the monitor's free nodes are not in the index");
+        id = own->next_free;
+    }
+    for (uint32_t id = nodes()->owner.dead; id; id = pd_node_at(id)->link)
+        reusable++;
+    PD_INVARIANT(reusable == unused, "each of the monitor's nodes is live, queued or free");
+    return NULL;
+}
+#endif

@@ -1,18 +1,29 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The nodes that the monitor owns itself: known mappings and watched ranges. Hooks make these too,
- * so nothing here waits. A hook holds signals back first.
+ * The nodes that the monitor owns itself: known mappings, and the ranges that are registered with
+ * the userfaultfd. Hooks add and drop these too, so nothing here waits. A hook must block signals
+ * first, or a handler that jumps out could leave a lock of the index taken.
  */
 #ifndef PD_MONITOR_OWN_NODES_H
 #define PD_MONITOR_OWN_NODES_H
 
-#include "monitor/node.h"
+#include "ranges/ranges.h"
 
-/* Puts a node in the index. One that is LIVE is ended by killing it. NULL if there is no room. */
-struct pd_node *pd_own_node_add(struct pd_span span, uint64_t bits);
-/* Ends a node that was never LIVE. */
+/* Once in each process, under the setup lock. */
+void pd_own_nodes_init(void);
+
+/*
+ * Puts an INACTIVE node in the index, or returns NULL if there is no room. If the node is made
+ * LIVE, it is reused after it has been invalidated or retired.
+ */
+struct pd_node *pd_own_node_add(struct pd_span span, union pd_state state);
+/* Ends a node that was never made LIVE. */
 void pd_own_node_drop(struct pd_node *node);
-/* Visits them all, in use or not, in a time that does not grow with the entries. */
+/* Visits them all, in use or not, in a time that does not grow with the number of entries. */
 void pd_own_nodes_all(void (*visit)(void *ctx, const struct pd_node *node), void *ctx);
+
+#ifdef PINDOWN_TEST_POINTS
+const char *pd_own_nodes_check(void);
+#endif
 
 #endif

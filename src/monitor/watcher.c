@@ -1,17 +1,23 @@
 /* SPDX-License-Identifier: MIT */
-/* pindown/monitor.h */
+/* The public watchers and watches of pindown/monitor.h. A watcher is a client of the monitor. */
 #include <errno.h>
 
-#include "monitor/flight.h"
-#include "monitor/mappings.h"
-#include "monitor/release.h"
+#include "monitor/notify.h"
+#include "monitor/sync.h"
 #include "os/error.h"
+#include "os/lock.h"
 
 _Static_assert(sizeof(struct pindown_watch) <= PD_NODE_SIZE, "a watch is one node");
 
 #define WATCHER_SIZE (2 * PD_MAX_PAGE)
 
-/* The options survive a fork, and the client, a page further on, does not. */
+struct unused_watches {
+    struct pd_lock lock; /* nothing is taken under it */
+    struct pd_free_nodes nodes;
+};
+static PD_WIPED(the_unused, struct unused_watches);
+
+/* The options survive a fork. The watcher's client lies a page further on, and does not. */
 struct pindown_watcher {
     struct pindown_watcher_options options;
 };
@@ -33,22 +39,23 @@ static int needs_a_monitor(void *ctx)
 static int attach(const struct pindown_watcher *watcher)
 {
     struct pd_client *const client = client_of(watcher);
-    if (atomic_load(&client->attached))
+    if (pd_monitor_is_attached(client))
         return 0;
-    return pd_client_attach(client, watcher->options.monitor, needs_a_monitor, client);
+    return pd_monitor_attach(
+        client, &(struct pd_attachment){watcher->options.monitor, NULL, needs_a_monitor, client});
 }
 
 int pindown_watcher_open(const struct pindown_watcher_options *options,
                          struct pindown_watcher **watcher)
 {
     if (!watcher)
-        return pindown_fail(-EINVAL, "the place for the watcher is NULL");
+        return pindown_fail(-EINVAL, "the output pointer for the watcher is NULL");
     struct pindown_watcher_options own;
     int error = pindown_read_struct("struct pindown_watcher_options", options, sizeof own, &own);
     if (!error && own.flags)
         error = pindown_fail(-E2BIG, "unknown watcher flags %#x", own.flags);
     if (!error)
-        error = pd_monitor_setting(&own.monitor);
+        error = pd_monitor_read_setting(&own.monitor);
     void *memory = NULL;
     if (!error)
         error = pd_wiped_map(WATCHER_SIZE, PD_MAX_PAGE, &memory);
@@ -64,10 +71,11 @@ int pindown_watcher_open(const struct pindown_watcher_options *options,
     return error;
 }
 
-static bool remove_if_owned(void *ctx, struct pd_node *node, uint64_t state, struct pd_span span)
+static bool remove_if_owned(void *ctx, struct pd_node *node, union pd_state state,
+                            struct pd_span span)
 {
     (void)span;
-    if (pd_state_owner(state) == ((const struct pd_owner *)ctx)->id)
+    if (state.owner == ((const struct pd_owner *)ctx)->id)
         pindown_watch_remove((struct pindown_watch *)node);
     return true;
 }
@@ -77,9 +85,9 @@ void pindown_watcher_close(struct pindown_watcher *watcher)
     if (!watcher)
         return;
     struct pd_client *const client = client_of(watcher);
-    if (atomic_load(&client->attached)) {
+    if (pd_monitor_is_attached(client)) {
         pd_index_all(remove_if_owned, &client->owner);
-        pd_client_detach(client);
+        pd_monitor_detach(client);
     }
     pd_unmap(watcher, WATCHER_SIZE);
 }
@@ -87,9 +95,9 @@ void pindown_watcher_close(struct pindown_watcher *watcher)
 void pindown_watcher_sync(struct pindown_watcher *watcher)
 {
     const struct pd_client *const client = watcher ? client_of(watcher) : NULL;
-    if (client && atomic_load(&client->attached) &&
-        pd_client_sync(client, 0, PD_SYNC_PATIENTLY) != PD_SYNCED)
-        pd_release_matching(PD_NODE_OWNER, pd_owner_bits(&client->owner));
+    if (client && pd_monitor_is_attached(client) &&
+        pd_monitor_sync(client, PD_SYNC_PATIENTLY) != PD_SYNCED)
+        pd_notify_matching(PD_WHERE(owner, client->owner.id));
 }
 
 int pindown_watcher_describe(struct pindown_watcher *watcher, struct pindown_monitor_info *info)
@@ -99,7 +107,7 @@ int pindown_watcher_describe(struct pindown_watcher *watcher, struct pindown_mon
     const int error = attach(watcher);
     if (error)
         return error;
-    const struct pindown_monitor_info now = pd_client_describe(client_of(watcher));
+    const struct pindown_monitor_info now = pd_monitor_describe(client_of(watcher));
     return pd_write_struct("struct pindown_monitor_info", &now, sizeof now, info);
 }
 
@@ -107,23 +115,23 @@ static int start_watching(const struct pd_client *client, struct pindown_watch *
                           unsigned flags)
 {
     const struct pd_span pages = pd_node_span(&watch->node);
-    struct pd_cover cover;
-    const int error =
-        pd_cover(client, pages, PD_ACCEPT_INACCESSIBLE | (flags ? PD_ACCEPT_SHARED : 0), &cover);
+    const struct pd_memory memory = {.pages = pages, .trust_shared = flags != 0};
+    struct pd_monitoring monitoring;
+    const int error = pd_monitor_start(client, &watch->node, &memory, &monitoring);
     if (error)
         return error;
-    if (!(cover.bits & PD_NODE_COVERED) && !(flags & PINDOWN_WATCH_BEST_EFFORT))
+    if (monitoring.found.validation == PD_UNMONITORED && !(flags & PINDOWN_WATCH_BEST_EFFORT))
         return pindown_fail(-EOPNOTSUPP, "a release of %p-%p could go unseen (%s)",
                             (void *)pages.start, (void *)pages.end,
-                            pindown_uncached_name(cover.why));
-    if (cover.bits & PD_NODE_VERIFY && watch->watcher->options.released &&
+                            pindown_uncached_name(monitoring.why));
+    if (pd_needs_validator(monitoring.found) && watch->watcher->options.released &&
         !(flags & PINDOWN_WATCH_BEST_EFFORT))
         return pindown_fail(-EOPNOTSUPP,
                             "only pindown_watch_stale() sees every release of %p-%p: use a watcher "
                             "with no callback",
                             (void *)pages.start, (void *)pages.end);
-    watch->identity = cover.identity;
-    if (pd_flight_overlaps(pages) || !pd_node_publish(&watch->node, cover.bits))
+    watch->identity = monitoring.identity;
+    if (!pd_monitor_publish(&watch->node, monitoring.found, PD_INACTIVE))
         return pindown_fail(-EAGAIN, "another thread is releasing part of %p-%p",
                             (void *)pages.start, (void *)pages.end);
     return 0;
@@ -133,7 +141,7 @@ int pindown_watch_add(struct pindown_watcher *watcher, const void *addr, size_t 
                       void *tag, struct pindown_watch **watch)
 {
     if (!watcher || !watch)
-        return pindown_fail(-EINVAL, "the watcher, or the place for the watch, is NULL");
+        return pindown_fail(-EINVAL, "the watcher, or the output pointer for the watch, is NULL");
     if (flags & ~(unsigned)(PINDOWN_WATCH_SHARED | PINDOWN_WATCH_BEST_EFFORT))
         return pindown_fail(-EINVAL, "unknown watch flags %#x", flags);
     int error = pd_check_range(addr, len);
@@ -141,24 +149,24 @@ int pindown_watch_add(struct pindown_watcher *watcher, const void *addr, size_t 
         error = attach(watcher);
     if (error)
         return error;
-    /* Always probe, or a late event for the last user of these addresses would reach us. */
+    /* Without a probe, a late event about earlier pages here would reach the new watch. */
     const struct pd_client *const client = client_of(watcher);
-    const enum pd_sync sync = pd_client_sync(client, PINDOWN_USES_PROBE, PD_SYNC_PATIENTLY);
+    const enum pd_sync sync = pd_client_sync_by_probe(client, PD_SYNC_PATIENTLY);
     if (sync == PD_SYNC_BUSY)
-        return pindown_fail(-EAGAIN, "other threads keep releasing watched memory");
+        return pindown_fail(-EAGAIN, "other threads keep releasing monitored memory");
     if (sync == PD_SYNC_OFF && !(flags & PINDOWN_WATCH_BEST_EFFORT))
         return pindown_fail(-EOPNOTSUPP, "the monitor has stopped working");
 
-    struct pd_state *const state = pd_state();
-    pd_lock(&state->watches);
-    struct pindown_watch *const added = (struct pindown_watch *)pd_node_take(&state->free_watches);
-    pd_unlock(&state->watches);
+    struct unused_watches *const unused = pd_wiped(&the_unused);
+    pd_lock(&unused->lock);
+    struct pindown_watch *const added = (struct pindown_watch *)pd_node_take(&unused->nodes);
+    pd_unlock(&unused->lock);
     if (!added)
         return pindown_fail(-ENOMEM, "no room for more than %u ranges", pd_node_count());
     added->watcher = watcher;
     added->tag = tag;
-    pd_index_insert(&added->node, pd_pages((uintptr_t)addr, len),
-                    pd_owner_bits(&client->owner) | PD_NODE_WATCH | PD_NODE_HEARS);
+    pd_monitor_insert(client, &added->node, pd_pages((uintptr_t)addr, len),
+                      (union pd_state){.kind = PD_KIND_WATCH});
     error = start_watching(client, added, flags);
     if (error)
         pindown_watch_remove(added);
@@ -169,26 +177,27 @@ int pindown_watch_add(struct pindown_watcher *watcher, const void *addr, size_t 
 
 int pindown_watch_stale(const struct pindown_watch *watch)
 {
-    /* One that was inherited through a fork is blank. */
+    /* A watch that was inherited through a fork is all zeros. */
     if (!watch || !watch->watcher ||
-        pd_client_sync(client_of(watch->watcher), 0, PD_SYNC_PATIENTLY) != PD_SYNCED)
+        pd_monitor_sync(client_of(watch->watcher), PD_SYNC_PATIENTLY) != PD_SYNCED)
         return 1;
-    const uint64_t state = atomic_load(&watch->node.state);
-    return state & PD_NODE_LOST || (state & PD_NODE_VERIFY &&
-                                    !pd_same_identity(pd_node_span(&watch->node), watch->identity));
+    const union pd_state state = pd_node_state(&watch->node);
+    const struct pd_use use = {state, pd_node_span(&watch->node), watch->identity, NULL};
+    return state.life == PD_LOST ||
+           (pd_needs_validator(state) && !pd_monitor_validate(client_of(watch->watcher), &use));
 }
 
 void pindown_watch_remove(struct pindown_watch *watch)
 {
-    if (!watch || !(atomic_load(&watch->node.state) & PD_NODE_INDEXED))
+    if (!watch || pd_node_state(&watch->node).life == PD_FREE)
         return;
     pd_index_remove(&watch->node);
     for (unsigned round = 0; atomic_load(&watch->callbacks); round++)
         pd_back_off(round);
-    struct pd_state *const state = pd_state();
-    pd_lock(&state->watches);
-    pd_node_give(&state->free_watches, &watch->node);
-    pd_unlock(&state->watches);
+    struct unused_watches *const unused = pd_wiped(&the_unused);
+    pd_lock(&unused->lock);
+    pd_node_give(&unused->nodes, &watch->node);
+    pd_unlock(&unused->lock);
 }
 
 const char *pindown_uncached_name(enum pindown_uncached reason)

@@ -6,7 +6,7 @@
 
 #include "os/syscall.h"
 
-/* A host that closes every descriptor reuses the low numbers first. Below the usual limit. */
+/* A host that closes every descriptor reuses low numbers first. This is below the usual limit. */
 enum { HIGH_NUMBER = 500 };
 
 int pd_open(const char *path)

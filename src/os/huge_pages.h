@@ -21,11 +21,11 @@ static inline bool pd_may_start_huge_page(uintptr_t addr)
 #endif
 }
 
-/* Of the mapping that has a page starting at addr. The base page if nothing is mapped there. */
+/* The size of the page that starts at addr, or that of a base page if nothing is mapped there. */
 size_t pd_page_size_at(uintptr_t addr);
-/* Of a mapping of this file. */
+/* The page size that a mapping of this file would have. */
 size_t pd_page_size_of_file(int fd);
-/* Of MAP_HUGETLB with no size given; 0 if the kernel will not say. It opens a descriptor. */
+/* The page size of a plain MAP_HUGETLB, or 0 if the kernel will not say. It opens a descriptor. */
 size_t pd_default_huge_page(void);
 
 #endif

@@ -20,6 +20,8 @@ void pd_futex_wait(_Atomic uint32_t *word, uint32_t value);
 void pd_futex_wake(_Atomic uint32_t *word, int count);
 /* One turn of a loop that waits for another thread. Later rounds sleep, whatever the priorities. */
 void pd_back_off(unsigned round);
+/* Rounds, about a second's worth, after which a signal handler is taken to have left a hook. */
+enum { PD_HOOK_PATIENCE = 10000 };
 void pd_sleep_us(long us);
 
 static inline bool pd_try_lock(struct pd_lock *lock)

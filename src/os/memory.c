@@ -17,7 +17,7 @@ void pd_unmap(void *memory, size_t size)
     pd_syscall_sure(SYS_munmap, memory, size);
 }
 
-/* Even a reservation counts against the lock limit, but not one that grows once it is unlocked. */
+/* After mlockall(MCL_FUTURE) a new mapping counts as locked. An unlocked one can grow freely. */
 static long reserve_by_growing(size_t size, int flags)
 {
     const long seed = pd_syscall(SYS_mmap, 0, 1, PROT_NONE, flags, -1);

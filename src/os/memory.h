@@ -9,7 +9,7 @@
 #include <stdint.h>
 #include <stdlib.h>
 
-#include "os/seam.h"
+#include "os/test_points.h"
 
 /* A multiple of every page size. */
 #define PD_MAX_PAGE ((size_t)64 << 10)
@@ -28,7 +28,7 @@ struct pd_span {
 
 #define PD_UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 
-/* Set by the first pd_wiped_map(), which comes before any use. */
+/* The first pd_wiped_map() sets it, and comes before any use. */
 extern _Atomic uintptr_t pd_page_mask_;
 
 static inline uintptr_t pd_page_mask(void)
@@ -70,7 +70,7 @@ static inline struct pd_span pd_span_hull(struct pd_span a, struct pd_span b)
     return (struct pd_span){a.start < b.start ? a.start : b.start, a.end > b.end ? a.end : b.end};
 }
 
-/* Of two spans that overlap. */
+/* The intersection of two spans that overlap. */
 static inline struct pd_span pd_span_common(struct pd_span a, struct pd_span b)
 {
     return (struct pd_span){a.start > b.start ? a.start : b.start, a.end < b.end ? a.end : b.end};
@@ -82,18 +82,18 @@ static inline void *pd_alloc(size_t count, size_t size)
     return pd_fault(PD_FAULT_ALLOC, (long)count, (long)size) ? NULL : calloc(count, size);
 }
 
-/* Zeroed, and resident only where touched. The first kept bytes survive a fork. */
+/* Maps zeros, resident only where touched. A fork wipes all but the first "kept" bytes. */
 int pd_wiped_map(size_t size, size_t kept, void **memory);
 /* Inaccessible address space that mlockall(MCL_FUTURE) does not lock, or a negative errno. */
 long pd_reserve(size_t size, int flags);
 void pd_unmap(void *memory, size_t size);
-/* Fills *slot with such a mapping, unless another thread has. It is never unmapped. */
+/* Stores a pd_wiped_map() in *slot, unless another thread has. It is never unmapped. */
 int pd_wiped_once(void *_Atomic *slot, size_t size);
 
 /*
- * Address space that is reserved once and handed out for good, so that no later allocation lands in
- * a hole that the program is about to refill. The struct survives a fork: a child never reuses what
- * an inherited pointer names.
+ * A zone is address space that is reserved once, and handed out piece by piece for good. A new
+ * mapping could land in a hole that the program is about to refill; a piece of a zone cannot. The
+ * struct survives a fork, so a child never hands out a piece that an inherited pointer names.
  */
 struct pd_zone {
     char *_Atomic base;

@@ -14,13 +14,13 @@ struct pd_object {
 };
 
 struct pd_object pd_object_read(const struct dl_phdr_info *info);
-/* Without its folder. Empty for the program. */
+/* The file's name without its folder. It is empty for the program itself. */
 const char *pd_object_name(const struct dl_phdr_info *info);
 /* Names the object that holds addr; false if none does. Takes the loader's list lock. */
 bool pd_object_name_at(uintptr_t addr, char *name, size_t size);
 
 size_t pd_function_count(const struct pd_object *object);
-/* In order of address. */
+/* The functions are numbered in order of address. */
 struct pd_span pd_function_at(const struct pd_object *object, size_t index);
 /* How many functions start at or below addr. */
 size_t pd_functions_up_to(const struct pd_object *object, uintptr_t addr);

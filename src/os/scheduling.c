@@ -11,7 +11,7 @@
 #include "os/syscall.h"
 
 enum { MAX_CPUS = 8192, WORD_BITS = 64, WORDS = MAX_CPUS / WORD_BITS };
-enum { NICE_ZERO = 20 }; /* the system call answers 20 less the nice value */
+enum { NICE_ZERO = 20 }; /* the system call returns 20 minus the nice value */
 
 /* Flips the bits of the CPUs that a file lists, as in "0-3,8\n". False if it cannot be read. */
 static bool flip_listed(const char *path, uint64_t cpus[WORDS])

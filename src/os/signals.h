@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A signal handler may jump out of a memory call, and so out of its hook. Signals wait while a hook
- * does what others would wait for for ever, were it left half done.
+ * A signal handler may jump out of a memory call, and so out of its hook. So a hook blocks signals
+ * before any step that, left half done, would make other threads wait for ever.
  */
 #ifndef PD_OS_SIGNALS_H
 #define PD_OS_SIGNALS_H
@@ -20,7 +20,7 @@ struct pd_signals {
 /* Does nothing the second time, or with NULL, which is for callers outside a hook. */
 static inline void pd_hold_signals(struct pd_signals *signals)
 {
-    /* A fault whose signal is blocked ends the process. */
+    /* Faults stay unblocked, since one whose signal is blocked ends the process. */
     const uint64_t faults = 1U << (SIGSEGV - 1) | 1U << (SIGBUS - 1) | 1U << (SIGILL - 1) |
                             1U << (SIGFPE - 1) | 1U << (SIGTRAP - 1) | 1U << (SIGSYS - 1);
     const uint64_t held = ~faults;

@@ -11,9 +11,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "os/seam.h"
+#include "os/test_points.h"
 
-/* For the program's own calls, and for ours that cannot fail. */
 static inline long pd_syscall_raw(long nr, long a, long b, long c, long d, long e, long f)
 {
 #if defined(__x86_64__)
@@ -51,6 +50,7 @@ static inline long pd_syscall6(long nr, long a, long b, long c, long d, long e, 
 #define PD_SIX_(call, nr, a, b, c, d, e, f, ...)                                                   \
     call(nr, (long)(a), (long)(b), (long)(c), (long)(d), (long)(e), (long)(f))
 #define pd_syscall(...) PD_SIX_(pd_syscall6, __VA_ARGS__, 0, 0, 0, 0, 0, 0, 0)
+/* No test makes this one fail. It is for calls that cannot, or whose failure changes nothing. */
 #define pd_syscall_sure(...) PD_SIX_(pd_syscall_raw, __VA_ARGS__, 0, 0, 0, 0, 0, 0, 0)
 
 static inline bool pd_failed(long result)

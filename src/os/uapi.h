@@ -14,6 +14,14 @@
 #define PT_GNU_PROPERTY 0x6474e553
 #endif
 
+#ifndef UFFD_USER_MODE_ONLY /* Linux 5.11 */
+#define UFFD_USER_MODE_ONLY 1
+#endif
+
+#ifndef USERFAULTFD_IOC_NEW /* Linux 6.1 */
+#define USERFAULTFD_IOC_NEW _IO(0xAA, 0x00)
+#endif
+
 #ifndef UFFDIO_WRITEPROTECT /* Linux 5.7 */
 struct uffdio_writeprotect {
     struct uffdio_range range;

@@ -2,7 +2,7 @@
 /* What holds for a pool whenever its lock is free. Each message names one broken invariant. */
 #include "check.h"
 
-#ifdef PINDOWN_SEAMS
+#ifdef PINDOWN_TEST_POINTS
 #include "slabs.h"
 #include "state.h"
 

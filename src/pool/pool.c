@@ -2,7 +2,7 @@
 /* Which slab a buffer comes from, and when a slab goes back to the kernel. */
 #include <pindown/pool.h>
 
-#include "../os/seam.h"
+#include "../os/test_points.h"
 #include "state.h"
 
 #include <errno.h>

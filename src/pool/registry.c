@@ -95,7 +95,7 @@ void pd_registry_remove(const struct pd_slab_listing *listing)
     pthread_mutex_unlock(&list_lock);
 }
 
-#ifdef PINDOWN_SEAMS
+#ifdef PINDOWN_TEST_POINTS
 const char *pd_registry_inspect(const char *(*check)(const struct pd_range_node *root))
 {
     pthread_mutex_lock(&list_lock);

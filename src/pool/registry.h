@@ -21,9 +21,8 @@ unsigned pd_registry_generation(void);
 void pd_registry_add(struct pd_slab_listing *listing);
 void pd_registry_remove(const struct pd_slab_listing *listing);
 
-#ifdef PINDOWN_SEAMS
-/* For the checker: runs check() on the tree of all slabs, under its lock, and returns the result.
- */
+#ifdef PINDOWN_TEST_POINTS
+/* For the checker: returns what check() says of the tree of all slabs, under its lock. */
 const char *pd_registry_inspect(const char *(*check)(const struct pd_range_node *root));
 #endif
 

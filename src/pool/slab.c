@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "slab.h"
 
-#include "../os/seam.h"
+#include "../os/test_points.h"
 
 #include <errno.h>
 #include <pindown/pindown.h>

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A site is the "svc" itself, and a "b" replaces it. The architecture lets one of these two become
- * the other while another CPU runs it, which it does not promise for most instructions.
+ * arch.h for arm64. A site is the "svc" itself, and a "b" replaces it. The architecture lets one of
+ * these two become the other while another CPU runs it, which it does not promise for most others.
  */
 #include "monitor/hooks/arch.h"
 
@@ -32,9 +32,9 @@ void pd_trampoline(void);
 void pd_trampoline_filter(void);
 
 /*
- * Called with the registers of a system call. "svc" leaves no register free, so the island has put
- * x16, x17 and x30 on the stack, and the address after the site in x17. That is what an unwinder is
- * given to return to, since islands have no unwind tables. It keeps all that the kernel would keep.
+ * The trampoline is called with the registers of a system call, and keeps all that the kernel would
+ * keep. "svc" leaves no register free, so the island has put x16, x17 and x30 on the stack, and the
+ * address after the site in x17. An unwinder returns there, since islands have no unwind tables.
  */
 __asm__(
     ".pushsection .text\n"
@@ -101,9 +101,9 @@ __asm__(
     ".popsection\n");
 
 /*
- * For syscall(), where the flags, x9, x16 and x17 are free. x17 is as above, and x9 is the way
- * back. Calls of no interest are made here with the stack untouched, which clone and sigreturn
- * need, and not in the island, so that a thread that waits in one can be unwound.
+ * The entry for syscall(), where the flags, x9, x16 and x17 are free. x17 is as above, and x9 is
+ * the return address. Calls that are not hooked are made with the stack untouched, as clone and
+ * sigreturn need. They are made here, not in the island, so that a thread in one can be unwound.
  */
 __asm__(".pushsection .text\n"
         ".globl pd_trampoline_filter\n"
@@ -115,9 +115,7 @@ __asm__(".pushsection .text\n"
         "    .cfi_return_column 17\n"
         "    .cfi_same_value 17\n"
         "    hint 34\n"
-        /* shmat, shmdt, brk, munmap, mremap, mmap, mprotect, madvise, remap_file_pages, and
-           process_madvise */
-        "    .irp nr, 196, 197, 214, 215, 216, 222, 226, 233, 234, 440\n"
+        "    .irp nr, " PD_HOOKED_CALLS_TEXT "\n"
         "    cmp w8, \\nr\n"
         "    b.eq 1f\n"
         "    .endr\n"
@@ -195,8 +193,8 @@ static uint32_t branch(const uint8_t *from, const uint8_t *to)
 }
 
 /*
- * The way back is a direct branch. Under BTI no other may land in the middle of libc, except a
- * return, and a guarded control stack would refuse that.
+ * An island returns to libc by a direct branch. Under BTI the only other branch that may land in
+ * the middle of a function is a return, and a guarded control stack would refuse that.
  */
 void pd_arch_write_island(uint8_t *island, const struct pd_site *site)
 {
@@ -254,32 +252,7 @@ int pd_arch_text_protection(const void *notes, size_t size)
     return PROT_READ | PROT_EXEC | (guarded ? PROTECT_BRANCHES : 0);
 }
 
-bool pd_arch_is_intact(const struct pd_site *site)
-{
-    return pd_site_code(site) == site->jump;
-}
-
-/* An "svc" is never a function's first instruction. */
-// NOLINTNEXTLINE(readability-non-const-parameter): the interface, which other CPUs write through
-uint8_t *pd_arch_find_relay(const struct pd_object *object, struct pd_site *site)
-{
-    (void)object, (void)site;
-    return NULL;
-}
-
-// NOLINTNEXTLINE(readability-non-const-parameter): as above
-void pd_arch_write_relay(uint8_t *relay, const uint8_t *island)
-{
-    (void)relay, (void)island;
-}
-
-bool pd_arch_can_redirect(const struct pd_site *site)
-{
-    (void)site;
-    return true;
-}
-
-/* Others write a "b", or build an address with movz and movk and branch to it. */
+/* Other libraries write a "b", or build an address with movz and movk and branch to it. */
 bool pd_arch_find_jump(uint8_t *function, struct pd_jump *jump)
 {
     uint32_t *code = (uint32_t *)(void *)function;

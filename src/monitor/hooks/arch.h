@@ -1,15 +1,16 @@
 /* SPDX-License-Identifier: MIT */
-/* What the patcher needs to know about a CPU. One file implements it for each. */
+/*
+ * What the patcher needs to know about a CPU. A hooked call travels from a site in libc, by a jump,
+ * to an island: a few instructions that we have mapped within that jump's reach. The island goes on
+ * to the trampoline, which saves the registers and calls the handler in pd_own_link.
+ */
 #ifndef PD_MONITOR_HOOKS_ARCH_H
 #define PD_MONITOR_HOOKS_ARCH_H
 
-#include "monitor/hooks/hooks.h"
+#include "monitor/hooks/link.h"
 #include "os/objects.h"
 
 enum { PD_ISLAND_SIZE = 64 };
-
-/* The trampoline calls this one's handler. */
-extern struct pd_hook_link pd_own_link;
 
 /* How far a site's jump reaches; 0 if this CPU has no hooks. */
 size_t pd_arch_reach(void);
@@ -18,8 +19,8 @@ bool pd_arch_find_site(uint8_t *start, uint8_t *from, const uint8_t *end, struct
 /* Writes the code that leads from the site to the trampoline. */
 void pd_arch_write_island(uint8_t *island, const struct pd_site *site);
 /*
- * Writes the site's jump at code: the site itself, or its place in a copy that nobody runs. It is
- * one store, safe with other threads running the site. False if there can be no such store.
+ * Writes the site's jump at code, which is the site itself or its place in a copy that nobody runs.
+ * It takes one store, so other threads may be running the site. False if one store cannot do it.
  */
 bool pd_arch_redirect(uint8_t *code, const struct pd_site *site, const uint8_t *island);
 /* The protection that the loader gave to an object's code; notes is its PT_GNU_PROPERTY, if any. */
@@ -28,9 +29,10 @@ int pd_arch_text_protection(const void *notes, size_t size);
 bool pd_arch_is_intact(const struct pd_site *site);
 
 /*
- * A uprobe takes over a function's first instruction: it runs the file's copy of it, and leaves the
- * file's first byte behind. A site that is such an instruction therefore moves on to the next one,
- * which is too short for a jump to the island and gets there by way of padding nearby.
+ * A uprobe takes over a function's first instruction. It runs that instruction as it is in the file
+ * on disk, and puts the file's first byte back when it is removed. So a site that starts a function
+ * moves on to the next instruction. That one has room only for a short jump, to a relay: a long
+ * jump to the island, which we write into the padding between two functions nearby.
  */
 enum { PD_RELAYED_SITE_AHEAD = 5 };
 /* Moves the site, and returns the padding for its relay. NULL if it stays where it is. */

@@ -1,17 +1,21 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The mprotect hook notices most rivals before they write. This catches the rest, after the fact:
- * those that write through /proc/self/mem, or make the system call themselves. It runs at each
- * event, each miss in a new mapping, and each hit on memory that only the hooks guard under "auto".
- * Any other hit looks at the canary alone.
+ * Notices when another library has patched libc. The hook on mprotect() sees most of them before
+ * they write. The audit catches the rest afterwards: those that write through /proc/self/mem, or
+ * call mprotect() without libc. It runs at each event, at each miss in a new mapping, and at each
+ * hit on SysV or file memory that relies on the hooks. Any other hit looks at the canary alone.
  */
+#include "monitor/hooks/audit.h"
+
 #include <sys/mman.h>
 #include <sys/shm.h>
 #include <unistd.h>
 
+#include "monitor/alert.h"
 #include "monitor/hooks/hooks.h"
+#include "monitor/hooks/link.h"
 
-static _Atomic uint64_t memorised;
+static _Atomic uint64_t recorded; /* 0 before the first self-test */
 
 static uint64_t mix(uint64_t hash, uintptr_t code)
 {
@@ -33,16 +37,16 @@ static uint64_t fingerprint(const struct pd_hook_link *link)
     return hash ? hash : 1;
 }
 
-void pd_hooks_memorise(void)
+void pd_hooks_take_fingerprint(void)
 {
     atomic_store(&pd_alert.canary, (const void *)(uintptr_t)munmap);
     atomic_fetch_xor(&pd_alert.canary_value, pd_canary_change());
-    atomic_store(&memorised, fingerprint(atomic_load(&pd_hooks.link)));
+    atomic_store(&recorded, fingerprint(atomic_load(&pd_hooks.link)));
 }
 
 void pd_hooks_audit(void)
 {
-    const uint64_t expected = atomic_load(&memorised);
+    const uint64_t expected = atomic_load(&recorded);
     if (expected && fingerprint(atomic_load(&pd_hooks.link)) != expected)
-        atomic_fetch_or(&pd_alert.bits, PD_ALERT_HOOKS_DOUBTED);
+        pd_alert_raise(PD_ALERT_HOOKS_SUSPECT);
 }

@@ -1,24 +1,26 @@
 /* SPDX-License-Identifier: MIT */
 /* Where every hooked call arrives, and the hooks on mmap(), munmap() and mprotect(). */
+#include "monitor/hooks/calls.h"
+
 #include <sys/mman.h>
 
+#include "monitor/alert.h"
 #include "monitor/hooks/guard.h"
 #include "os/huge_pages.h"
+#include "os/lock.h"
 
 /* The kernel's numbers, which not every libc's headers have. */
-enum { NR_PROCESS_MADVISE = 440, MAP_NO_REPLACE = 0x100000, HUGE_SIZE_SHIFT = 26 };
-
-struct pd_hooks pd_hooks;
+enum { MAP_NO_REPLACE = 0x100000, HUGE_SIZE_SHIFT = 26 };
 
 static struct pd_release replacement(struct pd_span pages, enum pindown_cause cause, unsigned mark,
                                      struct pd_signals *signals)
 {
     struct pd_release release = pd_release_of(pages, cause, signals);
-    if (mark != PD_FLIGHT_EVERYWHERE)
-        release.mark_end = &pd_state()->flights[mark].end;
+    release.mark = pd_marked_range(mark);
     return release;
 }
 
+/* The slow half of replace(), for pages that have nodes. */
 static __attribute__((noinline)) long replace_nodes(const struct pd_call *call,
                                                     struct pd_span pages, enum pindown_cause cause,
                                                     unsigned mark)
@@ -26,46 +28,47 @@ static __attribute__((noinline)) long replace_nodes(const struct pd_call *call,
     struct pd_signals signals = {0};
     const struct pd_release release = replacement(pages, cause, mark, &signals);
     const uint64_t insertions = pd_index_insertions();
-    pd_tell_before(release);
-    const bool unwatched = !(call->args[0] & pd_page_mask()) && pd_watched_remove(pages, &signals);
+    pd_notify_before(release);
+    const bool unregistered =
+        !(call->args[0] & pd_page_mask()) && pd_uffd_remove_range(pages, &signals);
     const long result = pd_make_guarded_call(call);
-    if (unwatched && pd_failed(result))
-        pd_watched_mend(pages, &signals);
-    if (pd_has_more_to_tell(&signals, insertions))
-        pd_tell_after(release, !pd_failed(result));
-    pd_step(PD_STEP_HOOK_AFTER);
-    pd_flight_end(mark);
+    if (unregistered && pd_failed(result))
+        pd_uffd_restore_range(pages, &signals);
+    if (pd_must_notify_again(&signals, insertions))
+        pd_notify_after(release, !pd_failed(result));
+    pd_test_point(PD_AT_HOOK_AFTER);
+    pd_in_progress_end(mark);
     pd_allow_signals(&signals);
     return result;
 }
 
 static __attribute__((noinline)) void
-tell_late_nodes(struct pd_span pages, enum pindown_cause cause, unsigned mark, long result)
+notify_late_nodes(struct pd_span pages, enum pindown_cause cause, unsigned mark, long result)
 {
     struct pd_signals signals = {0};
-    pd_tell_after(replacement(pages, cause, mark, &signals), !pd_failed(result));
+    pd_notify_after(replacement(pages, cause, mark, &signals), !pd_failed(result));
     pd_allow_signals(&signals);
 }
 
 /*
- * For a call that leaves nothing of the old mapping, if it succeeds. Most are about memory that
- * nobody has registered, and then the second walk is needed only if some node has been added.
+ * For a call that leaves nothing of the old mapping if it succeeds. Most such calls are about pages
+ * that have no node. Then the hook notifies afterwards only if some node has been added meanwhile.
  */
 static PD_IN_ONE_FRAME long replace(const struct pd_call *call, struct pd_span pages,
                                     enum pindown_cause cause)
 {
-    const unsigned mark =
-        cause == PINDOWN_CAUSE_MUNMAP ? pd_flight_begin_unmap(pages) : pd_flight_begin(pages);
-    pd_step(PD_STEP_HOOK_MARKED);
+    const unsigned mark = cause == PINDOWN_CAUSE_MUNMAP ? pd_in_progress_begin_unmap(pages)
+                                                        : pd_in_progress_begin(pages);
+    pd_test_point(PD_AT_HOOK_MARKED);
     const uint64_t insertions = pd_index_insertions();
-    /* The walk can miss a watched range that another thread is just cutting in two. */
+    /* The lookup can miss a range of the userfaultfd that another thread is just cutting in two. */
     if (PD_UNLIKELY(pd_index_has(pages)) || PD_UNLIKELY(pd_index_insertions() != insertions))
         return replace_nodes(call, pages, cause, mark);
     const long result = pd_make_guarded_call(call);
-    if (PD_UNLIKELY(pd_index_insertions() != insertions && pd_defends(PD_DEFENCE_RECOUNT)))
-        tell_late_nodes(pages, cause, mark, result);
-    pd_step(PD_STEP_HOOK_AFTER);
-    pd_flight_end(mark);
+    if (PD_UNLIKELY(pd_index_insertions() != insertions && !pd_mutated(PD_MUTATION_NO_RECOUNT)))
+        notify_late_nodes(pages, cause, mark, result);
+    pd_test_point(PD_AT_HOOK_AFTER);
+    pd_in_progress_end(mark);
     return result;
 }
 
@@ -79,7 +82,7 @@ static __attribute__((noinline)) size_t page_size_of(const struct pd_call *call,
 {
     if (!pd_may_start_huge_page(addr))
         return pd_page_mask() + 1;
-    /* Once it exists the mapping can tell, which spares a network file system the question. */
+    /* A new mapping exists by now. To ask it spares a network file system an fstatfs(). */
     if (!replaces(call))
         return pd_page_size_at(addr);
     if (!(call->args[3] & MAP_ANONYMOUS))
@@ -87,7 +90,7 @@ static __attribute__((noinline)) size_t page_size_of(const struct pd_call *call,
     const unsigned long shift = call->args[3] >> HUGE_SIZE_SHIFT & 63;
     if (shift)
         return (size_t)1 << shift;
-    /* If the default is not known, the address's alignment is the most that it can be. */
+    /* If the default size is not known, it is at most the alignment of the address. */
     const size_t by_default = atomic_load(&pd_hooks.default_huge_page);
     return by_default ? by_default : addr & -addr;
 }
@@ -103,7 +106,7 @@ static PD_IN_ONE_FRAME struct pd_span mapped_pages(const struct pd_call *call, u
 static __attribute__((noinline)) void after_mapping(struct pd_span pages)
 {
     struct pd_signals signals = {0};
-    pd_tell_handed_out(pd_release_of(pages, PINDOWN_CAUSE_MMAP, &signals));
+    pd_notify_handed_out(pd_release_of(pages, PINDOWN_CAUSE_MMAP, &signals));
     pd_allow_signals(&signals);
 }
 
@@ -117,7 +120,7 @@ static PD_IN_ONE_FRAME long on_mmap(const struct pd_call *call)
     const struct pd_span pages = mapped_pages(call, (uintptr_t)result);
     if (PD_UNLIKELY(pd_index_has(pages)))
         after_mapping(pages);
-    pd_flight_overtake(pd_pages_of((uintptr_t)result, call->args[1]));
+    pd_in_progress_handed_out(pd_pages_of((uintptr_t)result, call->args[1]));
     return result;
 }
 
@@ -127,10 +130,10 @@ static long protect_libc(const struct pd_call *call, struct pd_hook_link *link)
     const bool writable = call->args[2] & PROT_WRITE;
     if (writable)
         atomic_store(&link->text_writable, true);
-    /* Paired with pd_hooks_repair(), which would take the right to write away under the caller. */
-    for (unsigned round = 0; atomic_load(&pd_state()->repairing); round++)
+    /* Paired with pd_hooks_repair(), which would make the code read-only again under the caller. */
+    for (unsigned round = 0; atomic_load(&pd_hook_mode()->repairing); round++)
         pd_back_off(round);
-    atomic_fetch_or(&pd_alert.bits, PD_ALERT_HOOKS_DOUBTED);
+    pd_alert_raise(PD_ALERT_HOOKS_SUSPECT);
     const long result = pd_make_call(call);
     if (!writable || result != 0)
         atomic_store(&link->text_writable, false);
@@ -145,20 +148,9 @@ static __attribute__((noinline)) long on_mprotect(const struct pd_call *call)
         return protect_libc(call, link);
     const long result = pd_make_call(call);
     /* Inaccessible memory is not cached, so the next miss there has to look at it again. */
-    if (call->args[2] == PROT_NONE && atomic_load(&pd_state()->listening))
-        pd_release_mappings(pages);
+    if (call->args[2] == PROT_NONE && atomic_load(&pd_hook_mode()->active))
+        pd_notify_mappings(pages);
     return result;
-}
-
-uint32_t pd_call_bit(long nr)
-{
-    static const long hooked[] = {
-        SYS_mmap,  SYS_munmap, SYS_mremap,   SYS_madvise,          SYS_brk,
-        SYS_shmat, SYS_shmdt,  SYS_mprotect, SYS_remap_file_pages, NR_PROCESS_MADVISE};
-    for (size_t i = 0; i < sizeof hooked / sizeof *hooked; i++)
-        if (hooked[i] == nr)
-            return 1U << i;
-    return 0;
 }
 
 static long dispatch(const struct pd_call *call, struct pd_signals *signals)
@@ -173,7 +165,7 @@ static long dispatch(const struct pd_call *call, struct pd_signals *signals)
         return pd_on_mremap(call, signals);
     case SYS_madvise:
         return pd_on_madvise(call, signals);
-    case NR_PROCESS_MADVISE:
+    case PD_SYS_process_madvise:
         return pd_on_process_madvise(call, signals);
     case SYS_brk:
         return pd_on_brk(call, signals);
@@ -196,13 +188,13 @@ static __attribute__((noinline)) long on_other(const struct pd_call *call)
 
 __attribute__((hot)) long pd_hooks_handle(const struct pd_call *call)
 {
-    struct pd_state *const state = pd_state();
-    const long trial_thread = atomic_load_explicit(&state->trial_thread, memory_order_relaxed);
-    if (PD_UNLIKELY(trial_thread) && trial_thread == pd_syscall_sure(SYS_gettid))
-        atomic_fetch_or(&state->trial_seen, pd_call_bit(call->nr));
+    struct pd_hook_mode *const mode = pd_hook_mode();
+    const long self_tester = atomic_load_explicit(&mode->self_tester, memory_order_relaxed);
+    if (PD_UNLIKELY(self_tester) && self_tester == pd_syscall_sure(SYS_gettid))
+        atomic_fetch_or(&mode->calls_seen, pd_call_bit(call->nr));
     if (PD_UNLIKELY(call->nr == SYS_mprotect))
         return on_mprotect(call);
-    if (PD_UNLIKELY(!atomic_load(&state->listening)))
+    if (PD_UNLIKELY(!atomic_load(&mode->active)))
         return pd_make_call(call);
 
     if (call->nr == SYS_mmap)

@@ -2,25 +2,25 @@
 /*
  * What the hooks have in common. They run underneath malloc, the loader and signal handlers.
  *
- * A call that can release pages marks its range in flight, invalidates, makes the system call, and
- * invalidates again. The first time covers addresses that another thread maps and looks up before
- * we return; the second covers what was pinned in between, and is needed after a failure too, which
- * may have done half of its work.
+ * The hook of a call that can release pages marks the release as in progress, notifies the nodes,
+ * makes the system call, and notifies them again. The first notification is for addresses that
+ * another thread maps and looks up before the hook returns. The second is for what was pinned in
+ * between. It is needed after a failure too, since the kernel may have done half of the work.
  */
 #ifndef PD_MONITOR_HOOKS_GUARD_H
 #define PD_MONITOR_HOOKS_GUARD_H
 
-#include "monitor/flight.h"
 #include "monitor/hooks/arch.h"
-#include "monitor/release.h"
-#include "monitor/watched.h"
+#include "monitor/notify.h"
+#include "monitor/userfaultfd/record.h"
 
 /*
  * The kernel's defences against speculation clear the return predictor, so each frame that is open
- * across the system call costs a mispredicted branch. mmap and munmap have only one.
+ * across the system call costs a mispredicted branch. mmap() and munmap() have only one.
  */
 #define PD_IN_ONE_FRAME inline __attribute__((always_inline))
 
+/* Passes the call on: to an earlier copy of pindown if there is one, and else to the kernel. */
 static PD_IN_ONE_FRAME long pd_make_call(const struct pd_call *call)
 {
     pd_handler *const next = atomic_load_explicit(&pd_hooks.next, memory_order_relaxed);
@@ -29,11 +29,12 @@ static PD_IN_ONE_FRAME long pd_make_call(const struct pd_call *call)
                              : pd_syscall_raw(call->nr, a[0], a[1], a[2], a[3], a[4], a[5]);
 }
 
+/* The same, for a call whose release is marked. */
 static PD_IN_ONE_FRAME long pd_make_guarded_call(const struct pd_call *call)
 {
-    pd_step(PD_STEP_HOOK_BEFORE);
+    pd_test_point(PD_AT_HOOK_BEFORE);
     const long result = pd_make_call(call);
-    pd_step(PD_STEP_HOOK_CALLED);
+    pd_test_point(PD_AT_HOOK_CALLED);
     return result;
 }
 
@@ -48,39 +49,41 @@ static inline struct pd_release pd_release_of(struct pd_span pages, enum pindown
     return (struct pd_release){pages, cause, PINDOWN_RELEASE_HOOK, -1, signals, NULL};
 }
 
-static inline void pd_tell_before(struct pd_release release)
+static inline void pd_notify_before(struct pd_release release)
 {
     release.flags |= PINDOWN_RELEASE_BEFORE;
-    if (pd_defends(PD_DEFENCE_HOOK_BEFORE))
-        pd_release(&release);
+    if (!pd_mutated(PD_MUTATION_NO_HOOK_BEFORE))
+        pd_notify(&release);
 }
 
 /*
- * After the call only watchers, for which signals are held, and new nodes have anything to learn.
- * insertions is the index's count from before pd_tell_before().
+ * The second notification matters only to watches, and to nodes that were added since the first.
+ * If the first reached a watch, it has blocked signals. insertions is the index's count before it.
  */
-static inline bool pd_has_more_to_tell(const struct pd_signals *signals, uint64_t insertions)
+static inline bool pd_must_notify_again(const struct pd_signals *signals, uint64_t insertions)
 {
     return signals->held || pd_index_insertions() != insertions ||
-           !pd_defends(PD_DEFENCE_HOOK_BEFORE);
+           pd_mutated(PD_MUTATION_NO_HOOK_BEFORE);
 }
 
-static inline void pd_tell_after(struct pd_release release, bool certain)
+/* certain: the call has succeeded, and is known to have released all of the pages. */
+static inline void pd_notify_after(struct pd_release release, bool certain)
 {
     release.flags |= certain ? PINDOWN_RELEASE_CERTAIN : 0;
-    if (pd_defends(PD_DEFENCE_HOOK_AFTER))
-        pd_release(&release);
+    if (!pd_mutated(PD_MUTATION_NO_HOOK_AFTER))
+        pd_notify(&release);
 }
 
-/* Whatever was here has gone, perhaps by a call whose event is still on its way. */
-static inline void pd_tell_handed_out(struct pd_release release)
+/* The kernel has handed these addresses out, so their old pages are gone, event or no event. */
+static inline void pd_notify_handed_out(struct pd_release release)
 {
     release.flags |= PINDOWN_RELEASE_CERTAIN;
-    if (pd_defends(PD_DEFENCE_MAP_RESULT))
-        pd_release(&release);
-    pd_watched_forget(release.pages, release.signals);
+    if (!pd_mutated(PD_MUTATION_NO_MAP_RESULT))
+        pd_notify(&release);
+    pd_uffd_forget_range(release.pages, release.signals);
 }
 
+/* A new hook needs only pd_guard_begin(), pd_make_guarded_call() and pd_guard_end(). */
 struct pd_guard {
     struct pd_release release;
     unsigned mark;
@@ -88,20 +91,20 @@ struct pd_guard {
 
 static inline struct pd_guard pd_guard_begin(struct pd_release release)
 {
-    const struct pd_guard guard = {release, pd_flight_begin(release.pages)};
-    pd_step(PD_STEP_HOOK_MARKED);
-    pd_tell_before(release);
+    const struct pd_guard guard = {release, pd_in_progress_begin(release.pages)};
+    pd_test_point(PD_AT_HOOK_MARKED);
+    pd_notify_before(release);
     return guard;
 }
 
 static inline void pd_guard_end(const struct pd_guard *guard, bool certain)
 {
-    pd_tell_after(guard->release, certain);
-    pd_step(PD_STEP_HOOK_AFTER);
-    pd_flight_end(guard->mark);
+    pd_notify_after(guard->release, certain);
+    pd_test_point(PD_AT_HOOK_AFTER);
+    pd_in_progress_end(guard->mark);
 }
 
-/* The hooks that have files of their own. The caller lets the signals through afterwards. */
+/* The hooks that have files of their own. If one blocks signals, its caller unblocks them. */
 long pd_on_madvise(const struct pd_call *call, struct pd_signals *signals);
 long pd_on_process_madvise(const struct pd_call *call, struct pd_signals *signals);
 long pd_on_brk(const struct pd_call *call, struct pd_signals *signals);

@@ -5,55 +5,33 @@
  *
  * UCX, Open MPI and libfabric overwrite the same functions with jumps to their own, which then use
  * syscall(), and so reach our hooks all the same. The self-test shows that for every call but brk
- * and sbrk, which cannot be tried while other threads allocate, and for which some versions of UCX
- * use no libc. So there we wrap the other library's jump.
+ * and sbrk. Those two cannot be tested while other threads allocate, and some versions of UCX make
+ * them without libc. So there we wrap the other library's jump.
  */
+#include "monitor/hooks/install.h"
+
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/shm.h>
 #include <unistd.h>
 
+#include "monitor/hooks/calls.h"
+#include "monitor/hooks/hooks.h"
 #include "monitor/hooks/patch.h"
 #include "os/error.h"
 #include "os/huge_pages.h"
 #include "os/process.h"
 #include "os/signals.h"
 
-#define NOTE_NAME "pindown"
-enum { NOTE_TYPE = 1 };
-
-__attribute__((used)) struct pd_hook_link pd_own_link;
-
-__asm__(".pushsection .note.pindown, \"a\", %note\n"
-        ".balign 4\n"
-        ".long 8, 4, 1\n"
-        ".asciz \"" NOTE_NAME "\"\n"
-        ".long pd_own_link - .\n"
-        ".popsection\n");
-
 struct process {
     struct pd_object libc, loader;
     struct pd_hook_link *link; /* of a copy that has patched already */
 };
 
-/* Under the setup lock. Kept, since a get must not wait for the loader to list it again. */
+/* The setup lock guards it. It is kept so that no get waits for the loader to list it again. */
 static struct pd_object libc;
 /* libc's own brk() and sbrk(). */
 static uint8_t *_Atomic libc_brk, *_Atomic libc_sbrk;
-
-static struct pd_hook_link *link_in_notes(uintptr_t at, size_t size)
-{
-    for (const uintptr_t end = at + size; at + sizeof(ElfW(Nhdr)) <= end;) {
-        const ElfW(Nhdr) *const note = (const void *)at;
-        const uintptr_t name = at + sizeof *note;
-        const uintptr_t value = pd_round_out(name, note->n_namesz, 3).end;
-        at = pd_round_out(value, note->n_descsz, 3).end;
-        if (at <= end && note->n_type == NOTE_TYPE && note->n_namesz == sizeof NOTE_NAME &&
-            memcmp((const void *)name, NOTE_NAME, sizeof NOTE_NAME) == 0)
-            return (struct pd_hook_link *)((intptr_t)value + *(const int32_t *)value);
-    }
-    return NULL;
-}
 
 static int inspect_object(struct dl_phdr_info *info, size_t size, void *ctx)
 {
@@ -62,7 +40,8 @@ static int inspect_object(struct dl_phdr_info *info, size_t size, void *ctx)
     for (const ElfW(Phdr) *h = info->dlpi_phdr; h < info->dlpi_phdr + info->dlpi_phnum; h++) {
         if (h->p_type != PT_NOTE || h->p_align > 4)
             continue;
-        struct pd_hook_link *const link = link_in_notes(info->dlpi_addr + h->p_vaddr, h->p_filesz);
+        struct pd_hook_link *const link =
+            pd_link_in_notes(info->dlpi_addr + h->p_vaddr, h->p_filesz);
         if (link && atomic_load(&link->handler))
             process->link = link;
     }
@@ -78,7 +57,7 @@ void pd_hooks_prepare(void)
 {
     if (atomic_load(&libc_sbrk))
         return;
-    /* A plugin with no libdl cannot ask, but has the right addresses unless they are interposed. */
+    /* Without libdl the lookup fails. The linked symbols are right unless they are interposed. */
     uint8_t *const own_brk = pd_libc_function("brk"), *const own_sbrk = pd_libc_function("sbrk");
     atomic_store(&libc_brk, own_brk ? own_brk : (uint8_t *)(uintptr_t)brk);
     atomic_store(&libc_sbrk, own_sbrk ? own_sbrk : (uint8_t *)(uintptr_t)sbrk);
@@ -90,7 +69,7 @@ bool pd_hooks_in_libc(uintptr_t code)
                             (struct pd_span){code, code + 1});
 }
 
-/* False if the function starts with no jump, or with that of a site. */
+/* False if the function does not start with a jump, or if that jump is one of our sites. */
 static bool find_their_jump(uint8_t *function, struct pd_jump *jump)
 {
     if (!pd_hooks_in_libc((uintptr_t)function) || !pd_arch_find_jump(function, jump) ||
@@ -128,7 +107,7 @@ static void keep_protection_off(void)
 static void wrap_their_jump(uint8_t *function, uintptr_t around)
 {
     struct pd_jump jump;
-    /* If this fails, the self-test finds the gap. */
+    /* If this fails, the self-test reports that the function bypasses the hooks. */
     if (find_their_jump(function, &jump) && pd_patch_follow(jump.target, around) != around)
         pd_patch_wrap(&libc, jump, around);
 }
@@ -149,14 +128,14 @@ static bool is_hooked(uint8_t *function, uintptr_t around, bool if_untouched)
                                             : if_untouched;
 }
 
-struct pd_gap pd_hooks_break_gap(void)
+struct pd_bypass pd_hooks_brk_bypass(void)
 {
     uint8_t *const brk_code = atomic_load(&libc_brk), *const sbrk_code = atomic_load(&libc_sbrk);
     if (!is_hooked(brk_code, (uintptr_t)pd_around_brk, pd_hooks_have_site(SYS_brk, false)))
-        return (struct pd_gap){"brk", (uintptr_t)brk_code};
+        return (struct pd_bypass){"brk", (uintptr_t)brk_code};
     if (!is_hooked(sbrk_code, (uintptr_t)pd_around_sbrk, true))
-        return (struct pd_gap){"sbrk", (uintptr_t)sbrk_code};
-    return (struct pd_gap){0};
+        return (struct pd_bypass){"sbrk", (uintptr_t)sbrk_code};
+    return (struct pd_bypass){0};
 }
 
 static int patch(const struct process *process)
@@ -183,7 +162,7 @@ static void join(struct pd_hook_link *link)
     atomic_store(&pd_hooks.link, link);
 }
 
-/* A callback only so as to hold the loader's list lock, the one lock that all copies share. */
+/* It runs inside dl_iterate_phdr() only to hold that lock, which all copies of pindown share. */
 static int install(struct dl_phdr_info *unused, size_t size, void *result)
 {
     (void)unused, (void)size;
@@ -219,16 +198,17 @@ int pd_hooks_install(void)
 
 void pd_hooks_repair(bool find_sites)
 {
-    enum { BY_A_COPY = 2 }; /* in text_writable, which is the one lock that copies need here */
+    /* This value of text_writable keeps other copies of pindown from repairing at the same time. */
+    enum { BY_A_COPY = 2 };
     struct pd_hook_link *const link = atomic_load(&pd_hooks.link);
     struct pd_signals signals = {0};
     pd_hold_signals(&signals);
     /* Paired with the hook on mprotect(): we see that somebody is patching, or they wait for us. */
-    atomic_store(&pd_state()->repairing, true);
+    atomic_store(&pd_hook_mode()->repairing, true);
     uint32_t writer = 0;
     if (atomic_compare_exchange_strong(&link->text_writable, &writer, BY_A_COPY)) {
         keep_protection_off();
-        /* A library that came before us and has left, as Open MPI does, uncovers sites. */
+        /* Open MPI may have hidden sites under its own jumps, and have removed those since. */
         if (find_sites && link == &pd_own_link)
             pd_patch_sites(link, &libc, false);
         wrap_their_jump(atomic_load(&libc_brk), (uintptr_t)pd_around_brk);
@@ -237,6 +217,6 @@ void pd_hooks_repair(bool find_sites)
         writer = BY_A_COPY;
         atomic_compare_exchange_strong(&link->text_writable, &writer, 0);
     }
-    atomic_store(&pd_state()->repairing, false);
+    atomic_store(&pd_hook_mode()->repairing, false);
     pd_allow_signals(&signals);
 }

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* The hook on brk(), and the wrappers around another library's brk() and sbrk(). */
+#include "monitor/hooks/calls.h"
 #include "monitor/hooks/guard.h"
 
 /* Where libc takes the break to be; sbrk() counts from there. NULL until the first call. */
@@ -8,7 +9,7 @@ extern void *__curbrk;
 
 struct change {
     uintptr_t old_end, new_end;
-    struct pd_guard trim; /* only if the heap shrinks */
+    struct pd_guard shrink; /* only if the heap shrinks */
 };
 
 static uintptr_t kernels_break(void)
@@ -21,9 +22,9 @@ static struct change begin_change(uintptr_t wanted, struct pd_signals *signals)
     struct change change = {.old_end = pd_pages(0, kernels_break()).end,
                             .new_end = pd_pages(0, wanted).end};
     if (change.new_end < change.old_end) {
-        const struct pd_span trimmed = {change.new_end, change.old_end};
-        change.trim = pd_guard_begin(pd_release_of(trimmed, PINDOWN_CAUSE_BRK, signals));
-        pd_watched_remove(trimmed, signals);
+        const struct pd_span freed = {change.new_end, change.old_end};
+        change.shrink = pd_guard_begin(pd_release_of(freed, PINDOWN_CAUSE_BRK, signals));
+        pd_uffd_remove_range(freed, signals);
     }
     return change;
 }
@@ -31,11 +32,11 @@ static struct change begin_change(uintptr_t wanted, struct pd_signals *signals)
 static void end_change(const struct change *change, bool done, struct pd_signals *signals)
 {
     if (change->new_end < change->old_end) {
-        pd_guard_end(&change->trim, done);
+        pd_guard_end(&change->shrink, done);
     } else if (done && change->new_end > change->old_end) {
         const struct pd_span grown = {change->old_end, change->new_end};
-        pd_tell_handed_out(pd_release_of(grown, PINDOWN_CAUSE_BRK, signals));
-        pd_watched_extend(grown, signals);
+        pd_notify_handed_out(pd_release_of(grown, PINDOWN_CAUSE_BRK, signals));
+        pd_uffd_extend_range(grown, signals);
     }
 }
 
@@ -51,7 +52,7 @@ long pd_on_brk(const struct pd_call *call, struct pd_signals *signals)
 
 int pd_around_brk(void *addr, int (*theirs)(void *addr))
 {
-    if (!addr || !atomic_load(&pd_state()->listening))
+    if (!addr || !atomic_load(&pd_hook_mode()->active))
         return theirs(addr);
     struct pd_signals signals = {0};
     const struct change change = begin_change((uintptr_t)addr, &signals);
@@ -63,7 +64,7 @@ int pd_around_brk(void *addr, int (*theirs)(void *addr))
 
 void *pd_around_sbrk(intptr_t increment, void *(*theirs)(intptr_t increment))
 {
-    if (!increment || !atomic_load(&pd_state()->listening))
+    if (!increment || !atomic_load(&pd_hook_mode()->active))
         return theirs(increment);
     const uintptr_t wanted =
         (__curbrk ? (uintptr_t)__curbrk : kernels_break()) + (uintptr_t)increment;

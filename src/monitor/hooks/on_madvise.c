@@ -4,11 +4,32 @@
 #include <sys/uio.h>
 
 #include "monitor/hooks/guard.h"
+#include "monitor/hooks/hooks.h"
 #include "os/huge_pages.h"
 
 /* The kernel's numbers, which not every libc's headers have. */
 enum { POPULATE_READ = 22, POPULATE_WRITE = 23, DONTNEED_LOCKED = 24, COLLAPSE = 25 };
 enum { GUARD_INSTALL = 102, GUARD_REMOVE = 103, MAX_IOVECS = 1024 };
+
+struct lazy_frees {
+    _Atomic uint32_t begun, ended;
+};
+static PD_WIPED(the_lazy_frees, struct lazy_frees);
+
+static struct lazy_frees *lazy_frees(void)
+{
+    return pd_wiped(&the_lazy_frees);
+}
+
+uint32_t pd_hooks_lazy_frees_begun(void)
+{
+    return atomic_load(&lazy_frees()->begun);
+}
+
+uint32_t pd_hooks_lazy_frees_ended(void)
+{
+    return atomic_load(&lazy_frees()->ended);
+}
 
 /* Unknown advice counts as destructive. Reclaim, merging and collapsing spare pinned pages. */
 static bool keeps_pages(int advice)
@@ -36,51 +57,50 @@ static struct pd_release advice_on(struct pd_span pages, int advice, struct pd_s
     return release;
 }
 
-/* Makes the call with our watch off the pages, which the caller has marked in flight. */
-static PD_IN_ONE_FRAME long call_unwatched(const struct pd_call *call, struct pd_span pages,
-                                           struct pd_signals *signals)
+/* Makes the call with the pages off our userfaultfd. The caller has marked their release. */
+static PD_IN_ONE_FRAME long call_paused(const struct pd_call *call, struct pd_span pages,
+                                        struct pd_signals *signals)
 {
     struct pd_pause pause = {0};
-    pd_watched_pause(pages, &pause, signals);
+    pd_uffd_pause(pages, &pause, signals);
     const long result = pd_make_guarded_call(call);
-    if (!pd_watched_resume(&pause, signals))
-        pd_release_mappings(pages);
+    if (!pd_uffd_resume(&pause, signals))
+        pd_notify_mappings(pages);
     return result;
 }
 
 static long discard(const struct pd_call *call, const struct iovec *ranges, size_t count,
                     int advice, struct pd_signals *signals)
 {
-    struct pd_state *const state = pd_state();
     /* Removing shared pages takes them from every other mapping too. */
     const bool aliases = advice == MADV_REMOVE;
-    const unsigned mark =
-        count == 1 && !aliases ? pd_flight_begin(pages_in(ranges)) : pd_flight_begin_everywhere();
-    pd_step(PD_STEP_HOOK_MARKED);
+    const unsigned mark = count == 1 && !aliases ? pd_in_progress_begin(pages_in(ranges))
+                                                 : pd_in_progress_begin_everywhere();
+    pd_test_point(PD_AT_HOOK_MARKED);
     if (advice == MADV_FREE)
-        atomic_fetch_add(&state->lazy_frees_begun, 1);
+        atomic_fetch_add(&lazy_frees()->begun, 1);
     const uint64_t insertions = pd_index_insertions();
     for (size_t i = 0; i < count; i++)
-        pd_tell_before(advice_on(pages_in(&ranges[i]), advice, signals));
+        pd_notify_before(advice_on(pages_in(&ranges[i]), advice, signals));
     const long result =
-        count == 1 ? call_unwatched(call, pages_in(ranges), signals) : pd_make_guarded_call(call);
+        count == 1 ? call_paused(call, pages_in(ranges), signals) : pd_make_guarded_call(call);
 
     /* process_madvise may have been aimed at another process, where it cannot discard. */
     const bool certain = surely_discards(advice) && result >= 0;
-    for (size_t i = 0; i < count && pd_has_more_to_tell(signals, insertions); i++)
-        pd_tell_after(advice_on(pages_in(&ranges[i]), advice, signals), certain);
-    if (aliases && atomic_load(&state->aliased))
-        pd_release_matching(PD_NODE_ALIASED | PD_NODE_HEARS, PD_NODE_ALIASED | PD_NODE_HEARS);
+    for (size_t i = 0; i < count && pd_must_notify_again(signals, insertions); i++)
+        pd_notify_after(advice_on(pages_in(&ranges[i]), advice, signals), certain);
+    if (aliases)
+        pd_notify_aliases();
     if (advice == MADV_FREE)
-        atomic_fetch_add(&state->lazy_frees_ended, 1);
-    pd_step(PD_STEP_HOOK_AFTER);
-    pd_flight_end(mark);
+        atomic_fetch_add(&lazy_frees()->ended, 1);
+    pd_test_point(PD_AT_HOOK_AFTER);
+    pd_in_progress_end(mark);
     return result;
 }
 
 /*
- * The kernel will not fill in the missing pages of a huge one under a userfaultfd, so try again
- * without ours. Nothing then reports a release made without libc, so entries there have to end.
+ * MADV_COLLAPSE fails where a userfaultfd is registered and some pages are missing, so this tries
+ * again without ours. Meanwhile no event reports a release there, so the nodes are invalidated.
  */
 static long collapse(const struct pd_call *call, const struct iovec *range,
                      struct pd_signals *signals)
@@ -90,10 +110,10 @@ static long collapse(const struct pd_call *call, const struct iovec *range,
     const uintptr_t mask = pd_transparent_huge_page() - 1;
     const struct pd_span asked = pages_in(range);
     const struct pd_span pages = {pd_round_out(asked.start, 0, mask).end, asked.end & ~mask};
-    if ((result != -EBUSY && result != -EINVAL) || !pd_watched_overlaps(pages))
+    if ((result != -EBUSY && result != -EINVAL) || !pd_uffd_overlaps(pages))
         return result;
     const struct pd_guard guard = pd_guard_begin(advice_on(pages, COLLAPSE, signals));
-    const long again = call_unwatched(call, pages, signals);
+    const long again = call_paused(call, pages, signals);
     pd_guard_end(&guard, false);
     return again;
 }
@@ -112,23 +132,25 @@ long pd_on_madvise(const struct pd_call *call, struct pd_signals *signals)
     return advise(call, &range, (int)call->args[2], signals);
 }
 
-/* Whether some range is watched, and the kernel would take the list as it is, with no cut. */
+/*
+ * A pause takes one range, so a list with registered pages is split into one call for each range.
+ * That gives the same result only if the kernel would neither refuse the list nor cut it short.
+ */
 static bool goes_one_by_one(const struct iovec *ranges, size_t count)
 {
     const size_t most = INT32_MAX & ~pd_page_mask();
     size_t total = 0;
-    bool watched = false;
+    bool registered = false;
     for (size_t i = 0; i < count; i++) {
         if (ranges[i].iov_len > most - total || (intptr_t)ranges[i].iov_base < 0)
             return false;
         total += ranges[i].iov_len;
-        watched = watched || pd_watched_overlaps(pages_in(&ranges[i]));
+        registered = registered || pd_uffd_overlaps(pages_in(&ranges[i]));
     }
-    return watched;
+    return registered;
 }
 
-/* The kernel, too, stops at the first range that fails, and reports that only if it is the first.
- */
+/* As in the kernel, a range that fails ends the call, which is an error if no bytes were done. */
 static long advise_one_by_one(struct pd_call call, const struct iovec *ranges, size_t count,
                               int advice, struct pd_signals *signals)
 {

@@ -5,7 +5,7 @@
 #include "monitor/hooks/guard.h"
 #include "os/maps.h"
 
-/* To the end of the address space if the kernel will not say. */
+/* SIZE_MAX if the kernel will not say. */
 static size_t segment_size(long id)
 {
     struct shmid_ds status = {0};
@@ -45,9 +45,9 @@ long pd_on_shmat(const struct pd_call *call, struct pd_signals *signals)
     if (!pd_failed(result)) {
         const struct pd_span pages = segment_at((uintptr_t)result);
         if (is_bounded(pages))
-            pd_tell_handed_out(pd_release_of(pages, PINDOWN_CAUSE_SHMAT, signals));
+            pd_notify_handed_out(pd_release_of(pages, PINDOWN_CAUSE_SHMAT, signals));
         else
-            pd_tell_after(pd_release_of(pages, PINDOWN_CAUSE_SHMAT, signals), false);
+            pd_notify_after(pd_release_of(pages, PINDOWN_CAUSE_SHMAT, signals), false);
     }
     pd_guard_end(&guard, false);
     return result;
@@ -66,8 +66,8 @@ long pd_on_shmdt(const struct pd_call *call, struct pd_signals *signals)
     const uintptr_t addr = pd_arch_untag(call->args[0]);
     struct pd_span pages = segment_at(addr);
     const bool whole = pages.end && is_bounded(pages);
-    if (!whole && !atomic_load(&pd_state()->trial_thread)) {
-        /* The kernel also finds a segment whose first pages have been replaced. */
+    if (!whole && !atomic_load(&pd_hook_mode()->self_tester)) {
+        /* shmdt() also finds a segment whose first pages have been replaced, so we must too. */
         pages = (struct pd_span){addr, addr};
         if (pd_maps_walk(-1, addr, find_piece, &pages) != 0)
             pages = pd_pages_of(addr, SIZE_MAX);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Any CPU that has no hooks. */
+/* arch.h for any CPU that has no hooks. */
 #include "monitor/hooks/arch.h"
 
 size_t pd_arch_reach(void)
@@ -31,30 +31,6 @@ int pd_arch_text_protection(const void *notes, size_t size)
 {
     (void)notes, (void)size;
     return 0;
-}
-
-bool pd_arch_is_intact(const struct pd_site *site)
-{
-    return pd_site_code(site) == site->jump;
-}
-
-// NOLINTNEXTLINE(readability-non-const-parameter): the interface, which other CPUs write through
-uint8_t *pd_arch_find_relay(const struct pd_object *object, struct pd_site *site)
-{
-    (void)object, (void)site;
-    return NULL;
-}
-
-// NOLINTNEXTLINE(readability-non-const-parameter): as above
-void pd_arch_write_relay(uint8_t *relay, const uint8_t *island)
-{
-    (void)relay, (void)island;
-}
-
-bool pd_arch_can_redirect(const struct pd_site *site)
-{
-    (void)site;
-    return true;
 }
 
 // NOLINTNEXTLINE(readability-non-const-parameter): as above

@@ -32,7 +32,7 @@ static bool try_islands_at(struct search *search, uintptr_t addr)
     return search->islands != NULL;
 }
 
-/* Tries the top of each gap: the heap grows into the bottom of one. */
+/* Tries the top of each gap between mappings, since the heap may grow into the bottom of one. */
 static bool try_gap_below(void *ctx, const struct pd_vma *vma)
 {
     struct search *const search = ctx;
@@ -52,7 +52,10 @@ static uint8_t *map_islands(struct pd_span text)
     return search.islands;
 }
 
-/* For a site that no one store can change. A thread that runs the pages waits while they move. */
+/*
+ * For a site that one store cannot change. This patches a copy of its pages, and moves the copy
+ * over them. The kernel makes any thread that runs those pages wait during the move.
+ */
 static long redirect_in_copy(const struct pd_site *site, const uint8_t *island,
                              struct pd_span pages, int protection)
 {
@@ -103,7 +106,7 @@ static long redirect(const struct pd_object *object, struct pd_site *site, uint8
     return error;
 }
 
-/* Whoever has undone a patch of ours means it, and would only undo it again. */
+/* A site is never patched twice: a library that has undone our patch would only do so again. */
 static bool was_redirected(const struct pd_hook_link *link, const uint8_t *at)
 {
     for (uint32_t i = 0; i < link->site_count; i++)
@@ -112,7 +115,7 @@ static bool was_redirected(const struct pd_hook_link *link, const uint8_t *at)
     return false;
 }
 
-static long seal(uint8_t *islands)
+static long make_executable(uint8_t *islands)
 {
     const long error = pd_syscall(SYS_mprotect, islands, ISLANDS_SIZE, PROT_READ | PROT_EXEC);
     if (!error)
@@ -140,7 +143,7 @@ long pd_patch_sites(struct pd_hook_link *link, const struct pd_object *object, b
         return -ENOMEM;
     for (size_t i = 0; i < count; i++)
         pd_arch_write_island(islands + i * PD_ISLAND_SIZE, &sites[i]);
-    long error = seal(islands);
+    long error = make_executable(islands);
     const uint32_t before = link->site_count;
     for (size_t i = 0; i < count && !error; i++) {
         uint8_t *const relay = pd_arch_find_relay(object, &sites[i]);
@@ -149,7 +152,7 @@ long pd_patch_sites(struct pd_hook_link *link, const struct pd_object *object, b
         error = redirect(object, &sites[i], relay, islands + i * PD_ISLAND_SIZE);
         if (error)
             break;
-        /* In this order, for the audit, which reads them with no lock. */
+        /* The count comes last, since the audit reads the sites with no lock. */
         link->sites[link->site_count] = sites[i];
         link->site_count++;
     }
@@ -167,7 +170,7 @@ long pd_patch_wrap(const struct pd_object *object, struct pd_jump jump, uintptr_
     struct pd_wrapper *const wrapper = (struct pd_wrapper *)islands;
     *wrapper = (struct pd_wrapper){.magic = WRAPPER_MAGIC, .around = around, .theirs = jump.target};
     pd_arch_write_wrapper(wrapper);
-    long error = seal(islands);
+    long error = make_executable(islands);
     if (!error)
         error = redirect(object, &(struct pd_site){.at = jump.at}, NULL, islands);
     if (error)
@@ -177,7 +180,7 @@ long pd_patch_wrap(const struct pd_object *object, struct pd_jump jump, uintptr_
 
 uintptr_t pd_patch_follow(uintptr_t target, uintptr_t around)
 {
-    /* Only a page's start can be a wrapper, and only there is all of one sure to be readable. */
+    /* A wrapper starts a page. Elsewhere, reading one's length could run into a hole. */
     while (target && !(target & pd_page_mask())) {
         const struct pd_wrapper *const wrapper = (const struct pd_wrapper *)target;
         if (wrapper->magic != WRAPPER_MAGIC)

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A site is the five-byte instruction just before "syscall". A jump of the same length replaces it,
- * so no thread can be stopped inside what changes, and errno stays libc's job. At the start of a
- * function the site is "syscall" itself, and its jump a short one.
+ * arch.h for x86-64. A site is the five-byte instruction just before "syscall". A jump of the same
+ * length replaces it, so no thread can be stopped inside what changes, and libc still sets errno.
+ * At the start of a function the site is "syscall" itself, and its jump is a short one.
  */
 #include "monitor/hooks/arch.h"
 
@@ -21,16 +21,23 @@ void pd_trampoline(void);
 void pd_trampoline_filter(void);
 
 /*
- * Entered with the registers of a system call, and in %rcx, which that would destroy anyway, the
- * address after it. syscall() enters at the filter: calls of no interest go back to their own
- * "syscall" with the stack untouched, which clone, vfork and sigreturn need. The others keep all
- * that the kernel would keep, and the caller's red zone.
+ * The trampoline is entered with the registers of a system call. The address after that call is in
+ * %rcx, which "syscall" would destroy anyway. It keeps every register that the kernel would keep,
+ * and the caller's red zone. syscall() enters at the filter, which sends calls that are not hooked
+ * back to their own "syscall" with the stack untouched, as clone, vfork and sigreturn need.
  */
 __asm__(".pushsection .text.hot, \"ax\"\n"
         ".irp name, pd_trampoline_filter, pd_trampoline\n"
         ".globl \\name\n"
         ".hidden \\name\n"
         ".type \\name, @function\n"
+        ".endr\n"
+        /* A bit for each hooked call whose number is below 32. */
+        ".set .Llow_calls, 0\n"
+        ".irp nr, " PD_HOOKED_CALLS_TEXT "\n"
+        ".if \\nr < 32\n"
+        ".set .Llow_calls, .Llow_calls | (1 << \\nr)\n"
+        ".endif\n"
         ".endr\n"
         ".p2align 6\n"
         "pd_trampoline_filter:\n"
@@ -40,14 +47,14 @@ __asm__(".pushsection .text.hot, \"ax\"\n"
         "    endbr64\n"
         "    cmp $31, %eax\n"
         "    ja 1f\n"
-        /* mmap, mprotect, munmap, brk, mremap, madvise, shmat */
-        "    mov $(1 << 9 | 1 << 10 | 1 << 11 | 1 << 12 | 1 << 25 | 1 << 28 | 1 << 30), %r11d\n"
+        "    mov $.Llow_calls, %r11d\n"
         "    bt %eax, %r11d\n"
         "    jc 2f\n"
-        /* shmdt, remap_file_pages, process_madvise */
-        "1:  .irp nr, 67, 216, 440\n"
+        "1:  .irp nr, " PD_HOOKED_CALLS_TEXT "\n"
+        "    .if \\nr > 31\n"
         "    cmp $\\nr, %eax\n"
         "    je 2f\n"
+        "    .endif\n"
         "    .endr\n"
         "    lea -2(%rcx), %r11\n"
         "    notrack jmp *%r11\n"
@@ -100,7 +107,7 @@ size_t pd_arch_reach(void)
     return INT32_MAX;
 }
 
-/* before is how many bytes ahead of at may be read. */
+/* Whether a site is at "at", and of which call. It reads at most "before" bytes in front. */
 static bool recognise(const uint8_t *at, size_t before, int32_t *nr)
 {
     /* The end of syscall(): mov %r8,%r10; mov %r9,%r8; mov 8(%rsp),%r9. The last is the site. */
@@ -199,13 +206,13 @@ bool pd_arch_is_intact(const struct pd_site *site)
 {
     if (site->at[0] != SHORT_JUMP)
         return pd_site_code(site) == site->jump;
-    /* A jump that was written over the function's start need not reach as far as ours. */
+    /* Another library's jump over the function's start may have left our two bytes as they are. */
     int32_t nr;
     return (uint16_t)pd_site_code(site) == (uint16_t)site->jump &&
            recognise(site->at - SITE_SIZE, 0, &nr) && nr == site->nr;
 }
 
-/* Between a function's last "ret" and the next function, and still the assembler's no-operation. */
+/* Whether the gap follows a "ret", and still has the no-operation that the assembler put there. */
 static bool is_free_padding(struct pd_span gap)
 {
     const uint8_t *const code = (const uint8_t *)gap.start;
@@ -214,7 +221,7 @@ static bool is_free_padding(struct pd_span gap)
     size_t at = 0;
     while (at < SITE_SIZE - 2 && (code[at] == 0x66 || code[at] == 0x2e))
         at++;
-    /* Code with no unwind record is no padding, and that takes more than an alignment's room. */
+    /* A longer gap is not padding, but code that has no unwind record. */
     return code[at] == 0x0f && code[at + 1] == 0x1f && pd_span_len(gap) < 16;
 }
 
@@ -227,8 +234,7 @@ uint8_t *pd_arch_find_relay(const struct pd_object *object, struct pd_site *site
     if (site->nr == PD_ANY_CALL || !next ||
         at - pd_function_at(object, next - 1).start > sizeof endbr64)
         return NULL;
-    /* The padding after this function first, then after the one before, the one behind, and so on.
-     */
+    /* Tries the padding after this function, then that of its neighbours, nearest first. */
     for (size_t step = 0; step <= 2 * (size_t)NEARBY; step++) {
         const size_t after = step % 2 ? next - (step + 1) / 2 : next + step / 2;
         if (after == 0 || after >= pd_function_count(object))

@@ -2,7 +2,7 @@
 /* The core's calls come through its seam; the linker sends libc's and liburing's here. */
 #include "inject.h"
 
-#include "os/seam.h"
+#include "os/test_points.h"
 
 #include <errno.h>
 #include <liburing.h>
@@ -39,7 +39,7 @@ void inject_start(struct fault fault)
 {
     plan = fault;
     calls = 0;
-    pd_seams.fault = decide;
+    pd_testing.fault = decide;
     armed = true;
 }
 

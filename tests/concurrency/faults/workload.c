@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 #include "workload.h"
 
+#include "cache/invariants.h"
+#include "pool/check.h"
 #include "scenarios/memory_calls.h"
 #include "support/harness.h"
 #include "support/pinned.h"
@@ -27,8 +29,16 @@ static int notices_due;
 /* Each call starts with a known message, so that an error without one of its own shows. */
 #define TRY(call) (pindown_fail(0, "no message"), succeeded(#call, (call)))
 
+static void expect_sound(const char *after, const char *broken)
+{
+    if (broken)
+        FAIL("%s: an invariant does not hold: %s", after, broken);
+}
+
 static bool succeeded(const char *call, int error)
 {
+    if (device)
+        expect_sound(call, pd_check_invariants());
     if (error > 0 || (error && !(victim && victim->chosen)))
         FAIL("%s: %d with no fault: %s", call, error, pindown_last_error());
     if (error && strstr(pindown_last_error(), "no message"))
@@ -161,6 +171,7 @@ static void use_a_pool(void)
         use(buffer, 64);
         CHECK_OK(pindown_pool_free(pool, buffer));
     }
+    expect_sound("a pool's use", pd_pool_check(pool));
     pindown_pool_close(pool);
 }
 

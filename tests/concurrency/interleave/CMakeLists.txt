@@ -3,6 +3,6 @@ if(NOT TARGET test-pinned)
 endif()
 
 pindown_split_test(interleave SOURCES interleave.c rings.c scheduler.c stage.c
-                   LIBS test-pinned-seams)
+                   LIBS test-pinned-testing)
 target_link_options(test-interleave PRIVATE LINKER:--wrap=pd_back_off)
-pindown_test(windows SOURCES windows.c cuts.c jumps.c overtaken.c scans.c LIBS test-pinned-seams)
+pindown_test(windows SOURCES windows.c cuts.c jumps.c overtaken.c scans.c LIBS test-pinned-testing)

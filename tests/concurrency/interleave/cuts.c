@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Two calls cut one watched range at once. The record must come out as the kernel has it. */
-#include "monitor/index.h"
-#include "monitor/watched.h"
+#include "monitor/userfaultfd/record.h"
+#include "ranges/index.h"
 #include "scenarios/memory_calls.h"
 #include "support/far_pages.h"
 #include "support/harness.h"
@@ -15,17 +15,17 @@ static _Thread_local volatile unsigned steps_to_go; /* 0 on the event thread */
 static char *array;
 static size_t page;
 
-static void cut_when_due(enum pd_step step)
+static void cut_when_due(enum pd_test_point step)
 {
     (void)step;
     if (steps_to_go && --steps_to_go == 0)
         CHECK_EQ(munmap(array + SECOND_HOLE * page, page), 0);
 }
 
-static bool add_length(void *total, struct pd_node *node, uint64_t state, struct pd_span span)
+static bool add_length(void *total, struct pd_node *node, union pd_state state, struct pd_span span)
 {
     (void)node;
-    if (state & PD_NODE_WATCHED_RANGE && state & PD_NODE_LIVE)
+    if (state.kind == PD_KIND_UFFD_RANGE && pd_is_live(state))
         *(size_t *)total += pd_span_len(span);
     return true;
 }
@@ -33,7 +33,7 @@ static bool add_length(void *total, struct pd_node *node, uint64_t state, struct
 TEST(a_cut_that_is_overtaken_at_any_step_leaves_each_watched_page_on_record_once)
 {
     page = (size_t)getpagesize();
-    pd_seams.step = cut_when_due;
+    pd_testing.at_point = cut_when_due;
     struct device *const device = pinned_open(PINDOWN_MONITOR_STRICT);
     unsigned step = 0;
     do {
@@ -45,7 +45,7 @@ TEST(a_cut_that_is_overtaken_at_any_step_leaves_each_watched_page_on_record_once
         if (steps_to_go)
             break;
         for (size_t i = 0; i < PAGES; i++)
-            CHECK_EQ(pd_watched_at((uintptr_t)(array + i * page)),
+            CHECK_EQ(pd_uffd_has_byte((uintptr_t)(array + i * page)),
                      i != FIRST_HOLE && i != SECOND_HOLE);
         size_t total = 0;
         pd_index_all(add_length, &total);

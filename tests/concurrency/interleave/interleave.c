@@ -4,7 +4,7 @@
 #include "stage.h"
 
 #include "support/harness.h"
-#include "support/seam_names.h"
+#include "support/test_point_names.h"
 
 #include <stdio.h>
 
@@ -102,11 +102,11 @@ static void play_address_reuse(const struct script *bystander)
     play(&raw_unmap, &raw_map_and_get, bystander);
 }
 
-static void require_stops_at(enum pd_step first, enum pd_step last)
+static void require_stops_at(enum pd_test_point first, enum pd_test_point last)
 {
-    for (enum pd_step step = first; step <= last; step++)
+    for (enum pd_test_point step = first; step <= last; step++)
         if (!(scheduler_steps_overtaken() >> step & 1))
-            FAIL("no thread was ever stopped at %s", step_names[step]);
+            FAIL("no thread was ever stopped at %s", test_point_names[step]);
 }
 
 static void play_all_pairs(int variant)
@@ -115,13 +115,13 @@ static void play_all_pairs(int variant)
     play_paths_against_paths();
     play_paths_against_releases();
     play_address_reuse(NULL);
-    require_stops_at(PD_STEP_HIT_SYNCED, PD_STEP_INDEX_NODE);
+    require_stops_at(PD_AT_HIT_SYNCED, PD_AT_INDEX_NODE);
     if (monitor != PINDOWN_MONITOR_USERFAULTFD)
-        require_stops_at(PD_STEP_HOOK_MARKED, PD_STEP_HOOK_AFTER);
+        require_stops_at(PD_AT_HOOK_MARKED, PD_AT_HOOK_AFTER);
     if (monitor != PINDOWN_MONITOR_MEMHOOKS)
-        require_stops_at(PD_STEP_EVENT_POLLED, PD_STEP_EVENT_APPLIED);
+        require_stops_at(PD_AT_EVENT_POLLED, PD_AT_EVENT_APPLIED);
     if (monitor == PINDOWN_MONITOR_STRICT || monitor == PINDOWN_MONITOR_USERFAULTFD)
-        require_stops_at(PD_STEP_SYNC_BETWEEN, PD_STEP_SYNC_BETWEEN);
+        require_stops_at(PD_AT_SYNC_BETWEEN, PD_AT_SYNC_BETWEEN);
     end();
 }
 
@@ -139,7 +139,7 @@ static void play_turns(unsigned allowed)
         play_from(CACHED, *turn, &trim, NULL);
         play_from(CACHED, *turn, &invalidate, NULL);
     }
-    require_stops_at(PD_STEP_RING_LEFT, PD_STEP_SCAN_BLOCK);
+    require_stops_at(PD_AT_RING_LEFT, PD_AT_SCAN_BLOCK);
 }
 
 TEST_FOR(quick_a_ring_turns, 600)
@@ -225,34 +225,38 @@ static const struct {
     enum pindown_monitor monitor;
     unsigned preemptions;
     struct scene scene;
-} exposing[PD_DEFENCE_COUNT] = {
-    [PD_DEFENCE_PROBE] = {PINDOWN_MONITOR_USERFAULTFD, 0, {CACHED, {&raw_unmap, &raw_map_and_get}}},
-    [PD_DEFENCE_PROBE_FIRST] = {PINDOWN_MONITOR_USERFAULTFD,
+} exposing[PD_MUTATIONS] = {
+    [PD_MUTATION_NO_PROBE] = {PINDOWN_MONITOR_USERFAULTFD,
+                              0,
+                              {CACHED, {&raw_unmap, &raw_map_and_get}}},
+    [PD_MUTATION_PROBE_LAST] = {PINDOWN_MONITOR_USERFAULTFD,
                                 2,
                                 {CACHED, {&raw_unmap, &raw_map_and_get}}},
-    [PD_DEFENCE_DRAIN_FLAG] = {PINDOWN_MONITOR_AUTO, 1, {CACHED, {&raw_discard}}},
-    [PD_DEFENCE_HIT_RECHECK] = {PINDOWN_MONITOR_AUTO, 1, {CACHED, {&get, &trim}}},
-    [PD_DEFENCE_HOLDER_SCAN] = {PINDOWN_MONITOR_AUTO, 1, {CACHED, {&get, &trim}}},
-    [PD_DEFENCE_BLOCK_IN_USE] = {PINDOWN_MONITOR_AUTO, 2, {CACHED, {&get_and_wrap, &trim}}},
-    [PD_DEFENCE_RETIRE_FIRST] = {PINDOWN_MONITOR_AUTO, 2, {CACHED, {&get_and_wrap, &trim}}},
-    [PD_DEFENCE_PUT_SCAN] = {PINDOWN_MONITOR_AUTO,
-                             0,
-                             {CACHED, {&get_and_wrap, &put_old, &invalidate}}},
-    [PD_DEFENCE_PENDING] = {PINDOWN_MONITOR_AUTO, 1, {COLD, {&get, &discard}}},
-    [PD_DEFENCE_IN_FLIGHT] = {PINDOWN_MONITOR_MEMHOOKS,
-                              2,
-                              {COLD, {&unmap, &raw_map_and_get, &get}}},
-    [PD_DEFENCE_HOOK_BEFORE] = {PINDOWN_MONITOR_MEMHOOKS, 1, {CACHED, {&unmap, &raw_map_and_get}}},
-    [PD_DEFENCE_HOOK_AFTER] = {PINDOWN_MONITOR_MEMHOOKS, 2, {COLD, {&discard, &get}}},
-    [PD_DEFENCE_RECOUNT] = {PINDOWN_MONITOR_MEMHOOKS, 2, {COLD, {&map_over, &get}}},
-    [PD_DEFENCE_MAP_RESULT] = {PINDOWN_MONITOR_AUTO, 0, {CACHED, {&raw_unmap, &map_and_get}}},
-    [PD_DEFENCE_WATCH] = {PINDOWN_MONITOR_AUTO, 0, {CACHED, {&raw_discard}}},
+    [PD_MUTATION_NO_DRAIN_FLAG] = {PINDOWN_MONITOR_AUTO, 1, {CACHED, {&raw_discard}}},
+    [PD_MUTATION_NO_HIT_RECHECK] = {PINDOWN_MONITOR_AUTO, 1, {CACHED, {&get, &trim}}},
+    [PD_MUTATION_NO_HOLDER_SCAN] = {PINDOWN_MONITOR_AUTO, 1, {CACHED, {&get, &trim}}},
+    [PD_MUTATION_RETIRE_IN_USE] = {PINDOWN_MONITOR_AUTO, 2, {CACHED, {&get_and_wrap, &trim}}},
+    [PD_MUTATION_RETIRE_LAST] = {PINDOWN_MONITOR_AUTO, 2, {CACHED, {&get_and_wrap, &trim}}},
+    [PD_MUTATION_NO_PUT_SCAN] = {PINDOWN_MONITOR_AUTO,
+                                 0,
+                                 {CACHED, {&get_and_wrap, &put_old, &invalidate}}},
+    [PD_MUTATION_PUBLISH_LOST] = {PINDOWN_MONITOR_AUTO, 1, {COLD, {&get, &discard}}},
+    [PD_MUTATION_IGNORE_IN_PROGRESS] = {PINDOWN_MONITOR_MEMHOOKS,
+                                        2,
+                                        {COLD, {&unmap, &raw_map_and_get, &get}}},
+    [PD_MUTATION_NO_HOOK_BEFORE] = {PINDOWN_MONITOR_MEMHOOKS,
+                                    1,
+                                    {CACHED, {&unmap, &raw_map_and_get}}},
+    [PD_MUTATION_NO_HOOK_AFTER] = {PINDOWN_MONITOR_MEMHOOKS, 2, {COLD, {&discard, &get}}},
+    [PD_MUTATION_NO_RECOUNT] = {PINDOWN_MONITOR_MEMHOOKS, 2, {COLD, {&map_over, &get}}},
+    [PD_MUTATION_NO_MAP_RESULT] = {PINDOWN_MONITOR_AUTO, 0, {CACHED, {&raw_unmap, &map_and_get}}},
+    [PD_MUTATION_NO_UFFD] = {PINDOWN_MONITOR_AUTO, 0, {CACHED, {&raw_discard}}},
 };
 
-TEST_EACH_FOR(quick_caught_without, defence_names, 280)
+TEST_EACH_FOR(quick_caught_without, mutation_names, 280)
 {
     stage_open(exposing[variant].monitor);
-    pd_seams.removed = 1U << variant;
+    pd_testing.mutations = 1U << variant;
     const char *violation;
     const unsigned tried =
         stage_play(&exposing[variant].scene, exposing[variant].preemptions, &violation);

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* A signal arrives at each step of a hook, and its handler never returns. */
-#include "os/seam.h"
+#include "os/test_points.h"
 #include "scenarios/memory_calls.h"
 #include "support/far_pages.h"
 #include "support/harness.h"
@@ -25,7 +25,7 @@ static void jump_out(int number)
     siglongjmp(out, 1);
 }
 
-static void signal_when_due(enum pd_step step)
+static void signal_when_due(enum pd_test_point step)
 {
     (void)step;
     if (steps_to_go && --steps_to_go == 0)
@@ -47,7 +47,7 @@ TEST_EACH_FOR(a_jump_out_of_a_hook_leaves_nothing_to_wait_for, hooking, 20)
 {
     const size_t page = (size_t)getpagesize();
     signal(SIGUSR1, jump_out);
-    pd_seams.step = signal_when_due;
+    pd_testing.at_point = signal_when_due;
     unsigned step = 0;
     for (bool jumped = true; jumped;) {
         /* A new page each time, since the mark of a call that never ends keeps its own uncached. */
@@ -68,7 +68,7 @@ static int signal_at_ioctl(long nr, long fd, long request)
 {
     (void)fd, (void)request;
     if (nr == SYS_ioctl)
-        signal_when_due(PD_STEP_COUNT);
+        signal_when_due(PD_TEST_POINTS);
     return 0;
 }
 
@@ -80,7 +80,7 @@ TEST_EACH_FOR(a_jump_out_of_a_discard_leaves_nothing_stale_and_lets_the_cache_cl
     char *const array = reserve_far_pages(5 * page) + page, *const discarded = array + page;
     CHECK_EQ(mprotect(array, 3 * page, READ_WRITE), 0);
     signal(SIGUSR1, jump_out);
-    pd_seams.fault = signal_at_ioctl;
+    pd_testing.fault = signal_at_ioctl;
     struct device *const device = pinned_open(PINDOWN_MONITOR_STRICT);
     CHECK(pinned_use(device, array, page));
     if (!sigsetjmp(out, 1)) {
@@ -118,7 +118,7 @@ TEST_FOR(a_child_that_is_forked_inside_a_hook_gets_out_of_it, 20)
     const size_t page = (size_t)getpagesize();
     char *const array = reserve_far_pages(5 * page) + page;
     CHECK_EQ(mprotect(array, 3 * page, READ_WRITE), 0);
-    pd_seams.fault = fork_at_ioctl;
+    pd_testing.fault = fork_at_ioctl;
     struct device *const device = pinned_open(PINDOWN_MONITOR_STRICT);
     for (int call = 0; call < 2; call++) {
         CHECK(pinned_use(device, array, page));
@@ -136,9 +136,9 @@ TEST_FOR(a_child_that_is_forked_inside_a_hook_gets_out_of_it, 20)
 static sem_t stopped, go_on;
 static unsigned notified;
 
-static void leave_at_kill(enum pd_step step)
+static void leave_at_kill(enum pd_test_point step)
 {
-    if (step != PD_STEP_KILL_MARKED || !steps_to_go)
+    if (step != PD_AT_NODE_DEAD || !steps_to_go)
         return;
     const bool for_good = steps_to_go == 1;
     steps_to_go = 0;
@@ -172,7 +172,7 @@ TEST_EACH_FOR(an_entry_that_a_hook_has_killed_and_not_queued_can_be_ended, ender
     CHECK_EQ(mprotect(array, 4 * page, READ_WRITE), 0);
     signal(SIGUSR1, jump_out);
     CHECK(sem_init(&stopped, 0, 0) == 0 && sem_init(&go_on, 0, 0) == 0);
-    pd_seams.step = leave_at_kill;
+    pd_testing.at_point = leave_at_kill;
     struct device *const device = pinned_open_with(&(struct pindown_options){
         sizeof(struct pindown_options), .max_regions = 1, .monitor = PINDOWN_MONITOR_MEMHOOKS});
     CHECK(pinned_use(device, array, page));

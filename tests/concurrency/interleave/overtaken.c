@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* An unmap whose addresses are mapped and watched again before its hook or its event is done. */
-#include "os/seam.h"
 #include "os/syscall.h"
+#include "os/test_points.h"
 #include "support/far_pages.h"
 #include "support/harness.h"
 
@@ -38,11 +38,11 @@ static void map_and_watch(struct heard *heard)
     CHECK_OK(pindown_watch_add(watcher, buffer, page, 0, heard, &watch));
 }
 
-static void overtake(enum pd_step step)
+static void overtake(enum pd_test_point step)
 {
-    if (step != PD_STEP_HOOK_CALLED)
+    if (step != PD_AT_HOOK_CALLED)
         return;
-    pd_seams.step = NULL;
+    pd_testing.at_point = NULL;
     map_and_watch(&of_new);
 }
 
@@ -66,7 +66,7 @@ TEST(a_watch_on_new_pages_is_not_told_for_certain_of_the_unmap_before_them)
     CHECK_EQ(munmap(buffer, page), 0);
     map_and_watch(&of_old);
 
-    pd_seams.step = overtake;
+    pd_testing.at_point = overtake;
     CHECK_EQ(munmap(buffer, page), 0);
     CHECK_OP(of_old.certain, >, 0);
     CHECK_EQ(of_new.calls, 1);
@@ -76,11 +76,11 @@ TEST(a_watch_on_new_pages_is_not_told_for_certain_of_the_unmap_before_them)
     CHECK_EQ(of_new.certain, 1);
 }
 
-static enum pd_step held_at;
+static enum pd_test_point held_at;
 static atomic_bool holding, added;
 
 /* An add that rightly waits for the event cannot end the hold, so time does. */
-static void hold_event(enum pd_step step)
+static void hold_event(enum pd_test_point step)
 {
     if (step != held_at || atomic_exchange(&holding, true))
         return;
@@ -105,8 +105,8 @@ TEST_EACH(a_watch_under_hooks_alone_is_not_told_of_anothers_late_event, event_st
     CHECK_EQ(munmap(buffer, page), 0);
     map_and_watch(&of_old);
 
-    held_at = variant ? PD_STEP_EVENT_READ : PD_STEP_EVENT_POLLED;
-    pd_seams.step = hold_event;
+    held_at = variant ? PD_AT_EVENT_READ : PD_AT_EVENT_POLLED;
+    pd_testing.at_point = hold_event;
     pthread_t thread;
     CHECK_EQ(pthread_create(&thread, NULL, unmap_without_libc, NULL), 0);
     while (!holding)

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "rings.h"
 
-#include "cache/refs.h"
+#include "cache/threads.h"
 #include "support/harness.h"
 
 enum { MOST_FILLERS = 16 * PD_SLOTS, VERY_CALM = 1000 };

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* What scans cost, in blocks of slots read, and how large a ring gets. */
-#include "cache/refs.h"
+#include "cache/threads.h"
 #include "support/harness.h"
 
 #include <errno.h>
@@ -15,9 +15,9 @@ static struct pindown_cache *cache;
 static struct pindown_ref *refs[MANY];
 static size_t blocks_read, pinned;
 
-static void count_blocks(enum pd_step step)
+static void count_blocks(enum pd_test_point step)
 {
-    blocks_read += step == PD_STEP_SCAN_BLOCK;
+    blocks_read += step == PD_AT_SCAN_BLOCK;
 }
 
 static int pin(void *ctx, const struct pindown_request *req, void **handle)
@@ -44,7 +44,7 @@ static void open_cache(size_t max_regions)
                                             .max_regions = max_regions,
                                             .monitor = PINDOWN_MONITOR_MANUAL};
     CHECK_OK(pindown_open(&backend, NULL, &options, &cache));
-    pd_seams.step = count_blocks;
+    pd_testing.at_point = count_blocks;
 }
 
 static char *buffer(size_t index)
@@ -198,11 +198,11 @@ static const char *const refusals[] = {"from-the-start", "later", NULL};
 TEST_EACH(references_in_flight_stay_pinned_without_membarrier, refusals)
 {
     enum { HELD = 1000 };
-    pd_seams.fault = variant ? NULL : refuse_membarrier;
+    pd_testing.fault = variant ? NULL : refuse_membarrier;
     open_cache(0);
     for (size_t i = 0; i < HELD; i++)
         refs[i] = hold(0);
-    pd_seams.fault = refuse_membarrier;
+    pd_testing.fault = refuse_membarrier;
     struct pindown_ref *const dead = hold(1);
     CHECK_OK(pindown_invalidate(cache, buffer(1), 1));
     pindown_put(dead);
@@ -221,7 +221,7 @@ TEST(a_trim_unpins_an_entry_whose_unfenced_put_saw_it_live)
 {
     open_cache(0);
     struct pd_ref *const slot = (struct pd_ref *)hold(0);
-    pd_seams.fault = refuse_membarrier;
+    pd_testing.fault = refuse_membarrier;
     CHECK_OK(pindown_invalidate(cache, buffer(0), 1));
     CHECK_OK(pindown_trim(cache));
     CHECK_EQ(pinned, 1);
@@ -247,7 +247,7 @@ TEST(scans_for_another_cache_hide_no_idle_entry)
     open_cache(0);
     struct pindown_cache *const other = cache;
     open_cache(0);
-    pd_seams.step = NULL;
+    pd_testing.at_point = NULL;
     pthread_t thread;
     CHECK_EQ(pthread_create(&thread, NULL, trim_until_stopped, other), 0);
     for (int round = 0; round < ROUNDS; round++) {
@@ -265,9 +265,9 @@ TEST(scans_for_another_cache_hide_no_idle_entry)
 
 static volatile pid_t child = -1;
 
-static void fork_before_the_slot_is_taken(enum pd_step step)
+static void fork_before_the_slot_is_taken(enum pd_test_point step)
 {
-    if (step == PD_STEP_HIT_FOUND && child < 0)
+    if (step == PD_AT_HIT_FOUND && child < 0)
         child = fork();
 }
 
@@ -276,7 +276,7 @@ TEST(a_child_that_is_forked_inside_a_hit_keeps_what_it_holds)
 {
     open_cache(0);
     pindown_put(hold(0));
-    pd_seams.step = fork_before_the_slot_is_taken;
+    pd_testing.at_point = fork_before_the_slot_is_taken;
     pindown_put(hold(0));
     const size_t inherited = pinned;
     struct pindown_ref *const held = hold(1);

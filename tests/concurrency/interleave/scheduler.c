@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 #include "scheduler.h"
 
-#include "os/seam.h"
+#include "os/test_points.h"
 #include "support/harness.h"
-#include "support/seam_names.h"
+#include "support/test_point_names.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -22,7 +22,7 @@
 enum { EVENT_THREAD = MAX_ACTORS, THREADS, MAX_MOVES = 4096, PATIENCE_SECONDS = 30 };
 
 /* Where a thread is, besides the library's steps. */
-enum { AT_OWN_STOP = PD_STEP_COUNT, GIVING_WAY, MOVING, FINISHED };
+enum { AT_OWN_STOP = PD_TEST_POINTS, GIVING_WAY, MOVING, FINISHED };
 
 struct thread {
     _Atomic int place;
@@ -83,12 +83,12 @@ void scheduler_leave(void)
 }
 
 /* One stop in each walk of the index: the property test is the one that goes node by node. */
-static void on_step(enum pd_step step)
+static void on_step(enum pd_test_point step)
 {
     static _Thread_local bool walking;
-    const bool again = walking && step == PD_STEP_INDEX_NODE;
-    walking = step == PD_STEP_INDEX_NODE || (walking && step == PD_STEP_KILL_MARKED);
-    if (!again && (step != PD_STEP_SCAN_BLOCK || stops_in_scans))
+    const bool again = walking && step == PD_AT_INDEX_NODE;
+    walking = step == PD_AT_INDEX_NODE || (walking && step == PD_AT_NODE_DEAD);
+    if (!again && (step != PD_AT_SCAN_BLOCK || stops_in_scans))
         stop_at((int)step);
 }
 
@@ -163,7 +163,7 @@ void scheduler_start(void)
         CHECK_EQ(pthread_create(&thread, NULL, act, &threads[i]), 0);
         take(&stopped);
     }
-    pd_seams.step = on_step;
+    pd_testing.at_point = on_step;
 }
 
 static bool is_still(const struct thread *thread)
@@ -326,9 +326,9 @@ void scheduler_print_order(void)
             printf("%s      %s goes on from:", i ? "\n" : "",
                    move->thread == EVENT_THREAD ? "the event thread"
                                                 : threads[move->thread].script->name);
-        printf(" %s", move->from < PD_STEP_COUNT ? step_names[move->from]
-                      : move->from == GIVING_WAY ? "(waiting)"
-                                                 : "(script)");
+        printf(" %s", move->from < PD_TEST_POINTS ? test_point_names[move->from]
+                      : move->from == GIVING_WAY  ? "(waiting)"
+                                                  : "(script)");
     }
     putchar('\n');
 }

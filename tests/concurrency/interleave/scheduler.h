@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Runs real threads one step at a time, in every order that has at most a given number of
- * preemptions. A thread stops at each pd_step(); the library's event thread does too. One that
- * blocks, on a lock or in the kernel, gives way to the others, and that is no preemption.
+ * preemptions. A thread stops at each pd_test_point(); the library's event thread does too. One
+ * that blocks, on a lock or in the kernel, gives way to the others, and that is no preemption.
  */
 #ifndef TESTS_SCHEDULER_H
 #define TESTS_SCHEDULER_H

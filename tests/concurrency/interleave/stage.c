@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 #include "stage.h"
 
-#include "monitor/index.h"
+#include "cache/invariants.h"
+#include "ranges/index.h"
 #include "rings.h"
 #include "scenarios/memory_calls.h"
 #include "support/far_pages.h"
@@ -321,9 +322,18 @@ static void set_stage(enum opening opening)
         CHECK_OK(pindown_get(device->cache, at(TARGET), page, device->access, &held));
 }
 
+/* Under a mutation only the oracle judges, to show that it would catch the fault by itself. */
+static void check_invariants(void)
+{
+    scheduler_settle();
+    if (!verdict && !pd_testing.mutations)
+        verdict = pd_check_invariants();
+}
+
 /* What the threads left must be right, be cached, and still be watched. */
 static void check_aftermath(void)
 {
+    check_invariants();
     ring_finish();
     run_put_held();
     run_get();

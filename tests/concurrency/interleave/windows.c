@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Single windows that the scheduler's scenes do not reach, each held open by a callback. */
-#include "monitor/state.h"
-#include "os/seam.h"
+#include "monitor/userfaultfd/descriptor.h"
+#include "os/test_points.h"
 #include "scenarios/memory_calls.h"
 #include "support/far_pages.h"
 #include "support/harness.h"
@@ -9,6 +9,7 @@
 
 #include <errno.h>
 #include <linux/capability.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 #include <sys/shm.h>
@@ -48,7 +49,7 @@ static void must_cache_and_notice(void)
 
 static _Thread_local unsigned steps_to_go; /* 0 on the event thread */
 
-static void renew_when_due(enum pd_step step)
+static void renew_when_due(enum pd_test_point step)
 {
     (void)step;
     if (steps_to_go && --steps_to_go == 0)
@@ -60,7 +61,7 @@ TEST_EACH(a_signal_handler_can_release_pages_at_every_step, monitor_names)
 {
     buffer = lone_page();
     other = lone_page();
-    pd_seams.step = renew_when_due;
+    pd_testing.at_point = renew_when_due;
     device = pinned_open((enum pindown_monitor)variant);
     unsigned step = 0;
     while (steps_to_go == 0) {
@@ -78,10 +79,10 @@ TEST_EACH(a_signal_handler_can_release_pages_at_every_step, monitor_names)
 
 static int file;
 
-static void map_the_file_over(enum pd_step step)
+static void map_the_file_over(enum pd_test_point step)
 {
     static bool done;
-    if (step == PD_STEP_MISS_QUERIED && !done) {
+    if (step == PD_AT_MISS_QUERIED && !done) {
         done = true;
         CHECK(mmap(buffer, page, READ_WRITE, MAP_SHARED | MAP_FIXED, file, 0) == buffer);
     }
@@ -93,7 +94,7 @@ TEST_EACH(a_mapping_that_changes_after_the_query_is_not_remembered, monitor_name
     file = memfd_create("shared", 0);
     CHECK_EQ(ftruncate(file, (off_t)page), 0);
     device = pinned_open((enum pindown_monitor)variant);
-    pd_seams.step = map_the_file_over;
+    pd_testing.at_point = map_the_file_over;
     pinned_use(device, buffer, page);
     CHECK_OK(pindown_invalidate(device->cache, buffer, page));
 
@@ -104,10 +105,10 @@ TEST_EACH(a_mapping_that_changes_after_the_query_is_not_remembered, monitor_name
 }
 
 /* Volatile, since libc declares that its memory calls never come back into this file. */
-static volatile enum pd_step window;
+static volatile enum pd_test_point window;
 static void (*volatile intruder)(void);
 
-static void intrude_once(enum pd_step step)
+static void intrude_once(enum pd_test_point step)
 {
     void (*const run)(void) = intruder;
     if (step == window && run && syscall(SYS_gettid) == getpid()) {
@@ -117,7 +118,7 @@ static void intrude_once(enum pd_step step)
 }
 
 /* Runs inner in the middle of outer, on the same thread. */
-static void interrupt(void (*outer)(void), enum pd_step step, void (*inner)(void))
+static void interrupt(void (*outer)(void), enum pd_test_point step, void (*inner)(void))
 {
     window = step;
     intruder = inner;
@@ -127,7 +128,7 @@ static void interrupt(void (*outer)(void), enum pd_step step, void (*inner)(void
 
 static void open_with_windows(enum pindown_monitor monitor)
 {
-    pd_seams.step = intrude_once;
+    pd_testing.at_point = intrude_once;
     device = pinned_open(monitor);
 }
 
@@ -159,7 +160,7 @@ TEST_EACH(a_segment_is_emptied_through_its_alias_during_a_miss, monitor_names)
 {
     attach_twice();
     open_with_windows((enum pindown_monitor)variant);
-    for (enum pd_step step = PD_STEP_MISS_PLANNED; step <= PD_STEP_MISS_CHECKED; step++) {
+    for (enum pd_test_point step = PD_AT_MISS_PLANNED; step <= PD_AT_MISS_CHECKED; step++) {
         interrupt(get_unjudged, step, remove_through_other);
         CHECK(pinned_use(device, buffer, page));
         CHECK_OK(pindown_trim(device->cache));
@@ -170,7 +171,7 @@ TEST(the_first_segment_is_pinned_while_its_alias_is_emptied)
 {
     attach_twice();
     open_with_windows(PINDOWN_MONITOR_MEMHOOKS);
-    interrupt(remove_through_other, PD_STEP_HOOK_BEFORE, get_unjudged);
+    interrupt(remove_through_other, PD_AT_HOOK_BEFORE, get_unjudged);
     CHECK(pinned_use(device, buffer, page));
 }
 
@@ -191,7 +192,7 @@ TEST(addresses_are_cached_anew_while_the_unmap_that_freed_them_lingers)
     buffer = lone_page();
     open_with_windows(PINDOWN_MONITOR_MEMHOOKS);
     CHECK(pinned_use(device, buffer, page));
-    interrupt(unmap_buffer, PD_STEP_HOOK_CALLED, map_again_and_hit);
+    interrupt(unmap_buffer, PD_AT_HOOK_CALLED, map_again_and_hit);
     must_cache_and_notice();
 }
 
@@ -209,7 +210,7 @@ static void hand_out_the_second_page(void)
 
 static void pin_and_refill_the_first_page(void)
 {
-    interrupt(get_unjudged, PD_STEP_MISS_PINNED, hand_out_the_second_page);
+    interrupt(get_unjudged, PD_AT_MISS_PINNED, hand_out_the_second_page);
     CHECK(raw_mmap(buffer, page, ANONYMOUS) == buffer);
     CHECK(pinned_use(device, buffer, page));
 }
@@ -220,7 +221,7 @@ TEST(the_rest_of_a_lingering_unmap_stays_uncached)
     buffer = reserve_far_pages(4 * page) + page;
     CHECK_EQ(mprotect(buffer, 2 * page, READ_WRITE), 0);
     open_with_windows(PINDOWN_MONITOR_MEMHOOKS);
-    interrupt(unmap_two_pages, PD_STEP_HOOK_BEFORE, pin_and_refill_the_first_page);
+    interrupt(unmap_two_pages, PD_AT_HOOK_BEFORE, pin_and_refill_the_first_page);
 }
 
 static void close_device(void)
@@ -350,7 +351,7 @@ TEST(a_dead_entry_in_a_slot_gets_a_barrier_even_with_one_known_thread)
     open_by_hand(0);
     get_and_put(buffer);
     CHECK_OK(pindown_get(cache, buffer, page, 0, &ref));
-    pd_seams.fault = count_barriers;
+    pd_testing.fault = count_barriers;
     CHECK_OK(pindown_invalidate(cache, buffer, page));
     CHECK_OP(barriers, >, 0);
 }
@@ -364,10 +365,10 @@ static int refuse_close_range(long nr, long arg0, long arg1)
 TEST(caching_stops_if_the_event_thread_loses_its_descriptor)
 {
     buffer = lone_page();
-    pd_seams.fault = refuse_close_range;
+    pd_testing.fault = refuse_close_range;
     device = pinned_open(PINDOWN_MONITOR_STRICT);
     CHECK(pinned_use(device, buffer, page));
-    CHECK_EQ(close(pd_state()->event_fd), 0);
+    CHECK_EQ(close(pd_uffd_file()->fd), 0);
     CHECK_EQ(raw_syscall(SYS_madvise, (long)buffer, (long)page, MADV_DONTNEED, 0, 0, 0), 0);
     struct pindown_monitor_info info = {.size = sizeof info};
     do

@@ -11,7 +11,7 @@
 
 TEST_EACH_FOR(no_violation, torture_plan_names, 120)
 {
-    torture_must_pass(variant, 40000);
+    torture_must_pass(variant, 40000, NULL);
 }
 
 TEST(a_cache_that_is_told_nothing_is_caught)

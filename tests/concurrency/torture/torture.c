@@ -22,7 +22,7 @@
 #include <unistd.h>
 
 enum { THREADS = 4, SLOTS = 10, FIXED_SLOTS = 2, PARKED = 4, MAX_REGIONS = 16 };
-enum { LONGEST_BURST = 200, POOL = 1 << 20 };
+enum { LONGEST_BURST = 200, POOL = 1 << 20, OPERATIONS_PER_CHECK = 250 };
 
 /* The first FIXED_SLOTS never move, so they can be asked for without the lock. */
 struct slot {
@@ -59,6 +59,7 @@ struct worker {
     struct world *world;
     pthread_t thread;
     unsigned id;
+    uint64_t next, end; /* the numbers of the operations that are left in this round */
     struct dice dice;
 };
 
@@ -335,12 +336,32 @@ static void *work(void *arg)
 {
     struct worker *const self = arg;
     struct world *const world = self->world;
-    for (uint64_t i = self->id; i < world->plan->operations && !world->violated; i += THREADS) {
+    for (; self->next < self->end && !world->violated; self->next += THREADS) {
         operate(self);
         /* Relaxed, so as not to order the threads and hide a race from ThreadSanitizer. */
         atomic_fetch_add_explicit(&world->operations, 1, memory_order_relaxed);
     }
     return NULL;
+}
+
+/* The checker needs the library at rest, so a run with one has many rounds, each with new threads.
+ */
+static void run_rounds(struct world *world, struct worker workers[THREADS])
+{
+    const struct plan *const plan = world->plan;
+    const uint64_t round = plan->check ? OPERATIONS_PER_CHECK : plan->operations;
+    for (uint64_t done = 0; done < plan->operations && !world->violated; done += round) {
+        for (unsigned i = 0; i < THREADS; i++) {
+            workers[i].end = done + round < plan->operations ? done + round : plan->operations;
+            CHECK_EQ(pthread_create(&workers[i].thread, NULL, work, &workers[i]), 0);
+        }
+        for (unsigned i = 0; i < THREADS; i++)
+            pthread_join(workers[i].thread, NULL);
+        const char *const broken = plan->check ? plan->check() : NULL;
+        if (broken && !atomic_exchange(&world->violated, true))
+            snprintf(world->findings.violation, sizeof world->findings.violation,
+                     "an invariant does not hold: %s", broken);
+    }
 }
 
 static void build(struct world *world, struct dice *dice)
@@ -398,13 +419,10 @@ struct findings torture(const struct plan *plan)
     build(&world, &dice);
 
     struct worker workers[THREADS];
-    for (unsigned i = 0; i < THREADS; i++) {
-        workers[i] =
-            (struct worker){&world, .id = i, .dice = {test_random(&dice.state), plan->raw}};
-        CHECK_EQ(pthread_create(&workers[i].thread, NULL, work, &workers[i]), 0);
-    }
     for (unsigned i = 0; i < THREADS; i++)
-        pthread_join(workers[i].thread, NULL);
+        workers[i] = (struct worker){&world, .id = i, .next = i,
+                                     .dice = {test_random(&dice.state), plan->raw}};
+    run_rounds(&world, workers);
 
     const struct pindown_stats stats = pinned_stats(world.device);
     world.findings.operations = world.operations;
@@ -438,7 +456,7 @@ const char *const torture_plan_names[] = {
     "auto-raw-unmaps", "auto-raw-maps", "strict", "userfaultfd", "memhooks", NULL,
 };
 
-void torture_must_pass(int index, uint64_t operations)
+void torture_must_pass(int index, uint64_t operations, checker *check)
 {
     static const struct plan plans[] = {
         {.monitor = PINDOWN_MONITOR_AUTO, .raw = RAW_UNMAP | RAW_DISCARD},
@@ -450,6 +468,7 @@ void torture_must_pass(int index, uint64_t operations)
     struct plan plan = plans[index];
     plan.operations = setting("TORTURE_OPERATIONS", operations);
     plan.seed = torture_seed();
+    plan.check = check;
     const struct findings found = torture(&plan);
     printf("    seed %" PRIu64 ": %" PRIu64 " operations, %" PRIu64 " hits, %" PRIu64
            " invalidations, %" PRIu64 " evictions, %" PRIu64 " forks, %" PRIu64 " opens\n",

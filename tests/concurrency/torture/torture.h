@@ -10,11 +10,15 @@
 /* The calls that are also made without libc. A plan keeps clear of its monitor's blind spots. */
 enum { RAW_UNMAP = 1, RAW_MAP = 2, RAW_DISCARD = 4, RAW_ALL = 7 };
 
+/* Returns the invariant that does not hold, or NULL. Only the test build of the core has one. */
+typedef const char *checker(void);
+
 struct plan {
     enum pindown_monitor monitor;
     unsigned raw;
     uint64_t operations, seed;
     bool expects_leaks; /* so there is no limit for them to fill */
+    checker *check;     /* optional; the threads stop for it every so often */
 };
 
 struct findings {
@@ -27,7 +31,7 @@ struct findings torture(const struct plan *plan);
 
 /* Runs each monitor's plan, and fails on a violation or on a run that did too little to count. */
 extern const char *const torture_plan_names[];
-void torture_must_pass(int index, uint64_t operations);
+void torture_must_pass(int index, uint64_t operations, checker *check);
 
 /* TORTURE_SEED, or 1. */
 uint64_t torture_seed(void);

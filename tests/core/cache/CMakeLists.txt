@@ -2,6 +2,7 @@ pindown_test(cache LIBS test-recorder
              SOURCES arguments.c children.c fast_hits.c hits.c inspect.c invalidate.c limits.c
                      mapping_kinds.c requests.c rights.c settings.c side_effects.c threads.c
                      warnings.c)
+pindown_test(invariants SOURCES corruptions.c ../../support/recorder.c LIBS pindown-testing test-host)
 
 if(NOT TARGET test-pinned)
   return()

@@ -2,7 +2,7 @@
 /* Tests the pool when its first allocation or mapping fails, then its second, and so on. */
 #include "pools.h"
 
-#include "os/seam.h"
+#include "os/test_points.h"
 #include "pool/check.h"
 
 #include <errno.h>
@@ -103,7 +103,7 @@ TEST_EACH(every_failure_is_reported_and_leaks_nothing, sweeps)
 {
     const uint32_t flags = variant >= 2 ? PINDOWN_POOL_HUGE_PAGES : 0;
     keep_failing = variant % 2;
-    pd_seams.fault = fault;
+    pd_testing.fault = fault;
     sweep(flags); /* the first use of malloc maps its heap */
     const long pages = mapped_pages();
     sweep(flags);

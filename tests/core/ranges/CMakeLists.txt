@@ -1,1 +1,1 @@
-pindown_test(property-index SOURCES index.c LIBS pindown-seams)
+pindown_test(property-index SOURCES index.c LIBS pindown-testing)

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* The index of ranges, against an array that is searched from end to end. */
-#include "monitor/index.h"
+#include "ranges/index.h"
 #include "support/harness.h"
 
 #include <pindown/pindown.h>
@@ -54,7 +54,7 @@ static struct pd_span random_span(int shape)
 
 static void prepare(int shape)
 {
-    struct pd_node_list unused = {0};
+    struct pd_free_nodes unused = {0};
     seed = (uint64_t)shape + 1;
     CHECK_OK(pd_index_init());
     for (size_t i = 0; i < NODES; i++)
@@ -68,16 +68,16 @@ static void toggle(struct member *member, int shape)
     } else {
         member->span = random_span(shape);
         pd_index_insert(member->node, member->span,
-                        (uint64_t)(member - members) << PD_NODE_OWNER_SHIFT);
+                        (union pd_state){.owner = (uint32_t)(member - members)});
     }
     member->present = !member->present;
     member->disturbed = true;
 }
 
-static bool note(void *ctx, struct pd_node *node, uint64_t state, struct pd_span span)
+static bool note(void *ctx, struct pd_node *node, union pd_state state, struct pd_span span)
 {
     (void)ctx;
-    struct member *const member = &members[pd_state_owner(state)];
+    struct member *const member = &members[state.owner];
     CHECK(member->node == node && member->present);
     CHECK(span.start == member->span.start && span.end == member->span.end);
     member->visited = true;
@@ -127,7 +127,7 @@ TEST_EACH(finds_what_a_linear_search_finds, shapes)
     exercise(variant, 20000);
 }
 
-static bool forbid(void *ctx, struct pd_node *node, uint64_t state, struct pd_span span)
+static bool forbid(void *ctx, struct pd_node *node, union pd_state state, struct pd_span span)
 {
     (void)ctx, (void)node, (void)state;
     FAIL("the walk came to %#zx-%#zx", span.start, span.end);
@@ -137,16 +137,17 @@ static bool forbid(void *ctx, struct pd_node *node, uint64_t state, struct pd_sp
 TEST(a_span_that_wraps_does_not_walk_the_address_space)
 {
     prepare(CROWDED);
-    pd_index_insert(members[0].node, (struct pd_span){1 << PAGE_BITS, 2 << PAGE_BITS}, 0);
+    pd_index_insert(members[0].node, (struct pd_span){1 << PAGE_BITS, 2 << PAGE_BITS},
+                    (union pd_state){.word = 0});
     pd_index_covers((struct pd_span){UINTPTR_MAX, 0}, forbid, NULL);
 }
 
 static int shape_in_use;
 static unsigned changes_left;
 
-static void change_under_the_reader(enum pd_step step)
+static void change_under_the_reader(enum pd_test_point step)
 {
-    for (unsigned n = below(4) ? 0 : 60; step == PD_STEP_INDEX_NODE && n && changes_left; n--) {
+    for (unsigned n = below(4) ? 0 : 60; step == PD_AT_INDEX_NODE && n && changes_left; n--) {
         toggle(&members[below(NODES / 5)], shape_in_use);
         changes_left--;
     }
@@ -158,7 +159,7 @@ TEST_EACH(finds_the_nodes_that_stay_while_others_move, shapes)
     prepare(variant);
     shape_in_use = variant;
     exercise(variant, 2000);
-    pd_seams.step = change_under_the_reader;
+    pd_testing.at_point = change_under_the_reader;
     for (int round = 0; round < 5000; round++) {
         changes_left = 300;
         ask(variant);
@@ -169,10 +170,10 @@ static struct member *outer;
 static unsigned intrusions;
 
 /* The same chain gains and loses nodes, its head among them, while one is being linked into it. */
-static void change_under_the_writer(enum pd_step step)
+static void change_under_the_writer(enum pd_test_point step)
 {
     struct member *const linking = outer;
-    if (step != PD_STEP_INDEX_LINKING || !linking || below(3) == 0)
+    if (step != PD_AT_INDEX_LINKING || !linking || below(3) == 0)
         return;
     outer = NULL;
     for (uint64_t n = 1 + below(4); n; n--) {
@@ -187,7 +188,7 @@ static void change_under_the_writer(enum pd_step step)
 TEST(keeps_every_node_when_writers_overtake_each_other)
 {
     prepare(ONE_CHAIN);
-    pd_seams.step = change_under_the_writer;
+    pd_testing.at_point = change_under_the_writer;
     for (int round = 0; round < 20000; round++) {
         outer = &members[below(FEW)];
         toggle(outer, ONE_CHAIN);

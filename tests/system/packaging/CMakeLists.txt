@@ -18,4 +18,31 @@ foreach(name installed headers docs command abi minimal fetched debs)
   set_tests_properties(packaging-${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600 LABELS all
                        ENVIRONMENT CC=${CMAKE_C_COMPILER})
 endforeach()
-add_test(NAME layers COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/layers ${PROJECT_BINARY_DIR})
+
+# list_objects(NAME FOLDER...): a list, for the layers test, of what the folders' targets compile.
+function(list_objects name)
+  foreach(folder ${ARGN})
+    get_directory_property(targets DIRECTORY ${PROJECT_SOURCE_DIR}/${folder} BUILDSYSTEM_TARGETS)
+    list(REMOVE_ITEM targets pindown-testing)
+    foreach(target ${targets})
+      list(APPEND objects $<TARGET_OBJECTS:${target}>)
+    endforeach()
+  endforeach()
+  set(file ${CMAKE_CURRENT_BINARY_DIR}/objects/${name})
+  file(GENERATE OUTPUT ${file} CONTENT "$<JOIN:${objects},\n>")
+  set(object_lists ${object_lists} ${file} PARENT_SCOPE)
+endfunction()
+
+# fabric/ is left out: its files still call each other.
+list_objects(src src)
+foreach(backend uring verbs libfabric)
+  list_objects(${backend} backends/${backend})
+endforeach()
+get_directory_property(tools DIRECTORY ${PROJECT_SOURCE_DIR}/tools SUBDIRECTORIES)
+list(TRANSFORM tools REPLACE "^.*/" "")
+foreach(tool ${tools})
+  list_objects(${tool} tools tools/common tools/${tool})
+endforeach()
+add_test(NAME layers COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/layers ${PROJECT_BINARY_DIR} ${object_lists})
+set_tests_properties(layers PROPERTIES SKIP_RETURN_CODE 77
+                     ENVIRONMENT "CC=${CMAKE_C_COMPILER};NM=${CMAKE_NM}")

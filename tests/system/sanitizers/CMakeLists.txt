@@ -42,11 +42,11 @@ function(sanitized_core tool flag)
   get_property(sources GLOBAL PROPERTY PINDOWN_CORE_SOURCES)
   add_library(core-${tool} OBJECT ${sources} shims.c)
   target_compile_options(core-${tool} PRIVATE ${flag} -O1 -fno-sanitize-recover=all)
-  target_compile_definitions(core-${tool} PRIVATE PINDOWN_SEAMS)
+  target_compile_definitions(core-${tool} PRIVATE PINDOWN_TEST_POINTS)
   target_include_directories(core-${tool} PRIVATE ${PROJECT_SOURCE_DIR}/include
                              ${PROJECT_SOURCE_DIR}/src)
   target_link_options(core-${tool} INTERFACE ${flag} LINKER:-z,now
-    LINKER:--wrap=pd_hooks_try,--wrap=pd_hooks_handle,--wrap=pd_unmap,--wrap=pd_wiped_map)
+    LINKER:--wrap=pd_hooks_self_test,--wrap=pd_hooks_handle,--wrap=pd_unmap,--wrap=pd_wiped_map)
 
   add_library(core-${tool}-shared MODULE)
   target_link_libraries(core-${tool}-shared PRIVATE core-${tool})
@@ -86,10 +86,10 @@ function(preloaded tool name)
   sanitized_test(${tool}-${name} "${${tool}_preload}" test-${name} ${ARGN})
 endfunction()
 
-# relinked(TOOL NAME [CASE...]): for a test that needs the seams, and so links the core statically.
+# relinked(TOOL NAME [CASE...]): for a test that needs the test points, and so links the core statically.
 function(relinked tool name)
   add_executable(test-${tool}-${name} $<TARGET_OBJECTS:test-${name}>)
-  target_link_libraries(test-${tool}-${name} PRIVATE core-${tool} torture test-pinned-seams)
+  target_link_libraries(test-${tool}-${name} PRIVATE core-${tool} torture test-pinned-testing)
   target_link_options(test-${tool}-${name} PRIVATE $<TARGET_PROPERTY:test-${name},LINK_OPTIONS>)
   sanitized_test(${tool}-${name} "" test-${tool}-${name} ${ARGN})
 endfunction()

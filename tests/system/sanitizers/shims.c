@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /* What the core needs in order to run instrumented. The linker puts these around its functions. */
+#include "monitor/alert.h"
+#include "monitor/hooks/calls.h"
 #include "monitor/hooks/hooks.h"
-#include "monitor/state.h"
 
 #include <sys/syscall.h>
 
@@ -9,11 +10,11 @@
  * A sanitizer's allocator gets past the hooks, which would send every get down the slow path and
  * rule "memhooks" out. These runs register nothing that the allocator gives back to the kernel.
  */
-__typeof__(pd_hooks_try) __real_pd_hooks_try, __wrap_pd_hooks_try;
-void __wrap_pd_hooks_try(bool again)
+__typeof__(pd_hooks_self_test) __real_pd_hooks_self_test, __wrap_pd_hooks_self_test;
+void __wrap_pd_hooks_self_test(void)
 {
-    __real_pd_hooks_try(again);
-    atomic_fetch_and(&pd_alert.bits, ~(uint32_t)PD_ALERT_HOOKS_LEAK);
+    __real_pd_hooks_self_test();
+    pd_alert_clear(PD_ALERT_HOOKS_BYPASSED);
 }
 
 /* An ending thread discards the rest of its stack after TSan has freed that thread's state. */

@@ -1,0 +1,23 @@
+/* SPDX-License-Identifier: MIT */
+/* Makes entries, moves them from stage to stage, and frees them. Hold the cache's lock. */
+#ifndef PD_CACHE_ENTRIES_H
+#define PD_CACHE_ENTRIES_H
+
+#include "cache/extension.h"
+
+/* The entry is PD_PINNING, with one counted reference, and not in the index yet. NULL: no room. */
+struct pd_entry *pd_entry_new(struct pd_contents *contents);
+void pd_entry_move(struct pd_contents *contents, struct pd_entry *entry, enum pd_stage stage);
+/* Ends a live entry whose pages are still in place. False if it is no longer as it was seen. */
+bool pd_entry_retire(struct pd_entry *entry, union pd_state seen, enum pd_ending ending);
+/* Adds to *due the waiters for which this entry was the last. */
+void pd_entry_free(struct pd_contents *contents, struct pd_entry *entry, struct pd_waiters *due);
+
+/* The stages in which an entry is on a list. In the others, one thread has it and knows of it. */
+static inline bool pd_stage_has_list(enum pd_stage stage)
+{
+    return stage == PD_CACHED || stage == PD_AWAITING_SCAN || stage == PD_AWAITING_PUT ||
+           stage == PD_UNPIN_FAILED;
+}
+
+#endif

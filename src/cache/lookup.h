@@ -1,0 +1,11 @@
+/* SPDX-License-Identifier: MIT */
+#ifndef PD_CACHE_LOOKUP_H
+#define PD_CACHE_LOOKUP_H
+
+#include "cache/device.h"
+
+/* The slow half of a get. answer is NULL unless identify() has been asked already. */
+int pd_get(struct pindown_cache *cache, const struct pindown_request *req,
+           const struct pd_answer *answer, struct pindown_ref **ref);
+
+#endif

@@ -1,0 +1,22 @@
+/* SPDX-License-Identifier: MIT */
+/* Keeps the monitor from harming a process that has very many mappings. */
+#ifndef PD_MONITOR_QUOTA_H
+#define PD_MONITOR_QUOTA_H
+
+#include <stdbool.h>
+
+/*
+ * Before Linux 6.11 a survey reads the maps file from its first line, so a survey of each mapping
+ * would take quadratic time. The lines that surveys read are therefore a debt, of which each miss
+ * in a new mapping pays off a little. While the debt is too large, such misses are not cached.
+ */
+bool pd_quota_allows_survey(void);
+void pd_quota_charge_lines(unsigned lines);
+
+/*
+ * A mapping that is registered with the userfaultfd no longer merges with its neighbours, so each
+ * registration can add two mappings. They are refused once half of vm.max_map_count is used.
+ */
+bool pd_quota_allows_uffd(void);
+
+#endif
