@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* The core's calls come through its seam; the linker sends libc's and liburing's here. */
+/*
+ * Counts the calls that can fail, and fails the chosen ones. The core's own calls come here through
+ * pd_testing.fault, and the linker's --wrap sends those of libc and liburing.
+ */
 #include "inject.h"
 
 #include "os/test_points.h"
@@ -12,6 +15,7 @@
 #include <stdlib.h>
 #include <sys/syscall.h>
 
+/* These take the place of a system call's number. */
 enum { HEAP = -100, BACKEND = -101, THREADS = -102 };
 
 static struct fault plan;
@@ -19,18 +23,18 @@ static atomic_bool armed;
 static _Atomic unsigned calls;
 static _Atomic long live_blocks;
 
-static int decide(long nr, long arg0, long arg1)
+static int fault_for(long nr, long arg0, long arg1)
 {
     (void)arg0;
-    if (!armed || nr == PD_FAULT_ALLOC) /* which is counted when it reaches calloc */
+    if (!armed || nr == PD_FAULT_ALLOC) /* an allocation counts when it reaches calloc() */
         return 0;
     const unsigned call = ++calls;
-    if (!plan.first || call < plan.first || (call > plan.first && !plan.lasting))
+    if (!plan.first || call < plan.first || (call > plan.first && !plan.persistent))
         return 0;
     if (call == plan.first) {
-        plan.victim->nr = nr;
-        plan.victim->argument = arg1;
-        plan.victim->chosen = true;
+        plan.failed->nr = nr;
+        plan.failed->argument = arg1;
+        plan.failed->happened = true;
     }
     return -plan.error;
 }
@@ -39,7 +43,7 @@ void inject_start(struct fault fault)
 {
     plan = fault;
     calls = 0;
-    pd_testing.fault = decide;
+    pd_testing.fault = fault_for;
     armed = true;
 }
 
@@ -49,15 +53,15 @@ unsigned inject_stop(void)
     return calls;
 }
 
-const char *inject_describe(const struct victim *victim)
+const char *inject_describe(const struct failed_call *failed)
 {
     static char text[96];
-    snprintf(text, sizeof text, "system call %ld, second argument %#lx", victim->nr,
-             victim->argument);
-    return victim->nr == HEAP              ? "an allocation"
-           : victim->nr == BACKEND         ? "an io_uring call"
-           : victim->nr == THREADS         ? "a call for a thread key or a fork handler"
-           : victim->nr == PD_FAULT_THREAD ? "pthread_create"
+    snprintf(text, sizeof text, "system call %ld, second argument %#lx", failed->nr,
+             failed->argument);
+    return failed->nr == HEAP              ? "an allocation"
+           : failed->nr == BACKEND         ? "an io_uring call"
+           : failed->nr == THREADS         ? "a call for a thread key or a fork handler"
+           : failed->nr == PD_FAULT_THREAD ? "pthread_create"
                                            : text;
 }
 
@@ -75,19 +79,19 @@ static void *counted(void *block)
 __typeof__(malloc) __real_malloc, __wrap_malloc;
 void *__wrap_malloc(size_t size)
 {
-    return decide(HEAP, 0, 0) ? NULL : counted(__real_malloc(size));
+    return fault_for(HEAP, 0, 0) ? NULL : counted(__real_malloc(size));
 }
 
 __typeof__(calloc) __real_calloc, __wrap_calloc;
 void *__wrap_calloc(size_t count, size_t size)
 {
-    return decide(HEAP, 0, 0) ? NULL : counted(__real_calloc(count, size));
+    return fault_for(HEAP, 0, 0) ? NULL : counted(__real_calloc(count, size));
 }
 
 __typeof__(realloc) __real_realloc, __wrap_realloc;
 void *__wrap_realloc(void *block, size_t size)
 {
-    if (decide(HEAP, 0, 0))
+    if (fault_for(HEAP, 0, 0))
         return NULL;
     return block ? __real_realloc(block, size) : counted(__real_malloc(size));
 }
@@ -102,25 +106,25 @@ void __wrap_free(void *block)
 __typeof__(pthread_key_create) __real_pthread_key_create, __wrap_pthread_key_create;
 int __wrap_pthread_key_create(pthread_key_t *key, void (*destroy)(void *))
 {
-    return decide(THREADS, 0, 0) ? EAGAIN : __real_pthread_key_create(key, destroy);
+    return fault_for(THREADS, 0, 0) ? EAGAIN : __real_pthread_key_create(key, destroy);
 }
 
 __typeof__(pthread_setspecific) __real_pthread_setspecific, __wrap_pthread_setspecific;
 int __wrap_pthread_setspecific(pthread_key_t key, const void *value)
 {
-    return decide(THREADS, 0, 0) ? ENOMEM : __real_pthread_setspecific(key, value);
+    return fault_for(THREADS, 0, 0) ? ENOMEM : __real_pthread_setspecific(key, value);
 }
 
 __typeof__(pthread_atfork) __real_pthread_atfork, __wrap_pthread_atfork;
 int __wrap_pthread_atfork(void (*before)(void), void (*in_parent)(void), void (*in_child)(void))
 {
-    return decide(THREADS, 0, 0) ? ENOMEM : __real_pthread_atfork(before, in_parent, in_child);
+    return fault_for(THREADS, 0, 0) ? ENOMEM : __real_pthread_atfork(before, in_parent, in_child);
 }
 
 __typeof__(io_uring_register) __real_io_uring_register, __wrap_io_uring_register;
 int __wrap_io_uring_register(unsigned fd, unsigned opcode, const void *argument, unsigned count)
 {
-    const int error = decide(BACKEND, 0, 0);
+    const int error = fault_for(BACKEND, 0, 0);
     return error ? error : __real_io_uring_register(fd, opcode, argument, count);
 }
 
@@ -128,6 +132,6 @@ __typeof__(io_uring_register_buffers_sparse) __real_io_uring_register_buffers_sp
     __wrap_io_uring_register_buffers_sparse;
 int __wrap_io_uring_register_buffers_sparse(struct io_uring *ring, unsigned count)
 {
-    const int error = decide(BACKEND, 0, 0);
+    const int error = fault_for(BACKEND, 0, 0);
     return error ? error : __real_io_uring_register_buffers_sparse(ring, count);
 }

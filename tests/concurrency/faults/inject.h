@@ -6,23 +6,23 @@
 #include <stdbool.h>
 
 /* The call that failed first. */
-struct victim {
-    _Atomic bool chosen;
+struct failed_call {
+    _Atomic bool happened;
     long nr, argument;
 };
 
 struct fault {
-    unsigned first; /* counted from 1; 0: none */
-    bool lasting;   /* every later call fails too */
-    int error;      /* a positive errno */
-    struct victim *victim;
+    unsigned first;             /* the number of the call to fail, from 1; 0 for none */
+    bool persistent;            /* every later call fails too */
+    int error;                  /* a positive errno */
+    struct failed_call *failed; /* is filled in when that call fails */
 };
 
 void inject_start(struct fault fault);
 /* Returns the number of calls since the start. */
 unsigned inject_stop(void);
-const char *inject_describe(const struct victim *victim);
-/* Heap blocks that the libraries hold. */
+const char *inject_describe(const struct failed_call *failed);
+/* Returns the number of heap blocks that the libraries hold. */
 long inject_live_blocks(void);
 
 #endif

@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: MIT */
-/* Fails the first call, then the second, and so on, each time in a process that is new to pindown.
+/*
+ * Tests that any call may fail. It fails the workload's first call, then its second, and so on,
+ * each time in a new process that has not used pindown yet.
  */
 #include "support/harness.h"
 #include "support/pinned.h"
@@ -14,13 +16,13 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { SECONDS_PER_RUN = 30, MOST_FAILURES_SHOWN = 8 };
+enum { SECONDS_PER_RUN = 30, MAX_FAILURES_SHOWN = 8 };
 
-/* What a process has left when all is closed. Some of it is kept for good, fault or no fault. */
-struct remains {
+/* What a process has left when all is closed. The library keeps some of it even with no fault. */
+struct leftovers {
     unsigned calls;
     long descriptors, mapped_kib, heap_blocks;
-    struct victim victim;
+    struct failed_call failed;
 };
 
 static long count_descriptors(void)
@@ -34,7 +36,7 @@ static long count_descriptors(void)
     return count;
 }
 
-static struct remains *shared;
+static struct leftovers *shared;
 
 static void run_in_child(enum pindown_monitor monitor, struct fault fault)
 {
@@ -42,14 +44,16 @@ static void run_in_child(enum pindown_monitor monitor, struct fault fault)
     shared->calls = workload(monitor, fault);
     workload(monitor, (struct fault){0});
     shared->descriptors = count_descriptors();
-    /* Not code: patching that is resumed after a fault needs a second page for its jumps. */
+    /*
+     * Code does not count, since patching that resumes after a fault needs a second page of jumps.
+     */
     shared->mapped_kib = process_status("VmSize:") - process_status("VmLib:");
     shared->heap_blocks = inject_live_blocks();
 }
 
-static int run(enum pindown_monitor monitor, struct fault fault, struct remains *remains)
+static int run(enum pindown_monitor monitor, struct fault fault, struct leftovers *leftovers)
 {
-    *shared = (struct remains){0};
+    *shared = (struct leftovers){0};
     fflush(stdout);
     const pid_t child = fork();
     CHECK(child >= 0);
@@ -59,24 +63,25 @@ static int run(enum pindown_monitor monitor, struct fault fault, struct remains 
     }
     int status;
     CHECK_EQ(waitpid(child, &status, 0), child);
-    *remains = *shared;
+    *leftovers = *shared;
     return status;
 }
 
-static const char *complaint(int status, const struct remains *left, const struct remains *usual)
+static const char *diagnose(int status, const struct leftovers *left,
+                            const struct leftovers *baseline)
 {
     if (WIFSIGNALED(status))
         return WTERMSIG(status) == SIGALRM ? "hung" : strsignal(WTERMSIG(status));
     if (status)
         return "failed";
-    if (left->descriptors > usual->descriptors)
+    if (left->descriptors > baseline->descriptors)
         return "leaked a descriptor";
-    if (left->mapped_kib > usual->mapped_kib)
+    if (left->mapped_kib > baseline->mapped_kib)
         return "leaked a mapping";
-    return left->heap_blocks > usual->heap_blocks ? "leaked heap memory" : NULL;
+    return left->heap_blocks > baseline->heap_blocks ? "leaked heap memory" : NULL;
 }
 
-/* In a child, so that this process stays new. */
+/* It tries the monitor in a child, so that this process has still not used pindown. */
 static void skip_unless_it_works(enum pindown_monitor monitor)
 {
     const pid_t child = fork();
@@ -91,27 +96,27 @@ static void skip_unless_it_works(enum pindown_monitor monitor)
         _exit(WEXITSTATUS(status));
 }
 
-static void sweep(enum pindown_monitor monitor, bool lasting, int error)
+static void sweep(enum pindown_monitor monitor, bool persistent, int error)
 {
     shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     CHECK(shared != MAP_FAILED);
     skip_unless_it_works(monitor);
-    struct remains usual, left;
-    CHECK_EQ(run(monitor, (struct fault){0}, &usual), 0);
+    struct leftovers baseline, left;
+    CHECK_EQ(run(monitor, (struct fault){0}, &baseline), 0);
 
     unsigned fired = 0, failures = 0;
-    for (unsigned call = 1; call <= usual.calls && failures < MOST_FAILURES_SHOWN; call++) {
+    for (unsigned call = 1; call <= baseline.calls && failures < MAX_FAILURES_SHOWN; call++) {
         const int status =
-            run(monitor, (struct fault){call, lasting, error, &shared->victim}, &left);
-        const char *const wrong = complaint(status, &left, &usual);
+            run(monitor, (struct fault){call, persistent, error, &shared->failed}, &left);
+        const char *const wrong = diagnose(status, &left, &baseline);
         if (wrong)
-            printf("    call %u (%s): %s\n", call, inject_describe(&left.victim), wrong);
+            printf("    call %u (%s): %s\n", call, inject_describe(&left.failed), wrong);
         failures += wrong != NULL;
-        fired += left.victim.chosen;
+        fired += left.failed.happened;
     }
     printf("    %u calls failed in turn\n", fired);
     CHECK_EQ(failures, 0);
-    CHECK_OP(fired, >, usual.calls * 3 / 4);
+    CHECK_OP(fired, >, baseline.calls * 3 / 4);
 }
 
 TEST_FOR(quick_out_of_memory_once, 600)

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* Uses a cache, a pool and a watcher, and checks the result of each call and the invariants. */
 #include "workload.h"
 
 #include "cache/invariants.h"
@@ -23,13 +24,13 @@ enum { PAGES = 8, MAX_REGIONS = 4, MANY_REFERENCES = 40 };
 static struct device *device;
 static char *pages;
 static size_t page;
-static const struct victim *victim; /* NULL once all must succeed */
-static int notices_due;
+static const struct failed_call *failed; /* NULL when every call must succeed */
+static int notifications_due;
 
 /* Each call starts with a known message, so that an error without one of its own shows. */
 #define TRY(call) (pindown_fail(0, "no message"), succeeded(#call, (call)))
 
-static void expect_sound(const char *after, const char *broken)
+static void expect_invariants(const char *after, const char *broken)
 {
     if (broken)
         FAIL("%s: an invariant does not hold: %s", after, broken);
@@ -38,8 +39,8 @@ static void expect_sound(const char *after, const char *broken)
 static bool succeeded(const char *call, int error)
 {
     if (device)
-        expect_sound(call, pd_check_invariants());
-    if (error > 0 || (error && !(victim && victim->chosen)))
+        expect_invariants(call, pd_check_invariants());
+    if (error > 0 || (error && !(failed && failed->happened)))
         FAIL("%s: %d with no fault: %s", call, error, pindown_last_error());
     if (error && strstr(pindown_last_error(), "no message"))
         FAIL("%s: %d with no message", call, error);
@@ -51,7 +52,7 @@ static char *at(size_t index)
     return pages + index * page;
 }
 
-static struct pindown_ref *take(void *addr, size_t len, unsigned flags)
+static struct pindown_ref *try_get(void *addr, size_t len, unsigned flags)
 {
     const struct pindown_request request = {sizeof request, addr, len, device->access, flags};
     struct pindown_ref *ref = NULL;
@@ -64,7 +65,7 @@ static struct pindown_ref *take(void *addr, size_t len, unsigned flags)
 
 static void use(void *addr, size_t len)
 {
-    pindown_put(take(addr, len, 0));
+    pindown_put(try_get(addr, len, 0));
 }
 
 static void merge_and_evict(void)
@@ -73,10 +74,10 @@ static void merge_and_evict(void)
     use(at(1), 2 * page);
     for (size_t i = 3; i < PAGES; i++)
         use(at(i), page);
-    pindown_put(take(at(0), page, PINDOWN_REQUEST_EXACT));
+    pindown_put(try_get(at(0), page, PINDOWN_REQUEST_EXACT));
 }
 
-static bool hears_raw_calls(void)
+static bool sees_raw_calls(void)
 {
     struct pindown_monitor_info info = {.size = sizeof info};
     CHECK_OK(pindown_describe(device->cache, &info));
@@ -90,7 +91,7 @@ static void release_pages(void)
     use(at(0), page);
     CHECK(mmap(at(0), page, READ_WRITE, ANONYMOUS | MAP_FIXED, -1, 0) == at(0));
     use(at(0), page);
-    if (hears_raw_calls())
+    if (sees_raw_calls())
         CHECK_EQ(raw_syscall(SYS_madvise, (long)at(0), (long)page, MADV_DONTNEED, 0, 0, 0), 0);
     use(at(0), page);
     for (int i = 0; i < 2; i++) {
@@ -114,10 +115,10 @@ static void detach_segments(void)
     }
 }
 
-static void notice(void *ctx)
+static void count_notification(void *ctx)
 {
     (void)ctx;
-    notices_due--;
+    notifications_due--;
 }
 
 static int visit(void *ctx, const struct pindown_entry *entry)
@@ -129,15 +130,16 @@ static int visit(void *ctx, const struct pindown_entry *entry)
 
 static void hold_many(void)
 {
-    struct pindown_ref *refs[MANY_REFERENCES] = {take(at(1), page, 0)};
+    struct pindown_ref *refs[MANY_REFERENCES] = {try_get(at(1), page, 0)};
     for (size_t i = 1; i < MANY_REFERENCES; i++) {
         const struct pindown_request hit = {sizeof hit, at(1), page, 0, PINDOWN_REQUEST_LOOKUP};
         pindown_get_ex(device->cache, &hit, &refs[i]);
-        CHECK(refs[i] || victim);
+        CHECK(refs[i] || failed);
     }
     TRY(pindown_list(device->cache, visit, NULL));
-    const int told = TRY(pindown_invalidate_notify(device->cache, at(1), page, notice, NULL));
-    notices_due += told;
+    const int will_notify =
+        TRY(pindown_invalidate_notify(device->cache, at(1), page, count_notification, NULL));
+    notifications_due += will_notify;
     TRY(pindown_trim(device->cache));
     for (size_t i = 0; i < MANY_REFERENCES; i++) {
         CHECK(!refs[i] || pinned_fresh(device, refs[i], at(1), page));
@@ -145,17 +147,17 @@ static void hold_many(void)
     }
 }
 
-static void *take_on_a_new_thread(void *unused)
+static void *get_on_a_new_thread(void *unused)
 {
     (void)unused;
-    return take(at(2), page, 0);
+    return try_get(at(2), page, 0);
 }
 
 static void outlive_a_thread(void)
 {
     pthread_t thread;
     void *ref;
-    CHECK_EQ(pthread_create(&thread, NULL, take_on_a_new_thread, NULL), 0);
+    CHECK_EQ(pthread_create(&thread, NULL, get_on_a_new_thread, NULL), 0);
     CHECK_EQ(pthread_join(thread, &ref), 0);
     TRY(pindown_invalidate(device->cache, at(2), page));
     pindown_put(ref);
@@ -171,7 +173,7 @@ static void use_a_pool(void)
         use(buffer, 64);
         CHECK_OK(pindown_pool_free(pool, buffer));
     }
-    expect_sound("a pool's use", pd_pool_check(pool));
+    expect_invariants("a pool's use", pd_pool_check(pool));
     pindown_pool_close(pool);
 }
 
@@ -193,7 +195,7 @@ static void use_a_watcher(enum pindown_monitor monitor)
 /* The monitor may have stopped for good, but then the cache must say so. */
 static void check_recovery(void)
 {
-    victim = NULL;
+    failed = NULL;
     release_pages();
     const uint64_t hits = pinned_stats(device).hits;
     use(at(0), page);
@@ -205,7 +207,7 @@ static void check_recovery(void)
     const struct pindown_stats stats = pinned_stats(device);
     CHECK_EQ(stats.regions + stats.bytes_pinned, 0);
     CHECK_EQ(stats.pins, stats.unpins);
-    CHECK_EQ(notices_due, 0);
+    CHECK_EQ(notifications_due, 0);
     /* Older kernels unpin a second late. */
     for (int i = 0; i < 300 && process_status("VmPin:"); i++)
         usleep(10000);
@@ -234,14 +236,14 @@ unsigned workload(enum pindown_monitor monitor, struct fault fault)
     page = (size_t)getpagesize();
     pages = mmap(NULL, PAGES * page, READ_WRITE, ANONYMOUS, -1, 0);
     CHECK(pages != MAP_FAILED);
-    victim = fault.victim;
+    failed = fault.failed;
     inject_start(fault);
-    for (int life = 0; life < 2; life++) {
+    for (int cycle = 0; cycle < 2; cycle++) {
         device = NULL;
         if (!TRY(device_open_uring(NULL, &options, &device)))
             continue;
         merge_and_evict();
-        if (life == 1) {
+        if (cycle == 1) {
             release_pages();
             detach_segments();
             hold_many();

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* Provides the workload that sweep.c runs once for each call that can fail. */
 #ifndef TESTS_WORKLOAD_H
 #define TESTS_WORKLOAD_H
 
@@ -13,7 +14,7 @@
  */
 unsigned workload(enum pindown_monitor monitor, struct fault fault);
 
-/* The number after a name in /proc/self/status. */
+/* Returns the number after a name in /proc/self/status. */
 long process_status(const char *name);
 
 #endif

@@ -2,7 +2,8 @@ if(NOT TARGET test-pinned)
   return()
 endif()
 
-pindown_split_test(interleave SOURCES interleave.c rings.c scheduler.c stage.c
+pindown_split_test(interleave SOURCES interleave.c race.c rings.c scheduler.c
                    LIBS test-pinned-testing)
 target_link_options(test-interleave PRIVATE LINKER:--wrap=pd_back_off)
-pindown_test(windows SOURCES windows.c cuts.c jumps.c overtaken.c scans.c LIBS test-pinned-testing)
+pindown_test(windows SOURCES windows.c interrupted_hooks.c late_notifications.c scans.c
+             uffd_record.c LIBS test-pinned-testing)

@@ -1,7 +1,10 @@
 /* SPDX-License-Identifier: MIT */
-/* Each path of the protocol, stopped at each step while each conflicting operation runs. */
+/*
+ * Tests each path of the protocol by stopping it at each test point while each conflicting
+ * operation runs. race.h has the operations, and scheduler.h chooses their orders.
+ */
+#include "race.h"
 #include "rings.h"
-#include "stage.h"
 
 #include "support/harness.h"
 #include "support/test_point_names.h"
@@ -9,112 +12,113 @@
 #include <stdio.h>
 
 static const char *const monitor_names[] = {"auto", "strict", "userfaultfd", "memhooks", NULL};
-static const char *const opening_names[] = {"cold", "watched", "cached", "held", "full", "pooled"};
+static const char *const initial_names[] = {"cold", "monitored", "cached", "held", "full", "large"};
 
 static const struct script *const paths[] = {
     &get, &get_wider, &get_neighbour, &get_elsewhere, &put_held, &invalidate, &trim, NULL,
 };
 
 static enum pindown_monitor monitor;
-static unsigned preemptions, scenes, orders;
+static unsigned preemptions, races, orders;
 
 static void begin(int variant, unsigned allowed)
 {
     monitor = (enum pindown_monitor)variant;
     preemptions = allowed;
-    stage_open(monitor);
+    race_setup(monitor);
 }
 
-static bool takes_part(const struct scene *scene, const struct script *script)
+static bool includes(const struct race *race, const struct script *script)
 {
-    for (int i = 0; i < MAX_ACTORS; i++)
-        if (scene->scripts[i] == script)
+    for (int i = 0; i < MAX_SCRIPTS; i++)
+        if (race->scripts[i] == script)
             return true;
     return false;
 }
 
-static bool in_blind_spot(const struct scene *scene)
+/* The monitor is documented as unable to see the release in such a race. */
+static bool in_blind_spot(const struct race *race)
 {
     if (monitor == PINDOWN_MONITOR_MEMHOOKS)
-        return takes_part(scene, &raw_unmap) || takes_part(scene, &raw_discard) ||
-               takes_part(scene, &raw_map_over);
-    return monitor == PINDOWN_MONITOR_AUTO && takes_part(scene, &raw_unmap) &&
-           takes_part(scene, &raw_map_and_get);
+        return includes(race, &raw_unmap) || includes(race, &raw_discard) ||
+               includes(race, &raw_map_over);
+    return monitor == PINDOWN_MONITOR_AUTO && includes(race, &raw_unmap) &&
+           includes(race, &raw_map_and_get);
 }
 
-/* Leaves out what only repeats another scene. */
-static bool adds_nothing(const struct scene *scene)
+/* Whether the scripts have no use for the initial state, so that the race only repeats another. */
+static bool is_redundant(const struct race *race)
 {
-    return (scene->opening == HELD) != takes_part(scene, &put_held) ||
-           (scene->opening == FULL) != takes_part(scene, &get_elsewhere) ||
-           (scene->opening < CACHED && (takes_part(scene, &trim) || takes_part(scene, &get_wider)));
+    return (race->initial == HELD) != includes(race, &put_held) ||
+           (race->initial == FULL) != includes(race, &get_elsewhere) ||
+           (race->initial < CACHED && (includes(race, &trim) || includes(race, &get_wider)));
 }
 
-static void play_from(enum opening opening, const struct script *a, const struct script *b,
-                      const struct script *c)
+static void explore_from(enum initial_state initial, const struct script *a, const struct script *b,
+                         const struct script *c)
 {
-    const struct scene scene = {opening, {a, b, c}};
-    if (in_blind_spot(&scene) || adds_nothing(&scene))
+    const struct race race = {initial, {a, b, c}};
+    if (in_blind_spot(&race) || is_redundant(&race))
         return;
     const char *violation;
-    orders += stage_play(&scene, preemptions, &violation);
-    scenes++;
+    orders += race_explore(&race, preemptions, &violation);
+    races++;
     if (violation)
         FAIL("%s, %s, %s, from \"%s\": %s", a->name, b->name, c ? c->name : "nothing else",
-             opening_names[opening], violation);
+             initial_names[initial], violation);
 }
 
-static void play(const struct script *a, const struct script *b, const struct script *c)
+static void explore(const struct script *a, const struct script *b, const struct script *c)
 {
-    for (enum opening opening = COLD; opening <= FULL; opening++)
-        play_from(opening, a, b, c);
+    for (enum initial_state initial = COLD; initial <= FULL; initial++)
+        explore_from(initial, a, b, c);
 }
 
 static void end(void)
 {
-    printf("    %u scenes, %u orders\n", scenes, orders);
-    CHECK_OP(orders, >, 4 * scenes);
+    printf("    %u races, %u orders\n", races, orders);
+    CHECK_OP(orders, >, 4 * races);
 }
 
-static void play_paths_against_paths(void)
+static void explore_paths_against_paths(void)
 {
     for (const struct script *const *a = paths; *a; a++)
         for (const struct script *const *b = a; *b; b++)
             if (*a != &put_held || *b != &put_held)
-                play(*a, *b, NULL);
+                explore(*a, *b, NULL);
 }
 
-static void play_paths_against_releases(void)
+static void explore_paths_against_releases(void)
 {
     static const struct script *const releases[] = {
         &discard, &raw_discard, &map_over, &raw_map_over, &remap_onto, NULL,
     };
     for (const struct script *const *path = paths; *path; path++)
         for (const struct script *const *release = releases; *release; release++)
-            play(*path, *release, NULL);
+            explore(*path, *release, NULL);
 }
 
-static void play_address_reuse(const struct script *bystander)
+static void explore_address_reuse(const struct script *third)
 {
-    play(&unmap, &map_and_get, bystander);
-    play(&unmap, &raw_map_and_get, bystander);
-    play(&raw_unmap, &map_and_get, bystander);
-    play(&raw_unmap, &raw_map_and_get, bystander);
+    explore(&unmap, &map_and_get, third);
+    explore(&unmap, &raw_map_and_get, third);
+    explore(&raw_unmap, &map_and_get, third);
+    explore(&raw_unmap, &raw_map_and_get, third);
 }
 
 static void require_stops_at(enum pd_test_point first, enum pd_test_point last)
 {
-    for (enum pd_test_point step = first; step <= last; step++)
-        if (!(scheduler_steps_overtaken() >> step & 1))
-            FAIL("no thread was ever stopped at %s", test_point_names[step]);
+    for (enum pd_test_point point = first; point <= last; point++)
+        if (!(scheduler_points_interleaved() >> point & 1))
+            FAIL("no thread was ever stopped at %s", test_point_names[point]);
 }
 
-static void play_all_pairs(int variant)
+static void explore_all_pairs(int variant)
 {
     begin(variant, 1);
-    play_paths_against_paths();
-    play_paths_against_releases();
-    play_address_reuse(NULL);
+    explore_paths_against_paths();
+    explore_paths_against_releases();
+    explore_address_reuse(NULL);
     require_stops_at(PD_AT_HIT_SYNCED, PD_AT_INDEX_NODE);
     if (monitor != PINDOWN_MONITOR_USERFAULTFD)
         require_stops_at(PD_AT_HOOK_MARKED, PD_AT_HOOK_AFTER);
@@ -127,37 +131,38 @@ static void play_all_pairs(int variant)
 
 TEST_FOR(quick_one_preemption_auto, 600)
 {
-    play_all_pairs(PINDOWN_MONITOR_AUTO);
+    explore_all_pairs(PINDOWN_MONITOR_AUTO);
 }
 
-static const struct script *const turns[] = {&get_and_wrap, &get_and_grow, &get_and_shrink, NULL};
+static const struct script *const block_changes[] = {&get_and_wrap, &get_and_grow, &get_and_shrink,
+                                                     NULL};
 
-static void play_turns(unsigned allowed)
+static void explore_block_changes(unsigned allowed)
 {
     begin(PINDOWN_MONITOR_AUTO, allowed);
-    for (const struct script *const *turn = turns; *turn; turn++) {
-        play_from(CACHED, *turn, &trim, NULL);
-        play_from(CACHED, *turn, &invalidate, NULL);
+    for (const struct script *const *change = block_changes; *change; change++) {
+        explore_from(CACHED, *change, &trim, NULL);
+        explore_from(CACHED, *change, &invalidate, NULL);
     }
     require_stops_at(PD_AT_RING_LEFT, PD_AT_SCAN_BLOCK);
 }
 
-TEST_FOR(quick_a_ring_turns, 600)
+TEST_FOR(quick_a_ring_wraps_grows_or_shrinks, 600)
 {
-    play_turns(1);
-    play_from(CACHED, &get_and_wrap, &discard, NULL);
-    play_from(CACHED, &get_and_wrap, &put_old, &invalidate);
-    CHECK(ring_turned(WRAP) && ring_turned(GROW) && ring_turned(SHRINK));
+    explore_block_changes(1);
+    explore_from(CACHED, &get_and_wrap, &discard, NULL);
+    explore_from(CACHED, &get_and_wrap, &put_old, &invalidate);
+    CHECK(ring_has_changed(WRAP) && ring_has_changed(GROW) && ring_has_changed(SHRINK));
     end();
 }
 
-TEST_FOR(deep_a_ring_turns, 600)
+TEST_FOR(deep_a_ring_wraps_grows_or_shrinks, 600)
 {
-    play_turns(2);
+    explore_block_changes(2);
     preemptions = 1;
-    for (const struct script *const *turn = turns; *turn; turn++) {
-        play_from(CACHED, *turn, &put_old, &trim);
-        play_from(CACHED, *turn, &put_old, &invalidate);
+    for (const struct script *const *change = block_changes; *change; change++) {
+        explore_from(CACHED, *change, &put_old, &trim);
+        explore_from(CACHED, *change, &put_old, &invalidate);
     }
     end();
 }
@@ -168,23 +173,23 @@ TEST_FOR(quick_a_slice_of_a_large_entry, 600)
                                                   NULL};
     begin(PINDOWN_MONITOR_AUTO, 1);
     for (const struct script *const *other = others; *other; other++)
-        play_from(POOLED, &get, *other, NULL);
-    play_from(POOLED, &unmap, &map_and_get, NULL);
+        explore_from(LARGE, &get, *other, NULL);
+    explore_from(LARGE, &unmap, &map_and_get, NULL);
     end();
 }
 
 TEST_EACH_FOR(deep_one_preemption, monitor_names + 1, 600)
 {
-    play_all_pairs(variant + 1);
+    explore_all_pairs(variant + 1);
 }
 
 TEST_EACH_FOR(deep_two_preemptions, monitor_names, 600)
 {
     begin(variant, 2);
-    play_address_reuse(NULL);
+    explore_address_reuse(NULL);
     if (monitor == PINDOWN_MONITOR_MEMHOOKS) {
-        play_paths_against_paths();
-        play(&get, &discard, NULL);
+        explore_paths_against_paths();
+        explore(&get, &discard, NULL);
     }
     end();
 }
@@ -192,40 +197,40 @@ TEST_EACH_FOR(deep_two_preemptions, monitor_names, 600)
 TEST_FOR(deep_three_threads, 600)
 {
     begin(PINDOWN_MONITOR_AUTO, 1);
-    play_address_reuse(&get);
-    play(&get, &put_held, &invalidate);
+    explore_address_reuse(&get);
+    explore(&get, &put_held, &invalidate);
     end();
 }
 
 TEST_FOR(deep_fork_and_second_cache, 600)
 {
     begin(PINDOWN_MONITOR_AUTO, 1);
-    play(&get_elsewhere, &fork_and_get, NULL);
-    play(&map_over, &fork_and_get, NULL);
-    play(&get_in_second_cache, &discard, NULL);
-    play(&get_in_second_cache, &raw_map_over, NULL);
+    explore(&get_elsewhere, &fork_and_get, NULL);
+    explore(&map_over, &fork_and_get, NULL);
+    explore(&get_in_second_cache, &discard, NULL);
+    explore(&get_in_second_cache, &raw_map_over, NULL);
     end();
 }
 
-/* In no test run, for its length: ask for it by name. */
+/* This takes too long for any CTest test, so it runs only if it is asked for by name. */
 TEST_EACH_FOR(exhaustive, monitor_names, 7200)
 {
     begin(variant, 2);
-    play_paths_against_paths();
-    play_paths_against_releases();
-    play_address_reuse(NULL);
+    explore_paths_against_paths();
+    explore_paths_against_releases();
+    explore_address_reuse(NULL);
     preemptions = 1;
-    play_address_reuse(&get);
-    play_address_reuse(&get_neighbour);
+    explore_address_reuse(&get);
+    explore_address_reuse(&get_neighbour);
     end();
 }
 
-/* Where each defence is the only one left. */
+/* For each mutation, a race in which no other safeguard makes up for the missing one. */
 static const struct {
     enum pindown_monitor monitor;
     unsigned preemptions;
-    struct scene scene;
-} exposing[PD_MUTATIONS] = {
+    struct race race;
+} exposes[PD_MUTATIONS] = {
     [PD_MUTATION_NO_PROBE] = {PINDOWN_MONITOR_USERFAULTFD,
                               0,
                               {CACHED, {&raw_unmap, &raw_map_and_get}}},
@@ -253,13 +258,13 @@ static const struct {
     [PD_MUTATION_NO_UFFD] = {PINDOWN_MONITOR_AUTO, 0, {CACHED, {&raw_discard}}},
 };
 
-TEST_EACH_FOR(quick_caught_without, mutation_names, 280)
+TEST_EACH_FOR(quick_catches_mutation, mutation_names, 280)
 {
-    stage_open(exposing[variant].monitor);
+    race_setup(exposes[variant].monitor);
     pd_testing.mutations = 1U << variant;
     const char *violation;
     const unsigned tried =
-        stage_play(&exposing[variant].scene, exposing[variant].preemptions, &violation);
+        race_explore(&exposes[variant].race, exposes[variant].preemptions, &violation);
     CHECK(violation != NULL);
     printf("    order %u: %s\n", tried, violation);
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Brings the calling thread's ring of slots to the brink of a turn to another block. */
+/* Prepares the calling thread's ring of slots, so that its cursor is about to change blocks. */
 #ifndef TESTS_RINGS_H
 #define TESTS_RINGS_H
 
@@ -7,17 +7,19 @@
 
 #include <stdbool.h>
 
-enum turn { WRAP, GROW, SHRINK, TURNS };
+/* The cursor goes on to the next block, and the ring keeps its size, gains a block or loses one. */
+enum block_change { WRAP, GROW, SHRINK, BLOCK_CHANGES };
 
-/* To two empty blocks, whatever came before. hold gets the references that fill slots. */
+/* Leaves the ring with two empty blocks. hold() gets the references that are used to fill slots. */
 void ring_reset(struct pindown_ref *(*hold)(void));
+/* Fills slots until the cursor is in another block. */
 void ring_leave_block(void);
-/* The next hit takes the last slot of a block, and the one after it makes this turn. */
-void ring_prepare(enum turn turn);
+/* The next hit will take the last slot of a block, and the one after it will make this change. */
+void ring_prepare(enum block_change change);
 
-/* From any thread, once the ring's own is at rest. Puts the references that filled slots. */
+/* Puts the references that filled slots. Any thread may call it once the ring's thread is idle. */
 void ring_finish(void);
-/* Whether such a turn has ever followed ring_prepare(). */
-bool ring_turned(enum turn turn);
+/* Whether such a change has ever happened between ring_prepare() and ring_finish(). */
+bool ring_has_changed(enum block_change change);
 
 #endif

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* What scans cost, in blocks of slots read, and how large a ring gets. */
+/*
+ * Tests scans and rings: how many blocks of slots a scan reads, how large a ring gets, and that
+ * entries are unpinned at the right time without membarrier(), with two caches, or after a fork.
+ */
 #include "cache/threads.h"
 #include "support/harness.h"
 
@@ -15,9 +18,9 @@ static struct pindown_cache *cache;
 static struct pindown_ref *refs[MANY];
 static size_t blocks_read, pinned;
 
-static void count_blocks(enum pd_test_point step)
+static void count_blocks(enum pd_test_point point)
 {
-    blocks_read += step == PD_AT_SCAN_BLOCK;
+    blocks_read += point == PD_AT_SCAN_BLOCK;
 }
 
 static int pin(void *ctx, const struct pindown_request *req, void **handle)
@@ -56,7 +59,7 @@ static char *buffer(size_t index)
     return memory + index * PAGE;
 }
 
-/* In a slot: the first get may be a miss, whose reference is a count. */
+/* Returns a reference in a slot. That takes two gets, since the reference of a miss is a count. */
 static struct pindown_ref *hold(size_t index)
 {
     struct pindown_ref *ref;
@@ -83,9 +86,10 @@ static void *hold_many(void *arg)
     return arg;
 }
 
-static void turn_over(size_t in_flight, size_t steps)
+/* Puts the oldest of the references in flight and gets a new one, in each round. */
+static void cycle_references(size_t in_flight, size_t rounds)
 {
-    for (size_t i = 0; i < steps; i++) {
+    for (size_t i = 0; i < rounds; i++) {
         pindown_put(refs[i % in_flight]);
         refs[i % in_flight] = hold(0);
     }
@@ -167,7 +171,7 @@ TEST(a_ring_shrinks_with_the_traffic_and_reuses_its_blocks)
         CHECK_OP(ring_size(), <=, 2 * BLOCKS + FEW_BLOCKS);
         for (size_t i = 3; i < MANY; i++)
             pindown_put(refs[i]);
-        turn_over(3, 2 * MANY);
+        cycle_references(3, 2 * MANY);
         CHECK_OP(ring_size(), <=, FEW_BLOCKS);
         CHECK(round == 0 ||
               pd_self.thread->ring.zone->used <= used + FEW_BLOCKS * sizeof(struct pd_block));
@@ -183,7 +187,7 @@ TEST(blocks_that_stay_full_do_not_make_a_ring_grow_for_ever)
     open_cache(0);
     for (size_t i = 0; i < 3 + FULL_BLOCKS * PD_SLOTS; i++)
         refs[i] = hold(0);
-    turn_over(3, 10 * MANY);
+    cycle_references(3, 10 * MANY);
     CHECK_OP(ring_size(), <=, 2 * FULL_BLOCKS + FEW_BLOCKS);
 }
 
@@ -207,7 +211,7 @@ TEST_EACH(references_in_flight_stay_pinned_without_membarrier, refusals)
     CHECK_OK(pindown_invalidate(cache, buffer(1), 1));
     pindown_put(dead);
 
-    turn_over(HELD / 2, 10 * HELD);
+    cycle_references(HELD / 2, 10 * HELD);
     CHECK(((struct pd_ref *)refs[0])->id & PD_REF_SLOW);
     CHECK_OK(pindown_invalidate(cache, buffer(0), 1));
     for (size_t i = 0; i < HELD; i++) {
@@ -225,7 +229,7 @@ TEST(a_trim_unpins_an_entry_whose_unfenced_put_saw_it_live)
     CHECK_OK(pindown_invalidate(cache, buffer(0), 1));
     CHECK_OK(pindown_trim(cache));
     CHECK_EQ(pinned, 1);
-    /* All that such a put does, since its store was still buffered when the reaper looked. */
+    /* Such a put only clears the slot, and that store was still buffered when the reaper looked. */
     slot->id = PD_REF_FREE;
     CHECK_OK(pindown_trim(cache));
     CHECK_EQ(pinned, 0);
@@ -240,7 +244,7 @@ static void *trim_until_stopped(void *other)
     return NULL;
 }
 
-/* All caches share the scans, so another's may be the one that finds the puts. */
+/* All caches share the scans, so a scan for another cache may be the one that finds the puts. */
 TEST(scans_for_another_cache_hide_no_idle_entry)
 {
     enum { HELD = 200, ROUNDS = 5000 };
@@ -265,13 +269,13 @@ TEST(scans_for_another_cache_hide_no_idle_entry)
 
 static volatile pid_t child = -1;
 
-static void fork_before_the_slot_is_taken(enum pd_test_point step)
+static void fork_before_the_slot_is_taken(enum pd_test_point point)
 {
-    if (step == PD_AT_HIT_FOUND && child < 0)
+    if (point == PD_AT_HIT_FOUND && child < 0)
         child = fork();
 }
 
-/* As a signal handler may. The child must not go on with a slot that no scan reads. */
+/* A signal handler may fork. The child must not go on with a slot that no scan reads. */
 TEST(a_child_that_is_forked_inside_a_hit_keeps_what_it_holds)
 {
     open_cache(0);

@@ -1,4 +1,8 @@
 /* SPDX-License-Identifier: MIT */
+/*
+ * Implements scheduler.h. The test's main thread is the controller, which searches the orders depth
+ * first: each run replays a prefix of the previous order, and then makes the next choice.
+ */
 #include "scheduler.h"
 
 #include "os/test_points.h"
@@ -19,17 +23,17 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { EVENT_THREAD = MAX_ACTORS, THREADS, MAX_MOVES = 4096, PATIENCE_SECONDS = 30 };
+enum { EVENT_THREAD = MAX_SCRIPTS, THREADS, MAX_MOVES = 4096, DEADLOCK_SECONDS = 30 };
 
-/* Where a thread is, besides the library's steps. */
-enum { AT_OWN_STOP = PD_TEST_POINTS, GIVING_WAY, MOVING, FINISHED };
+/* A thread's place is a test point or one of these. */
+enum { AT_OWN_STOP = PD_TEST_POINTS, YIELDING, MOVING, FINISHED };
 
 struct thread {
     _Atomic int place;
     sem_t go;
     const struct script *script;
     int stat_fd;
-    unsigned progress_seen; /* when it gave way */
+    unsigned progress_seen; /* the value of "progress" when it yielded */
 };
 
 struct move {
@@ -45,11 +49,11 @@ static sem_t stopped;
 static _Atomic unsigned progress;
 
 static struct move moves[MAX_MOVES];
-static unsigned moves_made, moves_fixed, preemptions_allowed;
-static uint64_t steps_overtaken;
+static unsigned moves_made, moves_to_replay, preemptions_allowed;
+static uint64_t points_interleaved;
 static bool stops_in_scans;
 
-static void take(sem_t *semaphore)
+static void wait_on(sem_t *semaphore)
 {
     while (sem_wait(semaphore) != 0) {
     }
@@ -60,11 +64,11 @@ static void stop_at(int place)
     if (!running || is_controller)
         return;
     struct thread *const thread = self ? self : &threads[EVENT_THREAD];
-    if (place == GIVING_WAY)
+    if (place == YIELDING)
         thread->progress_seen = progress;
     thread->place = place;
     sem_post(&stopped);
-    take(&thread->go);
+    wait_on(&thread->go);
 }
 
 void scheduler_stop(void)
@@ -72,32 +76,32 @@ void scheduler_stop(void)
     stop_at(AT_OWN_STOP);
 }
 
-void scheduler_give_way(void)
+void scheduler_yield(void)
 {
-    stop_at(GIVING_WAY);
+    stop_at(YIELDING);
 }
 
-void scheduler_leave(void)
+void scheduler_detach(void)
 {
     running = false;
 }
 
-/* One stop in each walk of the index: the property test is the one that goes node by node. */
-static void on_step(enum pd_test_point step)
+/* A walk of the index stops only at its first node. The test property-index covers the others. */
+static void on_test_point(enum pd_test_point point)
 {
     static _Thread_local bool walking;
-    const bool again = walking && step == PD_AT_INDEX_NODE;
-    walking = step == PD_AT_INDEX_NODE || (walking && step == PD_AT_NODE_DEAD);
-    if (!again && (step != PD_AT_SCAN_BLOCK || stops_in_scans))
-        stop_at((int)step);
+    const bool again = walking && point == PD_AT_INDEX_NODE;
+    walking = point == PD_AT_INDEX_NODE || (walking && point == PD_AT_NODE_DEAD);
+    if (!again && (point != PD_AT_SCAN_BLOCK || stops_in_scans))
+        stop_at((int)point);
 }
 
-/* The linker puts this in place of pd_back_off(): a thread that polls never blocks by itself. */
+/* The linker puts this in place of pd_back_off(), since a thread that polls would never block. */
 void __wrap_pd_back_off(unsigned round);
 void __wrap_pd_back_off(unsigned round)
 {
     (void)round;
-    scheduler_give_way();
+    scheduler_yield();
     sched_yield();
 }
 
@@ -110,14 +114,14 @@ static int open_stat(long tid)
     return fd;
 }
 
-static void *act(void *arg)
+static void *run_scripts(void *arg)
 {
     self = arg;
     self->stat_fd = open_stat(syscall(SYS_gettid));
     for (;;) {
         self->place = FINISHED;
         sem_post(&stopped);
-        take(&self->go);
+        wait_on(&self->go);
         self->script->run();
     }
     return NULL;
@@ -158,15 +162,15 @@ void scheduler_start(void)
     for (int i = 0; i < THREADS; i++)
         sem_init(&threads[i].go, 0, 0);
     find_event_thread();
-    for (int i = 0; i < MAX_ACTORS; i++) {
+    for (int i = 0; i < MAX_SCRIPTS; i++) {
         pthread_t thread;
-        CHECK_EQ(pthread_create(&thread, NULL, act, &threads[i]), 0);
-        take(&stopped);
+        CHECK_EQ(pthread_create(&thread, NULL, run_scripts, &threads[i]), 0);
+        wait_on(&stopped);
     }
-    pd_testing.at_point = on_step;
+    pd_testing.at_point = on_test_point;
 }
 
-static bool is_still(const struct thread *thread)
+static bool is_stopped_or_asleep(const struct thread *thread)
 {
     if (thread->place != MOVING)
         return true;
@@ -185,11 +189,11 @@ static void nap(void)
     sem_timedwait(&stopped, &until);
 }
 
-/* Two passes, since a thread may wake one that the first pass has already looked at. */
-void scheduler_settle(void)
+/* It takes two passes, since a thread may wake another that the first pass has looked at. */
+void scheduler_quiesce(void)
 {
     for (int i = 0; i < 2 * THREADS; i++) {
-        if (!is_still(&threads[i % THREADS])) {
+        if (!is_stopped_or_asleep(&threads[i % THREADS])) {
             nap();
             i = -1;
         }
@@ -199,12 +203,12 @@ void scheduler_settle(void)
 static bool can_move(const struct thread *thread)
 {
     const int place = thread->place;
-    return place <= AT_OWN_STOP || (place == GIVING_WAY && thread->progress_seen != progress);
+    return place <= AT_OWN_STOP || (place == YIELDING && thread->progress_seen != progress);
 }
 
 static bool all_finished(void)
 {
-    for (int i = 0; i < MAX_ACTORS; i++)
+    for (int i = 0; i < MAX_SCRIPTS; i++)
         if (threads[i].place != FINISHED)
             return false;
     return threads[EVENT_THREAD].place >= MOVING;
@@ -227,9 +231,9 @@ static void let_move(unsigned index, struct move *move)
     move->from = (unsigned char)thread->place;
     thread->place = MOVING;
     sem_post(&thread->go);
-    scheduler_settle();
-    /* Two threads that only give way to each other must not look like progress. */
-    if (move->from != GIVING_WAY || thread->place != GIVING_WAY) {
+    scheduler_quiesce();
+    /* Two threads that only yield to each other must not look like progress. */
+    if (move->from != YIELDING || thread->place != YIELDING) {
         progress++;
         thread->progress_seen = progress;
     }
@@ -237,12 +241,12 @@ static void let_move(unsigned index, struct move *move)
 
 static void wait_for_anyone(time_t since)
 {
-    if (time(NULL) - since > PATIENCE_SECONDS || moves_made == MAX_MOVES) {
+    if (time(NULL) - since > DEADLOCK_SECONDS || moves_made == MAX_MOVES) {
         scheduler_print_order();
         FAIL("deadlock");
     }
     nap();
-    scheduler_settle();
+    scheduler_quiesce();
     progress++;
 }
 
@@ -257,33 +261,33 @@ static void run_one_order(void)
             continue;
         }
         const int place = threads[last].place;
-        const bool would_preempt = moves_made > 0 && movable[0] == last && place != GIVING_WAY;
+        const bool would_preempt = moves_made > 0 && movable[0] == last && place != YIELDING;
         struct move *const move = &moves[moves_made];
         move->choices =
             would_preempt && preemptions == preemptions_allowed ? 1 : (unsigned char)count;
-        if (moves_made++ >= moves_fixed)
+        if (moves_made++ >= moves_to_replay)
             move->choice = 0;
-        /* The kernel has a say too, so a replay can find fewer choices than there were. */
+        /* The kernel's timing varies, so a replay can find fewer choices than there were. */
         const unsigned choice = move->choice < move->choices ? move->choice : 0;
         preemptions += would_preempt && choice > 0;
         last = movable[choice];
         for (unsigned i = 0; i < THREADS; i++)
-            steps_overtaken |= i == last ? 0 : UINT64_C(1) << threads[i].place;
+            points_interleaved |= i == last ? 0 : UINT64_C(1) << threads[i].place;
         let_move(last, move);
     }
 }
 
 void scheduler_rewind(unsigned preemptions)
 {
-    moves_fixed = 0;
+    moves_to_replay = 0;
     preemptions_allowed = preemptions;
 }
 
-/* Only a prologue arranges slots, so only then is each block of a scan worth a stop. */
-static void run_prologues(const struct script *const scripts[MAX_ACTORS])
+/* Only a prologue spreads references over blocks, so only then do scans stop at each block. */
+static void run_prologues(const struct script *const scripts[MAX_SCRIPTS])
 {
     stops_in_scans = false;
-    for (int i = 0; i < MAX_ACTORS; i++) {
+    for (int i = 0; i < MAX_SCRIPTS; i++) {
         if (!scripts[i] || !scripts[i]->prologue)
             continue;
         stops_in_scans = true;
@@ -295,25 +299,25 @@ static void run_prologues(const struct script *const scripts[MAX_ACTORS])
     }
 }
 
-bool scheduler_run(const struct script *const scripts[MAX_ACTORS])
+bool scheduler_run(const struct script *const scripts[MAX_SCRIPTS])
 {
     run_prologues(scripts);
-    scheduler_settle();
-    for (int i = 0; i < MAX_ACTORS; i++) {
+    scheduler_quiesce();
+    for (int i = 0; i < MAX_SCRIPTS; i++) {
         threads[i].script = scripts[i];
         threads[i].place = scripts[i] ? AT_OWN_STOP : FINISHED;
     }
     running = true;
     run_one_order();
     running = false;
-    scheduler_settle();
+    scheduler_quiesce();
     if (threads[EVENT_THREAD].place < MOVING) {
         threads[EVENT_THREAD].place = MOVING;
         sem_post(&threads[EVENT_THREAD].go);
     }
 
-    for (moves_fixed = moves_made; moves_fixed > 0; moves_fixed--)
-        if (++moves[moves_fixed - 1].choice < moves[moves_fixed - 1].choices)
+    for (moves_to_replay = moves_made; moves_to_replay > 0; moves_to_replay--)
+        if (++moves[moves_to_replay - 1].choice < moves[moves_to_replay - 1].choices)
             return true;
     return false;
 }
@@ -327,13 +331,13 @@ void scheduler_print_order(void)
                    move->thread == EVENT_THREAD ? "the event thread"
                                                 : threads[move->thread].script->name);
         printf(" %s", move->from < PD_TEST_POINTS ? test_point_names[move->from]
-                      : move->from == GIVING_WAY  ? "(waiting)"
+                      : move->from == YIELDING    ? "(waiting)"
                                                   : "(script)");
     }
     putchar('\n');
 }
 
-uint64_t scheduler_steps_overtaken(void)
+uint64_t scheduler_points_interleaved(void)
 {
-    return steps_overtaken;
+    return points_interleaved;
 }

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Runs real threads one step at a time, in every order that has at most a given number of
- * preemptions. A thread stops at each pd_test_point(); the library's event thread does too. One
- * that blocks, on a lock or in the kernel, gives way to the others, and that is no preemption.
+ * Runs real threads one at a time, in every order that has at most a given number of preemptions. A
+ * thread stops at each pd_test_point(), and so does the library's event thread. A "move" takes one
+ * thread to its next stop, and an "order" is a sequence of moves. To switch away from a thread that
+ * has yielded, or has blocked on a lock or in the kernel, does not count as a preemption.
  */
 #ifndef TESTS_SCHEDULER_H
 #define TESTS_SCHEDULER_H
@@ -10,8 +11,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum { MAX_ACTORS = 3 };
+enum { MAX_SCRIPTS = 3 };
 
+/* What one thread does. */
 struct script {
     const char *name;
     void (*run)(void);
@@ -25,20 +27,20 @@ void scheduler_start(void);
 void scheduler_rewind(unsigned preemptions);
 
 /* Runs the scripts in the next order, and says whether another order is left. */
-bool scheduler_run(const struct script *const scripts[MAX_ACTORS]);
+bool scheduler_run(const struct script *const scripts[MAX_SCRIPTS]);
 
-/* For scripts: a stop of their own, and one that lasts until another thread has moved. */
+/* A script can add a stop of its own. A yield is one that lasts until another thread has moved. */
 void scheduler_stop(void);
-void scheduler_give_way(void);
+void scheduler_yield(void);
 
-/* Returns when the event thread has nothing left to do. */
-void scheduler_settle(void);
-/* For a forked child, which nobody schedules. */
-void scheduler_leave(void);
+/* Returns when every thread is stopped or asleep, the event thread included. */
+void scheduler_quiesce(void);
+/* Makes all stops do nothing. A forked child calls it, since it has no scheduler to wake it. */
+void scheduler_detach(void);
 
 void scheduler_print_order(void);
 
-/* Bit n: a thread has moved while another stood at step n. */
-uint64_t scheduler_steps_overtaken(void);
+/* Bit n is set if a thread has moved while another was stopped at test point n. */
+uint64_t scheduler_points_interleaved(void);
 
 #endif

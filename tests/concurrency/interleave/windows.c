@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* Single windows that the scheduler's scenes do not reach, each held open by a callback. */
+/*
+ * Tests race windows and failures that interleave.c does not reach. Most cases run the conflicting
+ * operation from a callback: at a test point, in the backend, or in a fork handler.
+ */
 #include "monitor/userfaultfd/descriptor.h"
 #include "os/test_points.h"
 #include "scenarios/memory_calls.h"
@@ -31,58 +34,61 @@ static char *lone_page(void)
     return middle;
 }
 
-static void renew(char *addr)
+static void map_over(char *addr)
 {
     CHECK(mmap(addr, page, READ_WRITE, ANONYMOUS | MAP_FIXED, -1, 0) == addr);
 }
 
-static void must_cache_and_notice(void)
+static void must_hit_and_notice_releases(void)
 {
     for (int i = 0; i < 2; i++) {
         CHECK(pinned_use(device, buffer, page));
         const uint64_t hits = pinned_stats(device).hits;
         CHECK(pinned_use(device, buffer, page));
         CHECK_EQ(pinned_stats(device).hits, hits + 1);
-        renew(buffer);
+        map_over(buffer);
     }
 }
 
-static _Thread_local unsigned steps_to_go; /* 0 on the event thread */
+static _Thread_local unsigned points_to_go; /* 0 on the event thread */
 
-static void renew_when_due(enum pd_test_point step)
+static void map_over_when_due(enum pd_test_point point)
 {
-    (void)step;
-    if (steps_to_go && --steps_to_go == 0)
-        renew(other);
+    (void)point;
+    if (points_to_go && --points_to_go == 0)
+        map_over(other);
 }
 
-/* The release runs on the interrupted thread, so nothing that it waits for could ever happen. */
-TEST_EACH(a_signal_handler_can_release_pages_at_every_step, monitor_names)
+/*
+ * The callback stands in for a signal handler. It releases pages on the interrupted thread, so a
+ * hook that waited for that thread would hang.
+ */
+TEST_EACH(a_signal_handler_can_release_pages_at_every_test_point, monitor_names)
 {
     buffer = lone_page();
     other = lone_page();
-    pd_testing.at_point = renew_when_due;
+    pd_testing.at_point = map_over_when_due;
     device = pinned_open((enum pindown_monitor)variant);
-    unsigned step = 0;
-    while (steps_to_go == 0) {
+    unsigned point = 0;
+    while (points_to_go == 0) {
         CHECK(pinned_use(device, other, page));
-        steps_to_go = ++step;
-        must_cache_and_notice();
+        points_to_go = ++point;
+        must_hit_and_notice_releases();
         CHECK_OK(pindown_invalidate(device->cache, buffer, page));
-        const unsigned left = steps_to_go;
-        steps_to_go = 0;
+        const unsigned left = points_to_go;
+        points_to_go = 0;
         CHECK(pinned_use(device, other, page));
-        steps_to_go = left;
+        points_to_go = left;
     }
-    CHECK_OP(step, >, 30);
+    CHECK_OP(point, >, 30);
 }
 
 static int file;
 
-static void map_the_file_over(enum pd_test_point step)
+static void map_the_file_over(enum pd_test_point point)
 {
     static bool done;
-    if (step == PD_AT_MISS_QUERIED && !done) {
+    if (point == PD_AT_MISS_QUERIED && !done) {
         done = true;
         CHECK(mmap(buffer, page, READ_WRITE, MAP_SHARED | MAP_FIXED, file, 0) == buffer);
     }
@@ -104,31 +110,31 @@ TEST_EACH(a_mapping_that_changes_after_the_query_is_not_remembered, monitor_name
     CHECK_OP(pinned_stats(device).uncached[PINDOWN_UNCACHED_SHARED], >=, 2);
 }
 
-/* Volatile, since libc declares that its memory calls never come back into this file. */
-static volatile enum pd_test_point window;
-static void (*volatile intruder)(void);
+/* These are volatile, since libc declares that its memory calls never call back into this file. */
+static volatile enum pd_test_point interrupt_at;
+static void (*volatile interruption)(void);
 
-static void intrude_once(enum pd_test_point step)
+static void interrupt_once(enum pd_test_point point)
 {
-    void (*const run)(void) = intruder;
-    if (step == window && run && syscall(SYS_gettid) == getpid()) {
-        intruder = NULL;
+    void (*const run)(void) = interruption;
+    if (point == interrupt_at && run && syscall(SYS_gettid) == getpid()) {
+        interruption = NULL;
         run();
     }
 }
 
-/* Runs inner in the middle of outer, on the same thread. */
-static void interrupt(void (*outer)(void), enum pd_test_point step, void (*inner)(void))
+/* Runs inner() on the same thread when outer() reaches the test point. */
+static void interrupt(void (*outer)(void), enum pd_test_point point, void (*inner)(void))
 {
-    window = step;
-    intruder = inner;
+    interrupt_at = point;
+    interruption = inner;
     outer();
-    CHECK(intruder == NULL);
+    CHECK(interruption == NULL);
 }
 
-static void open_with_windows(enum pindown_monitor monitor)
+static void open_for_interrupts(enum pindown_monitor monitor)
 {
-    pd_testing.at_point = intrude_once;
+    pd_testing.at_point = interrupt_once;
     device = pinned_open(monitor);
 }
 
@@ -149,7 +155,7 @@ static void remove_through_other(void)
     CHECK_EQ(madvise(other, page, MADV_REMOVE), 0);
 }
 
-static void get_unjudged(void)
+static void get_without_checking(void)
 {
     struct pindown_ref *ref;
     CHECK_OK(pindown_get(device->cache, buffer, page, device->access, &ref));
@@ -159,9 +165,9 @@ static void get_unjudged(void)
 TEST_EACH(a_segment_is_emptied_through_its_alias_during_a_miss, monitor_names)
 {
     attach_twice();
-    open_with_windows((enum pindown_monitor)variant);
-    for (enum pd_test_point step = PD_AT_MISS_PLANNED; step <= PD_AT_MISS_CHECKED; step++) {
-        interrupt(get_unjudged, step, remove_through_other);
+    open_for_interrupts((enum pindown_monitor)variant);
+    for (enum pd_test_point point = PD_AT_MISS_PLANNED; point <= PD_AT_MISS_CHECKED; point++) {
+        interrupt(get_without_checking, point, remove_through_other);
         CHECK(pinned_use(device, buffer, page));
         CHECK_OK(pindown_trim(device->cache));
     }
@@ -170,8 +176,8 @@ TEST_EACH(a_segment_is_emptied_through_its_alias_during_a_miss, monitor_names)
 TEST(the_first_segment_is_pinned_while_its_alias_is_emptied)
 {
     attach_twice();
-    open_with_windows(PINDOWN_MONITOR_MEMHOOKS);
-    interrupt(remove_through_other, PD_AT_HOOK_BEFORE, get_unjudged);
+    open_for_interrupts(PINDOWN_MONITOR_MEMHOOKS);
+    interrupt(remove_through_other, PD_AT_HOOK_BEFORE, get_without_checking);
     CHECK(pinned_use(device, buffer, page));
 }
 
@@ -187,13 +193,13 @@ static void map_again_and_hit(void)
     CHECK_EQ(pinned_stats(device).hits, 1);
 }
 
-TEST(addresses_are_cached_anew_while_the_unmap_that_freed_them_lingers)
+TEST(addresses_are_cached_again_while_the_unmap_that_freed_them_is_in_progress)
 {
     buffer = lone_page();
-    open_with_windows(PINDOWN_MONITOR_MEMHOOKS);
+    open_for_interrupts(PINDOWN_MONITOR_MEMHOOKS);
     CHECK(pinned_use(device, buffer, page));
     interrupt(unmap_buffer, PD_AT_HOOK_CALLED, map_again_and_hit);
-    must_cache_and_notice();
+    must_hit_and_notice_releases();
 }
 
 static void unmap_two_pages(void)
@@ -201,7 +207,7 @@ static void unmap_two_pages(void)
     CHECK_EQ(munmap(buffer, 2 * page), 0);
 }
 
-/* The unmap takes effect here, as it could if it ran on another thread. */
+/* This does the interrupted unmap's work, as the kernel could if that ran on another thread. */
 static void hand_out_the_second_page(void)
 {
     CHECK_EQ(raw_munmap(buffer, 2 * page), 0);
@@ -210,17 +216,17 @@ static void hand_out_the_second_page(void)
 
 static void pin_and_refill_the_first_page(void)
 {
-    interrupt(get_unjudged, PD_AT_MISS_PINNED, hand_out_the_second_page);
+    interrupt(get_without_checking, PD_AT_MISS_PINNED, hand_out_the_second_page);
     CHECK(raw_mmap(buffer, page, ANONYMOUS) == buffer);
     CHECK(pinned_use(device, buffer, page));
 }
 
-TEST(the_rest_of_a_lingering_unmap_stays_uncached)
+TEST(the_rest_of_an_unmap_in_progress_stays_uncached)
 {
     page = (size_t)getpagesize();
     buffer = reserve_far_pages(4 * page) + page;
     CHECK_EQ(mprotect(buffer, 2 * page, READ_WRITE), 0);
-    open_with_windows(PINDOWN_MONITOR_MEMHOOKS);
+    open_for_interrupts(PINDOWN_MONITOR_MEMHOOKS);
     interrupt(unmap_two_pages, PD_AT_HOOK_BEFORE, pin_and_refill_the_first_page);
 }
 
@@ -246,14 +252,17 @@ static void fork_and_run(void (*run)(void))
     CHECK_EQ(status, 0);
 }
 
-/* Handlers that are older than the library's run while its own are half way. */
+/*
+ * Handlers that were registered before the library's run between its prepare handler and its
+ * handler for the parent or the child.
+ */
 TEST(the_hosts_fork_handlers_can_close_and_open_caches)
 {
     buffer = lone_page();
     CHECK_EQ(pthread_atfork(close_device, open_device, open_device), 0);
     open_device();
-    fork_and_run(must_cache_and_notice);
-    must_cache_and_notice();
+    fork_and_run(must_hit_and_notice_releases);
+    must_hit_and_notice_releases();
 }
 
 static struct pindown_cache *cache;
@@ -267,7 +276,7 @@ static void *get_and_put(void *addr)
     return NULL;
 }
 
-/* Never has room for the other page, and lets a second thread refill the cache each time. */
+/* This backend never has room for "other". Each time, a second thread refills the cache. */
 static int pin_all_but_other(void *ctx, const struct pindown_request *req, void **handle)
 {
     *handle = ctx;
@@ -286,7 +295,7 @@ static int unpin_nothing(void *ctx, void *handle)
     return 0;
 }
 
-static void open_by_hand(uint64_t flags)
+static void open_manual_cache(uint64_t flags)
 {
     const struct pindown_backend backend = {sizeof backend, pin_all_but_other, unpin_nothing,
                                             .flags = flags};
@@ -296,10 +305,10 @@ static void open_by_hand(uint64_t flags)
     CHECK_OK(pindown_open(&backend, NULL, &options, &cache));
 }
 
-TEST(a_hopeless_pin_gives_up_though_others_refill_the_cache)
+TEST(a_pin_that_never_fits_gives_up_though_others_refill_the_cache)
 {
     struct pindown_ref *ref;
-    open_by_hand(0);
+    open_manual_cache(0);
     CHECK_EQ(pindown_get(cache, other, page, 0, &ref), -ENOSPC);
     CHECK_OP(refusals, >, 1);
 }
@@ -327,7 +336,7 @@ static void nothing(void)
 TEST(nothing_is_cached_during_a_fork_that_moves_pages)
 {
     CHECK_EQ(pthread_atfork(miss_during_the_fork, NULL, NULL), 0);
-    open_by_hand(PINDOWN_BACKEND_FORK_MOVES);
+    open_manual_cache(PINDOWN_BACKEND_FORK_MOVES);
     fork_and_run(nothing);
     get_and_put(buffer);
     CHECK_EQ(look_up(), 0);
@@ -342,13 +351,16 @@ static int count_barriers(long nr, long arg0, long arg1)
     return 0;
 }
 
-/* The slot may have been cleared already, by a thread that the library has never seen. */
+/*
+ * A thread that the library has never seen may be putting the reference, with its store to the slot
+ * still buffered.
+ */
 TEST(a_dead_entry_in_a_slot_gets_a_barrier_even_with_one_known_thread)
 {
     struct pindown_ref *ref;
     if (syscall(SYS_membarrier, 0, 0, 0) <= 0)
         test_skip("membarrier is refused, so every reference fences");
-    open_by_hand(0);
+    open_manual_cache(0);
     get_and_put(buffer);
     CHECK_OK(pindown_get(cache, buffer, page, 0, &ref));
     pd_testing.fault = count_barriers;

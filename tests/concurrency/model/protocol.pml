@@ -1,12 +1,16 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The protocol, for one address. Threads get and put it while others release it, map it anew and
- * evict. No get may give pages older than the last release or mapping that had returned when it
- * began; nothing held may be unpinned; what waits for a put must be unpinned by it; and what stays
- * cached must be watched. Spin also reports any deadlock.
+ * Models the protocol of docs/architecture.md for one address. Threads get and put it while others
+ * release it, map it again and evict. Assertions check that:
  *
- * The words of the variable CASE choose the monitor, what the program does, and the step that is
- * left out, so that one compiled verifier serves every line of "cases".
+ *   - no get gives pages older than the last release or map that had returned when it began;
+ *   - no entry is unpinned while it is held;
+ *   - an entry that awaits a put is unpinned by that put;
+ *   - an entry that stays cached is registered with the userfaultfd, if events are in use.
+ *
+ * Spin also reports any deadlock. The words of the environment variable CASE choose the monitor,
+ * what the program does, and the mutation, so that one compiled verifier serves many lines of
+ * "cases". That file explains the words.
  */
 c_decl {
     \#include <stdlib.h>
@@ -18,41 +22,41 @@ c_decl {
 #define ENTRIES 2
 #define NONE 255
 
-/* The case; constant after init. */
+/* The words of the case. These do not change after init. */
 bit hooks, events, probe;
 bit libc_unmap, libc_discard, libc_map, raw_unmap, raw_discard, raw_map, evicting, quiet_discard;
-bit no_probe_first, no_drain_flag, no_hit_recheck, no_holder_scan, no_barrier, no_pending;
-bit no_in_flight, no_hook_before, no_hook_after, no_map_result, no_watch_first;
-bit no_put_recheck, no_forget, no_recount, no_overtake_last, midway_only;
+bit no_probe_first, no_drain_flag, no_hit_recheck, no_holder_scan, no_barrier, no_insert_first;
+bit no_in_progress, no_hook_before, no_hook_after, no_map_result, no_monitor_first;
+bit no_put_recheck, no_forget, no_recount, no_handed_out_last, midway_only;
 
-/* The kernel. Pages are numbered in order of birth; 0 is "not mapped". */
+/* The kernel. Pages are numbered in the order of their allocation, and 0 is "not mapped". */
 byte page = 1, newest = 1;
-bit watched;
+bit in_uffd; /* the address is registered with the userfaultfd */
 byte changing; /* events that are outstanding, as the probe sees them */
 bit queued, queued_unmap; /* an event can be read, and its kind */
 
 /* The oracle. */
-byte oldest_allowed = 1;
+byte oldest_allowed = 1; /* the oldest page that a get which begins now may give */
 byte getting; /* gets in progress */
-bit discarding;
+bit discarding; /* a quiet discard is running, so no get may begin */
 
-/* The library. */
-mtype = { unused, pending, live, dead, limbo, unpinned };
+/* The library. "awaiting" stands for both PD_AWAITING_SCAN and PD_AWAITING_PUT. */
+mtype = { unused, inactive, live, dead, awaiting, unpinned };
 mtype state[ENTRIES] = unused;
 byte pinned[ENTRIES];
-mtype mapping[GETTERS] = unused; /* "this is watched already", as each miss has noted it */
+mtype mapping[GETTERS] = unused; /* the known mapping that each miss has added */
 byte own_slot[GETTERS] = NONE;   /* a thread's reference */
-byte slot[GETTERS] = NONE;       /* the same, but for what is still in its store buffer */
+byte slot[GETTERS] = NONE;       /* its slot as others see it, without buffered stores */
 bit locked;
 byte hint = NONE;
-bit in_flight;
+bit in_progress; /* a release is marked as in progress */
 bit inserted = 1; /* a node was added since the hook looked; 1 whenever that does not matter */
 bit draining;
 
-inline kill(e)
+inline invalidate(e)
 {
     if
-    :: state[e] == live || (state[e] == pending && !no_pending) -> state[e] = dead
+    :: state[e] == live || (state[e] == inactive && !no_insert_first) -> state[e] = dead
     :: else
     fi
 }
@@ -62,19 +66,19 @@ inline forget(m)
     mapping[m] = (mapping[m] == unused -> unused : dead)
 }
 
-/* Advice leaves the mapping, and its watch. */
-inline invalidate(unmaps)
+/* pd_notify(). After a discard the mapping is still known and monitored, but not after an unmap. */
+inline notify(unmaps)
 {
-    atomic { kill(0) }
+    atomic { invalidate(0) }
     if
     :: unmaps && !no_forget -> atomic { forget(0); forget(1) }
     :: else
     fi;
-    atomic { kill(1) }
+    atomic { invalidate(1) }
 }
 
-/* The caller sleeps until the event has been read, not until it has been acted on. */
-inline report(unmaps)
+/* The releasing thread sleeps until the event has been read, not until it has been applied. */
+inline send_event(unmaps)
 {
     atomic { !queued -> queued = 1; queued_unmap = unmaps }
     !queued -> changing--
@@ -83,18 +87,18 @@ inline report(unmaps)
 inline sys_unmap()
 {
     if
-    :: atomic { watched -> changing++; page = 0; watched = 0 } /* free before it is reported */
-       report(1)
-    :: atomic { !watched -> page = 0 }
+    :: atomic { in_uffd -> changing++; page = 0; in_uffd = 0 } /* free before the event */
+       send_event(1)
+    :: atomic { !in_uffd -> page = 0 }
     fi
 }
 
 inline sys_discard()
 {
     if
-    :: atomic { watched -> changing++ }
-       report(0) /* reported before the pages go */
-    :: !watched
+    :: atomic { in_uffd -> changing++ }
+       send_event(0) /* reported before the pages go */
+    :: !in_uffd
     fi;
     atomic { newest++; page = newest }
 }
@@ -106,34 +110,35 @@ inline sys_map()
 
 #define INDEXED(e) (state[e] != unused && state[e] != unpinned || mapping[e] != unused)
 
-/* A hook for an unmap walks the index only if something is, or may have come to be, in it. */
-inline hook_enter(unmaps)
+/* The hook of an unmap notifies only if the range has nodes, or if any node is added meanwhile. */
+inline hook_begin(unmaps)
 {
     if
     :: hooks ->
-        atomic { in_flight = 1; inserted = !unmaps }
-        atomic { concerned = !unmaps || INDEXED(0) || INDEXED(1); inserted = inserted || concerned }
+        atomic { in_progress = 1; inserted = !unmaps }
+        atomic { has_nodes = !unmaps || INDEXED(0) || INDEXED(1); inserted = inserted || has_nodes }
         if
-        :: concerned && !no_hook_before -> invalidate(unmaps)
+        :: has_nodes && !no_hook_before -> notify(unmaps)
         :: else
         fi
     :: else
     fi
 }
 
-inline hook_leave(unmaps)
+inline hook_end(unmaps)
 {
     if
     :: hooks ->
         if
-        :: (concerned || (inserted && !no_recount)) && !no_hook_after -> invalidate(unmaps)
+        :: (has_nodes || (inserted && !no_recount)) && !no_hook_after -> notify(unmaps)
         :: else
         fi;
-        atomic { in_flight = 0; inserted = 1; concerned = 0 }
+        atomic { in_progress = 0; inserted = 1; has_nodes = 0 }
     :: else
     fi
 }
 
+/* Tells the oracle that a release or a map has returned. */
 inline returned()
 {
     atomic { oldest_allowed = (page > oldest_allowed -> page : oldest_allowed); discarding = 0 }
@@ -141,18 +146,18 @@ inline returned()
 
 proctype releaser()
 {
-    bit concerned;
+    bit has_nodes;
     if
     :: libc_unmap ->
-        hook_enter(1);
+        hook_begin(1);
         if
-        :: concerned -> watched = 0 /* saves the round trip, where the mapping is known and small */
+        :: has_nodes -> in_uffd = 0 /* pd_uffd_remove_range(), which saves the event */
         :: skip
         fi;
         sys_unmap();
-        hook_leave(1)
+        hook_end(1)
     :: raw_unmap -> sys_unmap()
-    :: libc_discard -> hook_enter(0); sys_discard(); hook_leave(0); returned()
+    :: libc_discard -> hook_begin(0); sys_discard(); hook_end(0); returned()
     :: raw_discard -> sys_discard(); returned()
     :: atomic { quiet_discard && getting == 0 -> discarding = 1 }
        sys_discard(); returned()
@@ -166,10 +171,10 @@ end:
     sys_map();
     if
     :: libc_map && hooks && !no_map_result ->
-        /* The unmap is evidently over, so its mark can go. */
-        in_flight = (no_overtake_last -> 0 : in_flight);
-        invalidate(1);
-        in_flight = 0
+        /* pd_in_progress_handed_out(): the unmap must be over, so its mark can go. */
+        in_progress = (no_handed_out_last -> 0 : in_progress);
+        notify(1);
+        in_progress = 0
     :: raw_map || !hooks || no_map_result
     fi;
     returned()
@@ -182,7 +187,7 @@ end:
     :: queued ->
         draining = !no_drain_flag;
         queued = 0;
-        invalidate(queued_unmap);
+        notify(queued_unmap);
         draining = 0
     od
 }
@@ -204,8 +209,8 @@ inline fence(thread)
 inline unpin_if_idle(e)
 {
     if
-    :: state[e] == limbo && (no_holder_scan || slot[0] != e) ->
-        state[e] = (no_holder_scan || slot[1] != e -> unpinned : limbo)
+    :: state[e] == awaiting && (no_holder_scan || slot[0] != e) ->
+        state[e] = (no_holder_scan || slot[1] != e -> unpinned : awaiting)
     :: else
     fi
 }
@@ -215,7 +220,7 @@ inline reap(e)
     atomic { !locked -> locked = 1 }
     if
     :: state[e] == dead ->
-        state[e] = limbo;
+        state[e] = awaiting;
         if
         :: !no_barrier -> fence(0); fence(1)
         :: else
@@ -235,18 +240,21 @@ inline put(e)
     fi
 }
 
-/* pd_cover(). A watch fails on a hole, and nothing is then remembered or cached. */
-inline cover()
+/*
+ * pd_monitor_start(). It fails if the address is not mapped, and then the mapping is not remembered
+ * and the entry is not cached.
+ */
+inline monitor_start()
 {
     !draining;
     if
     :: mapping[0] == live || mapping[1] == live
     :: else ->
-        atomic { mapping[me] = pending; inserted = 1 }
+        atomic { mapping[me] = inactive; inserted = 1 }
         if
-        :: atomic { page != 0 -> watched = events }
-           mapping[me] = (in_flight -> dead : mapping[me]);
-           mapping[me] = (mapping[me] == pending -> live : dead)
+        :: atomic { page != 0 -> in_uffd = events }
+           mapping[me] = (in_progress -> dead : mapping[me]);
+           mapping[me] = (mapping[me] == inactive -> live : dead)
         :: atomic { page == 0 -> mapping[me] = dead; cacheable = 0 }
         fi
     fi
@@ -271,10 +279,10 @@ proctype getter(byte me)
     fi;
 
     /* The miss. Each getter makes at most one entry, and holds it from the start. */
-    atomic { e = me; own_slot[me] = e; fence(me); state[e] = pending }
+    atomic { e = me; own_slot[me] = e; fence(me); state[e] = inactive }
     inserted = 1;
     if
-    :: !no_watch_first -> cover()
+    :: !no_monitor_first -> monitor_start()
     :: else
     fi;
     if
@@ -282,12 +290,12 @@ proctype getter(byte me)
     :: atomic { page != 0 -> pinned[e] = page }
     fi;
     if
-    :: no_watch_first -> cover()
+    :: no_monitor_first -> monitor_start()
     :: else
     fi;
     if
-    :: cacheable && (in_flight == 0 || no_in_flight) ->
-        state[e] = (state[e] == pending -> live : state[e]);
+    :: cacheable && (in_progress == 0 || no_in_progress) ->
+        state[e] = (state[e] == inactive -> live : state[e]);
         hint = e
     :: else -> state[e] = dead
     fi;
@@ -332,16 +340,16 @@ init
             now.no_hit_recheck = HAS("-hit-recheck");
             now.no_holder_scan = HAS("-holder-scan");
             now.no_barrier = HAS("-barrier");
-            now.no_pending = HAS("-pending");
-            now.no_in_flight = HAS("-in-flight");
+            now.no_insert_first = HAS("-insert-first");
+            now.no_in_progress = HAS("-in-progress");
             now.no_hook_before = HAS("-hook-before");
             now.no_hook_after = HAS("-hook-after");
             now.no_map_result = HAS("-map-result");
             now.no_put_recheck = HAS("-put-recheck");
             now.no_recount = HAS("-recount");
-            now.no_overtake_last = HAS("-overtake-last");
+            now.no_handed_out_last = HAS("-handed-out-last");
             now.no_forget = HAS("-forget");
-            now.no_watch_first = HAS("-watch-first");
+            now.no_monitor_first = HAS("-monitor-first");
         }
         run getter(0);
         run getter(1);
@@ -355,9 +363,9 @@ init
     }
     timeout;
     if
-    :: midway_only /* for a case that also ends badly, which would hide its worse fault */
+    :: midway_only /* a failure of these last checks would hide a worse one */
     :: else ->
-        assert(state[0] != limbo && state[1] != limbo);
-        assert(!events || watched || (state[0] != live && state[1] != live))
+        assert(state[0] != awaiting && state[1] != awaiting);
+        assert(!events || in_uffd || (state[0] != live && state[1] != live))
     fi
 }

@@ -1,9 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * How scans keep count of the slots, which protocol.pml reads all at once. One thread gets, in
- * blocks of one slot, and may move its cursor to any block: that covers a ring that wraps, grows
- * and shrinks. It may be led to any entry, as by a wrong hint. Another thread puts, in any order and
- * as late as it likes. Nothing held may be unpinned, and a dead entry must end with its last put.
+ * Models how scans keep count of the slots, which protocol.pml simply reads all at once. One thread
+ * gets, in blocks of one slot, and may move its cursor to any block: that includes a ring that
+ * wraps, grows and shrinks. It may find any entry, as it can by a wrong hint. Another thread puts,
+ * in any order and at any time. No entry may be unpinned while it is held, and a dead entry must be
+ * unpinned by its last put. Most names are from src/cache/scan.c.
  */
 c_decl {
     \#include <stdlib.h>
@@ -18,14 +19,14 @@ c_decl {
 
 bit no_block_in_use, no_retire_first, no_put_scan, no_slot_scan, no_barrier, midway_only;
 
-mtype = { live, dead, parked, unpinned, scanned, entered, left };
+mtype = { live, dead, awaiting_put, unpinned, scanned, entered, left };
 mtype state[ENTRIES] = live;
 byte in_slots[ENTRIES];
 byte slot[BLOCKS] = FREE, scanned_id[BLOCKS] = FREE;
 mtype visit[BLOCKS] = scanned;
-bit visited[BLOCKS], occupied[BLOCKS]; /* on those lists */
+bit visited[BLOCKS], occupied[BLOCKS]; /* whether a block is on each of those lists */
 bit cache_locked, scan_locked;
-bit retired; /* the scan's lock */
+bit retired; /* scan_locked guards it */
 
 byte held[BLOCKS] = FREE; /* the oracle: what the program may use */
 
@@ -46,7 +47,7 @@ inline fence(thread)
     }
 }
 
-/* It is seen at once, or only at the next fence. */
+/* Other threads see a store either at once, or only after this thread's next fence. */
 inline store(thread, at, value)
 {
     atomic {
@@ -132,7 +133,7 @@ inline reap(entry)
 {
     atomic { !cache_locked -> cache_locked = 1 }
     if
-    :: atomic { state[entry] == parked && in_slots[entry] == 0 -> unpin(entry) }
+    :: atomic { state[entry] == awaiting_put && in_slots[entry] == 0 -> unpin(entry) }
     :: state[entry] == dead ->
         if
         :: !no_barrier -> fence(GETTER); fence(PUTTER)
@@ -146,7 +147,7 @@ inline reap(entry)
         atomic {
             if
             :: in_slots[entry] == 0 -> unpin(entry)
-            :: else -> state[entry] = parked
+            :: else -> state[entry] = awaiting_put
             fi
         }
     :: else
@@ -220,7 +221,7 @@ end:
     od
 }
 
-/* An eviction scans with no barrier. Then one entry dies. */
+/* An eviction scans with no barrier. Then one entry is invalidated and reaped. */
 proctype reaper()
 {
     scan_gets();

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The rows of the manual's table that "pindown check" has no way for. Each case has one letter for
- * each monitor: Caught, Not cached, or Stale, which the manual calls blind.
+ * Tests those rows of the manual's table of monitors that "pindown check" has no scenario for. Each
+ * case expects one letter for each monitor: C if the release is caught, N if the memory is not
+ * cached, and S if the hit is stale, which the manual calls blind.
  */
 #include "scenarios/memory_calls.h"
 #include "support/far_pages.h"
@@ -118,15 +119,15 @@ static struct device *open_exactly(int monitor)
     return device;
 }
 
-static void expect(int monitor, unsigned flags, void (*release)(void), const char *verdicts)
+static void expect(int monitor, unsigned flags, void (*release)(void), const char *expected)
 {
     struct device *const device = open_exactly(monitor);
     CHECK(use(device, flags) && use(device, flags));
     const bool cached = pinned_stats(device).hits;
     release();
     const int found = !use(device, flags) ? 'S' : cached ? 'C' : 'N';
-    if (found != verdicts[monitor])
-        FAIL("%c, not %c", found, verdicts[monitor]);
+    if (found != expected[monitor])
+        FAIL("%c, not %c", found, expected[monitor]);
 }
 
 TEST_EACH(a_segment_is_emptied_through_another_attachment, monitors)
@@ -197,7 +198,7 @@ TEST_EACH(an_opted_in_private_copy_is_discarded_without_libc, monitors)
     buffer = data;
     struct statfs files;
     if (statfs("/proc/self/exe", &files) != 0 || files.f_type == TMPFS_MAGIC)
-        test_skip("needs a file that userfaultfd cannot watch, and this program is on tmpfs");
+        test_skip("needs a file that userfaultfd cannot monitor, and this program is on tmpfs");
     expect(variant, PINDOWN_REQUEST_SHARED, discard_without_libc, "SNNS");
 }
 

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* Makes the torture's buffers, and releases their pages by calls that are chosen at random. */
 #include "buffer.h"
 
 #include "scenarios/memory_calls.h"
@@ -17,14 +18,14 @@ static size_t bytes(size_t pages)
     return pages * (size_t)getpagesize();
 }
 
-unsigned roll(struct dice *dice, unsigned sides)
+unsigned random_below(struct rng *rng, unsigned limit)
 {
-    return (unsigned)(test_random(&dice->state) % sides);
+    return (unsigned)(test_random(&rng->state) % limit);
 }
 
-static bool goes_raw(struct dice *dice, unsigned kind)
+static bool bypasses_libc(struct rng *rng, unsigned kind)
 {
-    return (dice->raw & kind) && roll(dice, 2);
+    return (rng->raw & kind) && random_below(rng, 2);
 }
 
 static char *map(void *addr, size_t len, int flags, bool raw)
@@ -35,11 +36,11 @@ static char *map(void *addr, size_t len, int flags, bool raw)
     return mapped;
 }
 
-static void unmap(void *addr, size_t len, struct dice *dice)
+static void unmap(void *addr, size_t len, struct rng *rng)
 {
-    if (goes_raw(dice, RAW_UNMAP))
+    if (bypasses_libc(rng, RAW_UNMAP))
         CHECK_EQ(raw_munmap(addr, len), 0);
-    else if (roll(dice, 4) == 0)
+    else if (random_below(rng, 4) == 0)
         CHECK_EQ(syscall(SYS_munmap, addr, len), 0);
     else
         CHECK_EQ(munmap(addr, len), 0);
@@ -52,7 +53,7 @@ static void adopt_block(struct buffer *buffer, void *block)
     buffer->pages = (char *)block + bytes(1) - (uintptr_t)block % bytes(1);
 }
 
-/* malloc maps a block of this size by itself, once torture() has fixed the threshold. */
+/* malloc() gives the larger size a mapping of its own, once torture() has fixed the threshold. */
 static size_t block_size(enum source source)
 {
     return bytes(source == FROM_HEAP ? BUFFER_PAGES + 1 : 4 * BUFFER_PAGES);
@@ -69,7 +70,7 @@ static char *attach_segment(void)
     return attached;
 }
 
-void buffer_make(struct buffer *buffer, enum source source, struct dice *dice)
+void buffer_make(struct buffer *buffer, enum source source, struct rng *rng)
 {
     *buffer = (struct buffer){.source = source};
     if (source == FROM_HEAP || source == FROM_MAPPED_CHUNK)
@@ -78,63 +79,63 @@ void buffer_make(struct buffer *buffer, enum source source, struct dice *dice)
         buffer->pages = attach_segment();
     if (!buffer->pages) {
         buffer->source = FROM_MMAP;
-        buffer->pages = map(NULL, bytes(BUFFER_PAGES), 0, goes_raw(dice, RAW_MAP));
+        buffer->pages = map(NULL, bytes(BUFFER_PAGES), 0, bypasses_libc(rng, RAW_MAP));
     }
 }
 
-void buffer_free(struct buffer *buffer, struct dice *dice)
+void buffer_free(struct buffer *buffer, struct rng *rng)
 {
     if (buffer->source == FROM_MMAP) {
-        const size_t first = bytes(roll(dice, BUFFER_PAGES));
+        const size_t first = bytes(random_below(rng, BUFFER_PAGES));
         if (first)
-            unmap(buffer->pages, first, dice);
-        unmap(buffer->pages + first, bytes(BUFFER_PAGES) - first, dice);
+            unmap(buffer->pages, first, rng);
+        unmap(buffer->pages + first, bytes(BUFFER_PAGES) - first, rng);
     } else if (buffer->source == FROM_SYSV) {
         CHECK_EQ(shmdt(buffer->pages), 0);
     } else {
         free(buffer->block);
 #ifdef __GLIBC__
-        if (roll(dice, 4) == 0)
+        if (random_below(rng, 4) == 0)
             malloc_trim(0);
 #endif
     }
 }
 
-static char *some_pages(const struct buffer *buffer, struct dice *dice, size_t *len)
+static char *some_pages(const struct buffer *buffer, struct rng *rng, size_t *len)
 {
-    const unsigned first = roll(dice, BUFFER_PAGES);
-    *len = bytes(1 + roll(dice, BUFFER_PAGES - first));
+    const unsigned first = random_below(rng, BUFFER_PAGES);
+    *len = bytes(1 + random_below(rng, BUFFER_PAGES - first));
     return buffer->pages + bytes(first);
 }
 
-void buffer_discard(struct buffer *buffer, struct dice *dice)
+void buffer_discard(struct buffer *buffer, struct rng *rng)
 {
     size_t len;
-    char *const addr = some_pages(buffer, dice, &len);
-    const int advice = roll(dice, 8) ? MADV_DONTNEED : MADV_FREE;
-    if (goes_raw(dice, RAW_DISCARD))
+    char *const addr = some_pages(buffer, rng, &len);
+    const int advice = random_below(rng, 8) ? MADV_DONTNEED : MADV_FREE;
+    if (bypasses_libc(rng, RAW_DISCARD))
         CHECK_EQ(raw_syscall(SYS_madvise, (long)addr, (long)len, advice, 0, 0, 0), 0);
     else
         CHECK_EQ(madvise(addr, len, advice), 0);
 }
 
-void buffer_map_over(struct buffer *buffer, struct dice *dice)
+void buffer_map_over(struct buffer *buffer, struct rng *rng)
 {
     size_t len;
-    char *const addr = some_pages(buffer, dice, &len);
-    map(addr, len, MAP_FIXED, goes_raw(dice, RAW_UNMAP));
+    char *const addr = some_pages(buffer, rng, &len);
+    map(addr, len, MAP_FIXED, bypasses_libc(rng, RAW_UNMAP));
 }
 
-void page_vacate(char *page, struct dice *dice)
+void page_unmap(char *page, struct rng *rng)
 {
-    unmap(page, bytes(1), dice);
+    unmap(page, bytes(1), rng);
 }
 
-bool page_refill(char *page, struct dice *dice)
+bool page_map_if_free(char *page, struct rng *rng)
 {
     if (msync(page, bytes(1), MS_ASYNC) == 0)
         return false;
-    CHECK(map(page, bytes(1), 0, goes_raw(dice, RAW_MAP)) == page);
+    CHECK(map(page, bytes(1), 0, bypasses_libc(rng, RAW_MAP)) == page);
     return true;
 }
 
@@ -143,43 +144,46 @@ static void move_page(char *from, char *to, int flags)
     CHECK(mremap(from, bytes(1), bytes(1), MREMAP_MAYMOVE | MREMAP_FIXED | flags, to) == to);
 }
 
-static void remap_onto(struct buffer *buffer, struct dice *dice)
+static void remap_onto(struct buffer *buffer, struct rng *rng)
 {
-    move_page(map(NULL, bytes(1), 0, false), buffer->pages + bytes(roll(dice, BUFFER_PAGES)), 0);
+    move_page(map(NULL, bytes(1), 0, false), buffer->pages + bytes(random_below(rng, BUFFER_PAGES)),
+              0);
 }
 
-/* Page by page, since older kernels move only one mapping at a time. */
-static void remap_away(struct buffer *buffer, struct dice *dice)
+/* It goes page by page, since older kernels move only one mapping at a time. */
+static void remap_away(struct buffer *buffer, struct rng *rng)
 {
     char *const to = map(NULL, bytes(BUFFER_PAGES), 0, false);
-    const bool keeps_old = roll(dice, 2);
+    const bool keeps_old = random_below(rng, 2);
     for (size_t offset = 0; offset < bytes(BUFFER_PAGES); offset += bytes(1))
         move_page(buffer->pages + offset, to + offset, keeps_old ? REMAP_DONTUNMAP : 0);
     if (keeps_old)
-        unmap(to, bytes(BUFFER_PAGES), dice);
+        unmap(to, bytes(BUFFER_PAGES), rng);
     else
         buffer->pages = to;
 }
 
-static void reallocate(struct buffer *buffer, struct dice *dice)
+static void reallocate(struct buffer *buffer, struct rng *rng)
 {
-    const size_t size = block_size(buffer->source) + bytes(roll(dice, 16));
+    const size_t size = block_size(buffer->source) + bytes(random_below(rng, 16));
     adopt_block(buffer, realloc(buffer->block, size));
 }
 
-static void renew(struct buffer *buffer, struct dice *dice)
+static void free_and_make(struct buffer *buffer, struct rng *rng)
 {
-    buffer_free(buffer, dice);
-    buffer_make(buffer, roll(dice, 2) ? FROM_MMAP : (enum source)roll(dice, SOURCES), dice);
+    buffer_free(buffer, rng);
+    buffer_make(buffer, random_below(rng, 2) ? FROM_MMAP : (enum source)random_below(rng, SOURCES),
+                rng);
 }
 
-void buffer_release(struct buffer *buffer, struct dice *dice)
+void buffer_release(struct buffer *buffer, struct rng *rng)
 {
-    static void (*const ways[SOURCES][8])(struct buffer *, struct dice *) = {
+    static void (*const scenarios[SOURCES][8])(struct buffer *, struct rng *) = {
         [FROM_MMAP] = {buffer_discard, buffer_map_over, remap_onto, remap_away},
         [FROM_HEAP] = {buffer_discard, reallocate},
         [FROM_MAPPED_CHUNK] = {buffer_discard, reallocate},
     };
-    void (*const way)(struct buffer *, struct dice *) = ways[buffer->source][roll(dice, 8)];
-    (way ? way : renew)(buffer, dice);
+    void (*const scenario)(struct buffer *, struct rng *) =
+        scenarios[buffer->source][random_below(rng, 8)];
+    (scenario ? scenario : free_and_make)(buffer, rng);
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A buffer that can lose its pages in every way, and is usable again afterwards. */
+/* Provides a buffer whose pages can be released by many calls, and that stays usable afterwards. */
 #ifndef TESTS_TORTURE_BUFFER_H
 #define TESTS_TORTURE_BUFFER_H
 
@@ -14,29 +14,29 @@ enum source { FROM_MMAP, FROM_HEAP, FROM_MAPPED_CHUNK, FROM_SYSV, SOURCES };
 struct buffer {
     char *pages;
     enum source source;
-    void *block; /* what malloc gave */
+    void *block; /* what malloc() returned */
 };
 
-/* A thread's generator, and the calls that it also makes without libc. */
-struct dice {
+/* A thread's random generator. raw has the RAW_* calls that it sometimes makes without libc. */
+struct rng {
     uint64_t state;
     unsigned raw;
 };
 
-unsigned roll(struct dice *dice, unsigned sides);
+unsigned random_below(struct rng *rng, unsigned limit);
 
-void buffer_make(struct buffer *buffer, enum source source, struct dice *dice);
-void buffer_free(struct buffer *buffer, struct dice *dice);
+void buffer_make(struct buffer *buffer, enum source source, struct rng *rng);
+void buffer_free(struct buffer *buffer, struct rng *rng);
 
-/* These two leave the addresses mapped throughout. They take buffers from mmap. */
-void buffer_discard(struct buffer *buffer, struct dice *dice);
-void buffer_map_over(struct buffer *buffer, struct dice *dice);
+/* These two leave the addresses mapped throughout. They are for buffers from mmap(). */
+void buffer_discard(struct buffer *buffer, struct rng *rng);
+void buffer_map_over(struct buffer *buffer, struct rng *rng);
 
-/* Unmaps one page, and maps it again if it is free. Different threads may make the two calls. */
-void page_vacate(char *page, struct dice *dice);
-bool page_refill(char *page, struct dice *dice);
+/* Different threads may make these two calls. The second returns false if the page is mapped. */
+void page_unmap(char *page, struct rng *rng);
+bool page_map_if_free(char *page, struct rng *rng);
 
-/* Any way that suits the buffer. It may move, and come from another source. */
-void buffer_release(struct buffer *buffer, struct dice *dice);
+/* Releases pages by any call that suits the buffer, which may then move or change its source. */
+void buffer_release(struct buffer *buffer, struct rng *rng);
 
 #endif

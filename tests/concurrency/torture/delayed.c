@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* The same torture with sleeps at the protocol's steps, first whole and then with a defence out. */
+/*
+ * Runs the torture on the test build, with random sleeps at the test points. It must pass as the
+ * core is, and must find a violation under each mutation.
+ */
 #include "cache/invariants.h"
 #include "os/lock.h"
 #include "os/test_points.h"
@@ -16,22 +19,24 @@
 #include <unistd.h>
 
 static _Atomic uint64_t draws;
-static unsigned slow_steps; /* bit n: step n sleeps often; the others seldom do */
+static unsigned slow_points; /* bit n: test point n sleeps often; the others seldom do */
 
-/* Not libc's sleep: TSan's version takes a lock whose holder can be waiting for the event thread.
+/*
+ * This avoids libc's sleep, since TSan's version of that takes a lock whose holder can be waiting
+ * for the event thread.
  */
-static void dawdle(enum pd_test_point step)
+static void sleep_at_random(enum pd_test_point point)
 {
     uint64_t state = atomic_fetch_add_explicit(&draws, 1, memory_order_relaxed);
-    const uint64_t lot = test_random(&state);
-    if (step != PD_AT_INDEX_NODE && lot % (slow_steps >> step & 1 ? 2 : 64) == 0)
-        pd_sleep_us((long)(lot >> 32) % 200);
+    const uint64_t draw = test_random(&state);
+    if (point != PD_AT_INDEX_NODE && draw % (slow_points >> point & 1 ? 2 : 64) == 0)
+        pd_sleep_us((long)(draw >> 32) % 200);
 }
 
 TEST_EACH_FOR(no_violation_with_delays, torture_plan_names, 120)
 {
     draws = torture_seed() << 32;
-    pd_testing.at_point = dawdle;
+    pd_testing.at_point = sleep_at_random;
     torture_must_pass(variant, 10000, pd_check_invariants);
 }
 
@@ -41,18 +46,21 @@ TEST(the_checker_catches_a_leak_while_the_run_goes_on)
     pd_testing.mutations = 1U << PD_MUTATION_NO_PUT_SCAN;
     const struct plan plan = {PINDOWN_MONITOR_AUTO, 0,    1000000,
                               torture_seed(),       true, pd_check_invariants};
-    const struct findings found = torture(&plan);
+    const struct results found = torture(&plan);
     printf("    after %" PRIu64 " operations: %s\n", found.operations, found.violation);
     CHECK(strstr(found.violation, "an invariant does not hold"));
 }
 
-#define AT(step) (1U << PD_AT_##step)
+#define AT(point) (1U << PD_AT_##point)
 
-/* Where each defence is the only one left, and the steps that open its race. */
+/*
+ * For each mutation: a monitor and raw calls under which no other safeguard makes up for the
+ * missing one, and the test points at which a sleep opens the race.
+ */
 static const struct {
     enum pindown_monitor monitor;
-    unsigned raw, slow_steps;
-} exposing[PD_MUTATIONS] = {
+    unsigned raw, slow_points;
+} exposes[PD_MUTATIONS] = {
     [PD_MUTATION_NO_PROBE] = {PINDOWN_MONITOR_USERFAULTFD, RAW_ALL, AT(EVENT_POLLED)},
     [PD_MUTATION_PROBE_LAST] = {PINDOWN_MONITOR_USERFAULTFD, RAW_ALL,
                                 AT(EVENT_POLLED) | AT(EVENT_READ) | AT(SYNC_BETWEEN)},
@@ -73,32 +81,32 @@ static const struct {
     [PD_MUTATION_NO_UFFD] = {PINDOWN_MONITOR_AUTO, RAW_UNMAP | RAW_DISCARD, 0},
 };
 
-static void end_as_caught(int number)
+static void pass_on_crash(int number)
 {
     (void)number;
-    static const char words[] = "    a segmentation fault, before any stale reference\n";
-    _exit(write(STDOUT_FILENO, words, sizeof words - 1) > 0 ? EXIT_SUCCESS : EXIT_FAILURE);
+    static const char message[] = "    a segmentation fault, before any stale reference\n";
+    _exit(write(STDOUT_FILENO, message, sizeof message - 1) > 0 ? EXIT_SUCCESS : EXIT_FAILURE);
 }
 
-TEST_EACH_FOR(caught_without, mutation_names, 240)
+TEST_EACH_FOR(catches_mutation, mutation_names, 240)
 {
-    /* These also keep a held entry from being freed, so a crash can beat the oracle to it. */
+    /* These mutations let a held entry be freed, so a crash can come before the oracle's check. */
     if (variant == PD_MUTATION_NO_HIT_RECHECK || variant == PD_MUTATION_NO_HOLDER_SCAN ||
         variant == PD_MUTATION_RETIRE_IN_USE || variant == PD_MUTATION_RETIRE_LAST)
-        signal(SIGSEGV, end_as_caught);
+        signal(SIGSEGV, pass_on_crash);
     draws = torture_seed() << 32;
-    slow_steps = exposing[variant].slow_steps;
-    pd_testing.at_point = dawdle;
+    slow_points = exposes[variant].slow_points;
+    pd_testing.at_point = sleep_at_random;
     pd_testing.mutations = 1U << variant;
     /* A leak shows only at the end of a run. */
     const bool leaks = variant == PD_MUTATION_NO_PUT_SCAN;
-    const struct plan plan = {exposing[variant].monitor,
-                              exposing[variant].raw,
+    const struct plan plan = {exposes[variant].monitor,
+                              exposes[variant].raw,
                               leaks ? 40000 : 1000000,
                               torture_seed(),
                               leaks,
                               NULL};
-    const struct findings found = torture(&plan);
+    const struct results found = torture(&plan);
     CHECK(found.violation[0]);
     printf("    after %" PRIu64 " operations: %s\n", found.operations, found.violation);
 }

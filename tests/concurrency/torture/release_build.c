@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The library as it ships. TORTURE_OPERATIONS and TORTURE_SEED choose another run. */
+/* Runs the torture on the release build. TORTURE_OPERATIONS and TORTURE_SEED choose another run. */
 #include "support/harness.h"
 #include "support/pinned.h"
 #include "torture.h"

@@ -1,8 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The oracle: a thread that holds a slot's lock knows that every release of that buffer has
- * returned. So whatever it stores there, the device must see through a reference got since the last
- * release. Gets without the lock race with releases, and try to leave a bad entry behind.
+ * Runs the torture's threads, and checks what they get.
+ *
+ * The oracle is this: a thread that holds a buffer's lock knows that every release of that buffer
+ * has returned. So the device must see whatever the thread stores there, through any reference that
+ * was got since the last release. Gets without the lock race with releases, and try to leave a
+ * stale entry behind.
  */
 #include "torture.h"
 
@@ -21,38 +24,39 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { THREADS = 4, SLOTS = 10, FIXED_SLOTS = 2, PARKED = 4, MAX_REGIONS = 16 };
-enum { LONGEST_BURST = 200, POOL = 1 << 20, OPERATIONS_PER_CHECK = 250 };
+enum { THREADS = 4, BUFFERS = 10, FIXED_BUFFERS = 2, HANDED_OVER = 4, MAX_REGIONS = 16 };
+enum { LONGEST_BURST = 200, LARGE_SIZE = 1 << 20, OPERATIONS_PER_CHECK = 250 };
 
-/* The first FIXED_SLOTS never move, so they can be asked for without the lock. */
-struct slot {
+/* The first FIXED_BUFFERS never move, so a thread can get them without the lock. */
+struct shared_buffer {
     pthread_rwlock_t lock;
     struct buffer buffer;
     uint64_t releases;
 };
 
-struct holding {
+struct reference {
     struct pindown_ref *ref;
-    struct slot *slot;
+    struct shared_buffer *shared;
     char *addr;
     unsigned pages;
-    uint64_t releases; /* the slot's, at the get */
+    uint64_t releases; /* the buffer's count, at the time of the get */
 };
 
+/* The state that all threads share. */
 struct world {
     const struct plan *plan;
     struct pindown_options options;
     struct device *device;
     bool hooked;
-    struct slot slots[SLOTS];
-    char *pool;            /* around the buffer of slots[0], and large enough for coarse hints */
-    struct slot contested; /* one page, which one thread unmaps and another maps again */
-    bool vacated;          /* contested.lock */
-    pthread_mutex_t parking_lock;
-    struct holding parked[PARKED]; /* references that wait for another thread's put */
+    struct shared_buffer buffers[BUFFERS];
+    char *large; /* a mapping around buffers[0] that is large enough for coarse hints */
+    struct shared_buffer reused; /* one page, which one thread unmaps and another maps again */
+    bool unmapped;               /* whether that page is unmapped; reused.lock guards it */
+    pthread_mutex_t handover_lock;
+    struct reference handed_over[HANDED_OVER]; /* references that await any thread's put */
     _Atomic uint64_t operations, forks, opens, gets_in_bursts;
     atomic_bool violated;
-    struct findings findings;
+    struct results results;
 };
 
 struct worker {
@@ -60,142 +64,146 @@ struct worker {
     pthread_t thread;
     unsigned id;
     uint64_t next, end; /* the numbers of the operations that are left in this round */
-    struct dice dice;
+    struct rng rng;
 };
 
-static void judge(struct worker *self, struct device *device, const struct holding *held,
-                  const char *what)
+static void verify(struct worker *self, struct device *device, const struct reference *held,
+                   const char *what)
 {
     struct world *const world = self->world;
     for (unsigned page = 0; page < held->pages; page++) {
         char *const own_word = held->addr + (size_t)page * (size_t)getpagesize() + 8 * self->id;
         const int seen = device_sees_new_bytes(device, held->ref, own_word, 8);
         if (seen != 1 && !atomic_exchange(&world->violated, true))
-            snprintf(world->findings.violation, sizeof world->findings.violation,
-                     "%s at %p, source %d: %s", what, (void *)own_word, held->slot->buffer.source,
+            snprintf(world->results.violation, sizeof world->results.violation,
+                     "%s at %p, source %d: %s", what, (void *)own_word, held->shared->buffer.source,
                      seen ? pindown_last_error() : "the device sees other pages");
     }
 }
 
-static size_t choose_pages(struct worker *self, struct slot *slot, struct holding *held)
+static size_t choose_pages(struct worker *self, struct shared_buffer *shared,
+                           struct reference *held)
 {
-    const unsigned first = roll(&self->dice, BUFFER_PAGES);
-    *held = (struct holding){
-        .slot = slot,
-        .addr = slot->buffer.pages + (size_t)first * (size_t)getpagesize(),
-        .pages = 1 + roll(&self->dice, BUFFER_PAGES - first),
+    const unsigned first = random_below(&self->rng, BUFFER_PAGES);
+    *held = (struct reference){
+        .shared = shared,
+        .addr = shared->buffer.pages + (size_t)first * (size_t)getpagesize(),
+        .pages = 1 + random_below(&self->rng, BUFFER_PAGES - first),
     };
     return (size_t)held->pages * (size_t)getpagesize();
 }
 
-static struct slot *any_slot(struct worker *self)
+static struct shared_buffer *any_buffer(struct worker *self)
 {
-    return &self->world->slots[roll(&self->dice, SLOTS)];
+    return &self->world->buffers[random_below(&self->rng, BUFFERS)];
 }
 
-/* The caller holds the slot's lock. */
-static struct holding take(struct worker *self, struct device *device, struct slot *slot)
+/* The caller holds the buffer's lock. */
+static struct reference get_and_verify(struct worker *self, struct device *device,
+                                       struct shared_buffer *shared)
 {
-    struct holding held;
-    const size_t len = choose_pages(self, slot, &held);
-    held.releases = slot->releases;
+    struct reference held;
+    const size_t len = choose_pages(self, shared, &held);
+    held.releases = shared->releases;
     CHECK_OK(pindown_get(device->cache, held.addr, len, device->access, &held.ref));
-    judge(self, device, &held, "a new reference");
+    verify(self, device, &held, "a new reference");
     return held;
 }
 
-static struct holding take_any(struct worker *self, struct device *device)
+static struct reference get_and_verify_any(struct worker *self, struct device *device)
 {
-    struct slot *const slot = any_slot(self);
-    pthread_rwlock_rdlock(&slot->lock);
-    const struct holding held = take(self, device, slot);
-    pthread_rwlock_unlock(&slot->lock);
+    struct shared_buffer *const shared = any_buffer(self);
+    pthread_rwlock_rdlock(&shared->lock);
+    const struct reference held = get_and_verify(self, device, shared);
+    pthread_rwlock_unlock(&shared->lock);
     return held;
 }
 
 static void use(struct worker *self)
 {
-    pindown_put(take_any(self, self->world->device).ref);
+    pindown_put(get_and_verify_any(self, self->world->device).ref);
 }
 
-static void put_parked(struct worker *self, const struct holding *held)
+static void put_handed_over(struct worker *self, const struct reference *held)
 {
-    struct slot *const slot = held->slot;
-    pthread_rwlock_rdlock(&slot->lock);
-    if (slot->releases == held->releases)
-        judge(self, self->world->device, held, "a held reference");
-    else if (slot < self->world->slots + FIXED_SLOTS && pindown_ref_stale(held->ref) == 0)
-        judge(self, self->world->device, held, "a reference that is said not to be stale");
-    pthread_rwlock_unlock(&slot->lock);
+    struct shared_buffer *const shared = held->shared;
+    pthread_rwlock_rdlock(&shared->lock);
+    if (shared->releases == held->releases)
+        verify(self, self->world->device, held, "a held reference");
+    else if (shared < self->world->buffers + FIXED_BUFFERS && pindown_ref_stale(held->ref) == 0)
+        verify(self, self->world->device, held, "a reference that is said not to be stale");
+    pthread_rwlock_unlock(&shared->lock);
     pindown_put(held->ref);
 }
 
-static void park(struct worker *self, const struct holding *mine)
+/* Leaves the reference for any thread to put, and puts the one that it displaces. */
+static void hand_over(struct worker *self, const struct reference *mine)
 {
     struct world *const world = self->world;
-    struct holding *const place = &world->parked[roll(&self->dice, PARKED)];
-    pthread_mutex_lock(&world->parking_lock);
-    const struct holding theirs = *place;
+    struct reference *const place = &world->handed_over[random_below(&self->rng, HANDED_OVER)];
+    pthread_mutex_lock(&world->handover_lock);
+    const struct reference theirs = *place;
     *place = *mine;
-    pthread_mutex_unlock(&world->parking_lock);
+    pthread_mutex_unlock(&world->handover_lock);
     if (theirs.ref)
-        put_parked(self, &theirs);
+        put_handed_over(self, &theirs);
 }
 
-static void hand_over(struct worker *self)
+static void get_and_hand_over(struct worker *self)
 {
-    const struct holding mine = take_any(self, self->world->device);
-    park(self, &mine);
+    const struct reference mine = get_and_verify_any(self, self->world->device);
+    hand_over(self, &mine);
 }
 
 /*
- * Many references at once, which make the ring of slots wrap, grow and later shrink. They are put
- * in random order, but for one, which stays behind in its block for another thread.
+ * Holds many references at once, which makes the ring of slots wrap, grow and later shrink. All but
+ * one are put in random order. That one stays in its block, for another thread to put.
  */
 static void burst(struct worker *self)
 {
     struct device *const device = self->world->device;
-    struct slot *const slot = any_slot(self);
-    pthread_rwlock_rdlock(&slot->lock);
-    struct holding held = take(self, device, slot);
+    struct shared_buffer *const shared = any_buffer(self);
+    pthread_rwlock_rdlock(&shared->lock);
+    struct reference held = get_and_verify(self, device, shared);
     pindown_put(held.ref);
-    /* Hits need no lock, so after a pause they can fall into the midst of another thread's scan. */
+    /* Hits take no lock, so after a pause they can run in the middle of another thread's scan. */
     usleep(1);
     struct pindown_ref *refs[LONGEST_BURST] = {NULL};
     const size_t len = (size_t)held.pages * (size_t)getpagesize();
-    const unsigned wanted = 1 + roll(&self->dice, roll(&self->dice, 16) ? 64 : LONGEST_BURST);
+    const unsigned wanted =
+        1 + random_below(&self->rng, random_below(&self->rng, 16) ? 64 : LONGEST_BURST);
     unsigned count = 0;
-    /* No further once the registration changes, or the limit on regions could be reached. */
+    /* Stop if the registration changes: to hold many could reach the limit on regions. */
     for (; count < wanted && (!count || refs[count - 1]->handle == refs[0]->handle); count++)
         CHECK_OK(pindown_get(device->cache, held.addr, len, device->access, &refs[count]));
-    pthread_rwlock_unlock(&slot->lock);
+    pthread_rwlock_unlock(&shared->lock);
     atomic_fetch_add_explicit(&self->world->gets_in_bursts, count, memory_order_relaxed);
     while (count > 1) {
-        struct pindown_ref **const chosen = &refs[roll(&self->dice, count)];
+        struct pindown_ref **const chosen = &refs[random_below(&self->rng, count)];
         pindown_put(*chosen);
         *chosen = refs[--count];
     }
     held.ref = refs[0];
-    park(self, &held);
+    hand_over(self, &held);
 }
 
-/* One at a time, and by one thread, to stay within an ordinary user's RLIMIT_MEMLOCK. */
-static void register_pool(struct worker *self)
+/* Only one thread pins it, and only once at a time, to stay within a user's RLIMIT_MEMLOCK. */
+static void register_large(struct worker *self)
 {
     struct device *const device = self->world->device;
     struct pindown_ref *ref;
-    if (self->id > 0 || pinned_stats(device).bytes_pinned >= POOL)
+    if (self->id > 0 || pinned_stats(device).bytes_pinned >= LARGE_SIZE)
         return;
-    CHECK_OK(pindown_get(device->cache, self->world->pool, POOL, device->access, &ref));
+    CHECK_OK(pindown_get(device->cache, self->world->large, LARGE_SIZE, device->access, &ref));
     pindown_put(ref);
 }
 
 static void get_unlocked(struct worker *self)
 {
     struct device *const device = self->world->device;
-    struct holding held;
+    struct reference held;
     const size_t len =
-        choose_pages(self, &self->world->slots[roll(&self->dice, FIXED_SLOTS)], &held);
+        choose_pages(self, &self->world->buffers[random_below(&self->rng, FIXED_BUFFERS)], &held);
     CHECK_OK(pindown_get(device->cache, held.addr, len, device->access, &held.ref));
     pindown_put(held.ref);
 }
@@ -203,61 +211,61 @@ static void get_unlocked(struct worker *self)
 /* No monitor can order a get against a discard that no hook sees, so those are left out here. */
 static void release_in_place(struct worker *self, struct buffer *buffer)
 {
-    if (self->world->hooked && roll(&self->dice, 4)) {
-        struct dice through_libc = {.state = test_random(&self->dice.state)};
+    if (self->world->hooked && random_below(&self->rng, 4)) {
+        struct rng through_libc = {.state = test_random(&self->rng.state)};
         buffer_discard(buffer, &through_libc);
     } else {
-        buffer_map_over(buffer, &self->dice);
+        buffer_map_over(buffer, &self->rng);
     }
 }
 
 static void release(struct worker *self)
 {
-    struct slot *const slot = any_slot(self);
-    pthread_rwlock_wrlock(&slot->lock);
-    slot->releases++;
-    if (slot < self->world->slots + FIXED_SLOTS)
-        release_in_place(self, &slot->buffer);
+    struct shared_buffer *const shared = any_buffer(self);
+    pthread_rwlock_wrlock(&shared->lock);
+    shared->releases++;
+    if (shared < self->world->buffers + FIXED_BUFFERS)
+        release_in_place(self, &shared->buffer);
     else
-        buffer_release(&slot->buffer, &self->dice);
-    if (roll(&self->dice, 2))
-        pindown_put(take(self, self->world->device, slot).ref);
-    pthread_rwlock_unlock(&slot->lock);
+        buffer_release(&shared->buffer, &self->rng);
+    if (random_below(&self->rng, 2))
+        pindown_put(get_and_verify(self, self->world->device, shared).ref);
+    pthread_rwlock_unlock(&shared->lock);
 }
 
-/* The page can be mapped again, and must be right, while the call that unmapped it still runs. */
-static void contest(struct worker *self)
+/* One thread can map the page again while another's unmap is in progress. It must be fresh. */
+static void reuse_address(struct worker *self)
 {
     struct world *const world = self->world;
-    struct holding held = {
-        .slot = &world->contested, .addr = world->contested.buffer.pages, .pages = 1};
+    struct reference held = {
+        .shared = &world->reused, .addr = world->reused.buffer.pages, .pages = 1};
     struct device *const device = world->device;
-    if (roll(&self->dice, 2)) {
+    if (random_below(&self->rng, 2)) {
         const int error = pindown_get(device->cache, held.addr, 1, device->access, &held.ref);
         CHECK(error == 0 || error == -EFAULT);
         pindown_put(held.ref);
         return;
     }
-    pthread_rwlock_wrlock(&held.slot->lock);
-    const bool mine_to_vacate = !world->vacated;
-    world->vacated = mine_to_vacate || !page_refill(held.addr, &self->dice);
-    /* Not always, so that some unmaps find nothing registered. */
-    if (!world->vacated && roll(&self->dice, 3)) {
+    pthread_rwlock_wrlock(&held.shared->lock);
+    const bool must_unmap = !world->unmapped;
+    world->unmapped = must_unmap || !page_map_if_free(held.addr, &self->rng);
+    /* The page is not always used, so that some unmaps find nothing registered. */
+    if (!world->unmapped && random_below(&self->rng, 3)) {
         CHECK_OK(pindown_get(device->cache, held.addr, 1, device->access, &held.ref));
-        judge(self, device, &held, "a reference to a page that was handed out anew");
+        verify(self, device, &held, "a reference to a page that was mapped again");
         pindown_put(held.ref);
     }
-    pthread_rwlock_unlock(&held.slot->lock);
-    if (mine_to_vacate)
-        page_vacate(held.addr, &self->dice);
+    pthread_rwlock_unlock(&held.shared->lock);
+    if (must_unmap)
+        page_unmap(held.addr, &self->rng);
 }
 
 static void invalidate(struct worker *self)
 {
-    struct slot *const slot = any_slot(self);
-    pthread_rwlock_rdlock(&slot->lock);
-    CHECK_OK(pindown_invalidate(self->world->device->cache, slot->buffer.pages, 1));
-    pthread_rwlock_unlock(&slot->lock);
+    struct shared_buffer *const shared = any_buffer(self);
+    pthread_rwlock_rdlock(&shared->lock);
+    CHECK_OK(pindown_invalidate(self->world->device->cache, shared->buffer.pages, 1));
+    pthread_rwlock_unlock(&shared->lock);
 }
 
 static void trim(struct worker *self)
@@ -269,7 +277,7 @@ static void use_another_cache(struct worker *self)
 {
     struct device *const device = pinned_open_with(&self->world->options);
     for (int i = 0; i < 8; i++)
-        pindown_put(take_any(self, device).ref);
+        pindown_put(get_and_verify_any(self, device).ref);
     pinned_close(device);
     self->world->opens++;
 }
@@ -280,13 +288,13 @@ static int in_child(struct worker *self)
 {
     struct buffer buffer;
     struct pindown_ref *ref;
-    buffer_make(&buffer, FROM_MMAP, &self->dice);
+    buffer_make(&buffer, FROM_MMAP, &self->rng);
     CHECK_EQ(pindown_get(self->world->device->cache, buffer.pages, 8, 0, &ref), -ECHILD);
     struct device *const device = pinned_open_with(&self->world->options);
     for (int i = 0; i < 4; i++) {
         if (!pinned_use(device, buffer.pages, BUFFER_PAGES * (size_t)getpagesize()))
             return STATUS_STALE;
-        buffer_map_over(&buffer, &self->dice);
+        buffer_map_over(&buffer, &self->rng);
     }
     pinned_close(device);
     return EXIT_SUCCESS;
@@ -309,7 +317,7 @@ static void fork_and_use(struct worker *self)
     if (!WIFEXITED(status) || WEXITSTATUS(status) != STATUS_STALE)
         CHECK_EQ(status, 0);
     else if (!atomic_exchange(&world->violated, true))
-        snprintf(world->findings.violation, sizeof world->findings.violation,
+        snprintf(world->results.violation, sizeof world->results.violation,
                  "a new reference in a forked child: the device sees other pages");
     world->forks++;
 }
@@ -320,15 +328,15 @@ static void operate(struct worker *self)
         void (*run)(struct worker *self);
         unsigned weight; /* in 2,000; use() takes the rest */
     } operations[] = {
-        {release, 400},         {contest, 400},    {get_unlocked, 250},
-        {hand_over, 200},       {invalidate, 20},  {trim, 10},
-        {use_another_cache, 4}, {fork_and_use, 1}, {burst, 100},
-        {register_pool, 40},    {use, 2000},
+        {release, 400},           {reuse_address, 400}, {get_unlocked, 250},
+        {get_and_hand_over, 200}, {invalidate, 20},     {trim, 10},
+        {use_another_cache, 4},   {fork_and_use, 1},    {burst, 100},
+        {register_large, 40},     {use, 2000},
     };
-    unsigned lot = roll(&self->dice, 2000);
+    unsigned draw = random_below(&self->rng, 2000);
     size_t i = 0;
-    while (lot >= operations[i].weight)
-        lot -= operations[i++].weight;
+    while (draw >= operations[i].weight)
+        draw -= operations[i++].weight;
     operations[i].run(self);
 }
 
@@ -338,14 +346,13 @@ static void *work(void *arg)
     struct world *const world = self->world;
     for (; self->next < self->end && !world->violated; self->next += THREADS) {
         operate(self);
-        /* Relaxed, so as not to order the threads and hide a race from ThreadSanitizer. */
+        /* This is relaxed, so as not to order the threads and hide a race from ThreadSanitizer. */
         atomic_fetch_add_explicit(&world->operations, 1, memory_order_relaxed);
     }
     return NULL;
 }
 
-/* The checker needs the library at rest, so a run with one has many rounds, each with new threads.
- */
+/* The checker needs the library at rest, so a run with one has many rounds of new threads. */
 static void run_rounds(struct world *world, struct worker workers[THREADS])
 {
     const struct plan *const plan = world->plan;
@@ -359,12 +366,12 @@ static void run_rounds(struct world *world, struct worker workers[THREADS])
             pthread_join(workers[i].thread, NULL);
         const char *const broken = plan->check ? plan->check() : NULL;
         if (broken && !atomic_exchange(&world->violated, true))
-            snprintf(world->findings.violation, sizeof world->findings.violation,
+            snprintf(world->results.violation, sizeof world->results.violation,
                      "an invariant does not hold: %s", broken);
     }
 }
 
-static void build(struct world *world, struct dice *dice)
+static void set_up(struct world *world, struct rng *rng)
 {
 #ifdef __GLIBC__
     mallopt(M_MMAP_THRESHOLD, 3 * BUFFER_PAGES * getpagesize());
@@ -377,64 +384,66 @@ static void build(struct world *world, struct dice *dice)
     if (info.monitor != world->plan->monitor)
         test_skip("%s", info.why);
     world->hooked = info.uses & PINDOWN_USES_HOOKS;
-    pthread_rwlock_init(&world->contested.lock, NULL);
-    world->contested.buffer.pages = reserve_far_pages(3 * (size_t)getpagesize()) + getpagesize();
-    world->vacated = true;
-    page_vacate(world->contested.buffer.pages, dice);
-    for (struct slot *slot = world->slots; slot < world->slots + SLOTS; slot++) {
-        pthread_rwlock_init(&slot->lock, NULL);
-        buffer_make(&slot->buffer, FROM_MMAP, dice);
+    pthread_rwlock_init(&world->reused.lock, NULL);
+    world->reused.buffer.pages = reserve_far_pages(3 * (size_t)getpagesize()) + getpagesize();
+    world->unmapped = true;
+    page_unmap(world->reused.buffer.pages, rng);
+    for (struct shared_buffer *shared = world->buffers; shared < world->buffers + BUFFERS;
+         shared++) {
+        pthread_rwlock_init(&shared->lock, NULL);
+        buffer_make(&shared->buffer, FROM_MMAP, rng);
     }
-    world->pool = mmap(NULL, POOL, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    CHECK(world->pool != MAP_FAILED);
-    buffer_free(&world->slots[0].buffer, dice);
-    world->slots[0].buffer.pages = world->pool + POOL / 2;
+    world->large =
+        mmap(NULL, LARGE_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    CHECK(world->large != MAP_FAILED);
+    buffer_free(&world->buffers[0].buffer, rng);
+    world->buffers[0].buffer.pages = world->large + LARGE_SIZE / 2;
 }
 
-static void clear_away(struct world *world, struct dice *dice)
+static void tear_down(struct world *world, struct rng *rng)
 {
-    for (size_t i = 0; i < PARKED; i++)
-        pindown_put(world->parked[i].ref);
-    for (size_t i = 0; i < SLOTS; i++)
-        buffer_free(&world->slots[i].buffer, dice);
+    for (size_t i = 0; i < HANDED_OVER; i++)
+        pindown_put(world->handed_over[i].ref);
+    for (size_t i = 0; i < BUFFERS; i++)
+        buffer_free(&world->buffers[i].buffer, rng);
     CHECK_OK(pindown_trim(world->device->cache));
     const struct pindown_stats stats = pinned_stats(world->device);
     if (stats.regions || stats.bytes_pinned || stats.pins != stats.unpins)
-        snprintf(world->findings.violation, sizeof world->findings.violation,
+        snprintf(world->results.violation, sizeof world->results.violation,
                  "%" PRIu64 " registrations are left over", stats.regions);
     else
         pinned_close(world->device);
 }
 
-struct findings torture(const struct plan *plan)
+struct results torture(const struct plan *plan)
 {
     struct world world = {
         .plan = plan,
         .options = {.size = sizeof world.options,
                     .max_regions = plan->expects_leaks ? 0 : MAX_REGIONS,
                     .monitor = plan->monitor},
-        .parking_lock = PTHREAD_MUTEX_INITIALIZER,
+        .handover_lock = PTHREAD_MUTEX_INITIALIZER,
     };
-    struct dice dice = {.state = plan->seed};
-    build(&world, &dice);
+    struct rng rng = {.state = plan->seed};
+    set_up(&world, &rng);
 
     struct worker workers[THREADS];
     for (unsigned i = 0; i < THREADS; i++)
         workers[i] = (struct worker){&world, .id = i, .next = i,
-                                     .dice = {test_random(&dice.state), plan->raw}};
+                                     .rng = {test_random(&rng.state), plan->raw}};
     run_rounds(&world, workers);
 
     const struct pindown_stats stats = pinned_stats(world.device);
-    world.findings.operations = world.operations;
-    /* Those of the bursts are so many that they would hide a lack of others. */
-    world.findings.hits = stats.hits > world.gets_in_bursts ? stats.hits - world.gets_in_bursts : 0;
-    world.findings.invalidations = stats.invalidations;
-    world.findings.evictions = stats.evictions;
-    world.findings.forks = world.forks;
-    world.findings.opens = world.opens;
+    world.results.operations = world.operations;
+    /* The bursts' hits do not count: they are so many that they would hide a lack of others. */
+    world.results.hits = stats.hits > world.gets_in_bursts ? stats.hits - world.gets_in_bursts : 0;
+    world.results.invalidations = stats.invalidations;
+    world.results.evictions = stats.evictions;
+    world.results.forks = world.forks;
+    world.results.opens = world.opens;
     if (!world.violated)
-        clear_away(&world, &dice);
-    return world.findings;
+        tear_down(&world, &rng);
+    return world.results;
 }
 
 static uint64_t setting(const char *name, uint64_t otherwise)
@@ -469,7 +478,7 @@ void torture_must_pass(int index, uint64_t operations, checker *check)
     plan.operations = setting("TORTURE_OPERATIONS", operations);
     plan.seed = torture_seed();
     plan.check = check;
-    const struct findings found = torture(&plan);
+    const struct results found = torture(&plan);
     printf("    seed %" PRIu64 ": %" PRIu64 " operations, %" PRIu64 " hits, %" PRIu64
            " invalidations, %" PRIu64 " evictions, %" PRIu64 " forks, %" PRIu64 " opens\n",
            plan.seed, found.operations, found.hits, found.invalidations, found.evictions,

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The index of ranges, against an array that is searched from end to end. */
+/* Tests the index by comparing its answers to random queries with a linear search of an array. */
 #include "ranges/index.h"
 #include "support/harness.h"
 
@@ -9,13 +9,15 @@
 
 enum { NODES = 300, FEW = 6, PAGE_BITS = 12 };
 
+/* "changed" says that it was inserted or removed during the query, so either answer is right. */
 static struct member {
     struct pd_node *node;
     struct pd_span span;
-    bool present, disturbed, visited;
+    bool present, changed, visited;
 } members[NODES];
 static uint64_t seed;
 
+/* How the random ranges are spread. Aliasing ones differ mostly in the high bits of their start. */
 static const char *const shapes[] = {"crowded",   "sparse", "aliasing", "whole-address-space",
                                      "one-chain", NULL};
 enum { CROWDED, SPARSE, ALIASING, WHOLE, ONE_CHAIN };
@@ -25,7 +27,7 @@ static uint64_t below(uint64_t limit)
     return test_random(&seed) % limit;
 }
 
-/* Lengths and starts fall on and beside powers of two, where classes and granules change. */
+/* Lengths and starts fall on and beside powers of two, where size classes and granules change. */
 static uint64_t near_a_power(unsigned bits)
 {
     const uint64_t power = (uint64_t)1 << below(bits);
@@ -71,10 +73,10 @@ static void toggle(struct member *member, int shape)
                         (union pd_state){.owner = (uint32_t)(member - members)});
     }
     member->present = !member->present;
-    member->disturbed = true;
+    member->changed = true;
 }
 
-static bool note(void *ctx, struct pd_node *node, union pd_state state, struct pd_span span)
+static bool mark_visited(void *ctx, struct pd_node *node, union pd_state state, struct pd_span span)
 {
     (void)ctx;
     struct member *const member = &members[state.owner];
@@ -84,15 +86,15 @@ static bool note(void *ctx, struct pd_node *node, union pd_state state, struct p
     return true;
 }
 
-/* Returns the number of nodes that had to be found. */
-static unsigned ask(int shape)
+/* Makes one random query, and returns the number of nodes that it had to find. */
+static unsigned check_a_query(int shape)
 {
     const struct pd_span span = below(50) ? random_span(shape) : (struct pd_span){0, UINTPTR_MAX};
     const bool covers = below(2);
     for (size_t i = 0; i < NODES; i++)
-        members[i].visited = members[i].disturbed = false;
+        members[i].visited = members[i].changed = false;
     const bool any = pd_index_has(span);
-    (covers ? pd_index_covers : pd_index_overlaps)(span, note, NULL);
+    (covers ? pd_index_covers : pd_index_overlaps)(span, mark_visited, NULL);
 
     unsigned matches = 0;
     bool unsure = false;
@@ -100,11 +102,11 @@ static unsigned ask(int shape)
         const bool match =
             m->present && (covers ? m->span.start <= span.start && span.end <= m->span.end
                                   : m->span.start < span.end && span.start < m->span.end);
-        if (!m->disturbed && m->visited != match)
+        if (!m->changed && m->visited != match)
             FAIL("%s %#zx-%#zx: the node at %#zx-%#zx was %s", covers ? "covering" : "overlapping",
                  span.start, span.end, m->span.start, m->span.end, match ? "missed" : "visited");
-        matches += match && !m->disturbed;
-        unsure |= m->disturbed;
+        matches += match && !m->changed;
+        unsure |= m->changed;
     }
     if (!covers && (matches || !unsure))
         CHECK_EQ(any, matches > 0);
@@ -116,7 +118,7 @@ static void exercise(int shape, unsigned rounds)
     unsigned matches = 0;
     for (unsigned round = 0; round < rounds; round++) {
         toggle(&members[below(NODES)], shape);
-        matches += ask(shape);
+        matches += check_a_query(shape);
     }
     CHECK_OP(matches, >, rounds / 2);
 }
@@ -127,27 +129,28 @@ TEST_EACH(finds_what_a_linear_search_finds, shapes)
     exercise(variant, 20000);
 }
 
-static bool forbid(void *ctx, struct pd_node *node, union pd_state state, struct pd_span span)
+static bool fail_if_visited(void *ctx, struct pd_node *node, union pd_state state,
+                            struct pd_span span)
 {
     (void)ctx, (void)node, (void)state;
     FAIL("the walk came to %#zx-%#zx", span.start, span.end);
 }
 
-/* The hook of brk asks this if the kernel refuses to name the break. */
+/* The hook of brk() can pass such a span if the brk(0) by which it reads the break is refused. */
 TEST(a_span_that_wraps_does_not_walk_the_address_space)
 {
     prepare(CROWDED);
     pd_index_insert(members[0].node, (struct pd_span){1 << PAGE_BITS, 2 << PAGE_BITS},
                     (union pd_state){.word = 0});
-    pd_index_covers((struct pd_span){UINTPTR_MAX, 0}, forbid, NULL);
+    pd_index_covers((struct pd_span){UINTPTR_MAX, 0}, fail_if_visited, NULL);
 }
 
 static int shape_in_use;
 static unsigned changes_left;
 
-static void change_under_the_reader(enum pd_test_point step)
+static void change_under_the_reader(enum pd_test_point point)
 {
-    for (unsigned n = below(4) ? 0 : 60; step == PD_AT_INDEX_NODE && n && changes_left; n--) {
+    for (unsigned n = below(4) ? 0 : 60; point == PD_AT_INDEX_NODE && n && changes_left; n--) {
         toggle(&members[below(NODES / 5)], shape_in_use);
         changes_left--;
     }
@@ -162,37 +165,37 @@ TEST_EACH(finds_the_nodes_that_stay_while_others_move, shapes)
     pd_testing.at_point = change_under_the_reader;
     for (int round = 0; round < 5000; round++) {
         changes_left = 300;
-        ask(variant);
+        check_a_query(variant);
     }
 }
 
-static struct member *outer;
-static unsigned intrusions;
+static struct member *being_toggled;
+static unsigned interruptions;
 
 /* The same chain gains and loses nodes, its head among them, while one is being linked into it. */
-static void change_under_the_writer(enum pd_test_point step)
+static void change_under_the_writer(enum pd_test_point point)
 {
-    struct member *const linking = outer;
-    if (step != PD_AT_INDEX_LINKING || !linking || below(3) == 0)
+    struct member *const linking = being_toggled;
+    if (point != PD_AT_INDEX_LINKING || !linking || below(3) == 0)
         return;
-    outer = NULL;
+    being_toggled = NULL;
     for (uint64_t n = 1 + below(4); n; n--) {
         struct member *const member = &members[below(FEW)];
         if (member != linking)
             toggle(member, ONE_CHAIN);
     }
-    intrusions++;
-    outer = linking;
+    interruptions++;
+    being_toggled = linking;
 }
 
-TEST(keeps_every_node_when_writers_overtake_each_other)
+TEST(keeps_every_node_when_writers_interrupt_each_other)
 {
     prepare(ONE_CHAIN);
     pd_testing.at_point = change_under_the_writer;
     for (int round = 0; round < 20000; round++) {
-        outer = &members[below(FEW)];
-        toggle(outer, ONE_CHAIN);
-        ask(ONE_CHAIN);
+        being_toggled = &members[below(FEW)];
+        toggle(being_toggled, ONE_CHAIN);
+        check_a_query(ONE_CHAIN);
     }
-    CHECK_OP(intrusions, >, 10000);
+    CHECK_OP(interruptions, >, 10000);
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What the core needs in order to run instrumented. The linker puts these around its functions. */
+/* Provides the wrappers that the linker puts around core functions in a build with a sanitizer. */
 #include "monitor/alert.h"
 #include "monitor/hooks/calls.h"
 #include "monitor/hooks/hooks.h"
@@ -7,8 +7,9 @@
 #include <sys/syscall.h>
 
 /*
- * A sanitizer's allocator gets past the hooks, which would send every get down the slow path and
- * rule "memhooks" out. These runs register nothing that the allocator gives back to the kernel.
+ * A sanitizer's allocator bypasses the hooks. The alert for that would send every get down the slow
+ * path, and make "memhooks" unavailable. It is safe to clear, since these runs register no memory
+ * that the allocator gives back to the kernel.
  */
 __typeof__(pd_hooks_self_test) __real_pd_hooks_self_test, __wrap_pd_hooks_self_test;
 void __wrap_pd_hooks_self_test(void)
@@ -17,19 +18,25 @@ void __wrap_pd_hooks_self_test(void)
     pd_alert_clear(PD_ALERT_HOOKS_BYPASSED);
 }
 
-/* An ending thread discards the rest of its stack after TSan has freed that thread's state. */
+/*
+ * An exiting thread discards the rest of its stack after TSan has freed that thread's state, so no
+ * instrumented code may run for that call.
+ */
 __typeof__(pd_hooks_handle) __real_pd_hooks_handle, __wrap_pd_hooks_handle;
 __attribute__((no_sanitize("thread"))) long __wrap_pd_hooks_handle(const struct pd_call *call)
 {
 #ifdef __SANITIZE_THREAD__
-    const uintptr_t below_us = (uintptr_t)call - (call->args[0] + call->args[1]);
-    if (call->nr == SYS_madvise && below_us < 4 * PD_MAX_PAGE)
+    const uintptr_t below_this_frame = (uintptr_t)call - (call->args[0] + call->args[1]);
+    if (call->nr == SYS_madvise && below_this_frame < 4 * PD_MAX_PAGE)
         return 0;
 #endif
     return __real_pd_hooks_handle(call);
 }
 
-/* The core maps without libc, so TSan cannot see that the kernel orders the users of an address. */
+/*
+ * The core maps memory without libc, so TSan cannot see that an unmap happens before the next map
+ * of the same address. A release and an acquire of this counter tell it so.
+ */
 static _Atomic unsigned address_space;
 
 __typeof__(pd_unmap) __real_pd_unmap, __wrap_pd_unmap;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* arm64's scanner on another CPU: all of its C, and none of its assembly. */
+/* Builds arm64's search for system calls without its assembly, so that any CPU can fuzz it. */
 #include "monitor/hooks/arch.h"
 
 #include <string.h>

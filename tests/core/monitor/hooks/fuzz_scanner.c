@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: MIT */
-/* The search for system calls in libc's code, and the patch that it leads to. */
+/*
+ * Fuzzes the search for system calls in libc's code, and the patching of each site that it finds.
+ */
 #include "monitor/hooks/arch.h"
 #include "support/fuzz.h"
 
@@ -29,7 +31,7 @@ static void patch_a_copy(const uint8_t *code, size_t size, const struct pd_site 
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    /* The search only reads, and libFuzzer sees to that. */
+    /* The search only reads. libFuzzer would report a write to its input. */
     uint8_t *const code = (uint8_t *)data;
     struct pd_site site;
     for (uint8_t *from = code; pd_arch_find_site(code, from, code + size, &site);

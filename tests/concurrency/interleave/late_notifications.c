@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* An unmap whose addresses are mapped and watched again before its hook or its event is done. */
+/*
+ * Tests what a watch is told if it is added to addresses that were unmapped and mapped again, while
+ * the unmap's hook or event is not done yet.
+ */
 #include "os/syscall.h"
 #include "os/test_points.h"
 #include "support/far_pages.h"
@@ -13,37 +16,38 @@
 #include <stdatomic.h>
 #include <unistd.h>
 
-struct heard {
+/* The callbacks that one watch has had: all, those marked certain, and those from events. */
+struct counts {
     atomic_uint calls, certain, events;
 };
 
 static struct pindown_watcher *watcher;
-static struct heard of_old, of_new;
+static struct counts old_watch, new_watch;
 static char *buffer;
 
 static void note_release(void *ctx, void *tag, const struct pindown_release *release)
 {
     (void)ctx;
-    struct heard *const heard = tag;
-    heard->calls++;
-    heard->certain += !!(release->flags & PINDOWN_RELEASE_CERTAIN);
-    heard->events += !(release->flags & PINDOWN_RELEASE_HOOK);
+    struct counts *const counts = tag;
+    counts->calls++;
+    counts->certain += !!(release->flags & PINDOWN_RELEASE_CERTAIN);
+    counts->events += !(release->flags & PINDOWN_RELEASE_HOOK);
 }
 
-static void map_and_watch(struct heard *heard)
+static void map_and_watch(struct counts *counts)
 {
     const size_t page = (size_t)getpagesize();
     CHECK(mmap(buffer, page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) == buffer);
     struct pindown_watch *watch;
-    CHECK_OK(pindown_watch_add(watcher, buffer, page, 0, heard, &watch));
+    CHECK_OK(pindown_watch_add(watcher, buffer, page, 0, counts, &watch));
 }
 
-static void overtake(enum pd_test_point step)
+static void map_again_after_the_call(enum pd_test_point point)
 {
-    if (step != PD_AT_HOOK_CALLED)
+    if (point != PD_AT_HOOK_CALLED)
         return;
     pd_testing.at_point = NULL;
-    map_and_watch(&of_new);
+    map_and_watch(&new_watch);
 }
 
 static struct pindown_watcher *open_watcher(uint32_t monitor)
@@ -64,25 +68,25 @@ TEST(a_watch_on_new_pages_is_not_told_for_certain_of_the_unmap_before_them)
     const size_t page = (size_t)getpagesize();
     buffer = reserve_far_pages(3 * page) + page;
     CHECK_EQ(munmap(buffer, page), 0);
-    map_and_watch(&of_old);
+    map_and_watch(&old_watch);
 
-    pd_testing.at_point = overtake;
+    pd_testing.at_point = map_again_after_the_call;
     CHECK_EQ(munmap(buffer, page), 0);
-    CHECK_OP(of_old.certain, >, 0);
-    CHECK_EQ(of_new.calls, 1);
-    CHECK_EQ(of_new.certain, 0);
+    CHECK_OP(old_watch.certain, >, 0);
+    CHECK_EQ(new_watch.calls, 1);
+    CHECK_EQ(new_watch.certain, 0);
 
     CHECK_EQ(munmap(buffer, page), 0);
-    CHECK_EQ(of_new.certain, 1);
+    CHECK_EQ(new_watch.certain, 1);
 }
 
-static enum pd_test_point held_at;
-static atomic_bool holding, added;
+static enum pd_test_point delay_at;
+static atomic_bool delaying, added;
 
-/* An add that rightly waits for the event cannot end the hold, so time does. */
-static void hold_event(enum pd_test_point step)
+/* The delay has a time limit, since a correct pindown_watch_add() waits for the event. */
+static void delay_event(enum pd_test_point point)
 {
-    if (step != held_at || atomic_exchange(&holding, true))
+    if (point != delay_at || atomic_exchange(&delaying, true))
         return;
     for (int ms = 0; ms < 50 && !added; ms++)
         usleep(1000);
@@ -94,32 +98,32 @@ static void *unmap_without_libc(void *unused)
     return unused;
 }
 
-static const char *const event_stages[] = {"queued", "read", NULL};
+static const char *const event_states[] = {"queued", "read", NULL};
 
-TEST_EACH(a_watch_under_hooks_alone_is_not_told_of_anothers_late_event, event_stages)
+TEST_EACH(a_watch_under_hooks_alone_is_not_told_of_another_watchers_late_event, event_states)
 {
     struct pindown_watcher *const by_hooks = open_watcher(PINDOWN_MONITOR_MEMHOOKS);
     watcher = open_watcher(PINDOWN_MONITOR_USERFAULTFD);
     const size_t page = (size_t)getpagesize();
     buffer = reserve_far_pages(3 * page) + page;
     CHECK_EQ(munmap(buffer, page), 0);
-    map_and_watch(&of_old);
+    map_and_watch(&old_watch);
 
-    held_at = variant ? PD_AT_EVENT_READ : PD_AT_EVENT_POLLED;
-    pd_testing.at_point = hold_event;
+    delay_at = variant ? PD_AT_EVENT_READ : PD_AT_EVENT_POLLED;
+    pd_testing.at_point = delay_event;
     pthread_t thread;
     CHECK_EQ(pthread_create(&thread, NULL, unmap_without_libc, NULL), 0);
-    while (!holding)
+    while (!delaying)
         sched_yield();
     CHECK(mmap(buffer, page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) == buffer);
     struct pindown_watch *watch;
     int error;
-    while ((error = pindown_watch_add(by_hooks, buffer, page, 0, &of_new, &watch)) == -EAGAIN)
+    while ((error = pindown_watch_add(by_hooks, buffer, page, 0, &new_watch, &watch)) == -EAGAIN)
         continue;
     CHECK_OK(error);
     added = true;
     CHECK_EQ(pthread_join(thread, NULL), 0);
     pindown_watcher_sync(watcher);
-    CHECK_EQ(of_old.events, 1);
-    CHECK_EQ(of_new.calls, 0);
+    CHECK_EQ(old_watch.events, 1);
+    CHECK_EQ(new_watch.calls, 0);
 }

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* A signal arrives at each step of a hook, and its handler never returns. */
+/*
+ * Tests hooks that are interrupted: by a signal handler that leaves with siglongjmp() or that
+ * forks, or by a long stall.
+ */
 #include "os/test_points.h"
 #include "scenarios/memory_calls.h"
 #include "support/far_pages.h"
@@ -14,10 +17,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-static const char *const hooking[] = {"auto", "memhooks", NULL};
+static const char *const hook_monitors[] = {"auto", "memhooks", NULL};
 
 static sigjmp_buf out;
-static _Thread_local volatile unsigned steps_to_go; /* 0 on the event thread */
+static _Thread_local volatile unsigned points_to_go; /* 0 on the event thread */
 
 static void jump_out(int number)
 {
@@ -25,43 +28,43 @@ static void jump_out(int number)
     siglongjmp(out, 1);
 }
 
-static void signal_when_due(enum pd_test_point step)
+static void signal_when_due(enum pd_test_point point)
 {
-    (void)step;
-    if (steps_to_go && --steps_to_go == 0)
+    (void)point;
+    if (points_to_go && --points_to_go == 0)
         raise(SIGUSR1);
 }
 
-/* False once the call has fewer steps than that. */
-static bool jumps_at(unsigned step, char *buffer, size_t page)
+/* Maps over the buffer, with a signal at the given test point. False if the call has fewer. */
+static bool jumps_at(unsigned point, char *buffer, size_t page)
 {
     if (sigsetjmp(out, 1))
         return true;
-    steps_to_go = step;
+    points_to_go = point;
     CHECK(mmap(buffer, page, READ_WRITE, ANONYMOUS | MAP_FIXED, -1, 0) == buffer);
-    steps_to_go = 0;
+    points_to_go = 0;
     return false;
 }
 
-TEST_EACH_FOR(a_jump_out_of_a_hook_leaves_nothing_to_wait_for, hooking, 20)
+TEST_EACH_FOR(a_jump_out_of_a_hook_leaves_nothing_to_wait_for, hook_monitors, 20)
 {
     const size_t page = (size_t)getpagesize();
     signal(SIGUSR1, jump_out);
     pd_testing.at_point = signal_when_due;
-    unsigned step = 0;
+    unsigned point = 0;
     for (bool jumped = true; jumped;) {
-        /* A new page each time, since the mark of a call that never ends keeps its own uncached. */
+        /* Each round takes a new page: a release that never ends keeps its range uncached. */
         char *const buffer = reserve_far_pages(3 * page) + page;
         CHECK_EQ(mprotect(buffer, page, READ_WRITE), 0);
         struct device *const device =
             pinned_open(variant ? PINDOWN_MONITOR_MEMHOOKS : PINDOWN_MONITOR_AUTO);
         CHECK(pinned_use(device, buffer, page));
-        jumped = jumps_at(++step, buffer, page);
+        jumped = jumps_at(++point, buffer, page);
         CHECK(pinned_use(device, buffer, page));
         CHECK_OK(pindown_invalidate(device->cache, buffer, page));
         pinned_close(device);
     }
-    CHECK_OP(step, >, 6);
+    CHECK_OP(point, >, 6);
 }
 
 static int signal_at_ioctl(long nr, long fd, long request)
@@ -72,6 +75,7 @@ static int signal_at_ioctl(long nr, long fd, long request)
     return 0;
 }
 
+/* The hook of a discard unregisters the range from the userfaultfd, and then registers it again. */
 static const char *const ioctls[] = {"before-the-pause", "before-the-resumption", NULL};
 
 TEST_EACH_FOR(a_jump_out_of_a_discard_leaves_nothing_stale_and_lets_the_cache_close, ioctls, 20)
@@ -84,7 +88,7 @@ TEST_EACH_FOR(a_jump_out_of_a_discard_leaves_nothing_stale_and_lets_the_cache_cl
     struct device *const device = pinned_open(PINDOWN_MONITOR_STRICT);
     CHECK(pinned_use(device, array, page));
     if (!sigsetjmp(out, 1)) {
-        steps_to_go = 1 + (unsigned)variant;
+        points_to_go = 1 + (unsigned)variant;
         madvise(discarded, page, MADV_DONTNEED);
         FAIL("the hook made no such ioctl");
     }
@@ -107,12 +111,12 @@ static volatile pid_t child = -1;
 static int fork_at_ioctl(long nr, long fd, long request)
 {
     (void)fd, (void)request;
-    if (nr == SYS_ioctl && steps_to_go && --steps_to_go == 0)
+    if (nr == SYS_ioctl && points_to_go && --points_to_go == 0)
         child = fork();
     return 0;
 }
 
-/* As a signal handler may. The child goes on with the hook, whose nodes are all wiped. */
+/* A signal handler may fork. The child goes on with the hook, but all of its nodes are wiped. */
 TEST_FOR(a_child_that_is_forked_inside_a_hook_gets_out_of_it, 20)
 {
     const size_t page = (size_t)getpagesize();
@@ -122,12 +126,12 @@ TEST_FOR(a_child_that_is_forked_inside_a_hook_gets_out_of_it, 20)
     struct device *const device = pinned_open(PINDOWN_MONITOR_STRICT);
     for (int call = 0; call < 2; call++) {
         CHECK(pinned_use(device, array, page));
-        steps_to_go = 1;
+        points_to_go = 1;
         CHECK_EQ(call ? munmap(array + page, page) : madvise(array + page, page, MADV_DONTNEED), 0);
         if (child == 0)
             _exit(0);
         int status = -1;
-        CHECK(steps_to_go == 0 && waitpid(child, &status, 0) == child);
+        CHECK(points_to_go == 0 && waitpid(child, &status, 0) == child);
         CHECK_EQ(status, 0);
     }
     pinned_close(device);
@@ -136,13 +140,14 @@ TEST_FOR(a_child_that_is_forked_inside_a_hook_gets_out_of_it, 20)
 static sem_t stopped, go_on;
 static unsigned notified;
 
-static void leave_at_kill(enum pd_test_point step)
+/* Here points_to_go is not a count: 1 asks for a jump, and 2 for a stall until go_on is posted. */
+static void jump_or_stall_before_queueing(enum pd_test_point point)
 {
-    if (step != PD_AT_NODE_DEAD || !steps_to_go)
+    if (point != PD_AT_NODE_DEAD || !points_to_go)
         return;
-    const bool for_good = steps_to_go == 1;
-    steps_to_go = 0;
-    if (for_good)
+    const bool jumps = points_to_go == 1;
+    points_to_go = 0;
+    if (jumps)
         raise(SIGUSR1);
     sem_post(&stopped);
     sem_wait(&go_on);
@@ -150,7 +155,7 @@ static void leave_at_kill(enum pd_test_point step)
 
 static void *discard_and_stall(void *buffer)
 {
-    steps_to_go = 2;
+    points_to_go = 2;
     CHECK_EQ(madvise(buffer, 1, MADV_DONTNEED), 0);
     return NULL;
 }
@@ -161,18 +166,20 @@ static void count_notification(void *unused)
     notified++;
 }
 
-static const char *const enders[] = {"jump/trim",     "jump/invalidate", "jump/notify",
-                                     "jump/shortage", "stall/trim",      "stall/invalidate",
-                                     "stall/notify",  "stall/shortage",  NULL};
+/* Each name says how the hook is interrupted, and what then needs the entry unpinned. */
+static const char *const unqueued_cases[] = {"jump/trim",     "jump/invalidate", "jump/notify",
+                                             "jump/shortage", "stall/trim",      "stall/invalidate",
+                                             "stall/notify",  "stall/shortage",  NULL};
 
-TEST_EACH_FOR(an_entry_that_a_hook_has_killed_and_not_queued_can_be_ended, enders, 20)
+TEST_EACH_FOR(an_entry_that_a_hook_has_invalidated_and_not_queued_can_be_unpinned, unqueued_cases,
+              20)
 {
     const size_t page = (size_t)getpagesize();
     char *const array = reserve_far_pages(6 * page) + page;
     CHECK_EQ(mprotect(array, 4 * page, READ_WRITE), 0);
     signal(SIGUSR1, jump_out);
     CHECK(sem_init(&stopped, 0, 0) == 0 && sem_init(&go_on, 0, 0) == 0);
-    pd_testing.at_point = leave_at_kill;
+    pd_testing.at_point = jump_or_stall_before_queueing;
     struct device *const device = pinned_open_with(&(struct pindown_options){
         sizeof(struct pindown_options), .max_regions = 1, .monitor = PINDOWN_MONITOR_MEMHOOKS});
     CHECK(pinned_use(device, array, page));
@@ -181,9 +188,9 @@ TEST_EACH_FOR(an_entry_that_a_hook_has_killed_and_not_queued_can_be_ended, ender
         CHECK_EQ(pthread_create(&staller, NULL, discard_and_stall, array), 0);
         sem_wait(&stopped);
     } else if (!sigsetjmp(out, 1)) {
-        steps_to_go = 1;
+        points_to_go = 1;
         madvise(array, page, MADV_DONTNEED);
-        FAIL("the hook killed nothing");
+        FAIL("the hook invalidated nothing");
     }
 
     if (variant % 4 == 0)
@@ -198,7 +205,7 @@ TEST_EACH_FOR(an_entry_that_a_hook_has_killed_and_not_queued_can_be_ended, ender
     CHECK_EQ(pinned_stats(device).invalidations, 1);
     CHECK_EQ(notified, variant % 4 == 2);
 
-    /* The late queueing must not end the entry that came after. */
+    /* When the stalled hook queues the old entry at last, it must not harm the newer one. */
     CHECK(pinned_use(device, array + 2 * page, page));
     if (variant >= 4)
         CHECK(sem_post(&go_on) == 0 && pthread_join(staller, NULL) == 0);

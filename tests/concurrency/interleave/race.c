@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
-#include "stage.h"
+/* Implements race.h. Its oracle reads new bytes back through each reference to pinned pages. */
+#include "race.h"
 
 #include "cache/invariants.h"
 #include "ranges/index.h"
@@ -22,15 +23,15 @@
 enum { GUARD, NEIGHBOUR, TARGET, NEXT, SPARE, ELSEWHERE, LAST_GUARD = NEIGHBOUR + 256, PAGES };
 
 static struct pindown_options options = {.size = sizeof options};
-static struct device *roomy, *tight, *device;
+static struct device *unlimited_device, *two_entry_device, *device;
 static char *mapping, *far_page;
 static size_t page;
 static struct pindown_ref *held;
-static const char *_Atomic verdict;
+static const char *_Atomic failure;
 static atomic_bool unmap_begun;
 
 /* An unmap counts as ended when its hole is filled, whether or not the call has returned. */
-static pthread_mutex_t oracle = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t oracle_lock = PTHREAD_MUTEX_INITIALIZER;
 static unsigned releases_begun, releases_ended;
 
 static char *at(int index)
@@ -40,29 +41,33 @@ static char *at(int index)
 
 static void count(unsigned *counter)
 {
-    pthread_mutex_lock(&oracle);
+    pthread_mutex_lock(&oracle_lock);
     ++*counter;
-    pthread_mutex_unlock(&oracle);
+    pthread_mutex_unlock(&oracle_lock);
 }
 
 static unsigned ended_so_far(void)
 {
-    pthread_mutex_lock(&oracle);
+    pthread_mutex_lock(&oracle_lock);
     const unsigned ended = releases_ended;
-    pthread_mutex_unlock(&oracle);
+    pthread_mutex_unlock(&oracle_lock);
     return ended;
 }
 
-/* The target is promised only if every release so far had ended when the get began. */
-static void judge(struct device *on, const struct pindown_ref *ref, int first, int pages,
-                  unsigned ended_before)
+/*
+ * A get of the target has to give fresh pages only if every release so far had ended when the get
+ * began. ended_before is the number that had ended then.
+ */
+static void verify(struct device *on, const struct pindown_ref *ref, int first, int pages,
+                   unsigned ended_before)
 {
-    pthread_mutex_lock(&oracle);
-    const bool promised = first != TARGET || releases_begun == ended_before;
-    const int seen = promised ? device_sees_new_bytes(on, ref, at(first), (size_t)pages * page) : 1;
-    pthread_mutex_unlock(&oracle);
+    pthread_mutex_lock(&oracle_lock);
+    const bool must_be_fresh = first != TARGET || releases_begun == ended_before;
+    const int seen =
+        must_be_fresh ? device_sees_new_bytes(on, ref, at(first), (size_t)pages * page) : 1;
+    pthread_mutex_unlock(&oracle_lock);
     if (seen != 1)
-        verdict = seen ? "a held registration was unpinned" : "the device sees other pages";
+        failure = seen ? "a held registration was unpinned" : "the device sees other pages";
 }
 
 static void use(struct device *on, int first, int pages)
@@ -74,11 +79,11 @@ static void use(struct device *on, int first, int pages)
         return;
     if (error) {
         printf("      %s\n", pindown_last_error());
-        verdict = "a get failed";
+        failure = "a get failed";
         return;
     }
     scheduler_stop();
-    judge(on, ref, first, pages, ended_before);
+    verify(on, ref, first, pages, ended_before);
     pindown_put(ref);
 }
 
@@ -117,7 +122,7 @@ SCRIPT(get_in_second_cache)
 SCRIPT(put_held)
 {
     if (held)
-        judge(device, held, TARGET, 1, 0);
+        verify(device, held, TARGET, 1, 0);
     pindown_put(held);
     held = NULL;
 }
@@ -132,12 +137,12 @@ SCRIPT(trim)
     CHECK_OK(pindown_trim(device->cache));
 }
 
-/* The child inherits whatever the stopped threads held or had half done. */
+/* The child inherits whatever locks the stopped threads held, and their unfinished changes. */
 SCRIPT(fork_and_get)
 {
     const pid_t child = fork();
     if (child == 0) {
-        scheduler_leave();
+        scheduler_detach();
         struct device *const own = pinned_open_with(&options);
         for (int i = 0; i < 2; i++) {
             CHECK(pinned_use(own, at(ELSEWHERE), page) && pinned_use(own, at(ELSEWHERE), page));
@@ -150,7 +155,7 @@ SCRIPT(fork_and_get)
     int status;
     CHECK_EQ(waitpid(child, &status, 0), child);
     if (status != 0)
-        verdict = "the forked child failed";
+        failure = "the forked child failed";
 }
 
 #define RELEASE(name, succeeds)                                                                    \
@@ -194,11 +199,11 @@ SCRIPT(raw_unmap)
     CHECK_EQ(raw_munmap(at(TARGET), page), 0);
 }
 
-/* The address is only a hint, as when the kernel hands the same addresses out again. */
+/* It does not use MAP_FIXED, so that this is like the kernel handing the addresses out again. */
 static void fill_hole(bool raw)
 {
     while (msync(at(TARGET), page, MS_ASYNC) == 0)
-        scheduler_give_way();
+        scheduler_yield();
     const void *const mapped = raw ? raw_mmap(at(TARGET), page, ANONYMOUS)
                                    : mmap(at(TARGET), page, READ_WRITE, ANONYMOUS, -1, 0);
     CHECK(mapped == at(TARGET));
@@ -234,7 +239,7 @@ static struct pindown_ref *hold_neighbour(void)
     return hold_pages(NEIGHBOUR, 1);
 }
 
-static void arrange(enum turn turn)
+static void prepare_ring(enum block_change change)
 {
     ring_reset(hold_neighbour);
     for (size_t i = 0; with_old && i < OLD; i++) {
@@ -243,49 +248,49 @@ static void arrange(enum turn turn)
     }
     if (with_old)
         run_trim();
-    ring_prepare(turn);
+    ring_prepare(change);
 }
 
-static void get_and_turn(void)
+static void get_and_change_block(void)
 {
     const unsigned ended_before = ended_so_far();
     struct pindown_ref *const target = hold_pages(TARGET, 1), *const neighbour = hold_neighbour();
     scheduler_stop();
-    judge(device, target, TARGET, 1, ended_before);
+    verify(device, target, TARGET, 1, ended_before);
     pindown_put(neighbour);
     pindown_put(target);
 }
 
-#define TURNING(name, turn)                                                                        \
+#define CHANGING_BLOCK(name, change)                                                               \
     SCRIPT(before_##name)                                                                          \
     {                                                                                              \
-        arrange(turn);                                                                             \
+        prepare_ring(change);                                                                      \
     }                                                                                              \
-    const struct script name = {#name, get_and_turn, &before_##name};
+    const struct script name = {#name, get_and_change_block, &before_##name};
 
-TURNING(get_and_wrap, WRAP)
-TURNING(get_and_grow, GROW)
-TURNING(get_and_shrink, SHRINK)
+CHANGING_BLOCK(get_and_wrap, WRAP)
+CHANGING_BLOCK(get_and_grow, GROW)
+CHANGING_BLOCK(get_and_shrink, SHRINK)
 
 SCRIPT(put_old)
 {
     for (size_t i = 0; i < OLD; i++) {
-        judge(device, old[i], TARGET, 1, 0);
+        verify(device, old[i], TARGET, 1, 0);
         pindown_put(old[i]);
     }
 }
 
-void stage_open(enum pindown_monitor monitor)
+void race_setup(enum pindown_monitor monitor)
 {
     options.monitor = monitor;
-    roomy = pinned_open_with(&options);
+    unlimited_device = pinned_open_with(&options);
     struct pindown_monitor_info info = {.size = sizeof info};
-    CHECK_OK(pindown_describe(roomy->cache, &info));
+    CHECK_OK(pindown_describe(unlimited_device->cache, &info));
     if (info.monitor != monitor)
         test_skip("%s", info.why);
     struct pindown_options two_entries = options;
     two_entries.max_regions = 2;
-    tight = pinned_open_with(&two_entries);
+    two_entry_device = pinned_open_with(&two_entries);
 
     page = (size_t)getpagesize();
     mapping = reserve_far_pages(PAGES * page);
@@ -293,7 +298,9 @@ void stage_open(enum pindown_monitor monitor)
     scheduler_start();
 }
 
-/* The notes on dead mappings stay in the index until a miss meets a new mapping. */
+/*
+ * The nodes of dead mappings stay in the index until a miss meets a new mapping, so this makes one.
+ */
 static void empty_the_index(void)
 {
     CHECK(mmap(far_page, page, READ_WRITE, ANONYMOUS | MAP_FIXED, -1, 0) == far_page);
@@ -302,36 +309,39 @@ static void empty_the_index(void)
     CHECK(!pd_index_has((struct pd_span){(uintptr_t)at(GUARD), (uintptr_t)at(PAGES)}));
 }
 
-static void set_stage(enum opening opening)
+static void reset_to(enum initial_state initial)
 {
-    device = opening == FULL ? tight : roomy;
+    device = initial == FULL ? two_entry_device : unlimited_device;
     const size_t len = (LAST_GUARD - NEIGHBOUR) * page;
     CHECK(mmap(at(NEIGHBOUR), len, READ_WRITE, ANONYMOUS | MAP_FIXED, -1, 0) == at(NEIGHBOUR));
     releases_begun = releases_ended = 0;
     unmap_begun = false;
-    scheduler_settle();
-    if (opening == COLD)
+    scheduler_quiesce();
+    if (initial == COLD)
         empty_the_index();
-    if (opening == POOLED)
+    if (initial == LARGE)
         pindown_put(hold_pages(NEIGHBOUR, LAST_GUARD - NEIGHBOUR));
-    else if (opening >= CACHED)
+    else if (initial >= CACHED)
         CHECK(pinned_use(device, at(TARGET), page));
-    if (opening == WATCHED || opening == FULL)
+    if (initial == MONITORED || initial == FULL)
         CHECK(pinned_use(device, at(NEIGHBOUR), page));
-    if (opening == HELD)
+    if (initial == HELD)
         CHECK_OK(pindown_get(device->cache, at(TARGET), page, device->access, &held));
 }
 
-/* Under a mutation only the oracle judges, to show that it would catch the fault by itself. */
+/* Under a mutation the invariants are not checked, to show that the oracle alone catches it. */
 static void check_invariants(void)
 {
-    scheduler_settle();
-    if (!verdict && !pd_testing.mutations)
-        verdict = pd_check_invariants();
+    scheduler_quiesce();
+    if (!failure && !pd_testing.mutations)
+        failure = pd_check_invariants();
 }
 
-/* What the threads left must be right, be cached, and still be watched. */
-static void check_aftermath(void)
+/*
+ * After the race, the target must be fresh, must hit, and must still be monitored. A trim must then
+ * leave no registration.
+ */
+static void check_final_state(void)
 {
     check_invariants();
     ring_finish();
@@ -339,31 +349,31 @@ static void check_aftermath(void)
     run_get();
     const uint64_t hits = pinned_stats(device).hits;
     run_get();
-    if (!verdict && pinned_stats(device).hits != hits + 1)
-        verdict = "an untouched page is not a hit";
+    if (!failure && pinned_stats(device).hits != hits + 1)
+        failure = "an untouched page is not a hit";
     if (options.monitor == PINDOWN_MONITOR_MEMHOOKS)
         run_discard();
     else
         run_raw_discard();
     run_trim();
     const struct pindown_stats stats = pinned_stats(device);
-    if (!verdict && (stats.regions || stats.bytes_pinned || stats.pins != stats.unpins))
-        verdict = "a registration is left over";
+    if (!failure && (stats.regions || stats.bytes_pinned || stats.pins != stats.unpins))
+        failure = "a registration is left over";
 }
 
-unsigned stage_play(const struct scene *scene, unsigned preemptions, const char **violation)
+unsigned race_explore(const struct race *race, unsigned preemptions, const char **violation)
 {
     unsigned orders = 0;
-    with_old = scene->scripts[1] == &put_old;
+    with_old = race->scripts[1] == &put_old;
     scheduler_rewind(preemptions);
-    for (bool more = true; more && !verdict; orders++) {
-        set_stage(scene->opening);
-        more = scheduler_run(scene->scripts);
-        if (!verdict)
-            check_aftermath();
+    for (bool more = true; more && !failure; orders++) {
+        reset_to(race->initial);
+        more = scheduler_run(race->scripts);
+        if (!failure)
+            check_final_state();
     }
-    if (verdict)
+    if (failure)
         scheduler_print_order();
-    *violation = verdict;
+    *violation = failure;
     return orders;
 }

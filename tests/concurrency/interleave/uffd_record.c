@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* Two calls cut one watched range at once. The record must come out as the kernel has it. */
+/*
+ * Tests the record of what is registered with the userfaultfd. Two unmaps make holes in one range
+ * at the same time, and the record must end up with exactly the pages that are left.
+ */
 #include "monitor/userfaultfd/record.h"
 #include "ranges/index.h"
 #include "scenarios/memory_calls.h"
@@ -11,14 +14,14 @@
 
 enum { PAGES = 8, FIRST_HOLE = 2, SECOND_HOLE = 5 };
 
-static _Thread_local volatile unsigned steps_to_go; /* 0 on the event thread */
+static _Thread_local volatile unsigned points_to_go; /* 0 on the event thread */
 static char *array;
 static size_t page;
 
-static void cut_when_due(enum pd_test_point step)
+static void unmap_when_due(enum pd_test_point point)
 {
-    (void)step;
-    if (steps_to_go && --steps_to_go == 0)
+    (void)point;
+    if (points_to_go && --points_to_go == 0)
         CHECK_EQ(munmap(array + SECOND_HOLE * page, page), 0);
 }
 
@@ -30,19 +33,19 @@ static bool add_length(void *total, struct pd_node *node, union pd_state state, 
     return true;
 }
 
-TEST(a_cut_that_is_overtaken_at_any_step_leaves_each_watched_page_on_record_once)
+TEST(an_unmap_inside_another_at_any_test_point_leaves_each_registered_page_on_record_once)
 {
     page = (size_t)getpagesize();
-    pd_testing.at_point = cut_when_due;
+    pd_testing.at_point = unmap_when_due;
     struct device *const device = pinned_open(PINDOWN_MONITOR_STRICT);
-    unsigned step = 0;
+    unsigned point = 0;
     do {
         array = reserve_far_pages((PAGES + 2) * page) + page;
         CHECK_EQ(mprotect(array, PAGES * page, READ_WRITE), 0);
         CHECK(pinned_use(device, array, page));
-        steps_to_go = ++step;
+        points_to_go = ++point;
         CHECK_EQ(munmap(array + FIRST_HOLE * page, page), 0);
-        if (steps_to_go)
+        if (points_to_go)
             break;
         for (size_t i = 0; i < PAGES; i++)
             CHECK_EQ(pd_uffd_has_byte((uintptr_t)(array + i * page)),
@@ -51,5 +54,5 @@ TEST(a_cut_that_is_overtaken_at_any_step_leaves_each_watched_page_on_record_once
         pd_index_all(add_length, &total);
         CHECK_EQ(total, (PAGES - 2) * page);
     } while (munmap(array, PAGES * page) == 0);
-    CHECK_OP(step, >, 10);
+    CHECK_OP(point, >, 10);
 }
