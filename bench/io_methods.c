@@ -53,7 +53,7 @@ static size_t clamp(size_t value, size_t min, size_t max)
     return value < min ? min : value > max ? max : value;
 }
 
-/* Twice the buffers must fit, since pindown keeps its idle pins under half of the lock limit. */
+/* Twice the buffers must fit, since pindown keeps its entries under half of the lock limit. */
 static const char *try_pinning(const struct io_workload *work)
 {
     struct iovec twice[2 * IO_MAX_BUFFERS];

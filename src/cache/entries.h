@@ -13,6 +13,13 @@ bool pd_entry_retire(struct pd_entry *entry, union pd_state seen, enum pd_ending
 /* Adds to *due the waiters for which this entry was the last. */
 void pd_entry_free(struct pd_contents *contents, struct pd_entry *entry, struct pd_waiters *due);
 
+/* Hold no lock for this one. The state is the entry's, or what its miss has found. */
+static inline void pd_entry_end_validation(const struct pd_entry *entry, union pd_state state)
+{
+    if (PD_UNLIKELY(pd_needs_validator(state)))
+        pd_monitor_end_validation(state.validation, pd_extension(entry)->identity);
+}
+
 /* The stages in which an entry is on a list. In the others, one thread has it and knows of it. */
 static inline bool pd_stage_has_list(enum pd_stage stage)
 {

@@ -15,6 +15,8 @@
  *        |                        v             |     +--> UNPIN_FAILED, to be tried again
  *        +-------------------> AWAITING_PUT ----+
  *            not cached
+ *
+ * If the miss fails, its entry goes from PINNING straight to FREED.
  */
 enum pd_stage {
     PD_PINNING,       /* its miss is running */

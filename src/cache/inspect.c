@@ -41,8 +41,8 @@ static int staleness(const struct pindown_cache *cache, const struct pd_entry *e
     if (sync != PD_SYNCED && !state.device)
         return 1;
     return pd_needs_validator(state) &&
-           !pd_monitor_validate(client,
-                                &(struct pd_use){state, span, pd_extension(entry)->identity, NULL});
+           !pd_monitor_validate(client, &(struct pd_use){state, span, pd_extension(entry)->identity,
+                                                         .for_hit = false});
 }
 
 int pindown_ref_stale(const struct pindown_ref *ref)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The invariants of entries and caches, and those that tie entries to the threads' slots. */
+/* The invariants of entries and caches, and those that relate entries to the threads' slots. */
 #include "cache/invariants.h"
 
 #include "cache/caches.h"
@@ -83,7 +83,8 @@ static const char *check_entry(const struct pd_contents *contents, const struct 
     /* If either of these two fails, nothing will ever unpin the entry. */
     PD_INVARIANT(entry->stage != PD_CACHED || pd_is_live(state) || is_queued(contents, entry),
                  "a cached entry is live, or else queued for its cache");
-    PD_INVARIANT(entry->stage != PD_AWAITING_PUT || pd_looks_held(entry),
+    PD_INVARIANT(entry->stage != PD_AWAITING_PUT || pd_looks_held(entry) ||
+                     pd_monitor_demands_fences() /* see pd_reap_missed_puts() */,
                  "an entry that awaits a put is held");
 
     const struct pd_extension *const extension = pd_extension(entry);

@@ -76,7 +76,7 @@ static bool is_valid(const struct pindown_cache *cache, const struct pd_query *q
         return true;
     pd_warn(cache, PD_WARN_VALIDATION + state.validation, query->bytes);
     const struct pd_use use = {state, pd_node_span(&entry->node), pd_extension(entry)->identity,
-                               &query->allocation};
+                               true, &query->allocation};
     return pd_monitor_validate(&pd_contents(cache)->client, &use);
 }
 

@@ -112,10 +112,12 @@ static int start_monitoring(struct miss *miss)
         return error;
     if (monitoring.found.validation == PD_UNMONITORED)
         refuse_caching(miss, monitoring.why);
-    if (!pd_needs_validator(monitoring.found) || keep_identity(miss, monitoring.identity))
+    if (!pd_needs_validator(monitoring.found) || keep_identity(miss, monitoring.identity)) {
         miss->found = monitoring.found;
-    else
+    } else {
+        pd_monitor_end_validation(monitoring.found.validation, monitoring.identity);
         refuse_caching(miss, PINDOWN_UNCACHED_UNWATCHABLE);
+    }
     if (miss->cache->backend.flags & PINDOWN_BACKEND_FORK_HOLES && !device && !miss->plan->in_pool)
         refuse_caching(miss, PINDOWN_UNCACHED_FORK);
     return 0;
@@ -146,7 +148,10 @@ static int count_against_limits(struct miss *miss)
     return 0;
 }
 
-/* The budget is meant for idle pins. But a put never looks at limits, so held ones count too. */
+/*
+ * Cached pins may take half of RLIMIT_MEMLOCK, which leaves the program the rest. Held entries
+ * count too, since a put makes one idle without looking at any limit.
+ */
 static void charge_budget(struct miss *miss)
 {
     const size_t budget = miss->cache->budget;
@@ -257,6 +262,7 @@ static void publish(struct miss *miss)
 static void abandon(const struct miss *miss)
 {
     struct pd_contents *const contents = pd_contents(miss->cache);
+    pd_entry_end_validation(miss->entry, miss->found);
     pd_lock(&contents->lock);
     if (miss->counted) {
         contents->stats.regions--;

@@ -161,6 +161,8 @@ static int unpin_batch(struct pindown_cache *cache, struct batch batch)
     int first_error = 0;
     for (struct pd_entry *entry; (entry = pop(&batch));) {
         const int error = unpin(cache, entry, !first_error);
+        if (!error)
+            pd_entry_end_validation(entry, pd_node_state(&entry->node));
         push(error ? &failed : &done, entry);
         first_error = first_error ? first_error : error;
     }

@@ -41,7 +41,7 @@ struct pd_thread *pd_thread_self(void);
 const struct pd_thread *pd_threads_all(void);
 uint64_t pd_threads_hits(uint32_t owner);
 
-/* Whether no other thread has a record. Then no other is in a hit, though one may be in a put. */
+/* Whether no other thread has a record. Then no other can be taking a slot, only putting one. */
 bool pd_threads_alone(void);
 /* The reaper's fence on every thread: see refs.h. */
 void pd_threads_barrier(void);

@@ -123,13 +123,15 @@ struct pd_use {
     union pd_state state;
     struct pd_span span;
     uint64_t identity; /* from pd_monitor_start() */
-    /* For a hit, what identify() has just said, or zeros for the host's memory. Else NULL. */
-    const struct pindown_allocation *hit;
+    bool for_hit;      /* and not only to answer whether a reference or a watch is stale */
+    const struct pindown_allocation *allocation; /* for a hit: what identify() has just said */
 };
 
 /* Whether the span still has the pages that it had at pd_monitor_start(). Hold no lock. */
 bool pd_monitor_validate(const struct pd_client *client, const struct pd_use *use);
-/* Why a hit with this validation is slow, and the remedy. NULL if the program has asked for it. */
+/* Call it once for each identity that pd_monitor_start() has given, after its last use. */
+void pd_monitor_end_validation(unsigned validation, uint64_t identity);
+/* Why a hit with this validation is slow, and the remedy. NULL if it needs no warning. */
 const char *pd_monitor_validation_warning(unsigned validation);
 
 /* Stops monitoring the mappings in which no client has a node left. */

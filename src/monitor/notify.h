@@ -33,9 +33,12 @@ void pd_notify_mappings(struct pd_span pages);
 /* For when the range is not known: invalidates every node that matches, wherever it is. */
 void pd_notify_matching(struct pd_match match);
 
-/* Shared pages can be released through another mapping, and so at other addresses than a node's. */
-void pd_notify_expect_aliases(void);
-/* Invalidates every aliased node. It does nothing until the call above has been made. */
+/*
+ * Shared pages can be released through another mapping, and so at other addresses than a node's.
+ * After such a release, this invalidates every node that is "aliased".
+ */
 void pd_notify_aliases(void);
+/* Call it before making a node aliased. Until then, pd_notify_aliases() skips its slow walk. */
+void pd_notify_expect_aliases(void);
 
 #endif

@@ -121,7 +121,7 @@ const char *pd_own_nodes_check(void)
     pd_own_nodes_all(count_unless_live, &unused);
     for (uint32_t id = (uint32_t)nodes()->free; id && reusable <= unused; reusable++) {
         const struct own_node *const own = (const struct own_node *)pd_node_at(id);
-        PD_INVARIANT(pd_node_state(&own->node).life == PD_FREE,
+        PD_INVARIANT(pd_node_life(&own->node) == PD_FREE,
                      "the monitor's free nodes are not in the index");
         id = own->next_free;
     }

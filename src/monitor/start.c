@@ -45,11 +45,15 @@ static void start_shared(struct pd_candidate *candidate, struct pd_node *node,
     if (survey->kinds & (PD_VMA_SYSV | PD_VMA_SHARED)) {
         pd_notify_expect_aliases();
         monitoring->found.aliased = true;
-        /* A release through another mapping finds an entry by this alone, even during its pin. */
-        if (pd_node_state(node).kind == PD_KIND_ENTRY)
+        /* pd_notify_aliases() must find an entry even while it is being pinned. */
+        if (pd_node_kind(node) == PD_KIND_ENTRY)
             pd_node_annotate(node, (union pd_state){.aliased = true});
     }
 
+    /*
+     * Notifications are enough for trusted memory, if they are all that the client's monitor
+     * promises: hooks alone, or else a userfaultfd that takes the mapping. Validators get the rest.
+     */
     const bool events = candidate->client->uses & PINDOWN_USES_EVENTS;
     if (candidate->trusted && (!events || (!(survey->kinds & PD_VMA_SYSV) &&
                                            pd_uffd_add_range(survey->whole, NULL) == 0))) {
@@ -87,7 +91,7 @@ survey_and_start(const struct pd_client *client, struct pd_node *node,
             pd_quota_charge_lines(survey.lines);
         pd_test_point(PD_AT_MISS_QUERIED);
         /* A GPU's driver reserves its addresses with PROT_NONE, and frees its memory unseen. */
-        if (survey.inaccessible && !manual && pd_node_state(node).kind == PD_KIND_ENTRY) {
+        if (survey.inaccessible && !manual && pd_node_kind(node) == PD_KIND_ENTRY) {
             monitoring->why = PINDOWN_UNCACHED_INACCESSIBLE;
             break;
         }

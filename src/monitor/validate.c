@@ -24,6 +24,13 @@ bool pd_monitor_validate(const struct pd_client *client, const struct pd_use *us
     return validators[use->state.validation - PD_FIRST_VALIDATOR]->validate(client, use);
 }
 
+void pd_monitor_end_validation(unsigned validation, uint64_t identity)
+{
+    const struct pd_validator *const validator = validators[validation - PD_FIRST_VALIDATOR];
+    if (validator->end)
+        validator->end(identity);
+}
+
 const char *pd_monitor_validation_warning(unsigned validation)
 {
     return validators[validation - PD_FIRST_VALIDATOR]->warning;

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * A validator vouches for memory whose releases neither hooks nor events can all see. It takes an
- * identity from the memory before the pin, and compares it at each use. To add one, write a file in
+ * identity from the memory before the pin, and checks that at each use. To add one, write a file in
  * validators/, and name it in the list in validate.c.
  */
 #ifndef PD_MONITOR_VALIDATE_H
@@ -10,22 +10,31 @@
 #include "monitor/monitor.h"
 #include "monitor/survey.h"
 
-/* A device's memory, or shared or file memory that notifications do not protect. */
+/* A device's memory, or shared or file memory for which notifications are not enough. */
 struct pd_candidate {
     const struct pd_client *client;
-    uint32_t uses; /* for the host's memory: what the client can rely on now */
+    uint32_t uses; /* for the host's memory: the PINDOWN_USES_* bits that work now */
     const struct pd_memory *memory;
     const struct pd_survey *survey; /* NULL for a device's memory */
-    bool trusted;                   /* no other process will release its pages */
+    /*
+     * The caller has promised that no other process releases the pages, or they are a SysV segment.
+     * If this is false, accept the host's memory only if you would see such a release.
+     */
+    bool trusted;
 };
 
-/* Both functions run with no lock held, and never in a hook. */
+/* These run with no lock held, and never in a hook. They serve watches as well as entries. */
 struct pd_validator {
-    /* Whether it can vouch for the memory. If so, it sets the identity. */
+    /* Whether it can vouch for the memory. If so, it sets the identity, which may be a pointer. */
     bool (*accepts)(const struct pd_candidate *candidate, uint64_t *identity);
-    /* See pd_monitor_validate(). */
+    /*
+     * Whether the memory still has its pages. The cache also asks about idle entries on a device's
+     * memory, without holding them, so there the identity may just have ended.
+     */
     bool (*validate)(const struct pd_client *client, const struct pd_use *use);
-    /* See pd_monitor_validation_warning(). */
+    /* Optional. It runs once for each identity after its last use, but not in a forked child. */
+    void (*end)(uint64_t identity);
+    /* Optional. The cache logs it once, to say why these hits are slow, and what would help. */
     const char *warning;
 };
 

@@ -111,15 +111,9 @@ int pindown_watcher_describe(struct pindown_watcher *watcher, struct pindown_mon
     return pd_write_struct("struct pindown_monitor_info", &now, sizeof now, info);
 }
 
-static int start_watching(const struct pd_client *client, struct pindown_watch *watch,
-                          unsigned flags)
+static int publish(struct pindown_watch *watch, unsigned flags, struct pd_monitoring monitoring)
 {
     const struct pd_span pages = pd_node_span(&watch->node);
-    const struct pd_memory memory = {.pages = pages, .trust_shared = flags != 0};
-    struct pd_monitoring monitoring;
-    const int error = pd_monitor_start(client, &watch->node, &memory, &monitoring);
-    if (error)
-        return error;
     if (monitoring.found.validation == PD_UNMONITORED && !(flags & PINDOWN_WATCH_BEST_EFFORT))
         return pindown_fail(-EOPNOTSUPP, "a release of %p-%p could go unseen (%s)",
                             (void *)pages.start, (void *)pages.end,
@@ -135,6 +129,18 @@ static int start_watching(const struct pd_client *client, struct pindown_watch *
         return pindown_fail(-EAGAIN, "another thread is releasing part of %p-%p",
                             (void *)pages.start, (void *)pages.end);
     return 0;
+}
+
+static int start_watching(const struct pd_client *client, struct pindown_watch *watch,
+                          unsigned flags)
+{
+    const struct pd_memory memory = {pd_node_span(&watch->node), .trust_shared = flags != 0};
+    struct pd_monitoring monitoring;
+    int error = pd_monitor_start(client, &watch->node, &memory, &monitoring);
+    if (!error && (error = publish(watch, flags, monitoring)) &&
+        pd_needs_validator(monitoring.found))
+        pd_monitor_end_validation(monitoring.found.validation, monitoring.identity);
+    return error;
 }
 
 int pindown_watch_add(struct pindown_watcher *watcher, const void *addr, size_t len, unsigned flags,
@@ -182,18 +188,22 @@ int pindown_watch_stale(const struct pindown_watch *watch)
         pd_monitor_sync(client_of(watch->watcher), PD_SYNC_PATIENTLY) != PD_SYNCED)
         return 1;
     const union pd_state state = pd_node_state(&watch->node);
-    const struct pd_use use = {state, pd_node_span(&watch->node), watch->identity, NULL};
+    const struct pd_use use = {state, pd_node_span(&watch->node), watch->identity,
+                               .for_hit = false};
     return state.life == PD_LOST ||
            (pd_needs_validator(state) && !pd_monitor_validate(client_of(watch->watcher), &use));
 }
 
 void pindown_watch_remove(struct pindown_watch *watch)
 {
-    if (!watch || pd_node_state(&watch->node).life == PD_FREE)
+    if (!watch || pd_node_life(&watch->node) == PD_FREE)
         return;
+    const union pd_state state = pd_node_state(&watch->node);
     pd_index_remove(&watch->node);
     for (unsigned round = 0; atomic_load(&watch->callbacks); round++)
         pd_back_off(round);
+    if (pd_needs_validator(state))
+        pd_monitor_end_validation(state.validation, watch->identity);
     struct unused_watches *const unused = pd_wiped(&the_unused);
     pd_lock(&unused->lock);
     pd_node_give(&unused->nodes, &watch->node);

@@ -18,7 +18,7 @@ enum pd_test_point {
     PD_AT_MISS_QUERIED,   /* the kind of mapping is known, and the range is not monitored yet */
     PD_AT_MISS_MONITORED, /* the range is monitored, and is not pinned yet */
     PD_AT_MISS_PINNED,    /* the miss has not looked for releases in progress yet */
-    PD_AT_MISS_CHECKED,   /* it has looked, and has not published yet; the cache's lock is held */
+    PD_AT_MISS_CHECKED,   /* it has looked, and has not published yet; a cache's lock is held */
     PD_AT_PUT_CLEARED,    /* the reference is gone, and the put has not looked at the entry yet */
     PD_AT_EVICT_CHOSEN,   /* a victim looks idle and is still live; the cache's lock is held */
     PD_AT_REAP_DEAD,      /* dead entries await the barrier and scan; the cache's lock is held */

@@ -2,9 +2,8 @@
 #include "os/wiped.h"
 
 /* The linker defines these two for any section whose name is an identifier. */
-extern struct pd_wiped first[] __asm__("__start_pindown_wiped")
-    __attribute__((visibility("hidden")));
-extern struct pd_wiped end[] __asm__("__stop_pindown_wiped") __attribute__((visibility("hidden")));
+extern struct pd_wiped __start_pindown_wiped[] __attribute__((visibility("hidden")));
+extern struct pd_wiped __stop_pindown_wiped[] __attribute__((visibility("hidden")));
 
 static size_t room_for(const struct pd_wiped *wiped)
 {
@@ -14,16 +13,16 @@ static size_t room_for(const struct pd_wiped *wiped)
 int pd_wiped_init(void)
 {
     static void *_Atomic mapping;
+    struct pd_wiped *const first = __start_pindown_wiped, *const end = __stop_pindown_wiped;
     size_t size = 0;
     for (const struct pd_wiped *wiped = first; wiped < end; wiped++)
         size += room_for(wiped);
     const int error = pd_wiped_once(&mapping, size);
     if (error)
         return error;
-    /* Threads that race here store the same values. */
+    /* The first store wins, since another thread may be using that state already. */
     char *next = atomic_load(&mapping);
     for (struct pd_wiped *wiped = first; wiped < end; next += room_for(wiped++))
-        if (!atomic_load(&wiped->memory))
-            atomic_store(&wiped->memory, next);
+        atomic_compare_exchange_strong(&wiped->memory, &(void *){NULL}, next);
     return 0;
 }

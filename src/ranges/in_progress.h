@@ -19,8 +19,8 @@
 
 #include "os/wiped.h"
 
-/* A mark is the number of a slot, or else this one, which stands for every address. */
-enum { PD_MARK_SLOTS = 64, PD_MARK_EVERYWHERE = PD_MARK_SLOTS };
+/* A mark is an index into the marked ranges, or else this one, which stands for every address. */
+enum { PD_MARKS = 64, PD_MARK_EVERYWHERE = PD_MARKS };
 /* Set in the end of a range, which is a page boundary, if the call is an munmap(). */
 enum { PD_MARK_UNMAPS = 1 };
 
@@ -29,9 +29,9 @@ struct pd_marked_range {
 };
 
 struct pd_in_progress {
-    _Atomic uint64_t taken;      /* bit i: slots[i] is in use */
+    _Atomic uint64_t taken;      /* bit i: ranges[i] is in use */
     _Atomic uint32_t everywhere; /* the number of PD_MARK_EVERYWHERE marks */
-    struct pd_marked_range slots[PD_MARK_SLOTS];
+    struct pd_marked_range ranges[PD_MARKS];
 };
 extern struct pd_wiped pd_in_progress_ __attribute__((visibility("hidden")));
 
@@ -47,20 +47,20 @@ static inline unsigned pd_in_progress_begin(struct pd_span span)
 {
     struct pd_in_progress *const marks = pd_in_progress();
     uint64_t taken = atomic_load_explicit(&marks->taken, memory_order_relaxed);
-    unsigned slot;
+    unsigned mark;
     do {
         if (PD_UNLIKELY(taken == UINT64_MAX))
             return pd_in_progress_begin_everywhere();
-        slot = (unsigned)__builtin_ctzl(~taken);
+        mark = (unsigned)__builtin_ctzl(~taken);
     } while (
-        PD_UNLIKELY(!atomic_compare_exchange_weak(&marks->taken, &taken, taken | 1UL << slot)));
+        PD_UNLIKELY(!atomic_compare_exchange_weak(&marks->taken, &taken, taken | 1UL << mark)));
     /*
-     * A miss may still read the slot's previous range. Then it inserted its node before these
+     * A miss may still read the previous range of this mark. Then it inserted its node before these
      * stores, so the hook's walk of the index will find the node.
      */
-    atomic_store_explicit(&marks->slots[slot].start, span.start, memory_order_relaxed);
-    atomic_store(&marks->slots[slot].end, span.end);
-    return slot;
+    atomic_store_explicit(&marks->ranges[mark].start, span.start, memory_order_relaxed);
+    atomic_store(&marks->ranges[mark].end, span.end);
+    return mark;
 }
 
 static inline unsigned pd_in_progress_begin_unmap(struct pd_span span)
@@ -92,7 +92,7 @@ static inline void pd_in_progress_handed_out(struct pd_span pages)
 /* NULL for PD_MARK_EVERYWHERE. */
 static inline const struct pd_marked_range *pd_marked_range(unsigned mark)
 {
-    return mark == PD_MARK_EVERYWHERE ? NULL : &pd_in_progress()->slots[mark];
+    return mark == PD_MARK_EVERYWHERE ? NULL : &pd_in_progress()->ranges[mark];
 }
 
 /* This falls when the top of an unmapped range is handed out again. */

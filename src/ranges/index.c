@@ -271,13 +271,13 @@ static const char *check_chain_of(const struct pd_node *node)
     for (; id && id < pd_node_count(); id = pd_node_at(id)->chain) {
         const struct pd_node *const member = pd_node_at(id);
         PD_INVARIANT(++length < pd_node_count(), "a chain of the index has no loop");
-        PD_INVARIANT(pd_node_state(member).life != PD_FREE, "no free node is in the index");
+        PD_INVARIANT(pd_node_life(member) != PD_FREE, "no free node is in the index");
         PD_INVARIANT(home_of(member) == bucket, "a chain has only nodes that hash to its bucket");
         found |= member == node;
     }
     PD_INVARIANT(id == (CHAIN_END | bucket) || (!id && !length),
                  "a chain ends in the name of its bucket");
-    PD_INVARIANT(found || pd_node_state(node).life == PD_FREE, "the index finds every node in use");
+    PD_INVARIANT(found || pd_node_life(node) == PD_FREE, "the index finds every node in use");
     return NULL;
 }
 
@@ -288,7 +288,7 @@ const char *pd_index_check(void)
     for (uint32_t id = index->inherited; id < pd_node_count(); id++) {
         const struct pd_node *const node = pd_node_at(id);
         PD_CHECK(check_chain_of(node));
-        if (pd_node_state(node).life != PD_FREE)
+        if (pd_node_life(node) != PD_FREE)
             population[class_of(pd_span_len(pd_node_span(node)))]++;
     }
     /* A walk skips a class by these two. */

@@ -61,6 +61,16 @@ static inline union pd_state pd_node_state(const struct pd_node *node)
     return pd_node_state_explicit(node, memory_order_seq_cst);
 }
 
+static inline enum pd_life pd_node_life(const struct pd_node *node)
+{
+    return (enum pd_life)pd_node_state(node).life;
+}
+
+static inline enum pd_kind pd_node_kind(const struct pd_node *node)
+{
+    return (enum pd_kind)pd_node_state(node).kind;
+}
+
 static inline bool pd_node_is_unchanged(const struct pd_node *node, union pd_state seen)
 {
     return pd_node_state(node).word == seen.word;

@@ -10,6 +10,11 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+/* Before version 12, gcc takes a designated initializer of pd_state for an incomplete one. */
+#if !defined(__clang__) && __GNUC__ < 12
+#pragma GCC diagnostic ignored "-Wmissing-field-initializers"
+#endif
+
 enum pd_kind {
     PD_KIND_ENTRY,      /* a cache's registration: struct pd_entry */
     PD_KIND_WATCH,      /* a watcher's range: struct pindown_watch */
@@ -27,8 +32,9 @@ enum pd_kind {
  *       +--------------------------+
  *                  remove
  *
- * Whoever ends LIVE queues the node for its owner, and only the owner removes it. A node that has
- * been live and no longer is, is "dead". Each value has its own bit, to make pd_is_live() one test.
+ * Only pd_node_make_live() leads from LOST to LIVE. Whoever ends LIVE queues the node for its
+ * owner, and only the owner removes it. A node that has been live and no longer is, is "dead". Each
+ * value has its own bit, to make pd_is_live() one test.
  */
 enum pd_life {
     PD_FREE = 0,     /* not in the index */
@@ -40,7 +46,7 @@ enum pd_life {
 /* How a user of a node that is not LOST knows that its pages are still in place. */
 enum pd_validation {
     PD_UNMONITORED,     /* there is no way to know */
-    PD_BY_NOTIFICATION, /* every release invalidates the node, so there is nothing to check */
+    PD_BY_NOTIFICATION, /* the monitor or the program invalidates it, so a hit checks nothing */
     PD_FIRST_VALIDATOR, /* from here on: each use asks one of the monitor's validators */
     PD_VALIDATIONS = 8,
 };

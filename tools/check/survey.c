@@ -161,8 +161,9 @@ void survey_advise(const struct setup *setup, struct machine *machine)
     advise_on_monitors(machine);
     if (machine->lock_limited)
         add(machine,
-            "The lock limit is %s, and caches keep idle pins under half of it. For larger working "
-            "sets raise it: ulimit -l, memlock in limits.conf, or LimitMEMLOCK= in a systemd unit.",
+            "The lock limit is %s, and caches keep their entries under half of it. For larger "
+            "working sets raise it: ulimit -l, memlock in limits.conf, or LimitMEMLOCK= in a "
+            "systemd unit.",
             cli_format_size(machine->lock_limit).text);
     if (kernel_before(machine, 6, 11))
         add(machine, "On Linux 6.11 or later, the first miss in a mapping costs one ioctl in place "

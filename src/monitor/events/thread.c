@@ -93,7 +93,7 @@ static bool reports(long nr)
         node && pd_uffd_register(span) == 0 && pd_syscall(nr, page, size, MADV_DONTNEED) == 0;
     while (released && pd_event_loop_is_draining())
         pd_back_off(0);
-    const bool invalidated = released && pd_node_state(node).life == PD_LOST;
+    const bool invalidated = released && pd_node_life(node) == PD_LOST;
     if (node)
         pd_own_node_drop(node);
     if (!released || nr != SYS_munmap)

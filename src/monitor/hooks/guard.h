@@ -58,7 +58,8 @@ static inline void pd_notify_before(struct pd_release release)
 
 /*
  * The second notification matters only to watches, and to nodes that were added since the first.
- * If the first reached a watch, it has blocked signals. insertions is the index's count before it.
+ * signals->held shows that the first reached a watch, since signals are blocked for its callback.
+ * insertions is the index's count from before the first.
  */
 static inline bool pd_must_notify_again(const struct pd_signals *signals, uint64_t insertions)
 {
@@ -83,7 +84,7 @@ static inline void pd_notify_handed_out(struct pd_release release)
     pd_uffd_forget_range(release.pages, release.signals);
 }
 
-/* A new hook needs only pd_guard_begin(), pd_make_guarded_call() and pd_guard_end(). */
+/* For a call that names its addresses, a hook is pd_guard_begin(), the call, and pd_guard_end(). */
 struct pd_guard {
     struct pd_release release;
     unsigned mark;

@@ -17,7 +17,7 @@ void pd_hooks_prepare(void);
 
 /* Does nothing the second time. */
 int pd_hooks_install(void);
-/* While the hooks are not active, they only pass each call on. A fork makes them inactive. */
+/* Hooks notify nodes only while they are active. They are inactive in a forked child. */
 void pd_hooks_set_active(bool active);
 /* Adapts the hooks to libc's code as it is now, and sets their alerts from what real calls show. */
 void pd_hooks_self_test(void);

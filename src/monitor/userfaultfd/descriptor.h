@@ -29,7 +29,7 @@ bool pd_uffd_is_open(void);
 int pd_uffd_register_in_hook(struct pd_span pages);
 /* Only for pages that we have registered: older kernels also undo anybody else's registration. */
 int pd_uffd_unregister(struct pd_span pages);
-/* Unregisters the pages if they are ours, and never if they are another's. False if not ours. */
+/* Unregisters the pages, unless another userfaultfd has them. False if they cannot be ours. */
 bool pd_uffd_unregister_if_ours(struct pd_span pages);
 
 /* This group is for a client that uses events, and so keeps the descriptor open. */

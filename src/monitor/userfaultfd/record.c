@@ -286,7 +286,8 @@ const char *pd_uffd_record_check(void)
     bool partial_page = false;
     pd_own_nodes_all(check_range, &partial_page);
     PD_INVARIANT(!partial_page, "a range of the userfaultfd is whole pages");
-    PD_INVARIANT(record()->pauses_begun == record()->pauses_ended && !record()->forking,
+    uint32_t begun;
+    PD_INVARIANT(pd_uffd_none_paused(&begun) && !record()->forking,
                  "at rest, no range of the userfaultfd is paused");
     return NULL;
 }

@@ -12,12 +12,13 @@ static bool accepts(const struct pd_candidate *candidate, uint64_t *identity)
 
 static bool validate(const struct pd_client *client, const struct pd_use *use)
 {
-    if (use->hit)
-        return use->hit->id == use->identity;
+    if (use->for_hit)
+        return use->allocation->id == use->identity;
+    /* The options are NULL in the child of a signal handler that has just forked. */
     const struct pindown_options *const options = client->options;
     struct pindown_allocation now = {0};
-    return options->identify(options->ctx, (const void *)use->span.start, &now) == 0 &&
+    return options && options->identify(options->ctx, (const void *)use->span.start, &now) == 0 &&
            now.id == use->identity;
 }
 
-const struct pd_validator pd_by_allocation = {accepts, validate, NULL};
+const struct pd_validator pd_by_allocation = {.accepts = accepts, .validate = validate};

@@ -23,8 +23,11 @@ static bool accepts(const struct pd_candidate *candidate, uint64_t *identity)
 
 static bool validate(const struct pd_client *client, const struct pd_use *use)
 {
-    /* Memory that was accepted on the strength of the hooks is a hit only while they still work. */
-    if (use->hit && client->uses & PINDOWN_USES_HOOKS &&
+    /*
+     * SysV memory that is cached by default, and private file memory, were accepted because hooks
+     * see their releases. They are hits only while the hooks still work.
+     */
+    if (use->for_hit && client->uses & PINDOWN_USES_HOOKS &&
         !(use->state.opt_in && use->state.aliased)) {
         pd_hooks_audit();
         if (!(pd_client_uses(client) & PINDOWN_USES_HOOKS))
@@ -36,6 +39,8 @@ static bool validate(const struct pd_client *client, const struct pd_use *use)
 }
 
 const struct pd_validator pd_by_mapping = {
-    accepts, validate,
-    "each hit on SysV or file memory makes a system call, since userfaultfd cannot monitor it; use "
-    "private memory or a memfd, or set PINDOWN_MONITOR=memhooks"};
+    .accepts = accepts,
+    .validate = validate,
+    .warning = "each hit on SysV or file memory makes a system call, since userfaultfd cannot "
+               "monitor it; use "
+               "private memory or a memfd, or set PINDOWN_MONITOR=memhooks"};

@@ -5,6 +5,8 @@ add_test(NAME allowlist COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/allowlist/check
 set_tests_properties(allowlist PROPERTIES SKIP_RETURN_CODE 77 ENVIRONMENT
                      "LD=${CMAKE_LINKER};NM=${CMAKE_NM};OBJCOPY=${CMAKE_OBJCOPY}")
 
+pindown_test(validators SOURCES validators.c ../../support/recorder.c LIBS pindown-testing test-host)
+
 if(NOT TARGET test-pinned)
   return()
 endif()

@@ -35,7 +35,9 @@ endfunction()
 
 # fabric/ is left out: its files still call each other.
 list_objects(src src)
-foreach(backend uring verbs libfabric)
+file(GLOB backends RELATIVE ${PROJECT_SOURCE_DIR}/backends ${PROJECT_SOURCE_DIR}/backends/*/CMakeLists.txt)
+list(TRANSFORM backends REPLACE "/.*" "")
+foreach(backend ${backends})
   list_objects(${backend} backends/${backend})
 endforeach()
 get_directory_property(tools DIRECTORY ${PROJECT_SOURCE_DIR}/tools SUBDIRECTORIES)
