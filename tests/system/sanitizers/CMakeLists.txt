@@ -46,7 +46,8 @@ function(sanitized_core tool flag)
   target_include_directories(core-${tool} PRIVATE ${PROJECT_SOURCE_DIR}/include
                              ${PROJECT_SOURCE_DIR}/src)
   target_link_options(core-${tool} INTERFACE ${flag} LINKER:-z,now
-    LINKER:--wrap=pd_hooks_self_test,--wrap=pd_hooks_handle,--wrap=pd_unmap,--wrap=pd_wiped_map)
+    LINKER:--wrap=pd_hooks_self_test,--wrap=pd_hooks_handle,--wrap=pd_unmap,--wrap=pd_wiped_map
+    LINKER:--wrap=pd_check_invariants)
 
   add_library(core-${tool}-shared MODULE)
   target_link_libraries(core-${tool}-shared PRIVATE core-${tool})

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Provides the wrappers that the linker puts around core functions in a build with a sanitizer. */
+#include "cache/invariants.h"
 #include "monitor/alert.h"
 #include "monitor/hooks/calls.h"
 #include "monitor/hooks/hooks.h"
@@ -52,4 +53,16 @@ int __wrap_pd_wiped_map(size_t size, size_t kept, void **memory)
     const int error = __real_pd_wiped_map(size, kept, memory);
     (void)atomic_load_explicit(&address_space, memory_order_acquire);
     return error;
+}
+
+/*
+ * Only the kernel orders the checker's reads before the event thread's next writes, so TSan cannot
+ * see that either. The event thread changes the alerts before it writes anything else.
+ */
+__typeof__(pd_check_invariants) __real_pd_check_invariants, __wrap_pd_check_invariants;
+const char *__wrap_pd_check_invariants(void)
+{
+    const char *const broken = __real_pd_check_invariants();
+    pd_alert_raise(0);
+    return broken;
 }
