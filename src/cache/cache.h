@@ -41,7 +41,7 @@ struct pd_contents {
     uint32_t lists[PD_STAGES]; /* circular; that of PD_CACHED starts at the clock's hand */
     uint32_t sweep;            /* the next cached entry for pd_sweep_allocations() */
     size_t population[PD_STAGES];
-    size_t unqueued;             /* the entries that have that flag */
+    size_t unqueued;             /* the entries with pd_entry.unqueued set */
     _Atomic size_t merge_credit; /* see plan.c; it is written under the lock */
     struct pd_free_nodes free_entries, free_records;
     struct pindown_stats stats;

@@ -20,7 +20,7 @@ static inline void pd_entry_end_validation(const struct pd_entry *entry, union p
         pd_monitor_end_validation(state.validation, pd_extension(entry)->identity);
 }
 
-/* The stages in which an entry is on a list. In the others, one thread has it and knows of it. */
+/* Entries in the other stages need no list: the thread that pins or unpins them keeps track. */
 static inline bool pd_stage_has_list(enum pd_stage stage)
 {
     return stage == PD_CACHED || stage == PD_AWAITING_SCAN || stage == PD_AWAITING_PUT ||

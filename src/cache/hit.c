@@ -133,7 +133,7 @@ static PD_INLINE int go_on(enum outcome outcome, struct pindown_cache *cache,
     return outcome == HIT ? 0 : pd_get(cache, req, answer, ref);
 }
 
-/* A quick test that every range fails if pd_check_range() would refuse it. */
+/* A cheap filter. It is false for each range that pd_check_range() refuses, and a few more. */
 static PD_INLINE bool is_plausible(const struct pindown_request *req)
 {
     return (((uintptr_t)req->addr - 1) | (req->len - 1)) <= UINTPTR_MAX / 4;

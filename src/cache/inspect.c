@@ -114,7 +114,7 @@ static bool add_entry(void *ctx, struct pd_node *node, union pd_state state, str
     return true;
 }
 
-/* Allocates with the lock dropped: the host's allocator may call pindown_invalidate(). */
+/* Allocates with the lock dropped: the program's allocator may call pindown_invalidate(). */
 static int take_snapshot(struct pd_contents *contents, struct snapshot *snapshot)
 {
     pd_monitor_sync(&contents->client, PD_SYNC_BRIEFLY);

@@ -23,7 +23,7 @@ void pd_log_message(const struct pindown_options *options, enum pindown_log_leve
     if (options->log) {
         options->log(options->ctx, level, message);
     } else {
-        /* One write, and not through stdio, whose lock and buffer are the host's. */
+        /* One write, and not through stdio, whose lock and buffer are the program's. */
         const size_t length = strlen(message);
         memcpy(line, prefix, sizeof prefix - 1);
         message[length] = '\n';

@@ -20,7 +20,7 @@
 #include "os/process.h"
 
 enum { CACHEABLE = -1 };
-/* Unpins that a failing pin allows for, beyond twice the entries that the cache had. */
+/* A pin that keeps failing gives up after this many unpins, plus two for each entry. */
 enum { EXTRA_UNPINS = 1024 };
 
 struct miss {

@@ -151,7 +151,7 @@ bool pd_plan_holds(const struct pd_plan *plan)
 {
     if (!plan->widened || plan->in_pool)
         return true;
-    /* An event that is being applied may be about them, and have missed the plan's own node. */
+    /* An event that is being applied may end a merged entry, and have missed the new node. */
     pd_monitor_flush_events();
     for (unsigned i = 0; i < plan->replaced_count; i++)
         if (!pd_node_is_unchanged(&plan->replaced[i].entry->node, plan->replaced[i].state))

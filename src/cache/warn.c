@@ -9,8 +9,9 @@ static const char *const uncached[PINDOWN_UNCACHED_SLOTS] = {
     [PINDOWN_UNCACHED_SHARED] = "shared and file memory is not cached; if nobody truncates it, get "
                                 "it with PINDOWN_REQUEST_SHARED",
     [PINDOWN_UNCACHED_UNWATCHABLE] =
-        "memory that cannot be monitored is not cached; if it is under another userfaultfd set "
-        "PINDOWN_MONITOR=memhooks, else keep /proc mounted and pindown's descriptors open",
+        "memory that cannot be monitored is not cached; if it is a private file mapping or under "
+        "another userfaultfd set PINDOWN_MONITOR=memhooks, else keep /proc mounted and pindown's "
+        "descriptors open",
     [PINDOWN_UNCACHED_MAP_COUNT] =
         "memory in new mappings is not cached, since the process has too many mappings; use fewer "
         "and larger ones, or from Linux 6.11 on raise vm.max_map_count",
@@ -18,7 +19,7 @@ static const char *const uncached[PINDOWN_UNCACHED_SLOTS] = {
         "a registration is not cached if cached pins would then pass half of RLIMIT_MEMLOCK; raise "
         "ulimit -l, or set PINDOWN_MAX_BYTES",
     [PINDOWN_UNCACHED_FORK] =
-        "only pool memory is cached, since a child would lack the pinned pages; use "
+        "only pool memory is cached, since a forked child would lack the pinned pages; use "
         "pindown_pool_alloc(), or do without RDMAV_FORK_SAFE and ibv_fork_init()",
     [PINDOWN_UNCACHED_INACCESSIBLE] =
         "inaccessible memory is taken for a GPU's, and not cached; set pindown_options.identify",

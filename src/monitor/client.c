@@ -24,7 +24,7 @@ struct setup {
 };
 static PD_WIPED(the_setup, struct setup);
 
-/* This thread holds the setup lock for a fork, and may be in one of the host's fork handlers. */
+/* This thread holds the setup lock for a fork, and may be in a fork handler of the program. */
 static _Thread_local bool forking;
 
 static const char *const names[] = {"auto",   "strict",   "userfaultfd", "memhooks",
@@ -69,7 +69,7 @@ static void close_inherited(void)
     pd_survey_close();
 }
 
-/* The host's fork handlers run first, and may have opened a cache already. */
+/* The program's fork handlers run first, and may have opened a cache already. */
 static void after_fork_in_child(void)
 {
     forking = false;

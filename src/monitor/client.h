@@ -5,7 +5,7 @@
 
 /*
  * Repeats the hooks' self-test if they are suspect. It never waits for the setup lock: the
- * self-test calls malloc(), and the host's malloc() may call pindown.
+ * self-test calls malloc(), and the program's malloc() may call pindown.
  */
 void pd_retest_suspect_hooks(void);
 

@@ -14,7 +14,7 @@ uint32_t pd_monitor_problems(const struct pd_client *client)
     /* Unless libc's code stays writable, the next self-test ends the suspicion. */
     if (problems & PD_ALERT_HOOKS_SUSPECT && !pd_hooks_libc_is_writable())
         problems &= ~(uint32_t)PD_ALERT_HOOKS_SUSPECT;
-    /* Bypassed hooks cost a probe, which this client makes anyway. It may not use hooks at all. */
+    /* Bypassed hooks cost only a probe. A client with no hooks is untouched by all their alerts. */
     if (client->uses & PINDOWN_USES_PROBE)
         problems &= ~(uint32_t)(client->uses & PINDOWN_USES_HOOKS ? PD_ALERT_HOOKS_BYPASSED
                                                                   : PD_ALERTS_OF_HOOKS);

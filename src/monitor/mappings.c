@@ -120,9 +120,9 @@ int pd_mappings_add(const struct pd_survey *survey, uint32_t uses, bool seen_bef
 {
     const bool events = uses & PINDOWN_USES_EVENTS;
     /*
-     * To vouch for a mapping takes a second survey. One that is a single buffer seldom has another
-     * miss, so that survey waits until it has. The second miss knows that it is the second from the
-     * mapping's registration, or, with no userfaultfd, from a node that is PD_UNMONITORED.
+     * To remember a mapping as monitored takes a second survey. A mapping that is one buffer seldom
+     * misses again, so that survey waits for its second miss. The first miss leaves a trace: the
+     * mapping's registration or, with no userfaultfd, a node that is PD_UNMONITORED.
      */
     const bool worth_knowing = seen_before || !pd_span_covers(survey->asked, survey->whole) ||
                                (events && pd_uffd_has_byte(survey->whole.start));

@@ -108,7 +108,7 @@ struct pd_monitoring {
 int pd_monitor_start(const struct pd_client *client, struct pd_node *node,
                      const struct pd_memory *memory, struct pd_monitoring *monitoring);
 
-/* Gives the node what was found, and that life. Returns false if a release has come between. */
+/* Adds the fields of "found", and sets the life. False if a release has touched the range. */
 static inline bool pd_monitor_publish(struct pd_node *node, union pd_state found, enum pd_life life)
 {
     const union pd_state state = pd_node_state(node);

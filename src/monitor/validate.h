@@ -23,13 +23,13 @@ struct pd_candidate {
     bool trusted;
 };
 
-/* These run with no lock held, and never in a hook. They serve watches as well as entries. */
+/* These run with no lock held, and never in a hook. They serve entries and watches. */
 struct pd_validator {
     /* Whether it can vouch for the memory. If so, it sets the identity, which may be a pointer. */
     bool (*accepts)(const struct pd_candidate *candidate, uint64_t *identity);
     /*
-     * Whether the memory still has its pages. The cache also asks about idle entries on a device's
-     * memory, without holding them, so there the identity may just have ended.
+     * Whether the memory still has its pages. For a device's memory, pd_sweep_allocations() calls
+     * this with no reference, so end() may run before or during it: read nothing that end() frees.
      */
     bool (*validate)(const struct pd_client *client, const struct pd_use *use);
     /* Optional. It runs once for each identity after its last use, but not in a forked child. */

@@ -161,7 +161,8 @@ int pindown_watch_add(struct pindown_watcher *watcher, const void *addr, size_t 
     if (sync == PD_SYNC_BUSY)
         return pindown_fail(-EAGAIN, "other threads keep releasing monitored memory");
     if (sync == PD_SYNC_OFF && !(flags & PINDOWN_WATCH_BEST_EFFORT))
-        return pindown_fail(-EOPNOTSUPP, "the monitor has stopped working");
+        return pindown_fail(-EOPNOTSUPP,
+                            "the monitor has stopped working; pindown_watcher_describe() says why");
 
     struct unused_watches *const unused = pd_wiped(&the_unused);
     pd_lock(&unused->lock);

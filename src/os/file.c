@@ -6,7 +6,7 @@
 
 #include "os/syscall.h"
 
-/* A host that closes every descriptor reuses low numbers first. This is below the usual limit. */
+/* A program that closes all descriptors reuses low numbers first. This is below usual limits. */
 enum { HIGH_NUMBER = 500 };
 
 int pd_open(const char *path)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Descriptors that we keep, which the host may close and reuse behind our back. */
+/* Descriptors that we keep, which the program may close and reuse behind our back. */
 #ifndef PD_OS_FILE_H
 #define PD_OS_FILE_H
 

@@ -42,7 +42,7 @@ static inline void pd_unlock(struct pd_lock *lock)
         pd_futex_wake(&lock->word, 1);
 }
 
-/* Around work that calls the host's code, and that must not be left half done. */
+/* Around work that calls the program's code, and that must not be left half done. */
 static inline int pd_hold_cancel(void)
 {
     int before;

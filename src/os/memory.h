@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The library's own memory. All but pd_alloc() is wiped to zero in a forked child. */
+/* The library's own memory. A fork wipes zones and what pd_wiped_map() gives, but not the rest. */
 #ifndef PD_OS_MEMORY_H
 #define PD_OS_MEMORY_H
 

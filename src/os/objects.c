@@ -106,6 +106,6 @@ void *pd_libc_function(const char *name)
     void *const libc = dlopen("libc.so.6", RTLD_LAZY | RTLD_NOLOAD);
     void *const function = libc ? dlsym(libc, name) : NULL;
     if (!function)
-        dlerror(); /* the host must not see our error */
+        dlerror(); /* the program must not see our error */
     return function;
 }

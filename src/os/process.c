@@ -90,7 +90,7 @@ void pd_stay_loaded(void)
     Dl_info info;
     if (atomic_load(&done) || !dladdr || !dlopen)
         return;
-    /* This fails for the main program, which needs no help; the host must not see that error. */
+    /* This fails for the executable, which needs no help. The program must not see that error. */
     if (dladdr(&done, &info) && !dlopen(info.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE))
         dlerror();
     atomic_store(&done, true);

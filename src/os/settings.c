@@ -8,7 +8,7 @@
 
 #include "os/error.h"
 
-/* Not <ctype.h>: the host's locale must not change what a value means. */
+/* Not <ctype.h>: the program's locale must not change what a value means. */
 static int lower(char c)
 {
     return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c;

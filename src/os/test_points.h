@@ -41,7 +41,7 @@ enum pd_test_point {
     PD_TEST_POINTS,
 };
 
-/* Each says what the mutated core does wrong. docs/architecture.md has the race that this opens. */
+/* Each says what the mutated core does wrong. docs/architecture.md has most of the races. */
 enum pd_mutation {
     PD_MUTATION_NO_PROBE,           /* a get never probes */
     PD_MUTATION_PROBE_LAST,         /* a get looks at the draining flag first, and then probes */
@@ -92,7 +92,7 @@ static inline bool pd_mutated(enum pd_mutation mutation)
 /*
  * Each structure has a checker, pd_NAME_check(), which returns NULL or the first invariant that
  * does not hold. A checker takes no lock, so the library must be at rest: no thread may be inside
- * a pindown call or a memory call. pd_check_invariants() in cache/invariants.h runs them all.
+ * a pindown call or a memory call. pd_check_invariants() in cache/invariants.h runs these.
  */
 #define PD_INVARIANT(condition, invariant)                                                         \
     do {                                                                                           \

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A slab is one mapping. A shared slab is cut into runs of 64 KiB, and a bin is one or more
+ * A slab is one mapping. One for small buffers is cut into runs of 64 KiB. A bin is one or more
  * adjacent runs that hold buffers of one size. A large buffer has a slab to itself. Nothing about a
  * slab is stored inside it, where a peer could overwrite it and a forked child may not find it.
  */

@@ -5,7 +5,7 @@
 
 #include "slab.h"
 
-/* The sizes of buffers that share a run. Whole pages of 4 or 16 KiB round up to whole pages. */
+/* Sizes of buffers that share a run. A multiple of a 4 or 16 KiB page rounds up to another. */
 static const uint16_t pd_class_sizes[] = {64,   128,  192,  256,  384,   512,   768,   1024, 1536,
                                           2048, 3072, 4096, 8192, 12288, 16384, 20480, 32768};
 enum { PD_CLASSES = sizeof pd_class_sizes / sizeof *pd_class_sizes };

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A node is one cache line that describes an address range. It is the first member of a larger
- * struct, whose other members belong to the node's owner. Nodes are never unmapped and never become
- * another kind of struct, so any thread may read one at any time. The generation in its state tells
- * a reader whether the node still describes the same range.
+ * A node describes an address range. It starts a struct of one cache line, whose other members
+ * belong to the node's owner. Nodes are never unmapped, and one that has been in the index is only
+ * reused for the same type of struct. So any thread may read one at any time. The generation in its
+ * state tells a reader whether the node still describes the same range.
  */
 #ifndef PD_RANGES_NODE_H
 #define PD_RANGES_NODE_H

@@ -96,7 +96,7 @@ struct pd_match {
     uint32_t mask, wanted;
 };
 
-/* The condition that some bits of a field have a value, and that the whole field has. */
+/* PD_WHERE_BITS: these bits of the field have the value. PD_WHERE: the whole field has it. */
 #define PD_WHERE_BITS(field, bits, value)                                                          \
     ((struct pd_match){(union pd_state){.field = (bits)}.fields,                                   \
                        (union pd_state){.field = (value)}.fields})

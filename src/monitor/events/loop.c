@@ -122,7 +122,7 @@ void pd_monitor_flush_events(void)
         wait_for_end(drains, current);
 }
 
-/* With a descriptor table of its own, this thread reads on if the host closes every descriptor. */
+/* With its own descriptor table, this thread reads on if the program closes every descriptor. */
 static bool keep_only(int fd)
 {
     if (pd_syscall(NR_CLOSE_RANGE, fd + 1, UINT_MAX, UNSHARE_TABLE) != 0)

@@ -17,7 +17,7 @@
 
 /*
  * The thread's memory is a guard, the stack, a guard, the stop page and a guard. The guards keep
- * the stack from merging with a mapping that gets registered. The stack also holds the host's
+ * the stack from merging with a mapping that gets registered. The stack also holds the program's
  * thread-local storage, which is large under a sanitizer. A discard of the stop page makes the
  * event that wakes the thread and ends it.
  */

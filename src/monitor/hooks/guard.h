@@ -84,7 +84,10 @@ static inline void pd_notify_handed_out(struct pd_release release)
     pd_uffd_forget_range(release.pages, release.signals);
 }
 
-/* For a call that names its addresses, a hook is pd_guard_begin(), the call, and pd_guard_end(). */
+/*
+ * A hook is pd_guard_begin(), the call, and pd_guard_end(). So as not to wait for an event, it also
+ * unregisters the pages first, by pd_uffd_remove_range() or, for a discard, pd_uffd_pause().
+ */
 struct pd_guard {
     struct pd_release release;
     unsigned mark;

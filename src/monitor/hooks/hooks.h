@@ -25,7 +25,7 @@ bool pd_hooks_were_tested(void);
 
 /* This group needs no lock. */
 
-/* Makes the hooks suspect if libc's code has changed since the self-test. The event thread may. */
+/* Makes the hooks suspect if libc has changed since the self-test. It is safe on any thread. */
 void pd_hooks_audit(void);
 /* Whether somebody else has made libc's code writable, and may be patching it right now. */
 bool pd_hooks_libc_is_writable(void);

@@ -85,7 +85,7 @@ static long discard(const struct pd_call *call, const struct iovec *ranges, size
     const long result =
         count == 1 ? call_paused(call, pages_in(ranges), signals) : pd_make_guarded_call(call);
 
-    /* process_madvise may have been aimed at another process, where it cannot discard. */
+    /* Success means that our own pages went: the kernel discards none in another process. */
     const bool certain = surely_discards(advice) && result >= 0;
     for (size_t i = 0; i < count && pd_must_notify_again(signals, insertions); i++)
         pd_notify_after(advice_on(pages_in(&ranges[i]), advice, signals), certain);

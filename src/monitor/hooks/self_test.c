@@ -14,7 +14,7 @@
 #include "os/process.h"
 #include "os/syscall.h"
 
-/* Above glibc's largest mmap threshold: freeing less would move it, and change the host's heap. */
+/* Above glibc's largest mmap threshold. To free less would move that, and change the heap. */
 #define LARGE_BLOCK ((size_t)33 << 20)
 enum { LIBRARY_NAME_SIZE = 64 };
 

@@ -13,7 +13,7 @@
 
 #define OPEN_FLAGS (O_CLOEXEC | O_NONBLOCK | UFFD_USER_MODE_ONLY)
 
-/* The half of "hooks" that counts. The other half changes when the count is reset. */
+/* The low half of uffd.hooks counts calls. The high half goes up when that count is reset. */
 #define COUNT ((uint64_t)UINT32_MAX)
 
 struct uffd {

@@ -15,7 +15,7 @@
 
 /* Registers the pages, and records that. Returns -EBUSY if another userfaultfd has them. */
 int pd_uffd_add_range(struct pd_span pages, struct pd_signals *signals);
-/* Registers the pages that a registered mapping has grown by. They merge with it if untouched. */
+/* Registers the pages that a mapping has grown by. They rejoin it if none is faulted in yet. */
 void pd_uffd_extend_range(struct pd_span grown, struct pd_signals *signals);
 /*
  * Unregisters those of the pages that are on record. Invalidate the nodes there first. Returns true
