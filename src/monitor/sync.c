@@ -86,7 +86,8 @@ static inline enum pd_sync sync_client(const struct pd_client *client, bool must
 {
     if (client->monitor == PINDOWN_MONITOR_MANUAL)
         return PD_SYNCED;
-    pd_client_retest_hooks(client);
+    if (PD_UNLIKELY(pd_monitor_alerts()))
+        pd_client_retest_hooks(client);
     const uint32_t uses = pd_client_uses(client);
     if (!uses)
         return PD_SYNC_OFF;
