@@ -5,6 +5,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "../common/maps.h"
 #include "../tools/common/raw_syscall.h"
 #include "rows.h"
 
@@ -87,17 +88,25 @@ double cycle_alone(size_t rounds)
     return map_and_unmap(NULL, 0, rounds);
 }
 
+struct search {
+    uintptr_t start, end;
+    bool found;
+};
+
+static bool find_mapping(void *ctx, const struct pd_maps_line *line)
+{
+    struct search *const search = ctx;
+    search->found = line->start <= search->start && line->end >= search->end;
+    return !search->found;
+}
+
 static bool is_one_mapping(const char *memory, size_t size)
 {
-    FILE *const file = fopen("/proc/self/maps", "r");
-    char line[4096], *dash;
-    bool found = false;
-    while (file && fgets(line, sizeof line, file))
-        found |= strtoul(line, &dash, 16) <= (uintptr_t)memory &&
-                 strtoul(dash + 1, NULL, 16) >= (uintptr_t)memory + size;
-    if (!file || fclose(file))
-        die("cannot read /proc/self/maps");
-    return found;
+    char no_name[1];
+    struct search search = {(uintptr_t)memory, (uintptr_t)memory + size, false};
+    pd_maps_read((struct pd_maps_parser){.name = no_name, .name_size = sizeof no_name},
+                 find_mapping, &search);
+    return search.found;
 }
 
 enum { DISCARD_MAPPING = 16 * REGION };

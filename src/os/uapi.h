@@ -9,6 +9,11 @@
 #include <elf.h>
 #include <linux/ioctl.h>
 #include <linux/userfaultfd.h>
+#include <sys/mman.h>
+
+#ifndef MAP_FIXED_NOREPLACE /* Linux 4.17 */
+#define MAP_FIXED_NOREPLACE 0x100000
+#endif
 
 #ifndef PT_GNU_PROPERTY /* glibc 2.32 */
 #define PT_GNU_PROPERTY 0x6474e553

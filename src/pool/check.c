@@ -2,6 +2,8 @@
 /* What holds for a pool whenever its lock is free. Each message names one broken invariant. */
 #include "check.h"
 
+#include "../os/test_points.h"
+
 #ifdef PINDOWN_TEST_POINTS
 #include "slabs.h"
 #include "state.h"
@@ -24,8 +26,8 @@ static const char *check_tree(const struct pd_range_node *node, uintptr_t start,
     const uint64_t priority = pd_range_priority(node);
     if (priority > parent_priority)
         return "a range has a higher priority than its parent";
-    const char *const broken = check_tree(node->low, start, node->start, priority);
-    return broken ? broken : check_tree(node->high, node->end, end, priority);
+    PD_CHECK(check_tree(node->low, start, node->start, priority));
+    return check_tree(node->high, node->end, end, priority);
 }
 
 static const char *check_ranges(const struct pd_range_node *root)
@@ -84,9 +86,7 @@ static const char *check_bins(const struct pd_slab *slab, struct totals *totals)
     uint32_t runs = 0;
     for (unsigned run = 0; run < slab->run_count; run++) {
         const struct pd_bin *const bin = &slab->bins[run];
-        const char *const broken = check_bin(slab, run);
-        if (broken)
-            return broken;
+        PD_CHECK(check_bin(slab, run));
         if (!bin->used)
             continue;
         if (runs & bin->runs)
@@ -114,10 +114,10 @@ static const char *check_slab(const struct pindown_pool *pool, const struct pd_s
     if (slab->run_count == 1 ? !pd_pool_is_large(pool, len) || !slab->used_runs
                              : len != pool->slab_size || slab->run_count != len / PD_RUN_SIZE)
         return "a slab is neither cut into runs nor filled by one large buffer";
-    const char *const broken = check_bins(slab, totals);
+    PD_CHECK(check_bins(slab, totals));
     /* An inherited slab is in no list and not in the registry, and its links are left stale. */
-    if (broken || pd_slab_inherited(slab))
-        return broken;
+    if (pd_slab_inherited(slab))
+        return NULL;
     if (!is_published(pool, slab))
         return "the registry lacks a slab, or has it with another range or other rights";
     totals->partial_slabs += is_partial_slab(slab);
@@ -133,10 +133,9 @@ static const char *check_slabs(const struct pindown_pool *pool, struct pd_range_
 {
     if (!node)
         return NULL;
-    const char *broken = check_slab(pool, pd_slab_of(node), totals);
-    if (!broken)
-        broken = check_slabs(pool, node->low, totals);
-    return broken ? broken : check_slabs(pool, node->high, totals);
+    PD_CHECK(check_slab(pool, pd_slab_of(node), totals));
+    PD_CHECK(check_slabs(pool, node->low, totals));
+    return check_slabs(pool, node->high, totals);
 }
 
 static bool owns(const struct pindown_pool *pool, const struct pd_slab *slab)
@@ -175,13 +174,10 @@ static const char *check_room(const struct pindown_pool *pool, const struct tota
     /* In a forked child, the lists are the parent's until the first call empties them. */
     if (pool->room.generation != pd_registry_generation())
         return NULL;
-    const char *broken = check_list(pool, &pool->room.slabs, totals->partial_slabs);
-    if (!broken)
-        broken = check_list(pool, &pool->room.empty, totals->empty_slabs);
-    for (size_t i = 0; !broken && i < PD_CLASSES; i++)
-        broken = check_list(pool, &pool->room.bins[i], totals->partial_bins[i]);
-    if (broken)
-        return broken;
+    PD_CHECK(check_list(pool, &pool->room.slabs, totals->partial_slabs));
+    PD_CHECK(check_list(pool, &pool->room.empty, totals->empty_slabs));
+    for (size_t i = 0; i < PD_CLASSES; i++)
+        PD_CHECK(check_list(pool, &pool->room.bins[i], totals->partial_bins[i]));
     if (pool->room.empty_count != totals->empty_slabs)
         return "the count of empty slabs is wrong";
     if (totals->empty_slabs > pd_pool_spare_limit(pool))
@@ -192,14 +188,12 @@ static const char *check_room(const struct pindown_pool *pool, const struct tota
 static const char *check_pool(const struct pindown_pool *pool)
 {
     struct totals totals = {0};
-    const char *broken = check_ranges(pool->slabs);
-    if (!broken)
-        broken = pd_registry_inspect(check_ranges);
-    if (!broken)
-        broken = check_slabs(pool, pool->slabs, &totals);
-    if (!broken && totals.buffers != pool->buffer_count)
-        broken = "the count of buffers is wrong";
-    return broken ? broken : check_room(pool, &totals);
+    PD_CHECK(check_ranges(pool->slabs));
+    PD_CHECK(pd_registry_inspect(check_ranges));
+    PD_CHECK(check_slabs(pool, pool->slabs, &totals));
+    if (totals.buffers != pool->buffer_count)
+        return "the count of buffers is wrong";
+    return check_room(pool, &totals);
 }
 
 /* It takes the registry's lock inside the pool's, which is the order of the fork handler. */

@@ -77,11 +77,18 @@ static uint32_t bucket_of(unsigned size_class, uintptr_t granule)
     return (uint32_t)(granule + window * 0x278dde6dU) % BUCKETS;
 }
 
+/* The bucket in whose chain a node with this span lies. */
+static inline uint32_t home_of(struct pd_span span)
+{
+    const unsigned size_class = class_of(pd_span_len(span));
+    return bucket_of(size_class, span.start >> shift_of(size_class));
+}
+
 void pd_index_insert(struct pd_node *node, struct pd_span span, union pd_state state)
 {
     struct index *const index = get_index();
     const unsigned size_class = class_of(pd_span_len(span));
-    const uint32_t bucket = bucket_of(size_class, span.start >> shift_of(size_class));
+    const uint32_t bucket = home_of(span);
     if (!(atomic_load(&index->classes) >> size_class & 1))
         atomic_fetch_or(&index->classes, 1U << size_class);
     atomic_fetch_add(&index->population[size_class], 1);
@@ -102,7 +109,7 @@ static SPECIALISED bool remove_node(struct pd_node *node, bool may_wait)
     struct index *const index = get_index();
     const struct pd_span span = pd_node_span(node);
     const unsigned size_class = class_of(pd_span_len(span));
-    const uint32_t bucket = bucket_of(size_class, span.start >> shift_of(size_class));
+    const uint32_t bucket = home_of(span);
     struct pd_lock *const lock = &index->stripes[bucket % STRIPES].lock;
     if (may_wait)
         pd_lock(lock);
@@ -255,24 +262,18 @@ void pd_index_all(pd_node_visitor *visit, void *ctx)
 }
 
 #ifdef PINDOWN_TEST_POINTS
-static uint32_t home_of(const struct pd_node *node)
-{
-    const struct pd_span span = pd_node_span(node);
-    const unsigned size_class = class_of(pd_span_len(span));
-    return bucket_of(size_class, span.start >> shift_of(size_class));
-}
-
 /* A free node keeps its last range, so this also finds one that was left in its chain. */
 static const char *check_chain_of(const struct pd_node *node)
 {
-    const uint32_t bucket = home_of(node);
+    const uint32_t bucket = home_of(pd_node_span(node));
     uint32_t id = get_index()->buckets[bucket], length = 0;
     bool found = false;
     for (; id && id < pd_node_count(); id = pd_node_at(id)->chain) {
         const struct pd_node *const member = pd_node_at(id);
         PD_INVARIANT(++length < pd_node_count(), "a chain of the index has no loop");
         PD_INVARIANT(pd_node_life(member) != PD_FREE, "no free node is in the index");
-        PD_INVARIANT(home_of(member) == bucket, "a chain has only nodes that hash to its bucket");
+        PD_INVARIANT(home_of(pd_node_span(member)) == bucket,
+                     "a chain has only nodes that hash to its bucket");
         found |= member == node;
     }
     PD_INVARIANT(id == (CHAIN_END | bucket) || (!id && !length),

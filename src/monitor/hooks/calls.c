@@ -8,9 +8,9 @@
 #include "monitor/hooks/guard.h"
 #include "os/huge_pages.h"
 #include "os/lock.h"
+#include "os/uapi.h"
 
-/* The kernel's numbers, which not every libc's headers have. */
-enum { MAP_NO_REPLACE = 0x100000, HUGE_SIZE_SHIFT = 26 };
+enum { HUGE_SIZE_SHIFT = 26 }; /* MAP_HUGE_SHIFT, which not every libc's headers have */
 
 static struct pd_release replacement(struct pd_span pages, enum pindown_cause cause, unsigned mark,
                                      struct pd_signals *signals)
@@ -74,7 +74,7 @@ static PD_IN_ONE_FRAME long replace(const struct pd_call *call, struct pd_span p
 
 static bool replaces(const struct pd_call *mmap_call)
 {
-    return (mmap_call->args[3] & (MAP_FIXED | MAP_NO_REPLACE)) == MAP_FIXED;
+    return (mmap_call->args[3] & (MAP_FIXED | MAP_FIXED_NOREPLACE)) == MAP_FIXED;
 }
 
 /* The kernel rounds a mapping of huge pages up to whole ones, and aligns its address to them. */

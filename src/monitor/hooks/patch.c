@@ -7,8 +7,8 @@
 #include "os/maps.h"
 #include "os/process.h"
 #include "os/syscall.h"
+#include "os/uapi.h"
 
-enum { MAP_NO_REPLACE = 0x100000 };
 #define ISLANDS_SIZE ((size_t)PD_MAX_SITES * PD_ISLAND_SIZE)
 #define WRAPPER_MAGIC 0x316e776f646e6970U /* "pindown1" */
 
@@ -21,7 +21,7 @@ struct search {
 static bool try_islands_at(struct search *search, uintptr_t addr)
 {
     const long got = pd_syscall(SYS_mmap, addr, ISLANDS_SIZE, PROT_READ | PROT_WRITE,
-                                MAP_PRIVATE | MAP_ANONYMOUS | (addr ? MAP_NO_REPLACE : 0), -1);
+                                MAP_PRIVATE | MAP_ANONYMOUS | (addr ? MAP_FIXED_NOREPLACE : 0), -1);
     if (pd_failed(got))
         return false;
     const struct pd_span all = pd_span_hull(search->text, pd_pages((uintptr_t)got, ISLANDS_SIZE));
