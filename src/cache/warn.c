@@ -32,8 +32,7 @@ static const char *warning_for(unsigned cause)
     if (cause < PD_WARN_NO_SLOT)
         return pd_monitor_validation_warning(cause - PD_WARN_VALIDATION);
     return "hits are slow on a thread that has no room for more references; use fewer threads, "
-           "hold "
-           "fewer references, or raise RLIMIT_AS";
+           "hold fewer references, or raise RLIMIT_AS";
 }
 
 /* Sets the bits, and returns those that no thread had set before. */

@@ -27,7 +27,7 @@ struct pd_alert_line {
     _Atomic uint32_t canary_value;
     const void *_Atomic canary;
 };
-/* A plain variable, to spare a hit one load. A fork does not wipe it: see make_ready(). */
+/* A plain variable, to spare a hit one load. A fork does not wipe it, so client.c resets it. */
 extern struct pd_alert_line pd_alert __attribute__((visibility("hidden")));
 
 /* Those of the given alerts that are raised. */

@@ -37,8 +37,7 @@ enum transfer_result { TRANSFER_PENDING, TRANSFER_DONE, TRANSFER_FAILED };
 /* Returns 0 if the route's descriptor can be opened, or a negative errno. */
 int transfer_check_descriptor(const struct transfer_route *route);
 
-/* While the result is TRANSFER_PENDING, the caller passes each completion to transfer_complete().
- */
+/* While the result is TRANSFER_PENDING, pass each completion to transfer_complete(). */
 enum transfer_result transfer_start(struct transfer *transfer);
 enum transfer_result transfer_complete(struct transfer *transfer,
                                        const struct pindown_completion *completion);

@@ -42,5 +42,4 @@ const struct pd_validator pd_by_mapping = {
     .accepts = accepts,
     .validate = validate,
     .warning = "each hit on SysV or file memory makes a system call, since userfaultfd cannot "
-               "monitor it; use "
-               "private memory or a memfd, or set PINDOWN_MONITOR=memhooks"};
+               "monitor it; use private memory or a memfd, or set PINDOWN_MONITOR=memhooks"};
