@@ -14,7 +14,8 @@ struct pd_maps_line {
     uint64_t start, end, offset, inode;
     uint32_t major, minor;
     bool shared;
-    bool accessible;  /* not PROT_NONE */
+    bool accessible; /* not PROT_NONE */
+    bool writable;
     const char *name; /* in the parser's buffer, until the next line has a name */
 };
 
@@ -35,7 +36,7 @@ struct pd_maps_parser {
     size_t name_size; /* at least 1 */
     size_t length;    /* of the name so far; in the other fields, 1 once the field has begun */
     enum pd_maps_field field;
-    bool shared, accessible;
+    bool shared, accessible, writable;
     uint64_t numbers[PD_MAPS_NAME];
 };
 
@@ -56,6 +57,7 @@ static inline int pd_maps_end_line(struct pd_maps_parser *parser, struct pd_maps
                                   .minor = (uint32_t)n[PD_MAPS_MINOR],
                                   .shared = parser->shared,
                                   .accessible = parser->accessible,
+                                  .writable = parser->writable,
                                   .name = parser->name};
     *parser = (struct pd_maps_parser){.name = parser->name, .name_size = parser->name_size};
     return 1;
@@ -100,6 +102,7 @@ static inline int pd_maps_parse(struct pd_maps_parser *parser, char c, struct pd
     if (parser->field == PD_MAPS_PERMISSIONS) {
         parser->shared = c != 'p';
         parser->accessible |= c == 'r' || c == 'w' || c == 'x';
+        parser->writable |= c == 'w';
         return 0;
     }
     return pd_maps_add_digit(&parser->numbers[parser->field],

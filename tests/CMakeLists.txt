@@ -33,6 +33,6 @@ foreach(folder
     backends/uring backends/verbs backends/libfabric
     fabric
     tools/common tools/check tools/run tools/serve tools/stress
-    system/mpi system/packaging system/platforms system/sanitizers system/scale)
+    system/differential system/mpi system/packaging system/platforms system/sanitizers system/scale)
   add_test_folder(${folder})
 endforeach()

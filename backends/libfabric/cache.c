@@ -118,12 +118,15 @@ static int open_cache(struct pd_ofi_domain *domain, bool thread_safe,
     if (domain->provider_cache && !domain->monitored)
         options.monitor = PINDOWN_MONITOR_DISABLED;
 
+    /* A provider's cache would keep the pages pinned, and call our monitor, which a fork locks. */
+    const bool frees_for_fork = thread_safe && !domain->provider_cache;
     const struct pindown_backend backend = {
         .size = sizeof backend,
         .pin = pin,
         .unpin = unpin,
         .release = free,
         .flags = (thread_safe ? PINDOWN_BACKEND_ANY_THREAD : 0) |
+                 (frees_for_fork ? PINDOWN_BACKEND_FORK_UNPINS : 0) |
                  (domain->fork_marks ? PINDOWN_BACKEND_FORK_HOLES : 0),
         .implied_always = domain->by_send,
         .implied_by_local_write = domain->by_recv | domain->by_read,

@@ -6,7 +6,6 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <liburing.h>
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdlib.h>
@@ -25,9 +24,12 @@ struct table {
     pid_t opener;
     bool registered; /* by the cache, which therefore removes it */
     bool releases_late;
-    pthread_mutex_t lock; /* guards the rest; nothing is called under it */
-    uint32_t free_count;
-    uint16_t free_slots[];
+    /*
+     * The free slots are a stack with no lock, since a fork handler may unpin. A link is a slot
+     * plus one. The top also has a count of changes, above the link, that rules out ABA.
+     */
+    _Atomic uint64_t top;
+    _Atomic uint16_t below[];
 };
 
 /*
@@ -80,19 +82,28 @@ static int explain(int error, const char *action)
     return pindown_fail(error, "io_uring cannot %s: %s", action, cause);
 }
 
+static uint64_t changed_to(uint64_t top, uint16_t link)
+{
+    return ((top | UINT16_MAX) + 1) | link;
+}
+
 static int take_slot(struct table *table)
 {
-    pthread_mutex_lock(&table->lock);
-    const int slot = table->free_count ? table->free_slots[--table->free_count] : -1;
-    pthread_mutex_unlock(&table->lock);
-    return slot;
+    for (uint64_t top = atomic_load(&table->top); (uint16_t)top;) {
+        const int slot = (uint16_t)top - 1;
+        if (atomic_compare_exchange_weak(&table->top, &top,
+                                         changed_to(top, atomic_load(&table->below[slot]))))
+            return slot;
+    }
+    return -1;
 }
 
 static void return_slot(struct table *table, uint32_t slot)
 {
-    pthread_mutex_lock(&table->lock);
-    table->free_slots[table->free_count++] = (uint16_t)slot;
-    pthread_mutex_unlock(&table->lock);
+    uint64_t top = atomic_load(&table->top);
+    do
+        atomic_store_explicit(&table->below[slot], (uint16_t)top, memory_order_relaxed);
+    while (!atomic_compare_exchange_weak(&table->top, &top, changed_to(top, (uint16_t)(slot + 1))));
 }
 
 static int pin(void *ctx, const struct pindown_request *req, void **handle)
@@ -127,12 +138,9 @@ static int unpin(void *ctx, void *handle)
 static void release(void *ctx)
 {
     struct table *const table = ctx;
-    /* A forked child shares the ring with its parent, and may have inherited the lock held. */
-    if (table->opener == getpid()) {
-        if (table->registered)
-            io_uring_unregister_buffers(table->ring);
-        pthread_mutex_destroy(&table->lock);
-    }
+    /* A forked child shares the ring with its parent. */
+    if (table->registered && table->opener == getpid())
+        io_uring_unregister_buffers(table->ring);
     free(table);
 }
 
@@ -180,15 +188,15 @@ static int read_part(const struct pindown_uring_options *given, struct pindown_u
 
 static struct table *new_table(struct io_uring *ring, const struct pindown_uring_options *part)
 {
-    struct table *const table = calloc(1, sizeof *table + part->slots * sizeof *table->free_slots);
+    const uint32_t end = part->first_slot + part->slots;
+    struct table *const table = calloc(1, sizeof *table + end * sizeof *table->below);
     if (!table)
         return NULL;
     table->ring = ring;
     table->opener = getpid();
     table->releases_late = kernel_releases_late();
-    pthread_mutex_init(&table->lock, NULL);
-    for (uint32_t i = part->slots; i > 0; i--)
-        table->free_slots[table->free_count++] = (uint16_t)(part->first_slot + i - 1);
+    for (uint32_t slot = end; slot > part->first_slot; slot--)
+        return_slot(table, slot - 1);
     return table;
 }
 
@@ -212,7 +220,9 @@ int pindown_uring_open(struct io_uring *ring, const struct pindown_uring_options
         .unpin = unpin,
         .max_len = MAX_BUFFER,
         .max_regions = part.slots,
-        .flags = one_thread ? 0 : PINDOWN_BACKEND_ANY_THREAD,
+        .flags = PINDOWN_BACKEND_USER_LIMIT | PINDOWN_BACKEND_PLAIN_ERRORS |
+                 (one_thread ? PINDOWN_BACKEND_PINNING_THREAD
+                             : PINDOWN_BACKEND_ANY_THREAD | PINDOWN_BACKEND_FORK_UNPINS),
         .release = release,
         .implied_always = PINDOWN_LOCAL_WRITE,
     };

@@ -129,7 +129,7 @@ static int open_cache(struct domain *domain, const struct pindown_options *optio
         .release = free,
         .max_len = domain->info.max_len,
         .max_regions = domain->info.max_regions,
-        .flags = PINDOWN_BACKEND_ANY_THREAD | domain->info.fork,
+        .flags = PINDOWN_BACKEND_ANY_THREAD | PINDOWN_BACKEND_FORK_UNPINS | domain->info.fork,
     };
     return pindown_open(&backend, domain, options, cache);
 }

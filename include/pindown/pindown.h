@@ -70,18 +70,23 @@ struct pindown_request {
 
 /* Flags of a backend. */
 enum {
-    PINDOWN_BACKEND_FORK_SAFE = 1,  /* pin and unpin also work in a forked child */
-    PINDOWN_BACKEND_FORK_HOLES = 2, /* pinned pages are MADV_DONTFORK: cache only pool memory */
-    PINDOWN_BACKEND_FORK_MOVES = 4, /* fork() makes pinned pages copy-on-write: invalidate all */
-    PINDOWN_BACKEND_ANY_THREAD = 8, /* calls on other caches may unpin, to share RLIMIT_MEMLOCK */
+    PINDOWN_BACKEND_FORK_SAFE = 1,     /* pin and unpin also work in a forked child */
+    PINDOWN_BACKEND_FORK_HOLES = 2,    /* pinned pages are MADV_DONTFORK: cache only pool memory */
+    PINDOWN_BACKEND_FORK_MOVES = 4,    /* fork() makes pinned pages copy-on-write: invalidate all */
+    PINDOWN_BACKEND_ANY_THREAD = 8,    /* calls on other caches may unpin, on any thread */
+    PINDOWN_BACKEND_FORK_UNPINS = 16,  /* fork() may unpin, on any thread, to spare copying */
+    PINDOWN_BACKEND_USER_LIMIT = 32,   /* pins are charged to the user, and by whole huge pages */
+    PINDOWN_BACKEND_PLAIN_ERRORS = 64, /* a lack of regions is -ENOSPC, and of memory -ENOMEM */
+    PINDOWN_BACKEND_PINNING_THREAD = 128, /* as ANY_THREAD, on the thread of the last pin */
 };
 
 /*
  * How to register memory with a device. pin and unpin return 0 or a negative errno. They run only
- * inside the program's own pindown calls, with no pindown lock held and thread cancellation off,
- * and may allocate, block and unmap. When pin returns -ENOMEM, -ENOSPC or -EAGAIN, the cache evicts
- * idle entries and calls it again. If unpin fails, the registration still counts against the
- * limits, and the unpin is retried later.
+ * inside the program's own pindown calls (or its fork(), with PINDOWN_BACKEND_FORK_UNPINS), with no
+ * pindown lock held and thread cancellation off, and may allocate, block and unmap. When pin
+ * returns -ENOMEM, -ENOSPC or -EAGAIN, the cache evicts idle entries and calls it again. So it does
+ * for -EFAULT and -EIO, unless the range is at fault. If unpin fails, the registration still counts
+ * against the limits, and the unpin is retried later.
  */
 struct pindown_backend {
     size_t size;
@@ -118,6 +123,8 @@ struct pindown_allocation {
 /* Flags of the options. */
 enum {
     PINDOWN_OPTION_CACHE_FIRST_USE = 1, /* no effect: a first use is always cached */
+    PINDOWN_OPTION_KEEP_AT_FORK = 2, /* idle registrations stay, and a fork() copies their pages */
+    PINDOWN_OPTION_WIDEN = 4, /* pin whole slabs, allocations and merged ranges under a limit too */
 };
 
 /* Options override the environment. */
@@ -147,9 +154,9 @@ enum pindown_uncached {
     PINDOWN_UNCACHED_EXACT,        /* PINDOWN_REQUEST_EXACT */
     PINDOWN_UNCACHED_SHARED,       /* shared or file memory without PINDOWN_REQUEST_SHARED */
     PINDOWN_UNCACHED_UNWATCHABLE,  /* the kernel refused to monitor or describe the mapping */
-    PINDOWN_UNCACHED_RACE,         /* a release touched the range while it was being pinned */
+    PINDOWN_UNCACHED_RACE,         /* a release, or another thread's pin, overtook this one */
     PINDOWN_UNCACHED_MAP_COUNT,    /* the process has too many mappings */
-    PINDOWN_UNCACHED_LOCK_LIMIT,   /* cached bytes would exceed half of RLIMIT_MEMLOCK */
+    PINDOWN_UNCACHED_LOCK_LIMIT,   /* no room in half of RLIMIT_MEMLOCK, or none is known */
     PINDOWN_UNCACHED_FORK,         /* PINDOWN_BACKEND_FORK_HOLES, and not pool memory */
     PINDOWN_UNCACHED_SINGLE_USE,   /* not used; its count stays 0 */
     PINDOWN_UNCACHED_INACCESSIBLE, /* PROT_NONE, so probably a GPU pointer with no identify() */
@@ -164,7 +171,7 @@ struct pindown_stats {
     uint64_t pins, unpins, failed_pins, failed_unpins;
     uint64_t bytes_registered;                 /* by all pins so far, in whole pages */
     uint64_t regions, bytes_pinned;            /* now, as the limits count them */
-    uint64_t max_regions, max_bytes;           /* the limits in force */
+    uint64_t max_regions, max_bytes;           /* the limits in force, the lock limit's included */
     uint64_t uncached[PINDOWN_UNCACHED_SLOTS]; /* misses that were not cached, by reason */
     /* These add up to hits. A slow hit had to search, wait, unpin or make a system call. */
     uint64_t fast_hits, slow_hits;
@@ -207,7 +214,8 @@ struct pindown_cache;
  * The backend and the options (or NULL) are copied; ctx is passed to the backend's functions. The
  * first open of a process starts the monitor and runs its self-test. A process can have 2,000
  * caches and watchers open. Caches that are given no byte limit share one: their cached
- * registrations together stay under half of RLIMIT_MEMLOCK, where that is enforced.
+ * registrations together stay under half of RLIMIT_MEMLOCK, where that is enforced. With
+ * PINDOWN_BACKEND_USER_LIMIT that holds for all of the user's processes together.
  *
  * Errors:
  *   -EINVAL  a bad argument, or a bad value in a PINDOWN_ variable
@@ -227,6 +235,9 @@ PINDOWN_API int pindown_open(const struct pindown_backend *backend, void *ctx,
  * addresses anew, as by malloc(), even if their release has not yet returned on another thread.
  * Memory for which that cannot be promised gets an uncached registration, which pindown_put()
  * unpins.
+ *
+ * If another thread is pinning the range for this cache, the get waits for that registration: at
+ * most a second, and 4 ms more for each MiB. Then it pins for itself. Exact gets never wait.
  *
  * A cached remote key stays valid after pindown_put() and free(). Where a peer must lose access,
  * call pindown_get_ex() with PINDOWN_REQUEST_EXACT.
@@ -302,8 +313,8 @@ PINDOWN_API int pindown_invalidate(struct pindown_cache *cache, const void *addr
  *
  * unpinned(ctx) is called once, when every registration that overlapped the range at the time of
  * this call has been unpinned. It runs inside the call that unpins the last of them: this one, a
- * later call on the cache, or a pindown_put(), on any thread. No lock is held then. The callback
- * must not close the cache.
+ * later call on the cache (or on another, if the backend allows), or a pindown_put(), on any
+ * thread. No lock is held then. The callback must not close the cache.
  *
  * Errors:
  *   -EINVAL  length 0, a range that wraps, or no callback

@@ -6,9 +6,9 @@
  *
  * Small buffers share slabs of 256 KiB (2 MiB with huge pages). A buffer larger than half a slab
  * has a slab to itself. A pindown_get() on a buffer registers its whole slab, if the request has no
- * remote rights or exactly the pool's, so that gets on the slab's other buffers are hits. A peer
- * that has the key of one buffer can therefore reach the others: give each trust domain a pool of
- * its own.
+ * remote rights or exactly the pool's, so that gets on the slab's other buffers are hits. Under a
+ * byte limit or an enforced lock limit, that takes PINDOWN_OPTION_WIDEN. A peer that has the key of
+ * one buffer can therefore reach the others: give each trust domain a pool of its own.
  *
  * Any calls on a pool may overlap, from any threads, except pindown_pool_close(). A forked child
  * can allocate from an inherited pool, and gets new slabs. It may free the parent's buffers, whose

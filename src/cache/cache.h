@@ -20,9 +20,26 @@ struct pindown_cache {
     struct pindown_backend backend;
     void *ctx;
     struct pindown_options options; /* with the environment and the device's limits applied */
-    /* Half of RLIMIT_MEMLOCK, for the cached pins of all caches that have one; SIZE_MAX: none. */
-    size_t budget;
+    bool budgeted;                  /* it has no byte limit of its own: see budget.h */
     uint8_t granted[PD_ACCESSES]; /* the rights that a request really gets, by those it asks for */
+};
+
+enum { PD_GHOSTS = 1024, PD_TRIALS = 1024 };
+
+/* See clock.c. */
+struct pd_clock {
+    uint32_t evictions;
+    uint32_t trials_begun, trials_ended, verdicts;
+    unsigned evidence;  /* for a loop: misses that met a ghost, less those that did not */
+    size_t device_turn; /* lets the two hands go round equally fast */
+    unsigned sampling;  /* one entry in two to this power leaves a ghost */
+    bool crowded;       /* the last entry at the hand was in use */
+    struct pd_ghost {
+        uint32_t tag, eviction;
+    } ghosts[PD_GHOSTS];
+    struct pd_trial {
+        uint32_t id, generation;
+    } trials[PD_TRIALS];
 };
 
 struct pd_contents {
@@ -39,19 +56,30 @@ struct pd_contents {
     /* This lock guards all below that is not atomic. It is never held during a callback. */
     _Alignas(PD_LINE) struct pd_lock lock;
     uint32_t lists[PD_STAGES]; /* circular; that of PD_CACHED starts at the clock's hand */
-    uint32_t sweep;            /* the next cached entry for pd_sweep_allocations() */
+    uint32_t device_list;  /* cached entries of a device's memory are here, with their own hand */
+    size_t device_entries; /* those, of population[PD_CACHED] */
+    uint32_t sweep;        /* the next of those for pd_sweep_allocations() */
     size_t population[PD_STAGES];
     size_t unqueued;             /* the entries with pd_entry.unqueued set */
     _Atomic size_t merge_credit; /* see plan.c; it is written under the lock */
     struct pd_free_nodes free_entries, free_records;
     struct pindown_stats stats;
     uint64_t endings[PD_ENDINGS];
-    uint64_t hits_before;       /* the fast hits of earlier caches that had this owner id */
-    _Atomic size_t budget_used; /* this cache's part */
-    _Atomic uint32_t warned, warned_problems; /* a bit for each cause: see warn.h */
+    uint64_t hits_before;             /* the fast hits of earlier caches that had this owner id */
+    _Atomic size_t budget_used;       /* this cache's part; it is written under the lock */
+    _Atomic size_t futile_evictions;  /* see shared_room.c */
+    uint64_t freeable_round;          /* see freeable.h */
+    uint64_t last_resort_failed_at;   /* see pin.c */
+    int64_t meter_credit, meter_time; /* see meter.c */
+    bool has_assumed_small;
+    _Atomic uint64_t last_pinner;               /* its pd_thread_serial(); relaxed */
+    uint32_t leaders, followers;                /* see coalesce.h */
+    _Atomic uint32_t publications, leads_ended; /* they are written under the lock */
+    _Atomic uint32_t warned, warned_problems;   /* a bit for each cause: see warn.h */
     struct {
         _Alignas(PD_LINE) _Atomic uint64_t count; /* relaxed: it orders nothing */
     } slow_hits[PD_STRIPES];                      /* by thread, so that few share a line */
+    struct pd_clock clock;
 };
 
 /* See hints.h. */
@@ -73,6 +101,11 @@ static inline struct pd_contents *pd_contents(const struct pindown_cache *cache)
 static inline bool pd_owns(const struct pd_contents *contents, union pd_state state)
 {
     return state.owner == contents->client.owner.id;
+}
+
+static inline struct pd_match pd_owned_by(const struct pd_contents *contents)
+{
+    return PD_WHERE(owner, contents->client.owner.id);
 }
 
 /* Whether some entries have been invalidated or evicted, and wait for pd_reap(). */

@@ -13,12 +13,13 @@ void pd_caches_remove(struct pindown_cache *cache);
 /* Keeps the cache from being freed until pd_caches_leave(). NULL if there is no such cache. */
 struct pindown_cache *pd_caches_enter(uint32_t owner);
 void pd_caches_leave(uint32_t owner);
+uint32_t pd_caches_count(void);
 /* A number above every id that is in use. */
 uint32_t pd_caches_end(void);
 
 /* Refills those of the cache's free lists that are empty from the spares. Hold its lock. */
 void pd_caches_take_spares(struct pd_contents *contents);
-/* The bytes that all caches together have charged to their budget. */
-_Atomic size_t *pd_budget_used(void);
+/* The number of unpins in all caches together. */
+_Atomic uint64_t *pd_all_unpins(void);
 
 #endif

@@ -42,7 +42,7 @@ void pd_sweep_allocations(struct pindown_cache *cache)
     struct pd_contents *const contents = pd_contents(cache);
     for (int step = 0; step < SWEEP_STEPS; step++) {
         pd_lock(&contents->lock);
-        const uint32_t id = contents->sweep ? contents->sweep : contents->lists[PD_CACHED];
+        const uint32_t id = contents->sweep ? contents->sweep : contents->device_list;
         struct pd_entry *const entry = pd_entry_at(id);
         struct pd_use use = {.state = pd_node_state(&entry->node), pd_node_span(&entry->node)};
         if (use.state.device)

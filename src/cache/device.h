@@ -4,6 +4,7 @@
 #define PD_CACHE_DEVICE_H
 
 #include "cache/query.h"
+#include "os/callbacks.h"
 #include "os/error.h"
 
 /* What identify() said. */
@@ -17,7 +18,9 @@ static inline void pd_ask(const struct pindown_cache *cache, const void *addr,
                           struct pd_answer *answer)
 {
     *answer = (struct pd_answer){.messages = pd_error_serial()};
+    pd_callback_begin();
     answer->error = cache->options.identify(cache->options.ctx, addr, &answer->allocation);
+    pd_callback_end();
 }
 
 /* If the memory is a device's, this adds that to the query. It asks if answer is NULL. */

@@ -2,14 +2,25 @@
 #include "cache/entries.h"
 
 #include "cache/caches.h"
+#include "cache/charge.h"
+
+static bool is_on_device_list(const struct pd_entry *entry)
+{
+    return entry->stage == PD_CACHED && pd_is_on_device(entry);
+}
+
+static uint32_t *list_of(struct pd_contents *contents, const struct pd_entry *entry)
+{
+    return is_on_device_list(entry) ? &contents->device_list : &contents->lists[entry->stage];
+}
 
 static void leave_list(struct pd_contents *contents, const struct pd_entry *entry)
 {
     const uint32_t id = pd_node_id(&entry->node), next = entry->next == id ? 0 : entry->next;
     pd_entry_at(entry->prev)->next = entry->next;
     pd_entry_at(entry->next)->prev = entry->prev;
-    if (contents->lists[entry->stage] == id)
-        contents->lists[entry->stage] = next;
+    if (*list_of(contents, entry) == id)
+        *list_of(contents, entry) = next;
     if (contents->sweep == id)
         contents->sweep = next;
 }
@@ -31,10 +42,14 @@ void pd_entry_move(struct pd_contents *contents, struct pd_entry *entry, enum pd
     if (pd_stage_has_list(entry->stage))
         leave_list(contents, entry);
     contents->population[entry->stage]--;
+    contents->device_entries -= is_on_device_list(entry);
     entry->stage = (uint8_t)stage;
     contents->population[stage]++;
+    contents->device_entries += is_on_device_list(entry);
     if (pd_stage_has_list(stage))
-        join_list(&contents->lists[stage], entry);
+        join_list(list_of(contents, entry), entry);
+    if (stage == PD_AWAITING_PUT)
+        pd_index_demote(&entry->node);
 }
 
 struct pd_entry *pd_entry_new(struct pd_contents *contents)
@@ -49,18 +64,16 @@ struct pd_entry *pd_entry_new(struct pd_contents *contents)
     atomic_store_explicit(&entry->recent, false, memory_order_relaxed);
     entry->stage = PD_PINNING;
     entry->ending = PD_INVALIDATED;
-    entry->budgeted = entry->unqueued = false;
+    atomic_store_explicit(&entry->unpinned, false, memory_order_relaxed);
+    entry->assumed_small = entry->unqueued = false;
     contents->population[PD_PINNING]++;
     return entry;
 }
 
-void pd_entry_free(struct pd_contents *contents, struct pd_entry *entry, struct pd_waiters *due)
+void pd_entry_free(struct pindown_cache *cache, struct pd_entry *entry, struct pd_waiters *due)
 {
-    if (entry->budgeted) {
-        const size_t charge = pd_charge(pd_node_span(&entry->node));
-        atomic_fetch_sub(&contents->budget_used, charge);
-        atomic_fetch_sub(pd_budget_used(), charge);
-    }
+    struct pd_contents *const contents = pd_contents(cache);
+    pd_refund_entry(cache, entry);
     struct pd_extension *const extension = pd_extension(entry);
     contents->population[entry->stage]--;
     pd_index_remove(&entry->node);
@@ -75,6 +88,6 @@ bool pd_entry_retire(struct pd_entry *entry, union pd_state seen, enum pd_ending
 {
     const bool retired = pd_node_retire(&entry->node, seen);
     if (retired)
-        entry->ending = (uint8_t)ending;
+        entry->ending = ending & 3;
     return retired;
 }

@@ -11,7 +11,23 @@ void pd_entry_move(struct pd_contents *contents, struct pd_entry *entry, enum pd
 /* Ends a live entry whose pages are still in place. False if it is no longer as it was seen. */
 bool pd_entry_retire(struct pd_entry *entry, union pd_state seen, enum pd_ending ending);
 /* Adds to *due the waiters for which this entry was the last. */
-void pd_entry_free(struct pd_contents *contents, struct pd_entry *entry, struct pd_waiters *due);
+void pd_entry_free(struct pindown_cache *cache, struct pd_entry *entry, struct pd_waiters *due);
+
+/* The cached entries, the host's first. These return NULL past the last. */
+static inline struct pd_entry *pd_first_cached(const struct pd_contents *contents)
+{
+    const uint32_t id =
+        contents->lists[PD_CACHED] ? contents->lists[PD_CACHED] : contents->device_list;
+    return id ? pd_entry_at(id) : NULL;
+}
+
+static inline struct pd_entry *pd_next_cached(const struct pd_contents *contents,
+                                              const struct pd_entry *entry)
+{
+    if (entry->next == contents->lists[PD_CACHED])
+        return contents->device_list ? pd_entry_at(contents->device_list) : NULL;
+    return entry->next == contents->device_list ? NULL : pd_entry_at(entry->next);
+}
 
 /* Hold no lock for this one. The state is the entry's, or what its miss has found. */
 static inline void pd_entry_end_validation(const struct pd_entry *entry, union pd_state state)

@@ -37,12 +37,16 @@ struct pd_entry {
     struct pd_ref ref; /* the handle, and the references that are counted */
     /* The number of slots in which scans have seen it. Like ref.count, it is never reset. */
     _Atomic uint32_t in_slots;
-    _Atomic bool recent; /* it has been hit since the clock's hand last passed */
+    _Atomic bool recent;   /* it has been hit since the clock's hand last passed */
+    _Atomic bool unpinned; /* by a fork handler, which leaves the rest to the next reap */
     /* The cache's lock guards the rest. */
-    uint8_t stage, ending;
-    bool budgeted : 1;   /* it is charged to pindown_cache.budget */
-    bool unqueued : 1;   /* see pd_reap_unqueued() */
-    uint32_t prev, next; /* in the list of its stage */
+    uint8_t stage;
+    uint8_t ending : 2;
+    bool budgeted : 1, on_huge_pages : 1; /* see charge.h */
+    bool assumed_small : 1;               /* see meter.h */
+    bool leading : 1;                     /* see coalesce.h */
+    bool unqueued : 1;                    /* see pd_reap_unqueued() */
+    uint32_t prev, next;                  /* in the list of its stage */
 };
 _Static_assert(sizeof(struct pd_entry) == PD_NODE_SIZE, "a hit reads one line");
 
@@ -74,6 +78,11 @@ static inline struct pd_entry *pd_ref_entry(const struct pd_ref *ref, uint32_t i
 static inline bool pd_entry_is_live(const struct pd_entry *entry)
 {
     return pd_is_live(pd_node_state(&entry->node));
+}
+
+static inline bool pd_is_on_device(const struct pd_entry *entry)
+{
+    return pd_node_state(&entry->node).device;
 }
 
 /* It reads first, so that hits on several threads do not keep writing to a line that they share. */

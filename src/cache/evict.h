@@ -1,12 +1,17 @@
 /* SPDX-License-Identifier: MIT */
-/* Makes room by evicting idle entries. Hold no lock. */
+/* Makes room by unpinning dead entries and evicting idle ones. Hold no lock. */
 #ifndef PD_CACHE_EVICT_H
 #define PD_CACHE_EVICT_H
 
-#include "cache/cache.h"
+#include "cache/clock.h"
+
+/* The caches that share a limit. */
+enum pd_sharers { PD_ALL_CACHES, PD_USER_LIMITED_CACHES, PD_CACHES_OF_BACKEND };
 
 /* A miss keeps one of these across its tries to get past a limit. */
 struct pd_shortage {
+    enum pd_victims victims;
+    enum pd_sharers among;
     size_t bytes;
     uint64_t unpins; /* the cache's count of unpins when the miss last met the limit */
     unsigned round;
@@ -15,10 +20,14 @@ struct pd_shortage {
 /* Returns false if another try is useless: nothing has been unpinned since, and nothing can be. */
 bool pd_make_room(struct pindown_cache *cache, struct pd_shortage *shortage);
 /*
- * The same for a limit that all caches of the process share, so it also evicts from the others.
- * With "fairly" it first evicts from one that has more of the budget than this cache has.
+ * Its two steps. The first unpins dead entries, or else evicts; the second waits for other threads.
  */
-bool pd_make_shared_room(struct pindown_cache *cache, struct pd_shortage *shortage, bool fairly);
+bool pd_free_some(struct pindown_cache *cache, const struct pd_shortage *shortage);
+bool pd_await_room(struct pindown_cache *cache, const struct pd_shortage *shortage);
+/* This one needs the cache's lock, and leaves its victims to the next reap. */
+bool pd_evict_some(struct pd_contents *contents, const struct pd_shortage *shortage);
+
+bool pd_evict_one(struct pindown_cache *cache);
 /* Unpins every entry that nobody holds. Returns the first error of the backend. */
 int pd_unpin_idle(struct pindown_cache *cache);
 

@@ -2,8 +2,9 @@
 #include "cache/extension.h"
 
 #include "cache/caches.h"
+#include "os/callbacks.h"
 
-static void *take_record(struct pd_contents *contents)
+void *pd_record_take(struct pd_contents *contents)
 {
     if (!contents->free_records.first)
         pd_caches_take_spares(contents);
@@ -13,8 +14,9 @@ static void *take_record(struct pd_contents *contents)
 struct pd_extension *pd_extension_make(struct pd_contents *contents, struct pd_entry *entry)
 {
     struct pd_extension *extension = pd_extension(entry);
-    if (!extension && (extension = take_record(contents))) {
-        extension->links = 0;
+    if (!extension && (extension = pd_record_take(contents))) {
+        extension->links = extension->huge_pages[0] = extension->huge_pages[1] = 0;
+        extension->charge = 0;
         atomic_store(&entry->ref.id, PD_REF_SLOW | PD_REF_COUNTED | pd_node_id(&extension->node));
     }
     return extension;
@@ -34,7 +36,7 @@ void pd_extension_free(struct pd_contents *contents, struct pd_extension *extens
 
 struct pd_waiter *pd_waiter_new(struct pd_contents *contents)
 {
-    struct pd_waiter *const waiter = take_record(contents);
+    struct pd_waiter *const waiter = pd_record_take(contents);
     if (waiter)
         waiter->holds = 1;
     return waiter;
@@ -43,7 +45,7 @@ struct pd_waiter *pd_waiter_new(struct pd_contents *contents)
 bool pd_waiter_link(struct pd_contents *contents, struct pd_waiter *waiter, struct pd_entry *entry)
 {
     struct pd_extension *const extension = pd_extension_make(contents, entry);
-    struct pd_waiter_link *const link = extension ? take_record(contents) : NULL;
+    struct pd_waiter_link *const link = extension ? pd_record_take(contents) : NULL;
     if (!link)
         return false;
     link->waiter = pd_node_id(&waiter->node);
@@ -66,8 +68,10 @@ void pd_waiters_call(struct pd_contents *contents, struct pd_waiters due)
     for (uint32_t id = due.first; id;) {
         struct pd_waiter *const waiter = (struct pd_waiter *)pd_node_at(id);
         id = waiter->next_due;
+        pd_callback_begin();
         if (waiter->unpinned)
             waiter->unpinned(waiter->ctx);
+        pd_callback_end();
         pd_lock(&contents->lock);
         pd_node_give(&contents->free_records, &waiter->node);
         pd_unlock(&contents->lock);

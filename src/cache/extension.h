@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * An entry fills its cache line, so what few entries need is in an extension record: an identity to
- * validate it by, and the waiters of pindown_invalidate_notify(). A waiter is due when all entries
- * that it is linked to are unpinned. All these records are nodes that never enter the index.
+ * validate it by, its huge pages, and the waiters of pindown_invalidate_notify(). A waiter is due
+ * when all entries that it is linked to are unpinned. All these records are nodes that never enter
+ * the index.
  *
  *     entry --> extension --> link --> link
  *                              |        |
@@ -16,10 +17,24 @@
 
 #include "cache/cache.h"
 
+enum { PD_ENDS = 2 };
+
 struct pd_extension {
     struct pd_node node;
     uint64_t identity; /* set before the entry is published, and so read with no lock */
     uint32_t links;    /* the first waiter link, or 0 */
+    /*
+     * See charge.h: the records of its first and last huge page, or 0, and the rest of its charge.
+     */
+    uint32_t huge_pages[PD_ENDS];
+    size_t charge;
+};
+
+struct pd_huge_page {
+    struct pd_node node;
+    struct pd_span span;
+    uint64_t round; /* of pd_freeable(), in which the idle users were counted */
+    uint32_t users, idle_users;
 };
 
 struct pd_waiter_link {
@@ -35,7 +50,10 @@ struct pd_waiter {
     uint32_t holds;    /* one for each link, and one for its maker until pd_waiter_let_go() */
     uint32_t next_due; /* see struct pd_waiters */
 };
-_Static_assert(sizeof(struct pd_waiter) <= PD_NODE_SIZE, "the largest record is one node");
+
+_Static_assert(sizeof(struct pd_extension) <= PD_NODE_SIZE &&
+                   sizeof(struct pd_huge_page) <= PD_NODE_SIZE,
+               "the largest records are one node");
 
 /* A list of waiters that are due. It starts as zero. */
 struct pd_waiters {
@@ -49,6 +67,13 @@ static inline struct pd_extension *pd_extension(const struct pd_entry *entry)
     return id ? (struct pd_extension *)pd_node_at(id) : NULL;
 }
 
+static inline struct pd_huge_page *pd_huge_page_at(uint32_t id)
+{
+    return (struct pd_huge_page *)pd_node_at(id);
+}
+
+/* A node for any of these records, or NULL if there is no room. */
+void *pd_record_take(struct pd_contents *contents);
 /* Makes the entry's extension, unless it has one. NULL if there is no room. */
 struct pd_extension *pd_extension_make(struct pd_contents *contents, struct pd_entry *entry);
 void pd_extension_free(struct pd_contents *contents, struct pd_extension *extension,

@@ -2,12 +2,14 @@
 /* Answers questions about a cache or a reference. Nothing here unpins. */
 #include <errno.h>
 
+#include "cache/budget.h"
 #include "cache/caches.h"
 #include "cache/extension.h"
 #include "cache/open.h"
 #include "cache/scan.h"
 #include "cache/threads.h"
 #include "cache/warn.h"
+#include "os/callbacks.h"
 #include "os/error.h"
 
 /* NULL for a reference that a fork has wiped. */
@@ -66,8 +68,15 @@ static struct pindown_stats read_stats(struct pd_contents *contents)
     struct pindown_stats stats = contents->stats;
     uint64_t endings[PD_ENDINGS] = {contents->endings[0], contents->endings[1],
                                     contents->endings[2]};
-    for (uint32_t id = atomic_load(&contents->client.owner.dead); id; id = pd_node_at(id)->link)
-        endings[pd_entry_at(id)->ending] += !pd_entry_at(id)->unqueued;
+    for (uint32_t id = atomic_load(&contents->client.owner.dead); id; id = pd_node_at(id)->link) {
+        const struct pd_entry *const entry = pd_entry_at(id);
+        endings[entry->ending] += entry->stage == PD_CACHED;
+        if (atomic_load(&entry->unpinned)) {
+            stats.unpins++;
+            stats.regions--;
+            stats.bytes_pinned -= pd_charge(pd_node_span(&entry->node));
+        }
+    }
     pd_unlock(&contents->lock);
     stats.invalidations = endings[PD_INVALIDATED];
     stats.evictions = endings[PD_EVICTED];
@@ -87,13 +96,13 @@ int pindown_stats(struct pindown_cache *cache, struct pindown_stats *stats)
     struct pindown_stats now = {0};
     if (pd_monitor_is_attached(&pd_contents(cache)->client))
         now = read_stats(pd_contents(cache));
-    now.max_bytes = cache->options.max_bytes;
+    pd_budget_review(false);
+    now.max_bytes = cache->budgeted ? pd_budget_for(cache) : cache->options.max_bytes;
     now.max_regions = cache->options.max_regions;
     return pd_write_struct("struct pindown_stats", &now, sizeof now, stats);
 }
 
 struct snapshot {
-    const struct pd_contents *contents;
     struct pindown_entry *entries;
     size_t count, room;
 };
@@ -102,7 +111,7 @@ static bool add_entry(void *ctx, struct pd_node *node, union pd_state state, str
 {
     struct snapshot *const snapshot = ctx;
     const struct pd_entry *const entry = (const struct pd_entry *)node;
-    if (!pd_owns(snapshot->contents, state) || entry->stage == PD_PINNING)
+    if (entry->stage == PD_PINNING || atomic_load(&entry->unpinned))
         return true;
     const uint32_t flags = (pd_is_live(state) ? PINDOWN_ENTRY_CACHED : 0) |
                            (pd_looks_held(entry) ? PINDOWN_ENTRY_HELD : 0) |
@@ -123,7 +132,7 @@ static int take_snapshot(struct pd_contents *contents, struct snapshot *snapshot
         pd_lock(&contents->lock);
         pd_scan_gets();
         pd_scan_puts();
-        pd_index_all(add_entry, snapshot);
+        pd_index_all(pd_owned_by(contents), add_entry, snapshot);
         pd_unlock(&contents->lock);
         if (snapshot->count <= snapshot->room)
             return 0;
@@ -149,13 +158,15 @@ int pindown_list(struct pindown_cache *cache,
     if (!cache || !visit)
         return pindown_fail(-EINVAL, "the cache, or the function to call, is NULL");
     struct pd_contents *const contents = pd_contents(cache);
-    struct snapshot snapshot = {.contents = contents};
+    struct snapshot snapshot = {0};
     int result = pd_monitor_is_attached(&contents->client) ? take_snapshot(contents, &snapshot) : 0;
     if (!snapshot.entries)
         return result;
     qsort(snapshot.entries, snapshot.count, sizeof *snapshot.entries, by_address);
+    pd_callback_begin();
     for (size_t i = 0; i < snapshot.count && !result; i++)
         result = visit(ctx, &snapshot.entries[i]);
+    pd_callback_end();
     free(snapshot.entries);
     return result;
 }

@@ -11,13 +11,18 @@ struct invalidation {
     bool out_of_room;
 };
 
+static void visit_entries(const struct pd_contents *contents, struct pd_span span,
+                          pd_node_visitor *visit, void *ctx)
+{
+    pd_index_find(
+        &(struct pd_search){span, PD_OVERLAPS, PD_FOR_ANY, pd_owned_by(contents), visit, ctx});
+}
+
 static bool invalidate_entry(void *ctx, struct pd_node *node, union pd_state state,
                              struct pd_span span)
 {
     (void)span;
     struct invalidation *const invalidation = ctx;
-    if (!pd_owns(invalidation->contents, state))
-        return true;
     pd_node_invalidate(node, state);
     if (invalidation->waiter &&
         !pd_waiter_link(invalidation->contents, invalidation->waiter, (struct pd_entry *)node))
@@ -27,7 +32,6 @@ static bool invalidate_entry(void *ctx, struct pd_node *node, union pd_state sta
 
 /* How far the invalidated entries of a range have got. */
 struct progress {
-    const struct pd_contents *contents;
     bool unqueued; /* a hook has invalidated one first, and has not queued it yet */
     bool unpinning;
 };
@@ -37,7 +41,7 @@ static bool note_progress(void *ctx, struct pd_node *node, union pd_state state,
 {
     (void)span;
     struct progress *const progress = ctx;
-    if (pd_owns(progress->contents, state) && state.life == PD_LOST) {
+    if (state.life == PD_LOST) {
         const enum pd_stage stage = ((const struct pd_entry *)node)->stage;
         progress->unqueued |= stage == PD_CACHED;
         progress->unpinning |= stage == PD_UNPINNING;
@@ -51,12 +55,14 @@ static void unpin_range(struct pindown_cache *cache, struct pd_span span, bool w
     struct pd_contents *const contents = pd_contents(cache);
     pd_reap(cache, PD_RETRY_ONE);
     for (unsigned round = 0;; round++) {
-        struct progress progress = {contents, false, false};
+        struct progress progress = {false, false};
         pd_lock(&contents->lock);
-        pd_index_overlaps(span, note_progress, &progress);
+        visit_entries(contents, span, note_progress, &progress);
         pd_unlock(&contents->lock);
         if (progress.unqueued)
             pd_reap_unqueued(cache);
+        else if (progress.unpinning && pd_has_dead(contents))
+            pd_reap(cache, PD_RETRY_NONE); /* a fork handler has left it to us */
         if (!wait || !(progress.unqueued || progress.unpinning))
             break;
         pd_back_off(round);
@@ -83,7 +89,7 @@ static int invalidate(struct pindown_cache *cache, const void *addr, size_t len,
     pd_lock(&contents->lock);
     struct pd_waiter *const waiter = unpinned ? pd_waiter_new(contents) : NULL;
     struct invalidation invalidation = {contents, waiter, false};
-    pd_index_overlaps(span, invalidate_entry, &invalidation);
+    visit_entries(contents, span, invalidate_entry, &invalidation);
     const bool failed = unpinned && (!waiter || invalidation.out_of_room);
     struct pd_waiters due = {0};
     if (waiter) {

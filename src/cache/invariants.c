@@ -2,7 +2,9 @@
 /* The invariants of entries and caches, and those that relate entries to the threads' slots. */
 #include "cache/invariants.h"
 
+#include "cache/budget.h"
 #include "cache/caches.h"
+#include "cache/charge.h"
 #include "cache/entries.h"
 #include "cache/scan.h"
 #include "cache/threads.h"
@@ -80,6 +82,8 @@ static const char *check_entry(const struct pd_contents *contents, const struct 
     const union pd_state state = pd_node_state(&entry->node);
     PD_INVARIANT(is_entry(state) && pd_owns(contents, state), "a cache lists only its own entries");
     PD_INVARIANT(entry->stage == PD_CACHED || !pd_is_live(state), "only a cached entry is live");
+    PD_INVARIANT(!state.uncached || (entry->stage != PD_CACHED && !entry->budgeted),
+                 "an uncached entry is not in the clock or the budget");
     /* If either of these two fails, nothing will ever unpin the entry. */
     PD_INVARIANT(entry->stage != PD_CACHED || pd_is_live(state) || is_queued(contents, entry),
                  "a cached entry is live, or else queued for its cache");
@@ -100,28 +104,40 @@ static const char *check_entry(const struct pd_contents *contents, const struct 
 }
 
 struct totals {
-    size_t entries, bytes, budgeted;
+    size_t entries, bytes;
+    size_t budgeted, at_most_budgeted; /* these differ where entries can share a huge page */
 };
 
-static const char *check_list(const struct pd_contents *contents, enum pd_stage stage,
+static void add_entry(struct totals *totals, const struct pd_entry *entry)
+{
+    totals->entries++;
+    totals->bytes += pd_charge(pd_node_span(&entry->node));
+    if (!entry->budgeted)
+        return;
+    totals->budgeted += entry->on_huge_pages ? pd_extension(entry)->charge : pd_footprint(entry);
+    totals->at_most_budgeted += pd_footprint(entry);
+}
+
+static const char *check_list(const struct pd_contents *contents, enum pd_stage stage, bool device,
                               struct totals *totals)
 {
-    uint32_t id = contents->lists[stage];
-    PD_INVARIANT(!id == !contents->population[stage],
-                 "a list is as long as its stage's population");
-    for (size_t left = contents->population[stage]; left; left--) {
+    const uint32_t first = device ? contents->device_list : contents->lists[stage];
+    const size_t elsewhere = stage == PD_CACHED ? contents->device_entries : 0;
+    const size_t length =
+        device ? contents->device_entries : contents->population[stage] - elsewhere;
+    PD_INVARIANT(!first == !length, "a list is as long as its stage's population");
+    uint32_t id = first;
+    for (size_t left = length; left; left--) {
         const struct pd_entry *const entry = pd_entry_at(id);
-        PD_INVARIANT(entry->stage == stage, "an entry is on the list of its stage");
+        PD_INVARIANT(entry->stage == stage &&
+                         (stage != PD_CACHED || pd_is_on_device(entry) == device),
+                     "an entry is on the list of its stage");
         PD_INVARIANT(entry->next < pd_node_count() && pd_entry_at(entry->next)->prev == id,
                      "a list is linked both ways");
         PD_CHECK(check_entry(contents, entry));
-        const size_t charge = pd_charge(pd_node_span(&entry->node));
-        totals->entries++;
-        totals->bytes += charge;
-        totals->budgeted += entry->budgeted ? charge : 0;
+        add_entry(totals, entry);
         id = entry->next;
-        PD_INVARIANT((id == contents->lists[stage]) == (left == 1),
-                     "a list is as long as its stage's population");
+        PD_INVARIANT((id == first) == (left == 1), "a list is as long as its stage's population");
     }
     return NULL;
 }
@@ -130,13 +146,19 @@ static const char *check_cache(const struct pindown_cache *cache, struct totals 
 {
     const struct pd_contents *const contents = pd_contents(cache);
     const size_t *const population = contents->population;
-    PD_INVARIANT(!population[PD_PINNING] && !population[PD_AWAITING_SCAN] &&
-                     !population[PD_UNPINNING],
-                 "at rest, no entry is being pinned, scanned for or unpinned");
     struct totals own = {0};
+    for (uint32_t id = contents->client.owner.dead; id; id = pd_node_at(id)->link)
+        if (pd_entry_at(id)->stage == PD_UNPINNING)
+            add_entry(&own, pd_entry_at(id));
+    PD_INVARIANT(
+        !population[PD_PINNING] && !population[PD_AWAITING_SCAN] &&
+            population[PD_UNPINNING] == own.entries,
+        "at rest, no entry is being pinned or scanned for, and only a fork's are unpinned");
+    PD_INVARIANT(!contents->leaders && !contents->followers, "at rest, no miss leads or waits");
     for (enum pd_stage stage = 0; stage < PD_STAGES; stage++)
         if (pd_stage_has_list(stage))
-            PD_CHECK(check_list(contents, stage, &own));
+            PD_CHECK(check_list(contents, stage, false, &own));
+    PD_CHECK(check_list(contents, PD_CACHED, true, &own));
     PD_INVARIANT(!contents->sweep || pd_entry_at(contents->sweep)->stage == PD_CACHED,
                  "the sweep stands on a cached entry");
 
@@ -146,10 +168,11 @@ static const char *check_cache(const struct pindown_cache *cache, struct totals 
                  "the statistics count the entries and their bytes");
     PD_INVARIANT(own.entries <= cache->options.max_regions && own.bytes <= cache->options.max_bytes,
                  "a cache is within its limits");
-    PD_INVARIANT(contents->budget_used == own.budgeted,
+    PD_INVARIANT(contents->budget_used >= own.budgeted &&
+                     contents->budget_used <= own.at_most_budgeted,
                  "a cache's part of the budget is the sum of its entries' charges");
     all->entries += own.entries;
-    all->budgeted += own.budgeted;
+    all->budgeted += contents->budget_used;
     return NULL;
 }
 

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "os/callbacks.h"
 #include "os/error.h"
 #include "os/syscall.h"
 
@@ -21,7 +22,9 @@ void pd_log_message(const struct pindown_options *options, enum pindown_log_leve
     vsnprintf(message, sizeof line - sizeof prefix, format, args);
     va_end(args);
     if (options->log) {
+        pd_callback_begin();
         options->log(options->ctx, level, message);
+        pd_callback_end();
     } else {
         /* One write, and not through stdio, whose lock and buffer are the program's. */
         const size_t length = strlen(message);

@@ -10,35 +10,29 @@
 #include "cache/open.h"
 #include "cache/put.h"
 #include "cache/reap.h"
+#include "cache/shared_room.h"
 #include "cache/threads.h"
 #include "cache/warn.h"
 
 enum { KNOWN_FLAGS = PINDOWN_REQUEST_EXACT | PINDOWN_REQUEST_LOOKUP | PINDOWN_REQUEST_SHARED };
 
-struct search {
-    struct pd_match match;
-    struct pd_found *found;
-};
-
-static bool consider(void *ctx, struct pd_node *node, union pd_state state, struct pd_span span)
+static bool take_first(void *found, struct pd_node *node, union pd_state state, struct pd_span span)
 {
     (void)span;
-    const struct search *const search = ctx;
-    if (!pd_matches(state, &search->match))
-        return true;
     struct pd_entry *const entry = (struct pd_entry *)node;
-    *search->found = (struct pd_found){pd_entry_name(entry), entry, state};
+    *(struct pd_found *)found = (struct pd_found){pd_entry_name(entry), entry, state};
     return false;
 }
 
 static bool find(const struct pindown_cache *cache, const struct pd_query *query,
                  struct pd_found *found)
 {
-    struct search search = {pd_match_for(pd_contents(cache), query->granted, query->flags), found};
-    if (pd_hints_find(cache, query->bytes, query->access, &search.match, found))
+    const struct pd_match match = pd_match_for(pd_contents(cache), query->granted, query->flags);
+    if (pd_hints_find(cache, query->bytes, query->access, &match, found))
         return true;
     found->entry = NULL;
-    pd_index_covers(query->bytes, consider, &search);
+    pd_index_find(
+        &(struct pd_search){query->bytes, PD_COVERS, PD_FOR_GET, match, take_first, found});
     if (found->entry)
         pd_hints_set(cache, query, found->entry, true);
     return found->entry;
@@ -106,6 +100,32 @@ static struct pindown_ref *look_up(struct pindown_cache *cache, const struct pd_
     }
 }
 
+static int look_up_or_miss(struct pindown_cache *cache, struct pd_query *query,
+                           struct pd_patience *patience, struct pindown_ref **ref)
+{
+    struct pd_contents *const contents = pd_contents(cache);
+    query->sync = pd_monitor_sync(&contents->client, PD_SYNC_BRIEFLY);
+    pd_test_point(PD_AT_HIT_SYNCED);
+    if (PD_UNLIKELY(pd_monitor_alerts())) {
+        pd_warn_of_problems(cache);
+        pd_reap_other_caches(cache);
+    }
+    if (pd_has_dead(contents))
+        pd_reap(cache, PD_RETRY_ONE);
+
+    pd_before_lookup(contents, patience);
+    const bool may_hit = query->sync == PD_SYNCED && !(query->flags & PINDOWN_REQUEST_EXACT);
+    struct pindown_ref *const hit = may_hit ? look_up(cache, query) : NULL;
+    if (hit) {
+        *ref = hit;
+        return 0;
+    }
+    if (query->flags & PINDOWN_REQUEST_LOOKUP)
+        return pindown_fail(-ENOENT, "no entry covers %zu bytes at %p", pd_span_len(query->bytes),
+                            (void *)query->bytes.start);
+    return pd_miss(cache, query, patience, ref);
+}
+
 static int check(unsigned access, unsigned flags)
 {
     if (access >= PD_ACCESSES)
@@ -140,20 +160,9 @@ int pd_get(struct pindown_cache *cache, const struct pindown_request *req,
                              .flags = flags};
     if (cache->options.identify && (error = pd_identify(cache, answer, &query)))
         return error;
-    query.sync = pd_monitor_sync(&contents->client, PD_SYNC_BRIEFLY);
-    pd_test_point(PD_AT_HIT_SYNCED);
-    if (PD_UNLIKELY(pd_monitor_alerts()))
-        pd_warn_of_problems(cache);
-    if (pd_has_dead(contents))
-        pd_reap(cache, PD_RETRY_ONE);
-
-    struct pindown_ref *const hit =
-        query.sync == PD_SYNCED && !(flags & PINDOWN_REQUEST_EXACT) ? look_up(cache, &query) : NULL;
-    if (hit) {
-        *ref = hit;
-        return 0;
-    }
-    if (flags & PINDOWN_REQUEST_LOOKUP)
-        return pindown_fail(-ENOENT, "no entry covers %zu bytes at %p", len, addr);
-    return pd_miss(cache, &query, ref);
+    struct pd_patience patience = {0};
+    do
+        error = look_up_or_miss(cache, &query, &patience, ref);
+    while (error == PD_LOOK_AGAIN);
+    return error;
 }

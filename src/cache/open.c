@@ -4,21 +4,28 @@
 
 #include <errno.h>
 
+#include "cache/budget.h"
 #include "cache/caches.h"
+#include "cache/entries.h"
 #include "cache/evict.h"
+#include "cache/fork.h"
 #include "cache/log.h"
 #include "cache/query.h"
 #include "cache/reap.h"
 #include "cache/scan.h"
 #include "cache/threads.h"
 #include "cache/warn.h"
+#include "os/callbacks.h"
 #include "os/error.h"
-#include "os/process.h"
 #include "os/settings.h"
 
 enum {
     KNOWN_BACKEND_FLAGS = PINDOWN_BACKEND_FORK_SAFE | PINDOWN_BACKEND_FORK_HOLES |
-                          PINDOWN_BACKEND_FORK_MOVES | PINDOWN_BACKEND_ANY_THREAD,
+                          PINDOWN_BACKEND_FORK_MOVES | PINDOWN_BACKEND_ANY_THREAD |
+                          PINDOWN_BACKEND_FORK_UNPINS | PINDOWN_BACKEND_USER_LIMIT |
+                          PINDOWN_BACKEND_PLAIN_ERRORS | PINDOWN_BACKEND_PINNING_THREAD,
+    KNOWN_OPTION_FLAGS =
+        PINDOWN_OPTION_CACHE_FIRST_USE | PINDOWN_OPTION_KEEP_AT_FORK | PINDOWN_OPTION_WIDEN,
 };
 
 static int read_log_level(struct pindown_options *options)
@@ -36,7 +43,7 @@ static int read_log_level(struct pindown_options *options)
 
 static int check_flags(const struct pindown_options *options)
 {
-    if (options->flags & ~(uint32_t)PINDOWN_OPTION_CACHE_FIRST_USE || options->reserved)
+    if (options->flags & ~(uint32_t)KNOWN_OPTION_FLAGS || options->reserved)
         return pindown_fail(-E2BIG, "struct pindown_options: unknown flags, or reserved is not 0");
     return 0;
 }
@@ -58,8 +65,7 @@ static int read_options(const struct pindown_options *given, struct pindown_cach
     if (error)
         return error;
 
-    const size_t lock_limit = options->max_bytes ? SIZE_MAX : pd_lock_limit();
-    cache->budget = lock_limit == SIZE_MAX ? SIZE_MAX : lock_limit / 2;
+    cache->budgeted = !options->max_bytes;
     options->max_bytes = options->max_bytes ? options->max_bytes : SIZE_MAX;
     options->max_regions = options->max_regions ? options->max_regions : SIZE_MAX;
     return 0;
@@ -123,6 +129,7 @@ static int make_ready(void *ctx)
     if (!pd_monitor_must_always_sync(&contents->client))
         *(cache->options.identify ? &contents->fast_once_identified : &contents->fast_at_once) =
             PD_ACCESSES;
+    pd_budget_review(true);
     pd_caches_add(cache);
     return 0;
 }
@@ -156,8 +163,12 @@ static int create(const struct pindown_cache *settings, struct pindown_cache **c
         pd_unmap(memory, sizeof(struct pd_layout));
         return error;
     }
-    if (created->backend.flags & PINDOWN_BACKEND_FORK_MOVES &&
-        (error = pd_monitor_invalidate_at_fork())) {
+    if (created->backend.flags & PINDOWN_BACKEND_FORK_MOVES)
+        error = pd_monitor_invalidate_at_fork();
+    if (!error &&
+        created->backend.flags & (PINDOWN_BACKEND_FORK_UNPINS | PINDOWN_BACKEND_USER_LIMIT))
+        error = pd_add_fork_handlers();
+    if (error) {
         created->backend.release = NULL;
         pindown_close(created);
         return error;
@@ -190,11 +201,9 @@ static size_t count_held(struct pd_contents *contents)
     pd_scan_gets();
     pd_scan_puts();
     size_t held = contents->population[PD_PINNING] + contents->population[PD_AWAITING_PUT];
-    uint32_t id = contents->lists[PD_CACHED];
-    for (size_t left = contents->population[PD_CACHED]; left; left--) {
-        held += pd_looks_held(pd_entry_at(id));
-        id = pd_entry_at(id)->next;
-    }
+    for (const struct pd_entry *entry = pd_first_cached(contents); entry;
+         entry = pd_next_cached(contents, entry))
+        held += pd_looks_held(entry);
     pd_unlock(&contents->lock);
     return held;
 }
@@ -248,8 +257,10 @@ int pindown_close(struct pindown_cache *cache)
         pd_caches_remove(cache);
         pd_monitor_detach(&contents->client);
     }
+    pd_callback_begin();
     if (cache->backend.release)
         cache->backend.release(cache->ctx);
+    pd_callback_end();
     if (may_unmap)
         pd_unmap(cache, sizeof(struct pd_layout));
     return 0;

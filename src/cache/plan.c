@@ -3,6 +3,8 @@
 
 #include <errno.h>
 
+#include "cache/budget.h"
+#include "os/huge_pages.h"
 #include "pool/slabs.h"
 
 /* A merged entry takes at most a quarter of a byte limit, so that it never flushes the cache. */
@@ -23,7 +25,18 @@ static bool fits(const struct pindown_cache *cache, struct pd_span span, size_t 
 {
     return pd_span_len(span) <= cache->backend.max_len &&
            pd_charge(span) <= cache->options.max_bytes / share &&
-           pd_charge(span) <= cache->budget / share && pd_span_covers(span, aligned(cache, span));
+           pd_charge(span) <= pd_budget_for(cache) / share &&
+           pd_span_covers(span, aligned(cache, span));
+}
+
+/*
+ * A registration cannot be evicted while it is held, so under a limit each page that was not asked
+ * for could be the one that makes a later get fail.
+ */
+static bool may_add_pages(const struct pindown_cache *cache, bool device)
+{
+    return cache->options.flags & PINDOWN_OPTION_WIDEN ||
+           (cache->options.max_bytes == SIZE_MAX && (device || pd_budget_for(cache) == SIZE_MAX));
 }
 
 int pd_plan_narrow(const struct pindown_cache *cache, const struct pd_query *query,
@@ -56,7 +69,6 @@ int pd_plan_narrow(const struct pindown_cache *cache, const struct pd_query *que
 }
 
 struct overlaps {
-    struct pd_match match;
     struct pd_plan *plan;
     struct pd_span hull;
     unsigned access;
@@ -68,8 +80,7 @@ static bool collect(void *ctx, struct pd_node *node, union pd_state state, struc
     struct overlaps *const overlaps = ctx;
     struct pd_plan *const plan = overlaps->plan;
     const unsigned access = state.rights;
-    if (!pd_matches(state, &overlaps->match) ||
-        (overlaps->only_inside && (!pd_span_covers(plan->span, span) || access & ~plan->access)))
+    if (overlaps->only_inside && access & ~plan->access)
         return true;
     overlaps->hull = pd_span_hull(overlaps->hull, span);
     overlaps->access |= access;
@@ -85,9 +96,10 @@ static struct overlaps find_overlaps(const struct pindown_cache *cache, struct p
     const struct pd_match match =
         pd_both(pd_match_for(pd_contents(cache), plan->access & PD_REMOTE, 0),
                 pd_both(PD_WHERE(validation, PD_BY_NOTIFICATION), PD_WHERE(aliased, false)));
-    struct overlaps overlaps = {match, plan, plan->span, plan->access, only_inside};
+    struct overlaps overlaps = {plan, plan->span, plan->access, only_inside};
     plan->replaced_count = 0;
-    pd_index_overlaps(plan->span, collect, &overlaps);
+    pd_index_find(&(struct pd_search){plan->span, only_inside ? PD_INSIDE : PD_OVERLAPS, PD_FOR_GET,
+                                      match, collect, &overlaps});
     return overlaps;
 }
 
@@ -104,7 +116,7 @@ static void merge(const struct pindown_cache *cache, struct pd_plan *plan)
     const size_t cost = pd_span_len(overlaps.hull) - pd_span_len(plan->span);
     if (cost > atomic_load_explicit(&contents->merge_credit, memory_order_relaxed) +
                    PD_CREDIT_PER_BYTE * pd_span_len(plan->span) ||
-        (cost && !fits(cache, overlaps.hull, MERGE_SHARE))) {
+        (cost && !(may_add_pages(cache, false) && fits(cache, overlaps.hull, MERGE_SHARE)))) {
         find_overlaps(cache, plan, true);
         return;
     }
@@ -114,13 +126,22 @@ static void merge(const struct pindown_cache *cache, struct pd_plan *plan)
     plan->credit = cost;
 }
 
-static bool widen_to(const struct pindown_cache *cache, struct pd_span span, struct pd_plan *plan)
+static void widen_to(const struct pindown_cache *cache, struct pd_span span, bool add_pages,
+                     struct pd_plan *plan)
 {
+    if (!add_pages)
+        span = pd_span_common(span, pd_pages(plan->span.start, pd_span_len(plan->span)));
     if (!fits(cache, span, 1))
-        return false;
+        return;
     plan->widened = !pd_span_covers(plan->span, span);
     plan->span = span;
-    return true;
+}
+
+/* With its fork marks on, libibverbs cannot register a part of a reserved huge page. */
+static bool is_indivisible(const struct pindown_cache *cache, const struct pd_slab_extent *slab)
+{
+    return cache->backend.flags & PINDOWN_BACKEND_FORK_HOLES &&
+           pd_page_size_at(slab->start) > pd_page_mask() + 1;
 }
 
 void pd_plan_widen(const struct pindown_cache *cache, const struct pd_query *query,
@@ -129,7 +150,7 @@ void pd_plan_widen(const struct pindown_cache *cache, const struct pd_query *que
     const bool local = !(plan->access & PD_REMOTE);
     if (query->flags & PINDOWN_REQUEST_DEVICE) {
         if (local)
-            widen_to(cache, allocation_span(query), plan);
+            widen_to(cache, allocation_span(query), may_add_pages(cache, true), plan);
         return;
     }
     struct pd_slab_extent slab;
@@ -139,7 +160,8 @@ void pd_plan_widen(const struct pindown_cache *cache, const struct pd_query *que
         const bool allowed =
             local || (slab.access & PD_REMOTE && (plan->access & PD_REMOTE) == pools);
         if (allowed)
-            widen_to(cache, (struct pd_span){slab.start, slab.end}, plan);
+            widen_to(cache, (struct pd_span){slab.start, slab.end},
+                     may_add_pages(cache, false) || is_indivisible(cache, &slab), plan);
     }
     if (local && !plan->in_pool)
         merge(cache, plan);

@@ -10,7 +10,10 @@ static __attribute__((noinline)) void put_slowly(struct pd_ref *ref, uint32_t id
         return;
     struct pd_entry *const entry = pd_ref_entry(ref, id);
     if (id & PD_REF_COUNTED) {
-        pd_put_counted(entry);
+        if (pd_node_state(&entry->node).uncached)
+            pd_reap_uncached(entry);
+        else
+            pd_put_counted(entry);
         return;
     }
     atomic_store(&ref->id, PD_REF_FREE);

@@ -24,15 +24,20 @@ static inline unsigned pd_with_local_write(unsigned access)
  * What an entry must be to serve a get with these rights and request flags. Its remote rights must
  * be exactly the same. It may have local write access even if the get does not ask for that.
  */
-static inline struct pd_match pd_match_for(const struct pd_contents *contents, unsigned granted,
-                                           unsigned flags)
+static inline struct pd_match pd_match_in_any_life(const struct pd_contents *contents,
+                                                   unsigned granted, unsigned flags)
 {
     const unsigned compared = PD_REMOTE | (granted & PINDOWN_LOCAL_WRITE);
     struct pd_match match =
-        pd_both(PD_WHERE(owner, contents->client.owner.id), PD_WHERE(life, PD_LIVE));
-    match = pd_both(match, PD_WHERE_BITS(rights, compared, granted));
+        pd_both(pd_owned_by(contents), PD_WHERE_BITS(rights, compared, granted));
     match = pd_both(match, PD_WHERE(device, (flags & PINDOWN_REQUEST_DEVICE) != 0));
     return flags & PINDOWN_REQUEST_SHARED ? match : pd_both(match, PD_WHERE(opt_in, false));
+}
+
+static inline struct pd_match pd_match_for(const struct pd_contents *contents, unsigned granted,
+                                           unsigned flags)
+{
+    return pd_both(pd_match_in_any_life(contents, granted, flags), PD_WHERE(life, PD_LIVE));
 }
 
 #endif

@@ -2,11 +2,14 @@
 /* A reap chooses its entries under the cache's lock, and unpins them after it has unlocked. */
 #include "cache/reap.h"
 
+#include "cache/budget.h"
 #include "cache/caches.h"
+#include "cache/charge.h"
 #include "cache/entries.h"
 #include "cache/log.h"
 #include "cache/scan.h"
 #include "cache/threads.h"
+#include "os/callbacks.h"
 #include "os/error.h"
 
 /* Entries that are PD_UNPINNING, linked through "next". */
@@ -19,47 +22,6 @@ static _Thread_local unsigned unpin_depth PD_FAST_TLS;
 bool pd_inside_unpin(void)
 {
     return unpin_depth > 0;
-}
-
-static void await_scan(struct pd_contents *contents, struct pd_entry *entry)
-{
-    contents->endings[entry->ending]++;
-    pd_entry_move(contents, entry, PD_AWAITING_SCAN);
-}
-
-/* Empties the queue of dead entries. Returns false if it was empty already. */
-static bool take_dead(struct pd_contents *contents)
-{
-    if (!pd_has_dead(contents))
-        return false;
-    for (uint32_t id = atomic_exchange(&contents->client.owner.dead, 0); id;) {
-        struct pd_entry *const entry = pd_entry_at(id);
-        id = entry->node.link;
-        if (!entry->unqueued) {
-            await_scan(contents, entry);
-            continue;
-        }
-        entry->unqueued = false;
-        contents->unqueued--;
-        if (entry->stage == PD_FREED)
-            pd_node_give(&contents->free_entries, &entry->node);
-    }
-    pd_test_point(PD_AT_REAP_DEAD);
-    return true;
-}
-
-static void take_unqueued(struct pd_contents *contents)
-{
-    uint32_t id = contents->lists[PD_CACHED];
-    for (size_t left = contents->population[PD_CACHED]; left; left--) {
-        struct pd_entry *const entry = pd_entry_at(id);
-        id = entry->next;
-        if (pd_entry_is_live(entry))
-            continue;
-        entry->unqueued = true;
-        contents->unqueued++;
-        await_scan(contents, entry);
-    }
 }
 
 static void push(struct batch *batch, struct pd_entry *entry)
@@ -75,6 +37,48 @@ static struct pd_entry *pop(struct batch *batch)
     struct pd_entry *const entry = pd_entry_at(batch->first);
     batch->first = entry->next;
     return entry;
+}
+
+static void await_scan(struct pd_contents *contents, struct pd_entry *entry)
+{
+    contents->endings[entry->ending]++;
+    pd_entry_move(contents, entry, PD_AWAITING_SCAN);
+}
+
+/* Empties the queue of dead entries. Returns false if it was empty already. */
+static bool take_dead(struct pd_contents *contents, struct batch *batch)
+{
+    if (!pd_has_dead(contents))
+        return false;
+    for (uint32_t id = atomic_exchange(&contents->client.owner.dead, 0); id;) {
+        struct pd_entry *const entry = pd_entry_at(id);
+        id = entry->node.link;
+        if (!entry->unqueued) {
+            if (entry->stage == PD_UNPINNING)
+                push(batch, entry); /* from pd_unlock_and_reap_quietly() */
+            else
+                await_scan(contents, entry);
+            continue;
+        }
+        entry->unqueued = false;
+        contents->unqueued--;
+        if (entry->stage == PD_FREED)
+            pd_node_give(&contents->free_entries, &entry->node);
+    }
+    pd_test_point(PD_AT_REAP_DEAD);
+    return true;
+}
+
+static void take_unqueued(struct pd_contents *contents)
+{
+    for (struct pd_entry *entry, *next = pd_first_cached(contents); (entry = next);) {
+        next = pd_next_cached(contents, entry);
+        if (pd_entry_is_live(entry))
+            continue;
+        entry->unqueued = true;
+        contents->unqueued++;
+        await_scan(contents, entry);
+    }
 }
 
 static void claim(struct pd_contents *contents, struct pd_entry *entry, struct batch *batch)
@@ -131,13 +135,22 @@ static void claim_failed(struct pd_contents *contents, enum pd_retry retry, stru
         claim(contents, pd_entry_at(contents->lists[PD_UNPIN_FAILED]), batch);
 }
 
+static int call_unpin(const struct pindown_cache *cache, const struct pd_entry *entry)
+{
+    const struct pd_reading reading = pd_meter_begin(pd_node_span(&entry->node), false);
+    pd_callback_begin();
+    const int error = cache->backend.unpin(cache->ctx, entry->ref.visible.handle);
+    pd_callback_end();
+    pd_meter_end(&reading);
+    return error > 0 ? -error : error;
+}
+
 static int unpin(const struct pindown_cache *cache, const struct pd_entry *entry, bool report)
 {
     const unsigned messages = pd_error_serial();
     unpin_depth++;
-    int error = cache->backend.unpin(cache->ctx, entry->ref.visible.handle);
+    const int error = call_unpin(cache, entry);
     if (error) {
-        error = error < 0 ? error : -error;
         char cause[PD_MESSAGE_SIZE];
         pd_callback_error(error, messages, cause);
         const struct pd_span span = pd_node_span(&entry->node);
@@ -160,7 +173,7 @@ static int unpin_batch(struct pindown_cache *cache, struct batch batch)
     struct batch done = {0}, failed = {0};
     int first_error = 0;
     for (struct pd_entry *entry; (entry = pop(&batch));) {
-        const int error = unpin(cache, entry, !first_error);
+        const int error = atomic_load(&entry->unpinned) ? 0 : unpin(cache, entry, !first_error);
         if (!error)
             pd_entry_end_validation(entry, pd_node_state(&entry->node));
         push(error ? &failed : &done, entry);
@@ -170,6 +183,7 @@ static int unpin_batch(struct pindown_cache *cache, struct batch batch)
     struct pd_contents *const contents = pd_contents(cache);
     struct pd_waiters due = {0};
     pd_lock(&contents->lock);
+    const uint64_t unpins = contents->stats.unpins;
     for (struct pd_entry *entry; (entry = pop(&failed));) {
         contents->stats.failed_unpins++;
         pd_entry_move(contents, entry, PD_UNPIN_FAILED);
@@ -178,24 +192,22 @@ static int unpin_batch(struct pindown_cache *cache, struct batch batch)
         contents->stats.unpins++;
         contents->stats.regions--;
         contents->stats.bytes_pinned -= pd_charge(pd_node_span(&entry->node));
-        pd_entry_free(contents, entry, &due);
+        pd_entry_free(cache, entry, &due);
     }
+    atomic_fetch_add(pd_all_unpins(), contents->stats.unpins - unpins);
     pd_unlock(&contents->lock);
+    if (pd_has_user_limit(cache))
+        pd_budget_give_back(false);
     pd_waiters_call(contents, due);
     pd_allow_cancel(cancel);
     return first_error;
 }
 
-static int reap(struct pindown_cache *cache, struct pd_entry *put, enum pd_retry retry)
+/* Unlocks the cache. */
+static int finish_reap(struct pindown_cache *cache, struct batch batch, enum pd_retry retry)
 {
     struct pd_contents *const contents = pd_contents(cache);
-    struct batch batch = {0};
-    pd_lock(&contents->lock);
-    /* Since the put, the entry may have been freed and reused by any cache, or be held again. */
-    if (put && pd_owns(contents, pd_node_state(&put->node)) && put->stage == PD_AWAITING_PUT &&
-        !pd_looks_held(put))
-        claim(contents, put, &batch);
-    if (take_dead(contents))
+    if (take_dead(contents, &batch))
         resolve_dead(contents, &batch);
     claim_failed(contents, retry, &batch);
     pd_unlock(&contents->lock);
@@ -204,7 +216,8 @@ static int reap(struct pindown_cache *cache, struct pd_entry *put, enum pd_retry
 
 int pd_reap(struct pindown_cache *cache, enum pd_retry retry)
 {
-    return reap(cache, NULL, retry);
+    pd_lock(&pd_contents(cache)->lock);
+    return finish_reap(cache, (struct batch){0}, retry);
 }
 
 int pd_reap_unqueued(struct pindown_cache *cache)
@@ -212,7 +225,7 @@ int pd_reap_unqueued(struct pindown_cache *cache)
     struct pd_contents *const contents = pd_contents(cache);
     struct batch batch = {0};
     pd_lock(&contents->lock);
-    take_dead(contents);
+    take_dead(contents, &batch);
     take_unqueued(contents);
     if (contents->population[PD_AWAITING_SCAN])
         resolve_dead(contents, &batch);
@@ -240,15 +253,67 @@ void pd_reap_missed_puts(struct pindown_cache *cache)
     unpin_batch(cache, batch);
 }
 
-void pd_reap_after_put(struct pd_entry *entry)
+void pd_unlock_and_reap_quietly(struct pindown_cache *cache)
 {
-    /* The reference is gone, so another thread may be closing the cache. */
+    struct pd_contents *const contents = pd_contents(cache);
+    struct pd_owner *const owner = &contents->client.owner;
+    struct batch batch = {0};
+    uint32_t id = atomic_exchange(&owner->dead, 0);
+    if (id)
+        pd_threads_barrier();
+    for (const bool scanned = id && pd_scan_try_all(); id;) {
+        struct pd_entry *const entry = pd_entry_at(id);
+        id = entry->node.link;
+        if (!scanned || entry->unqueued || entry->stage != PD_CACHED || pd_looks_held(entry)) {
+            pd_owner_push(owner, &entry->node);
+            continue;
+        }
+        contents->endings[entry->ending]++;
+        pd_refund_entry(cache, entry);
+        claim(contents, entry, &batch);
+    }
+    pd_unlock(&contents->lock);
+
+    unpin_depth++;
+    for (struct pd_entry *entry; (entry = pop(&batch));) {
+        atomic_store(&entry->unpinned, call_unpin(cache, entry) == 0);
+        pd_owner_push(owner, &entry->node);
+    }
+    unpin_depth--;
+}
+
+static void reap_for_put(struct pd_entry *entry, bool uncached)
+{
+    /* Once the reference is gone, another thread may be closing the cache. */
     const uint32_t owner = pd_node_state(&entry->node).owner;
     struct pindown_cache *const cache = pd_caches_enter(owner);
     if (!cache)
         return;
-    reap(cache, entry, PD_RETRY_ONE);
+    struct pd_contents *const contents = pd_contents(cache);
+    struct batch batch = {0};
+    pd_lock(&contents->lock);
+    /*
+     * A late get may seem to hold an uncached entry, having mistaken it for an earlier one in the
+     * same node. Any other entry may, since the put, have been reused by any cache, or be held
+     * again.
+     */
+    if (uncached)
+        atomic_fetch_sub(&entry->ref.count, 1);
+    if (uncached || (pd_owns(contents, pd_node_state(&entry->node)) &&
+                     entry->stage == PD_AWAITING_PUT && !pd_looks_held(entry)))
+        claim(contents, entry, &batch);
+    finish_reap(cache, batch, PD_RETRY_ONE);
     pd_caches_leave(owner);
+}
+
+void pd_reap_uncached(struct pd_entry *entry)
+{
+    reap_for_put(entry, true);
+}
+
+void pd_reap_after_put(struct pd_entry *entry)
+{
+    reap_for_put(entry, false);
 }
 
 void pd_reap_after_slot_put(struct pd_ref *slot, struct pd_entry *entry)

@@ -21,6 +21,14 @@ int pd_reap_unqueued(struct pindown_cache *cache);
  */
 void pd_reap_missed_puts(struct pindown_cache *cache);
 
+/*
+ * For a fork handler that has the cache's lock. It unpins what pd_reap() would, but waits for no
+ * lock and calls nothing else. The entries go back on the queue, for the next reap to free.
+ */
+void pd_unlock_and_reap_quietly(struct pindown_cache *cache);
+
+/* For the put of an entry that was never cached. It is unpinned, and by this thread. */
+void pd_reap_uncached(struct pd_entry *entry);
 /* For a put that may have dropped the last reference to an entry that is not live. */
 void pd_reap_after_put(struct pd_entry *entry);
 /* The same, for a reference that was in this slot. */

@@ -131,12 +131,10 @@ static void scan_at_hand(struct scan *scan)
         *scan->hand = block->next_occupied;
 }
 
-void pd_scan_gets(void)
+static void scan_gets(struct scan *scan)
 {
     if (pd_mutated(PD_MUTATION_NO_HOLDER_SCAN))
         return;
-    struct scan *const scan = get_scan();
-    pd_lock(&scan->lock);
     /* Read one older block too, or entries that were put long ago would never look idle. */
     if (!scan->hand || !*scan->hand)
         scan->hand = &scan->occupied;
@@ -148,6 +146,19 @@ void pd_scan_gets(void)
     scan_visited(scan, visited);
     if (atomic_load(&scan->newly_visited))
         scan_visited(scan, atomic_exchange(&scan->newly_visited, NULL));
+}
+
+static void scan_puts(struct scan *scan)
+{
+    for (scan->hand = &scan->occupied; *scan->hand;)
+        scan_at_hand(scan);
+}
+
+void pd_scan_gets(void)
+{
+    struct scan *const scan = get_scan();
+    pd_lock(&scan->lock);
+    scan_gets(scan);
     pd_unlock(&scan->lock);
 }
 
@@ -155,9 +166,19 @@ void pd_scan_puts(void)
 {
     struct scan *const scan = get_scan();
     pd_lock(&scan->lock);
-    for (scan->hand = &scan->occupied; *scan->hand;)
-        scan_at_hand(scan);
+    scan_puts(scan);
     pd_unlock(&scan->lock);
+}
+
+bool pd_scan_try_all(void)
+{
+    struct scan *const scan = get_scan();
+    if (!pd_try_lock_briefly(&scan->lock))
+        return false;
+    scan_gets(scan);
+    scan_puts(scan);
+    pd_unlock(&scan->lock);
+    return true;
 }
 
 void pd_scan_slot(struct pd_ref *slot)

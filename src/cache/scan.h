@@ -13,6 +13,8 @@ void pd_block_leave(struct pd_block *block);
 void pd_scan_gets(void);
 /* Takes those out of the counts, at a cost that grows with the number of slots in use. */
 void pd_scan_puts(void);
+/* Does both, unless the scans' lock stays taken: see pd_try_lock_briefly(). */
+bool pd_scan_try_all(void);
 /* Does both for one slot. */
 void pd_scan_slot(struct pd_ref *slot);
 

@@ -91,6 +91,15 @@ struct pd_thread *pd_thread_self(void)
     return NULL;
 }
 
+uint64_t pd_thread_serial(void)
+{
+    static _Atomic uint64_t last;
+    static _Thread_local uint64_t own PD_FAST_TLS;
+    if (!own)
+        own = atomic_fetch_add(&last, 1) + 1;
+    return own;
+}
+
 const struct pd_thread *pd_threads_all(void)
 {
     return atomic_load(&records()->all);

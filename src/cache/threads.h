@@ -37,6 +37,8 @@ int pd_threads_init(void);
 
 /* This thread's record, or NULL if there is no room for one. */
 struct pd_thread *pd_thread_self(void);
+/* A number that is not 0, and that no other thread of the process has, or will have. */
+uint64_t pd_thread_serial(void);
 /* The first of all records, in use or not. */
 const struct pd_thread *pd_threads_all(void);
 uint64_t pd_threads_hits(uint32_t owner);

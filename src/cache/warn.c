@@ -12,12 +12,13 @@ static const char *const uncached[PINDOWN_UNCACHED_SLOTS] = {
         "memory that cannot be monitored is not cached; if it is a private file mapping or under "
         "another userfaultfd set PINDOWN_MONITOR=memhooks, else keep /proc mounted and pindown's "
         "descriptors open",
-    [PINDOWN_UNCACHED_MAP_COUNT] =
-        "memory in new mappings is not cached, since the process has too many mappings; use fewer "
-        "and larger ones, or from Linux 6.11 on raise vm.max_map_count",
+    [PINDOWN_UNCACHED_MAP_COUNT] = "memory in new mappings, or SysV and file memory, is not "
+                                   "cached, since the process has too many mappings; use fewer "
+                                   "and larger ones, or from Linux 6.11 on raise vm.max_map_count",
     [PINDOWN_UNCACHED_LOCK_LIMIT] =
-        "a registration is not cached if cached pins would then pass half of RLIMIT_MEMLOCK; raise "
-        "ulimit -l, or set PINDOWN_MAX_BYTES",
+        "a registration is not cached unless cached pins are known to stay under half of "
+        "RLIMIT_MEMLOCK, which on io_uring a user's processes share; raise ulimit -l, or set "
+        "PINDOWN_MAX_BYTES",
     [PINDOWN_UNCACHED_FORK] =
         "only pool memory is cached, since a forked child would lack the pinned pages; use "
         "pindown_pool_alloc(), or do without RDMAV_FORK_SAFE and ibv_fork_init()",

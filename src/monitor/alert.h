@@ -14,6 +14,7 @@ enum {
     PD_ALERT_EVENTS_LOST = 16,   /* the program has closed the userfaultfd */
     PD_ALERT_HOOKS_IN_TEST = 32, /* the hooks' self-test is running */
     PD_ALERT_FENCE = 64,         /* membarrier() is refused, so gets and puts need fences */
+    PD_ALERT_UNREAPED = 128,     /* see pd_monitor_report_dead() */
 
     PD_ALERTS_OF_HOOKS = PD_ALERT_HOOKS_SUSPECT | PD_ALERT_HOOKS_BYPASSED | PD_ALERT_HOOKS_BROKEN,
 };

@@ -46,24 +46,24 @@ static bool is_known_mapping(union pd_state state)
 
 static bool take_state(void *found, struct pd_node *node, union pd_state state, struct pd_span span)
 {
-    (void)span;
     if (!is_known_mapping(state) || !pd_node_is_unchanged(node, state))
         return true;
-    *(union pd_state *)found = state;
+    *(struct pd_known *)found = (struct pd_known){state, span};
     last_found = pd_node_id(node);
     return false;
 }
 
-union pd_state pd_mappings_find(struct pd_span pages)
+struct pd_known pd_mappings_find(struct pd_span pages)
 {
     /* An event that is being applied may end the mapping, and have missed the caller's node. */
     pd_monitor_flush_events();
     wait_for_trim();
-    union pd_state found = {.word = 0};
+    struct pd_known found = {0};
     struct pd_node *const last = pd_node_at(last_found);
     const union pd_state state = pd_node_state(last);
-    if (!pd_span_covers(pd_node_span(last), pages) || take_state(&found, last, state, pages))
-        pd_index_covers(pages, take_state, &found);
+    const struct pd_span span = pd_node_span(last);
+    if (!pd_span_covers(span, pages) || take_state(&found, last, state, span))
+        pd_own_nodes_find(PD_KIND_MAPPING, PD_COVERS, pages, take_state, &found);
     return found;
 }
 
@@ -71,8 +71,7 @@ union pd_state pd_mappings_find(struct pd_span pages)
 static bool supersede(void *ctx, struct pd_node *node, union pd_state state, struct pd_span span)
 {
     (void)ctx, (void)span;
-    if (is_known_mapping(state))
-        pd_node_retire(node, state);
+    pd_node_retire(node, state);
     return true;
 }
 
@@ -81,8 +80,10 @@ static bool remember(struct pd_node *node, struct pd_span whole, union pd_state 
     if (pd_in_progress_overlaps(whole))
         return false;
     /* Heaps grow up and stacks grow down. */
-    pd_index_covers((struct pd_span){whole.start, whole.start + 1}, supersede, NULL);
-    pd_index_covers((struct pd_span){whole.end - 1, whole.end}, supersede, NULL);
+    pd_own_nodes_find(PD_KIND_MAPPING, PD_COVERS, (struct pd_span){whole.start, whole.start + 1},
+                      supersede, NULL);
+    pd_own_nodes_find(PD_KIND_MAPPING, PD_COVERS, (struct pd_span){whole.end - 1, whole.end},
+                      supersede, NULL);
     return pd_node_publish(node, found, PD_LIVE);
 }
 
@@ -95,7 +96,7 @@ static bool is_unchanged(const struct pd_survey *first)
 {
     struct pd_survey second;
     return pd_survey_take(first->asked, &second) && second.count == 1 && !second.inaccessible &&
-           second.kinds == PD_VMA_ANONYMOUS && pd_span_covers(second.whole, first->whole);
+           second.kinds == first->kinds && pd_span_covers(second.whole, first->whole);
 }
 
 static bool register_if_reserve(void *heap_end, const struct pd_vma *vma)
@@ -126,17 +127,20 @@ int pd_mappings_add(const struct pd_survey *survey, uint32_t uses, bool seen_bef
      */
     const bool worth_knowing = seen_before || !pd_span_covers(survey->asked, survey->whole) ||
                                (events && pd_uffd_has_byte(survey->whole.start));
+    const bool one_kind = !(survey->kinds & (survey->kinds - 1));
     const union pd_state mapping = {.kind = PD_KIND_MAPPING, .notified = true};
-    struct pd_node *const node =
-        uses && (worth_knowing || !events) ? pd_own_node_add(survey->whole, mapping) : NULL;
+    struct pd_node *const node = uses && one_kind && (worth_knowing || !events)
+                                     ? pd_own_node_add(survey->whole, mapping)
+                                     : NULL;
     const int error = events ? pd_uffd_add_range(survey->whole, NULL) : 0;
-    if (!error && events)
+    if (!error && events && survey->kinds == PD_VMA_ANONYMOUS)
         register_reserve(survey->whole);
     if (!node)
         return error;
     const bool known = !error && worth_knowing && is_unchanged(survey);
-    const union pd_state found = {.validation = known ? PD_BY_NOTIFICATION : PD_UNMONITORED,
-                                  .in_uffd = events};
+    union pd_state found = pd_traits_of_kinds(survey->kinds);
+    found.validation = known ? PD_BY_NOTIFICATION : PD_UNMONITORED;
+    found.in_uffd = events;
     if (error || !remember(node, survey->whole, found))
         pd_own_node_drop(node);
     return error;

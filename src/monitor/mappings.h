@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Monitors private anonymous mappings, and remembers them, so that a later miss in one makes no
+ * Monitors mappings, and remembers them, so that a later miss in one makes no
  * system call. A known mapping is a node, which is invalidated when any part of it is unmapped.
  *
  * Only whole mappings are registered with the userfaultfd. To register a part would split the
@@ -14,11 +14,23 @@
 
 enum { PD_THREAD_HEAP = 64 << 20 }; /* the size and alignment of a thread's heap in glibc */
 
+/* What a node says of the kinds of mapping under it. Both fields are clear for private memory. */
+static inline union pd_state pd_traits_of_kinds(unsigned kinds)
+{
+    return (union pd_state){.opt_in = kinds != PD_VMA_ANONYMOUS && kinds != PD_VMA_SYSV,
+                            .aliased = (kinds & (PD_VMA_SYSV | PD_VMA_SHARED)) != 0};
+}
+
+struct pd_known {
+    union pd_state state;
+    struct pd_span span;
+};
+
 /*
- * The state of the known mapping that holds the pages, or a FREE one. It is PD_UNMONITORED if the
+ * The known mapping that holds the pages, or a FREE state. It is PD_UNMONITORED if the
  * mapping has only been seen. The caller's own node must be in the index.
  */
-union pd_state pd_mappings_find(struct pd_span pages);
+struct pd_known pd_mappings_find(struct pd_span pages);
 /* uses is the client's PINDOWN_USES_*. Returns the error of the userfaultfd, if any. */
 int pd_mappings_add(const struct pd_survey *survey, uint32_t uses, bool seen_before);
 

@@ -134,6 +134,16 @@ void pd_monitor_end_validation(unsigned validation, uint64_t identity);
 /* Why a hit with this validation is slow, and the remedy. NULL if it needs no warning. */
 const char *pd_monitor_validation_warning(unsigned validation);
 
+/* While this is on, a release that ends one of the owner's entries raises an alert for all hits. */
+void pd_monitor_report_dead(uint32_t owner, bool report);
+/* Clears that alert, and visits each owner for which it was raised. */
+void pd_monitor_take_reported(void (*visit)(const void *ctx, uint32_t owner), const void *ctx);
+
+static inline bool pd_monitor_has_reported(void)
+{
+    return pd_alerts(PD_ALERT_UNREAPED);
+}
+
 /* Stops monitoring the mappings in which no client has a node left. */
 void pd_monitor_trim(const struct pd_client *client);
 

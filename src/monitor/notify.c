@@ -4,13 +4,14 @@
 #include <errno.h>
 #include <sys/mman.h>
 
-struct walk {
-    const struct pd_release *release;
-    struct pd_match match;
-    bool spares_mappings;
-};
+#include "monitor/unreaped.h"
+#include "os/callbacks.h"
 
-static PD_WIPED(expects_aliases, atomic_bool);
+/* The hull of all aliased nodes so far. Its start is stored inverted, so that both only rise. */
+struct aliases {
+    _Atomic uintptr_t not_start, end;
+};
+static PD_WIPED(the_aliases, struct aliases);
 
 static void call_back(struct pindown_watch *watch, union pd_state state,
                       const struct pd_release *release)
@@ -35,8 +36,10 @@ static void call_back(struct pindown_watch *watch, union pd_state state,
     if (pd_node_state(&watch->node).generation == state.generation) {
         const struct pindown_watcher_options *const options = (const void *)watch->watcher;
         const int saved = errno;
+        pd_callback_begin();
         if (options->released)
             options->released(options->ctx, watch->tag, &report);
+        pd_callback_end();
         errno = saved;
     }
     atomic_fetch_sub(&watch->callbacks, 1);
@@ -45,49 +48,69 @@ static void call_back(struct pindown_watch *watch, union pd_state state,
 static bool notify_node(void *ctx, struct pd_node *node, union pd_state state, struct pd_span span)
 {
     (void)span;
-    const struct walk *const walk = ctx;
-    if (!pd_matches(state, &walk->match) ||
-        (state.kind == PD_KIND_MAPPING && walk->spares_mappings))
+    const struct pd_release *const release = ctx;
+    /* Advice replaces pages, but the mapping stays, and stays registered with the userfaultfd. */
+    if (state.kind == PD_KIND_MAPPING && release->cause == PINDOWN_CAUSE_MADVISE)
         return true;
-    pd_node_invalidate(node, state);
+    if (pd_node_invalidate(node, state))
+        pd_note_dead(state.owner);
     if (state.kind == PD_KIND_WATCH) {
-        pd_hold_signals(walk->release->signals);
-        call_back((struct pindown_watch *)node, state, walk->release);
+        pd_hold_signals(release->signals);
+        call_back((struct pindown_watch *)node, state, release);
     }
     return true;
 }
 
+static void notify(struct pd_span pages, struct pd_match match, const struct pd_release *release)
+{
+    pd_index_find(&(struct pd_search){pages, PD_OVERLAPS, PD_FOR_RELEASE, match, notify_node,
+                                      (void *)release});
+}
+
 void pd_notify(const struct pd_release *release)
 {
-    /* Advice replaces pages, but the mapping stays, and stays registered with the userfaultfd. */
-    struct walk walk = {release, PD_WHERE(notified, true), release->cause == PINDOWN_CAUSE_MADVISE};
-    pd_index_overlaps(release->pages, notify_node, &walk);
+    notify(release->pages, PD_WHERE(notified, true), release);
 }
 
 void pd_notify_mappings(struct pd_span pages)
 {
-    const struct pd_release release = {.pages = pages};
-    struct walk walk = {&release, PD_WHERE(kind, PD_KIND_MAPPING), false};
-    pd_index_overlaps(pages, notify_node, &walk);
+    notify(pages, pd_both(PD_WHERE(owner, PD_OWNER_MONITOR), PD_WHERE(kind, PD_KIND_MAPPING)),
+           &(struct pd_release){.pages = pages});
+}
+
+static struct pd_release of_unknown_range(struct pd_signals *signals)
+{
+    return (struct pd_release){.pages = pd_pages(0, SIZE_MAX), .advice = -1, .signals = signals};
 }
 
 void pd_notify_matching(struct pd_match match)
 {
     struct pd_signals signals = {0};
-    const struct pd_release release = {
-        .pages = pd_pages(0, SIZE_MAX), .advice = -1, .signals = &signals};
-    struct walk walk = {&release, match, false};
-    pd_index_all(notify_node, &walk);
+    struct pd_release release = of_unknown_range(&signals);
+    pd_index_all(match, notify_node, &release);
     pd_allow_signals(&signals);
 }
 
-void pd_notify_expect_aliases(void)
+static void raise_to(_Atomic uintptr_t *bound, uintptr_t value)
 {
-    atomic_store((atomic_bool *)pd_wiped(&expects_aliases), true);
+    uintptr_t seen = atomic_load(bound);
+    while (seen < value && !atomic_compare_exchange_weak(bound, &seen, value))
+        continue;
+}
+
+void pd_notify_expect_aliases(struct pd_span pages)
+{
+    struct aliases *const aliases = pd_wiped(&the_aliases);
+    raise_to(&aliases->not_start, ~pages.start);
+    raise_to(&aliases->end, pages.end);
 }
 
 void pd_notify_aliases(void)
 {
-    if (atomic_load((atomic_bool *)pd_wiped(&expects_aliases)))
-        pd_notify_matching(pd_both(PD_WHERE(aliased, true), PD_WHERE(notified, true)));
+    const struct aliases *const aliases = pd_wiped(&the_aliases);
+    struct pd_signals signals = {0};
+    const struct pd_release release = of_unknown_range(&signals);
+    notify((struct pd_span){~atomic_load(&aliases->not_start), atomic_load(&aliases->end)},
+           pd_both(PD_WHERE(aliased, true), PD_WHERE(notified, true)), &release);
+    pd_allow_signals(&signals);
 }

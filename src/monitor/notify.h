@@ -38,7 +38,7 @@ void pd_notify_matching(struct pd_match match);
  * After such a release, this invalidates every node that is "aliased".
  */
 void pd_notify_aliases(void);
-/* Call it before making a node aliased. Until then, pd_notify_aliases() skips its slow walk. */
-void pd_notify_expect_aliases(void);
+/* Call it before making a node aliased, since pd_notify_aliases() looks only near such pages. */
+void pd_notify_expect_aliases(struct pd_span pages);
 
 #endif

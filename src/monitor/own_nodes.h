@@ -19,6 +19,14 @@ void pd_own_nodes_init(void);
 struct pd_node *pd_own_node_add(struct pd_span span, union pd_state state);
 /* Ends a node that was never made LIVE. */
 void pd_own_node_drop(struct pd_node *node);
+/* Searches among those of one kind that are LIVE. */
+static inline void pd_own_nodes_find(enum pd_kind kind, enum pd_relation relation,
+                                     struct pd_span span, pd_node_visitor *visit, void *ctx)
+{
+    const struct pd_match match = pd_both(PD_WHERE(owner, PD_OWNER_MONITOR),
+                                          pd_both(PD_WHERE(kind, kind), PD_WHERE(life, PD_LIVE)));
+    pd_index_find(&(struct pd_search){span, relation, PD_FOR_ANY, match, visit, ctx});
+}
 /* Visits them all, in use or not, in a time that does not grow with the number of entries. */
 void pd_own_nodes_all(void (*visit)(void *ctx, const struct pd_node *node), void *ctx);
 

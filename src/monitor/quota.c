@@ -19,11 +19,15 @@ struct quota {
 };
 static PD_WIPED(the_quota, struct quota);
 
-bool pd_quota_allows_survey(void)
+long pd_quota_pay_off(void)
 {
     struct quota *const quota = pd_wiped(&the_quota);
-    return atomic_load(&quota->debt) <= 0 ||
-           atomic_fetch_sub(&quota->debt, LINES_PER_MISS) < MOST_DEBT;
+    return atomic_load(&quota->debt) <= 0 ? 0 : atomic_fetch_sub(&quota->debt, LINES_PER_MISS);
+}
+
+bool pd_quota_allows_survey(void)
+{
+    return pd_quota_pay_off() < MOST_DEBT;
 }
 
 void pd_quota_charge_lines(unsigned lines)

@@ -12,6 +12,8 @@
  */
 bool pd_quota_allows_survey(void);
 void pd_quota_charge_lines(unsigned lines);
+/* For a miss that has done without a survey. Returns the debt that there was. */
+long pd_quota_pay_off(void);
 
 /*
  * A mapping that is registered with the userfaultfd no longer merges with its neighbours, so each

@@ -15,6 +15,13 @@ struct pd_survey {
     uint64_t identity, last_piece;
 };
 
+/* Whether to read that many lines is likely to be quicker than to pin the pages. */
+static inline bool pd_survey_is_cheap(size_t lines, struct pd_span pages)
+{
+    enum { LINES_PER_PIN = 64 };
+    return lines <= LINES_PER_PIN + pd_span_len(pages) / (pd_page_mask() + 1);
+}
+
 /* These two open and close the maps file. Call them under the setup lock. */
 int pd_survey_open(void);
 void pd_survey_close(void);

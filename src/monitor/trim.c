@@ -26,7 +26,7 @@ struct walk {
 static bool find_user(void *found, struct pd_node *node, union pd_state state, struct pd_span span)
 {
     (void)node, (void)span;
-    *(bool *)found = state.owner != PD_OWNER_MONITOR && state.notified;
+    *(bool *)found = state.owner != PD_OWNER_MONITOR;
     return !*(bool *)found;
 }
 
@@ -34,7 +34,8 @@ static bool is_used(struct pd_span pages)
 {
     bool used = pd_in_progress_overlaps(pages);
     if (!used)
-        pd_index_overlaps(pages, find_user, &used);
+        pd_index_find(&(struct pd_search){pages, PD_OVERLAPS, PD_FOR_ANY, PD_WHERE(notified, true),
+                                          find_user, &used});
     return used;
 }
 

@@ -71,12 +71,10 @@ int pindown_watcher_open(const struct pindown_watcher_options *options,
     return error;
 }
 
-static bool remove_if_owned(void *ctx, struct pd_node *node, union pd_state state,
-                            struct pd_span span)
+static bool remove_watch(void *ctx, struct pd_node *node, union pd_state state, struct pd_span span)
 {
-    (void)span;
-    if (state.owner == ((const struct pd_owner *)ctx)->id)
-        pindown_watch_remove((struct pindown_watch *)node);
+    (void)ctx, (void)state, (void)span;
+    pindown_watch_remove((struct pindown_watch *)node);
     return true;
 }
 
@@ -86,7 +84,7 @@ void pindown_watcher_close(struct pindown_watcher *watcher)
         return;
     struct pd_client *const client = client_of(watcher);
     if (pd_monitor_is_attached(client)) {
-        pd_index_all(remove_if_owned, &client->owner);
+        pd_index_all(PD_WHERE(owner, client->owner.id), remove_watch, NULL);
         pd_monitor_detach(client);
     }
     pd_unmap(watcher, WATCHER_SIZE);

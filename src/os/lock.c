@@ -6,11 +6,23 @@
 
 #include "os/syscall.h"
 
-enum { SPINS = 200, YIELDS = 16, NAP_US = 50 };
+/*
+ * About ten microseconds of spinning. A cache holds its lock across a membarrier before it unpins,
+ * and a waiter that sleeps meanwhile can lose ten times as long in waking up.
+ */
+enum { SPINS = 20000 };
+
+enum { YIELDS = 16, NAP_US = 50 };
 
 void pd_futex_wait(_Atomic uint32_t *word, uint32_t value)
 {
     pd_syscall_sure(SYS_futex, word, FUTEX_WAIT_PRIVATE, value);
+}
+
+void pd_futex_wait_ms(_Atomic uint32_t *word, uint32_t value, int64_t most)
+{
+    const struct timespec timeout = {most / 1000, most % 1000 * 1000000};
+    pd_syscall_sure(SYS_futex, word, FUTEX_WAIT_PRIVATE, value, &timeout);
 }
 
 void pd_futex_wake(_Atomic uint32_t *word, int count)

@@ -17,6 +17,7 @@ struct pd_lock {
 void pd_lock_contended(struct pd_lock *lock);
 /* Sleeps while *word is value. It may return early. */
 void pd_futex_wait(_Atomic uint32_t *word, uint32_t value);
+void pd_futex_wait_ms(_Atomic uint32_t *word, uint32_t value, int64_t most);
 void pd_futex_wake(_Atomic uint32_t *word, int count);
 /* One turn of a loop that waits for another thread. Later rounds sleep, whatever the priorities. */
 void pd_back_off(unsigned round);
@@ -28,6 +29,18 @@ static inline bool pd_try_lock(struct pd_lock *lock)
 {
     uint32_t expected = PD_UNLOCKED;
     return atomic_compare_exchange_strong(&lock->word, &expected, PD_LOCKED);
+}
+
+/* For a thread that may have interrupted the holder. It gives up after about ten milliseconds. */
+static inline bool pd_try_lock_briefly(struct pd_lock *lock)
+{
+    enum { ROUNDS = 100 };
+    for (unsigned round = 0; !pd_try_lock(lock); round++) {
+        if (round == ROUNDS)
+            return false;
+        pd_back_off(round);
+    }
+    return true;
 }
 
 static inline void pd_lock(struct pd_lock *lock)

@@ -16,7 +16,12 @@ struct query {
     uint64_t name, build_id;
 };
 #define QUERY_IOCTL _IOWR('f', 17, struct query)
-enum { QUERY_ACCESS = 0x07, QUERY_SHARED = 0x08, QUERY_COVERING_OR_NEXT = 0x10 };
+enum {
+    QUERY_WRITE = 0x02,
+    QUERY_ACCESS = 0x07,
+    QUERY_SHARED = 0x08,
+    QUERY_COVERING_OR_NEXT = 0x10
+};
 
 static int query(int fd, uintptr_t addr, struct pd_vma *vma)
 {
@@ -41,7 +46,8 @@ static int query(int fd, uintptr_t addr, struct pd_vma *vma)
                            .inode = q.inode,
                            .major = q.major,
                            .minor = q.minor,
-                           .accessible = q.permissions & QUERY_ACCESS};
+                           .accessible = q.permissions & QUERY_ACCESS,
+                           .writable = q.permissions & QUERY_WRITE};
     vma->kind = pd_vma_classify(vma, q.permissions & QUERY_SHARED, name);
     return 0;
 }

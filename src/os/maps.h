@@ -21,7 +21,8 @@ struct pd_vma {
     uint32_t major, minor;
     enum pd_vma_kind kind;
     bool accessible; /* not PROT_NONE */
-    uint32_t line;   /* of the text form, if that was read; else 0 */
+    bool writable;
+    uint32_t line; /* of the text form, if that was read; else 0 */
 };
 
 /* Returns false to end the walk. */

@@ -31,7 +31,8 @@ struct pd_vma pd_vma_of_line(const struct pd_maps_line *line)
                          .inode = line->inode,
                          .major = line->major,
                          .minor = line->minor,
-                         .accessible = line->accessible};
+                         .accessible = line->accessible,
+                         .writable = line->writable};
     vma.kind = pd_vma_classify(&vma, line->shared, line->name);
     return vma;
 }

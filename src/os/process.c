@@ -2,6 +2,7 @@
 #include "os/process.h"
 
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <link.h>
 #include <linux/capability.h>
 #include <linux/membarrier.h>
@@ -9,7 +10,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/utsname.h>
+#include <time.h>
 
 #include "os/file.h"
 #include "os/syscall.h"
@@ -26,16 +29,12 @@ static size_t first_number(const char *path)
     return pd_read_text(path, text, sizeof text) ? strtoul(text, NULL, 10) : 0;
 }
 
-/* Only the first user namespace maps every id, and only there does a capability lift the limit. */
+/* Only there does a capability lift the limit. The kernel gives it an inode that never changes. */
 static bool in_first_user_namespace(void)
 {
-    char text[128], *next = text;
-    if (!pd_read_text("/proc/self/uid_map", text, sizeof text))
-        return true;
-    unsigned long count = 0;
-    for (int column = 0; column < 3; column++)
-        count = strtoul(next, &next, 10);
-    return count == UINT32_MAX;
+    struct stat status = {0};
+    return pd_syscall_sure(SYS_newfstatat, AT_FDCWD, PD_USER_NAMESPACE_PATH, &status, 0) != 0 ||
+           status.st_ino == 0xeffffffdU;
 }
 
 size_t pd_lock_limit(void)
@@ -45,10 +44,28 @@ size_t pd_lock_limit(void)
         return SIZE_MAX;
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
     struct __user_cap_data_struct caps[_LINUX_CAPABILITY_U32S_3] = {0};
-    if (pd_syscall(SYS_capget, &header, caps) == 0 && caps[0].effective & 1U << CAP_IPC_LOCK &&
+    if (pd_syscall_sure(SYS_capget, &header, caps) == 0 && caps[0].effective & 1U << CAP_IPC_LOCK &&
         in_first_user_namespace())
         return SIZE_MAX;
     return limit.rlim_cur;
+}
+
+bool pd_pinned_bytes(size_t *bytes)
+{
+    static const char label[] = "\nVmPin:";
+    char text[4096];
+    const char *const line =
+        pd_read_text("/proc/thread-self/status", text, sizeof text) ? strstr(text, label) : NULL;
+    if (line)
+        *bytes = strtoul(line + strlen(label), NULL, 10) << 10;
+    return line;
+}
+
+int64_t pd_coarse_ms(void)
+{
+    struct timespec now = {0};
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
 }
 
 size_t pd_max_map_count(void)

@@ -5,9 +5,16 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
+
+#define PD_USER_NAMESPACE_PATH "/proc/thread-self/ns/user"
 
 /* RLIMIT_MEMLOCK, or SIZE_MAX where the kernel does not hold this process to it. */
 size_t pd_lock_limit(void);
+/* What the kernel has charged for all of the process's pins. It takes some microseconds. */
+bool pd_pinned_bytes(size_t *bytes);
+/* A cheap clock, which moves in steps of up to 10 ms. */
+int64_t pd_coarse_ms(void);
 size_t pd_max_map_count(void);
 /* The process's address space, in pages; 0 if unknown. */
 size_t pd_virtual_pages(void);

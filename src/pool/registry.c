@@ -63,15 +63,20 @@ static void set_up(void)
     add_handlers();
 }
 
-pthread_mutex_t *pd_registry_pool_lock(void)
+bool pd_pool_add_fork_handlers(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    static atomic_uint next;
     pthread_once(&once, set_up);
     if (atomic_exchange(&may_retry, false))
         add_handlers();
+    return handles_fork;
+}
+
+pthread_mutex_t *pd_registry_pool_lock(void)
+{
+    static atomic_uint next;
     const unsigned turn = atomic_fetch_add_explicit(&next, 1, memory_order_relaxed);
-    return handles_fork ? &pool_locks[turn % POOL_LOCKS].mutex : NULL;
+    return pd_pool_add_fork_handlers() ? &pool_locks[turn % POOL_LOCKS].mutex : NULL;
 }
 
 unsigned pd_registry_generation(void)

@@ -14,4 +14,7 @@ struct pd_slab_extent {
 /* Finds the slab that holds all of [start, end). One load when the process has no slab. */
 bool pd_slab_find(uintptr_t start, uintptr_t end, struct pd_slab_extent *extent);
 
+/* The pools' handlers lock them all, after any that is added later has run. False: no memory. */
+bool pd_pool_add_fork_handlers(void);
+
 #endif

@@ -3,7 +3,7 @@
  * A hash table of all nodes. A node's size class is the smallest granule (4 KiB, 16 KiB, 64 KiB,
  * ...) that is at least its length. It is hashed by its class and by the granule in which it
  * starts. So a node that overlaps a range starts in one of that range's granules, or the one
- * before.
+ * before. A chain stays short: when many nodes start close together, the rest go to tree.c.
  *
  * A reader can be standing on a node when it is removed and reused in another chain. So each chain
  * ends in a value that names its bucket, and a reader that ends up in another bucket starts again.
@@ -12,10 +12,13 @@
 
 #include "os/lock.h"
 #include "os/wiped.h"
+#include "ranges/tree.h"
 
 enum { BUCKET_BITS = 22, BUCKETS = 1 << BUCKET_BITS, STRIPES = 64, CLASSES = 26, SMALLEST = 12 };
-/* There are always at least this many nodes, so a shorter walk need not ask for their count. */
-enum { FEW_GRANULES = 64 };
+enum { TREE = CLASSES, NO_CLASS }; /* the tree counts as one more class */
+enum { LONG_CHAIN = 16, FEW_GRANULES = 64 };
+/* A block is 512 granules of one class, or at the second level 512 blocks. */
+enum { BLOCK_BITS = 9, LEVELS = 2, BLOCK_COUNTS = 1 << 18 };
 #define CHAIN_END 0x80000000U
 
 /* Each kind of walk gets its own copy, with its test and, if known, its visitor built in. */
@@ -24,18 +27,13 @@ enum { FEW_GRANULES = 64 };
 struct index {
     _Atomic uint32_t classes;   /* bit c: class c has ever had a node */
     _Atomic uint32_t inherited; /* nodes below this id were the parent's, and are blank */
-    _Alignas(PD_LINE) _Atomic uint32_t population[CLASSES];
+    _Alignas(PD_LINE) _Atomic uint32_t population[NO_CLASS];
     struct {
         _Alignas(PD_LINE) struct pd_lock lock; /* for removal; nothing is taken under it */
     } stripes[STRIPES];
+    /* The nodes in chains, by a hash of their block, so that a long walk skips the empty blocks. */
+    _Atomic uint32_t in_block[BLOCK_COUNTS];
     _Atomic uint32_t buckets[BUCKETS]; /* 0: empty */
-};
-
-struct walk {
-    struct pd_span span;
-    bool must_cover;
-    pd_node_visitor *visit;
-    void *ctx;
 };
 
 static void *_Atomic the_index;
@@ -84,31 +82,63 @@ static inline uint32_t home_of(struct pd_span span)
     return bucket_of(size_class, span.start >> shift_of(size_class));
 }
 
+static _Atomic uint32_t *block_count(struct index *index, unsigned size_class, unsigned level,
+                                     uintptr_t granule)
+{
+    const uintptr_t block = granule >> level * BLOCK_BITS;
+    const uintptr_t window = (block / BLOCK_COUNTS * LEVELS + level) * CLASSES + size_class;
+    return &index->in_block[(block + window * 0x278dde6dU) % BLOCK_COUNTS];
+}
+
+static inline void count_in_class(struct index *index, unsigned size_class, uint32_t change)
+{
+    if (!(atomic_load(&index->classes) >> size_class & 1))
+        atomic_fetch_or(&index->classes, 1U << size_class);
+    atomic_fetch_add(&index->population[size_class], change);
+}
+
+static inline void count_in_chain(struct index *index, struct pd_span span, uint32_t change)
+{
+    const unsigned size_class = class_of(pd_span_len(span));
+    count_in_class(index, size_class, change);
+    for (unsigned level = 1; level <= LEVELS; level++)
+        atomic_fetch_add(block_count(index, size_class, level, span.start >> shift_of(size_class)),
+                         change);
+}
+
+static bool is_long(uint32_t id)
+{
+    unsigned length = 0;
+    while ((int32_t)id > 0 && ++length < LONG_CHAIN)
+        id = atomic_load(&pd_node_at(id)->chain);
+    return length == LONG_CHAIN;
+}
+
 void pd_index_insert(struct pd_node *node, struct pd_span span, union pd_state state)
 {
     struct index *const index = get_index();
-    const unsigned size_class = class_of(pd_span_len(span));
     const uint32_t bucket = home_of(span);
-    if (!(atomic_load(&index->classes) >> size_class & 1))
-        atomic_fetch_or(&index->classes, 1U << size_class);
-    atomic_fetch_add(&index->population[size_class], 1);
-
     pd_node_begin_generation(node, span, state);
 
-    uint32_t head = atomic_load_explicit(&index->buckets[bucket], memory_order_relaxed);
-    do {
-        atomic_store_explicit(&node->chain, head ? head : CHAIN_END | bucket, memory_order_release);
-        pd_test_point(PD_AT_INDEX_LINKING);
-    } while (!atomic_compare_exchange_weak(&index->buckets[bucket], &head, pd_node_id(node)));
+    uint32_t head = atomic_load(&index->buckets[bucket]);
+    if (PD_UNLIKELY(is_long(head)) && state.owner != PD_OWNER_MONITOR && pd_tree_insert(node)) {
+        count_in_class(index, TREE, 1);
+    } else {
+        count_in_chain(index, span, 1);
+        do {
+            atomic_store_explicit(&node->chain, head ? head : CHAIN_END | bucket,
+                                  memory_order_release);
+            pd_test_point(PD_AT_INDEX_LINKING);
+        } while (!atomic_compare_exchange_weak(&index->buckets[bucket], &head, pd_node_id(node)));
+    }
     pd_test_point(PD_AT_INDEX_LINKED);
     atomic_fetch_add(&pd_index_insertions_, 1);
 }
 
-static SPECIALISED bool remove_node(struct pd_node *node, bool may_wait)
+static SPECIALISED bool remove_from_chain(struct pd_node *node, bool may_wait)
 {
     struct index *const index = get_index();
     const struct pd_span span = pd_node_span(node);
-    const unsigned size_class = class_of(pd_span_len(span));
     const uint32_t bucket = home_of(span);
     struct pd_lock *const lock = &index->stripes[bucket % STRIPES].lock;
     if (may_wait)
@@ -128,32 +158,34 @@ static SPECIALISED bool remove_node(struct pd_node *node, bool may_wait)
         atomic_store_explicit(link, next, memory_order_release);
     }
     pd_unlock(lock);
-    atomic_fetch_sub(&index->population[size_class], 1);
+    count_in_chain(index, span, -1U);
     return true;
 }
 
 void pd_index_remove(struct pd_node *node)
 {
-    remove_node(node, true);
+    if (!pd_is_in_tree(node)) {
+        remove_from_chain(node, true);
+        return;
+    }
+    pd_tree_remove(node);
+    pd_node_end_generation(node);
+    count_in_class(get_index(), TREE, -1U);
 }
 
 bool pd_index_try_remove(struct pd_node *node)
 {
-    return remove_node(node, false);
+    return remove_from_chain(node, false);
 }
 
-static SPECIALISED bool visit_if_wanted(const struct walk *walk, struct pd_node *node)
+void pd_index_demote(struct pd_node *node)
 {
-    const union pd_state state = pd_node_state(node);
-    if (state.life == PD_FREE)
-        return true;
-    const struct pd_span span = pd_node_span(node);
-    const bool wanted =
-        walk->must_cover ? pd_span_covers(span, walk->span) : pd_span_overlaps(span, walk->span);
-    return !wanted || walk->visit(walk->ctx, node, state, span);
+    if (pd_is_in_tree(node))
+        pd_tree_demote(node, pd_node_life(node) == PD_LOST ? 0 : PD_FOR_RELEASE);
 }
 
-static SPECIALISED bool walk_bucket(const struct walk *walk, struct index *index, uint32_t bucket)
+static SPECIALISED bool walk_bucket(const struct pd_search *search, struct index *index,
+                                    uint32_t bucket)
 {
     uint32_t id;
     do {
@@ -163,67 +195,110 @@ static SPECIALISED bool walk_bucket(const struct walk *walk, struct index *index
         /* A link is 0 if a signal handler has forked during the walk, and this is the child. */
         for (; (int32_t)id > 0; id = atomic_load(&pd_node_at(id)->chain)) {
             pd_test_point(PD_AT_INDEX_NODE);
-            if (!visit_if_wanted(walk, pd_node_at(id)))
+            if (!pd_visit_if_wanted(search, pd_node_at(id)))
                 return false;
         }
     } while (id != (CHAIN_END | bucket));
     return true;
 }
 
-static void walk_every_node(struct walk walk, struct index *index)
+static void walk_every_node(const struct pd_search *search, struct index *index)
 {
     const uint32_t count = pd_node_count();
     for (uint32_t id = atomic_load(&index->inherited); id < count; id++)
-        if (!visit_if_wanted(&walk, pd_node_at(id)))
+        if (!pd_visit_if_wanted(search, pd_node_at(id)))
             return;
 }
 
-/* Takes bits off *classes up to the first class that has nodes, and returns that, or CLASSES. */
-static inline unsigned next_class(struct index *index, uint32_t *classes)
+/* The first granule from this one on that is in no empty block, or else one past "last". */
+static uintptr_t skip_empty(struct index *index, unsigned size_class, uintptr_t granule,
+                            uintptr_t last)
 {
-    while (*classes) {
-        const unsigned size_class = (unsigned)__builtin_ctz(*classes);
-        *classes &= *classes - 1;
-        if (atomic_load(&index->population[size_class]))
-            return size_class;
+    for (unsigned level = LEVELS; level && granule <= last;) {
+        if (atomic_load(block_count(index, size_class, level, granule))) {
+            level--;
+            continue;
+        }
+        granule = ((granule >> level * BLOCK_BITS) + 1) << level * BLOCK_BITS;
+        level = LEVELS;
     }
-    return CLASSES;
+    return granule;
 }
 
-static SPECIALISED bool walk_class(const struct walk *walk, struct index *index,
-                                   unsigned size_class, uintptr_t last_byte)
+static __attribute__((noinline)) bool walk_blocks(struct pd_search search, unsigned size_class,
+                                                  uintptr_t first, uintptr_t last)
+{
+    struct index *const index = get_index();
+    if ((last - first) >> LEVELS * BLOCK_BITS > pd_node_count()) {
+        walk_every_node(&search, index);
+        return false;
+    }
+    for (uintptr_t granule = first;
+         (granule = skip_empty(index, size_class, granule, last)) <= last;)
+        do {
+            if (!walk_bucket(&search, index, bucket_of(size_class, granule)))
+                return false;
+        } while (++granule % (1 << BLOCK_BITS) && granule <= last);
+    return true;
+}
+
+static SPECIALISED bool walk_class(const struct pd_search *search, struct index *index,
+                                   unsigned size_class)
 {
     /* A node that reaches an address starts at most one granule's length below it. */
-    const struct pd_span span = walk->span;
-    const uintptr_t reach = walk->must_cover && span.end > span.start ? span.end : span.start;
-    const uintptr_t first = reach >> shift_of(size_class);
-    const uintptr_t last = last_byte >> shift_of(size_class);
-    for (uintptr_t granule = first ? first - 1 : 0; granule <= last; granule++)
-        if (!walk_bucket(walk, index, bucket_of(size_class, granule)))
+    const struct pd_span span = search->span;
+    const bool covers = search->relation == PD_COVERS;
+    const uintptr_t reach = (covers ? span.end : span.start) >> shift_of(size_class);
+    const uintptr_t first = reach ? reach - 1 : 0;
+    const uintptr_t last = (covers ? span.start : span.end - 1) >> shift_of(size_class);
+    if (PD_UNLIKELY(last > first + FEW_GRANULES))
+        return walk_blocks(*search, size_class, first, last);
+    for (uintptr_t granule = first; granule <= last; granule++)
+        if (!walk_bucket(search, index, bucket_of(size_class, granule)))
             return false;
     return true;
 }
 
-static SPECIALISED void walk_overlaps(struct pd_span span, pd_node_visitor *visit, void *ctx)
+/* It takes a copy, so that the callers' searches can stay in registers. */
+static __attribute__((noinline)) void walk_tree(struct pd_search search)
 {
-    struct index *const index = get_index();
-    const struct walk walk = {span, false, visit, ctx};
-    if (span.start >= span.end)
-        return;
-    uint32_t classes = atomic_load(&index->classes);
-    unsigned size_class = next_class(index, &classes);
-    const size_t granules = size_class < CLASSES ? pd_span_len(span) >> shift_of(size_class) : 0;
-    if (PD_UNLIKELY(granules > FEW_GRANULES) && granules > pd_node_count()) {
-        walk_every_node(walk, index);
-        return;
-    }
-    while (size_class < CLASSES && walk_class(&walk, index, size_class, span.end - 1))
-        size_class = next_class(index, &classes);
+    if (!pd_tree_find(&search))
+        walk_every_node(&search, get_index());
 }
 
-void pd_index_overlaps(struct pd_span span, pd_node_visitor *visit, void *ctx)
+static SPECIALISED void walk(const struct pd_search *search)
 {
-    walk_overlaps(span, visit, ctx);
+    struct index *const index = get_index();
+    if (search->span.start >= search->span.end)
+        return;
+    uint32_t classes = atomic_load(&index->classes);
+    if (search->relation == PD_COVERS)
+        classes &= ~0U << class_of(pd_span_len(search->span));
+    for (; classes; classes &= classes - 1) {
+        const unsigned size_class = (unsigned)__builtin_ctz(classes);
+        if (!atomic_load(&index->population[size_class]))
+            continue;
+        if (PD_UNLIKELY(size_class == TREE))
+            walk_tree(*search);
+        else if (!walk_class(search, index, size_class))
+            return;
+    }
+}
+
+static SPECIALISED void walk_for(enum pd_relation relation, const struct pd_search *search)
+{
+    walk(&(struct pd_search){search->span, relation, search->purpose, search->match, search->visit,
+                             search->ctx});
+}
+
+void pd_index_find(const struct pd_search *search)
+{
+    if (search->relation == PD_OVERLAPS)
+        walk_for(PD_OVERLAPS, search);
+    else if (search->relation == PD_COVERS)
+        walk_for(PD_COVERS, search);
+    else
+        walk_for(PD_INSIDE, search);
 }
 
 static inline bool note_any(void *found, struct pd_node *node, union pd_state state,
@@ -239,26 +314,16 @@ static inline bool note_any(void *found, struct pd_node *node, union pd_state st
 __attribute__((hot)) bool pd_index_has(struct pd_span span)
 {
     bool found = false;
-    walk_overlaps(span, note_any, &found);
+    walk(&(struct pd_search){span, PD_OVERLAPS, PD_FOR_RELEASE, {0, 0}, note_any, &found});
     return found;
 }
 
-void pd_index_covers(struct pd_span span, pd_node_visitor *visit, void *ctx)
+void pd_index_all(struct pd_match match, pd_node_visitor *visit, void *ctx)
 {
-    struct index *const index = get_index();
-    const struct walk walk = {span, true, visit, ctx};
-    uint32_t classes = atomic_load(&index->classes) & ~0U << class_of(pd_span_len(span));
-    for (unsigned size_class; (size_class = next_class(index, &classes)) < CLASSES;)
-        if (!walk_class(&walk, index, size_class, span.start))
-            return;
-}
-
-void pd_index_all(pd_node_visitor *visit, void *ctx)
-{
-    const struct walk walk = {{0, UINTPTR_MAX}, false, visit, ctx};
+    const struct pd_search search = {{0, UINTPTR_MAX}, PD_OVERLAPS, PD_FOR_ANY, match, visit, ctx};
     /* A child that has opened nothing yet has only its parent's nodes, which the fork wiped. */
     if (atomic_load(&get_index()->inherited))
-        walk_every_node(walk, get_index());
+        walk_every_node(&search, get_index());
 }
 
 #ifdef PINDOWN_TEST_POINTS
@@ -278,25 +343,47 @@ static const char *check_chain_of(const struct pd_node *node)
     }
     PD_INVARIANT(id == (CHAIN_END | bucket) || (!id && !length),
                  "a chain ends in the name of its bucket");
-    PD_INVARIANT(found || pd_node_life(node) == PD_FREE, "the index finds every node in use");
+    PD_INVARIANT(found || pd_node_life(node) == PD_FREE || pd_is_in_tree(node),
+                 "the index finds every node in use");
     return NULL;
+}
+
+static bool is_in_chain(const struct pd_node *node)
+{
+    return pd_node_life(node) != PD_FREE && !pd_is_in_tree(node);
+}
+
+/* To compare the counts with the nodes needs no memory: take each node out, and put it back. */
+static void count_all(struct index *index, uint32_t change)
+{
+    for (uint32_t id = index->inherited; id < pd_node_count(); id++) {
+        const struct pd_node *const node = pd_node_at(id);
+        if (is_in_chain(node))
+            count_in_chain(index, pd_node_span(node), change);
+        else if (pd_node_life(node) != PD_FREE)
+            count_in_class(index, TREE, change);
+    }
 }
 
 const char *pd_index_check(void)
 {
-    const struct index *const index = get_index();
-    uint32_t population[CLASSES] = {0};
+    struct index *const index = get_index();
+    for (uint32_t id = index->inherited; id < pd_node_count(); id++)
+        PD_CHECK(check_chain_of(pd_node_at(id)));
+    const uint32_t classes = index->classes;
+    uint32_t left_over = 0;
+    count_all(index, -1U);
+    for (unsigned size_class = 0; size_class < NO_CLASS; size_class++)
+        left_over |= index->population[size_class];
     for (uint32_t id = index->inherited; id < pd_node_count(); id++) {
-        const struct pd_node *const node = pd_node_at(id);
-        PD_CHECK(check_chain_of(node));
-        if (pd_node_life(node) != PD_FREE)
-            population[class_of(pd_span_len(pd_node_span(node)))]++;
+        const struct pd_span span = pd_node_span(pd_node_at(id));
+        const unsigned size_class = class_of(pd_span_len(span));
+        for (unsigned level = 1; level <= LEVELS; level++)
+            left_over |= *block_count(index, size_class, level, span.start >> shift_of(size_class));
     }
-    /* A walk skips a class by these two. */
-    for (unsigned size_class = 0; size_class < CLASSES; size_class++)
-        PD_INVARIANT(index->population[size_class] == population[size_class] &&
-                         (index->classes >> size_class & 1 || !population[size_class]),
-                     "the index counts the nodes of each size class");
-    return NULL;
+    count_all(index, 1);
+    PD_INVARIANT(!left_over && index->classes == classes,
+                 "the index counts the nodes of each size class and each block");
+    return pd_tree_check(index->population[TREE]);
 }
 #endif

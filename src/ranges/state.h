@@ -64,7 +64,7 @@ union pd_state {
         uint32_t aliased : 1;       /* its pages can be mapped at other addresses too */
         uint32_t device : 1;        /* its memory is a device's, and not the host's */
         uint32_t moved_by_fork : 1; /* a fork takes its pages from the device */
-        uint32_t spare : 1;
+        uint32_t uncached : 1; /* it was never LIVE, so it has only the reference of its miss */
 
         uint32_t owner : 12; /* pd_owner.id */
         uint32_t generation; /* goes up at each removal, so that a reused node compares unequal */

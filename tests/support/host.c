@@ -237,6 +237,15 @@ void deny_maps_query(void)
     deny(SYS_ioctl, UINT16_MAX, _IO('f', 17), ENOTTY);
 }
 
+bool has_maps_query(void)
+{
+    uint64_t query[13] = {sizeof query, 0, (uintptr_t)query};
+    const int fd = open("/proc/self/maps", O_RDONLY);
+    const bool works = syscall(SYS_ioctl, fd, _IOWR('f', 17, query), query) == 0;
+    close(fd);
+    return works;
+}
+
 int userfaultfd_register(int fd, void *addr, size_t len)
 {
     struct uffdio_register range = {{(uintptr_t)addr, len}, UFFDIO_REGISTER_MODE_WP, 0};

@@ -67,7 +67,8 @@ void step_map_and_unmap(void *unused, uint64_t *random);
 void deny_call(long nr, int error);
 void deny_userfaultfd(void); /* the system call and the device */
 void deny_maps_query(void);  /* PROCMAP_QUERY, as before Linux 6.11 */
-int open_userfaultfd(void);  /* -1 unless it can register anonymous memory */
+bool has_maps_query(void);
+int open_userfaultfd(void); /* -1 unless it can register anonymous memory */
 int userfaultfd_register(int fd, void *addr, size_t len); /* 0 or a negative errno */
 /* Root becomes a user that no other process runs as. Any other user stays as it is. */
 void become_ordinary_user(void);

@@ -52,7 +52,7 @@ static bool walk_ranges(struct walk walk, pd_node_visitor *visit)
     const _Atomic uint32_t *const replaced = &record()->replaced;
     for (unsigned walks = 0; walks < MOST_WALKS; walks++) {
         const uint32_t before = atomic_load(replaced);
-        pd_index_overlaps(walk.pages, visit, &walk);
+        pd_own_nodes_find(PD_KIND_UFFD_RANGE, PD_OVERLAPS, walk.pages, visit, &walk);
         if (atomic_load(replaced) == before)
             break;
     }
@@ -71,7 +71,7 @@ static bool take_span(void *found, struct pd_node *node, union pd_state state, s
 static struct pd_span range_around(struct pd_span bytes)
 {
     struct pd_span found = {0, 0};
-    pd_index_covers(bytes, take_span, &found);
+    pd_own_nodes_find(PD_KIND_UFFD_RANGE, PD_COVERS, bytes, take_span, &found);
     return found;
 }
 
@@ -83,7 +83,7 @@ bool pd_uffd_has_byte(uintptr_t addr)
 bool pd_uffd_overlaps(struct pd_span pages)
 {
     struct pd_span found = {0, 0};
-    pd_index_overlaps(pages, take_span, &found);
+    pd_own_nodes_find(PD_KIND_UFFD_RANGE, PD_OVERLAPS, pages, take_span, &found);
     return found.end != 0;
 }
 
@@ -120,8 +120,10 @@ void pd_uffd_note_range(struct pd_span pages, struct pd_signals *signals)
     if (pd_span_covers(first, pages) || !add_range(pages, signals).node || !first.end)
         return;
     /* The new range contains older ones if a heap has grown, or neighbours have merged. */
-    pd_index_covers((struct pd_span){pages.start, pages.start + 1}, absorb, &pages);
-    pd_index_covers((struct pd_span){pages.end - 1, pages.end}, absorb, &pages);
+    pd_own_nodes_find(PD_KIND_UFFD_RANGE, PD_COVERS, (struct pd_span){pages.start, pages.start + 1},
+                      absorb, &pages);
+    pd_own_nodes_find(PD_KIND_UFFD_RANGE, PD_COVERS, (struct pd_span){pages.end - 1, pages.end},
+                      absorb, &pages);
 }
 
 int pd_uffd_add_range(struct pd_span pages, struct pd_signals *signals)

@@ -122,6 +122,23 @@ static void use_inherited_cache(void *argument)
     churn_heap(NULL);
 }
 
+TEST(a_large_idle_registration_is_given_up_at_a_fork)
+{
+    enum { LARGE = 2 << 20 };
+    struct fixture fixture = fixture_open();
+    if (fixture_info(&fixture).fork != 0)
+        test_skip("marks are on, or this kernel needs them");
+    char *const buffer = map_bytes(LARGE);
+    struct pindown_ref *ref;
+    CHECK_OK(pindown_get(fixture.cache, buffer, LARGE, 0, &ref));
+    pindown_put(ref);
+    CHECK_EQ(fixture_stats(&fixture).regions, 1);
+    CHECK_EQ(in_child(do_nothing, NULL), 0);
+    CHECK_EQ(fixture_stats(&fixture).unpins, 1);
+    CHECK(fixture_send(&fixture, buffer, PAGE));
+    fixture_close(&fixture);
+}
+
 TEST(without_marks_the_heap_is_cached_across_a_fork)
 {
     struct fixture fixture = fixture_open();

@@ -51,7 +51,7 @@ TEST(an_unmap_inside_another_at_any_test_point_leaves_each_registered_page_on_re
             CHECK_EQ(pd_uffd_has_byte((uintptr_t)(array + i * page)),
                      i != FIRST_HOLE && i != SECOND_HOLE);
         size_t total = 0;
-        pd_index_all(add_length, &total);
+        pd_index_all((struct pd_match){0, 0}, add_length, &total);
         CHECK_EQ(total, (PAGES - 2) * page);
     } while (munmap(array, PAGES * page) == 0);
     CHECK_OP(point, >, 10);

@@ -94,6 +94,17 @@ static void map_over(void)
     CHECK(mmap(buffer, page, READ_WRITE, ANONYMOUS | MAP_FIXED, -1, 0) == buffer);
 }
 
+static void rearrange(void)
+{
+    CHECK(ftruncate(file, 2 * (off_t)page) == 0 && remap_file_pages(buffer, page, 0, 1, 0) == 0);
+}
+
+static void rearrange_without_libc(void)
+{
+    CHECK_EQ(ftruncate(file, 2 * (off_t)page), 0);
+    CHECK_EQ(raw_syscall(SYS_remap_file_pages, (long)buffer, (long)page, 0, 1, 0, 0), 0);
+}
+
 static void truncate_file(void)
 {
     CHECK(ftruncate(file, 0) == 0 && ftruncate(file, (off_t)page) == 0);
@@ -187,6 +198,31 @@ TEST_EACH(an_opted_in_file_is_emptied_through_another_mapping, monitors)
 TEST_EACH(an_opted_in_file_is_mapped_over_without_libc, monitors)
 {
     map_file();
+    expect(variant, PINDOWN_REQUEST_SHARED, map_over_without_libc, "CCCS");
+}
+
+TEST_EACH(an_opted_in_file_is_rearranged, monitors)
+{
+    map_file();
+    expect(variant, PINDOWN_REQUEST_SHARED, rearrange, "CCSC");
+}
+
+TEST_EACH(an_opted_in_file_is_rearranged_without_libc, monitors)
+{
+    map_file();
+    expect(variant, PINDOWN_REQUEST_SHARED, rearrange_without_libc, "SSSS");
+}
+
+/* That goes unseen, but what the monitor remembers of the mapping must not blind it for good. */
+TEST_EACH(a_file_that_was_rearranged_before_the_get_is_mapped_over, monitors)
+{
+    map_file();
+    struct device *const device = open_exactly(variant);
+    for (int i = 0; i < 2; i++) {
+        CHECK(use(device, PINDOWN_REQUEST_SHARED));
+        CHECK_OK(pindown_invalidate(device->cache, buffer, page));
+    }
+    rearrange_without_libc();
     expect(variant, PINDOWN_REQUEST_SHARED, map_over_without_libc, "CCCS");
 }
 

@@ -1,7 +1,7 @@
 pindown_test(cache LIBS test-recorder
              SOURCES arguments.c children.c fast_hits.c hits.c inspect.c invalidate.c limits.c
-                     mapping_kinds.c requests.c rights.c settings.c side_effects.c threads.c
-                     warnings.c)
+                     mapping_kinds.c requests.c rights.c settings.c shortages.c side_effects.c
+                     threads.c together.c warnings.c)
 pindown_test(invariants SOURCES corruptions.c ../../support/recorder.c LIBS pindown-testing test-host)
 
 if(NOT TARGET test-pinned)
@@ -9,6 +9,9 @@ if(NOT TARGET test-pinned)
 endif()
 
 pindown_test(device SOURCES device_memory.c LIBS test-pinned)
+
+pindown_test(idle-at-fork SOURCES idle_at_fork.c LIBS test-fixture)
+pindown_test(lock-limit SOURCES lock_limit.c LIBS test-host test-pinned)
 
 pindown_hazard_tests(deadlock fork running_out ranges)
 # io_uring's lock limit is shared by all of a user's processes, and these cases set a small one.

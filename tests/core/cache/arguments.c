@@ -41,7 +41,7 @@ TEST(open_refuses_bad_options)
     recorder.options.log_level = PINDOWN_LOG_DEBUG + 1;
     CHECK_FAILS(try_open(), -EINVAL, "log");
     recorder.options = good;
-    recorder.options.flags = 2;
+    recorder.options.flags = 1 << 30;
     CHECK_FAILS(try_open(), -E2BIG, "flag");
     recorder.options = good;
     recorder.options.reserved = 1;

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Breaks invariants of the cache, the monitor and the index in turn, to see each one noticed. */
-#include "cache/caches.h"
+#include "cache/budget.h"
 #include "cache/extension.h"
 #include "cache/invariants.h"
 #include "cache/threads.h"
@@ -133,6 +133,7 @@ TEST(a_corrupt_cache_is_noticed)
 {
     set_up();
     PLANT(contents->population[PD_UNPINNING], 1, "no entry is being pinned");
+    PLANT(contents->leaders, 1, "no miss leads");
     PLANT(contents->population[PD_CACHED], 1, "as long as its stage's population");
     PLANT(contents->population[PD_CACHED], 3, "as long as its stage's population");
     PLANT(idle->stage, PD_AWAITING_PUT, "on the list of its stage");
@@ -155,6 +156,7 @@ TEST(a_corrupt_entry_is_noticed)
     set_up();
     PLANT_STATE(&dead->node, life, PD_LIVE, "only a cached entry is live");
     PLANT_STATE(&idle->node, life, PD_LOST, "or else queued");
+    PLANT_STATE(&idle->node, uncached, true, "not in the clock");
     PLANT(dead->ref.count, 0, "awaits a put is held");
     PLANT_STATE(&idle->node, validation, PD_FIRST_VALIDATOR, "has an identity");
     const struct pd_waiter_link *const link =

@@ -225,7 +225,7 @@ TEST_EACH(close_is_refused_while_a_reference_is_held, detecting_monitors)
 TEST(a_failed_open_does_not_release_the_backend)
 {
     recorder.backend.release = count_release;
-    recorder.options.flags = 2;
+    recorder.options.flags = 1 << 30;
     CHECK_EQ(try_open(), -E2BIG);
     CHECK_EQ(releases, 0);
 }

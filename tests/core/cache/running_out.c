@@ -82,8 +82,8 @@ TEST_EACH(a_device_that_is_always_full_ends_the_retries, caching_monitors)
     for (size_t i = 0; i < 8; i++)
         fixture_use(&fixture, array + pages(i), 8);
     fixture.before_pin = failing_pin;
-    full_error = -EIO;
-    CHECK_EQ(expect_refusal(array + pages(8), 8), -EIO);
+    full_error = -EACCES;
+    CHECK_EQ(expect_refusal(array + pages(8), 8), -EACCES);
     CHECK_EQ(fixture.live, 8);
     full_error = -EAGAIN;
     CHECK_EQ(expect_refusal(array + pages(8), 8), -EAGAIN);

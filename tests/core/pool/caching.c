@@ -15,9 +15,16 @@ static size_t registered_len(struct device *device, void *buffer, unsigned acces
     return len;
 }
 
+/* Under a lock limit, as an ordinary user has, whole slabs are registered only by this option. */
+static struct device *open_widening(void)
+{
+    return pinned_open_with(&(struct pindown_options){.size = sizeof(struct pindown_options),
+                                                      .flags = PINDOWN_OPTION_WIDEN});
+}
+
 TEST(small_buffers_share_one_registration)
 {
-    struct device *const device = pinned_open(PINDOWN_MONITOR_AUTO);
+    struct device *const device = open_widening();
     struct pindown_pool *const pool = open_pool((struct pindown_pool_options){0});
     for (size_t i = 0; i < 100; i++)
         CHECK(pinned_use(device, allocate(pool, 64 << i % 3 * 2), 64));
@@ -29,7 +36,7 @@ TEST(small_buffers_share_one_registration)
 
 TEST(a_slab_gets_only_the_remote_rights_of_its_pool)
 {
-    struct device *const device = pinned_open(PINDOWN_MONITOR_AUTO);
+    struct device *const device = open_widening();
     struct pindown_pool *const pool =
         open_pool((struct pindown_pool_options){.access = PINDOWN_REMOTE_READ});
     char *const buffer = allocate(pool, 64);

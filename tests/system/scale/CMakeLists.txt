@@ -2,7 +2,7 @@ if(NOT TARGET test-fixture)
   return()
 endif()
 
-add_executable(test-scale growth.c entries.c mappings.c)
+add_executable(test-scale growth.c entries.c mappings.c overlaps.c)
 target_link_libraries(test-scale PRIVATE test-fixture)
 add_test(NAME scale COMMAND test-scale /auto small-table)
 add_test(NAME scale-more CONFIGURATIONS more COMMAND test-scale /strict /userfaultfd /memhooks

@@ -208,10 +208,10 @@ static void threads_at_once(struct pindown_cache *cache, size_t count)
     CHECK_EQ(counted_live(), 0);
 }
 
-TEST_EACH_FOR(a_thousand_threads_at_once, detecting_monitors, 250)
+TEST_EACH_FOR(ten_thousand_threads_hold_one_dead_entry, detecting_monitors, 250)
 {
     /* Nearly all of the six pages for each thread are its stack. */
-    measure_growth(&(struct workload){"threads", threads_at_once, 1000, pages(6)}, variant);
+    measure_growth(&(struct workload){"threads", threads_at_once, 10000, pages(6)}, variant);
 }
 
 static struct pindown_stats counters(void)

@@ -16,6 +16,7 @@ struct cost {
 
 static _Atomic size_t pins, live;
 static struct cost *cost;
+static struct pindown_options options;
 
 static int pin(void *ctx, const struct pindown_request *req, void **handle)
 {
@@ -43,15 +44,22 @@ size_t counted_live(void)
     return live;
 }
 
+struct pindown_cache *counting_open_with(const struct pindown_options *given)
+{
+    const struct pindown_backend backend = {.size = sizeof backend, .pin = pin, .unpin = unpin};
+    struct pindown_cache *cache;
+    CHECK_OK(pindown_open(&backend, NULL, given ? given : &options, &cache));
+    return cache;
+}
+
 struct pindown_cache *counting_open(int monitor)
 {
     /* The fixture is opened only to skip the test where the monitor is not available. */
     struct fixture fixture = {.pins_nothing = true};
     fixture_open(&fixture, monitor);
-    const struct pindown_backend backend = {.size = sizeof backend, .pin = pin, .unpin = unpin};
-    fixture.options.max_bytes = fixture.options.max_regions = SIZE_MAX;
-    struct pindown_cache *cache;
-    CHECK_OK(pindown_open(&backend, NULL, &fixture.options, &cache));
+    options = fixture.options;
+    options.max_bytes = options.max_regions = SIZE_MAX;
+    struct pindown_cache *const cache = counting_open_with(NULL);
     fixture_close(&fixture);
     return cache;
 }

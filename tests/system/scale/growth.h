@@ -26,6 +26,8 @@ void measure_growth(const struct workload *workload, int monitor);
 void note_peak(void);
 
 struct pindown_cache *counting_open(int monitor);
+struct pindown_cache *
+counting_open_with(const struct pindown_options *given); /* NULL: as the last */
 size_t counted_pins(void);
 size_t counted_live(void);
 struct pindown_ref *hold(struct pindown_cache *cache, void *addr, size_t len);

@@ -6,24 +6,12 @@
 #include "growth.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
-#include <sys/ioctl.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 static size_t map_limit(void)
 {
     return read_number("/proc/sys/vm/max_map_count", "");
-}
-
-static bool has_maps_query(void)
-{
-    uint64_t query[13] = {sizeof query, 0, (uintptr_t)query};
-    const int fd = open("/proc/self/maps", O_RDONLY);
-    const bool works = syscall(SYS_ioctl, fd, _IOWR('f', 17, query), query) == 0;
-    close(fd);
-    return works;
 }
 
 /* Every other page is read-only, so that there are as many mappings as pages. */
@@ -82,6 +70,85 @@ TEST_EACH_FOR(an_older_kernels_list_is_read_for_a_mapping_not_for_a_miss, detect
 {
     deny_maps_query();
     measure_growth(&(struct workload){"regions", regions_behind_mappings, 20000, 1024}, variant);
+}
+
+static bool touch_shared(struct pindown_cache *cache, void *addr)
+{
+    const size_t pins = counted_pins();
+    const struct pindown_request req = {sizeof req, addr, 8, 0, PINDOWN_REQUEST_SHARED};
+    struct pindown_ref *ref;
+    CHECK_OK(pindown_get_ex(cache, &req, &ref));
+    pindown_put(ref);
+    return counted_pins() == pins;
+}
+
+static char *share_at(void *addr, size_t len)
+{
+    CHECK(mmap(addr, len, READ_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == addr);
+    return addr;
+}
+
+/* Only the trusted pool and the private buffers can be cached, and all of those must be. */
+static void shared_behind_mappings(struct pindown_cache *cache, size_t count)
+{
+    enum { LAPS = 10 };
+    const size_t len = pages(count);
+    char *const small = map_apart(4 * len), *const segment = small + 3 * len;
+    for (size_t i = 0; i < count; i++)
+        share_at(small + pages(i), pages(1));
+    char *const trusted = share_at(small + len, len), *const pool = share_at(small + 2 * len, len);
+    CHECK(mremap(map_segment(len), len, len, MREMAP_MAYMOVE | MREMAP_FIXED, segment) == segment);
+    for (int lap = 0; lap < LAPS; lap++) {
+        for (size_t at = 0; at < len; at += pages(1)) {
+            CHECK_EQ(touch_shared(cache, trusted + at), lap > 0);
+            CHECK(!touch(cache, pool + at, 8) && !touch(cache, small + at, 8));
+            touch(cache, segment + at, 8);
+        }
+        char *const own = map_apart(pages(1));
+        CHECK(!touch(cache, own, 8) && touch(cache, own, 8));
+    }
+    note_peak();
+}
+
+TEST_EACH_FOR(an_older_kernels_list_is_not_read_for_each_miss_in_shared_memory, detecting_monitors,
+              250)
+{
+    deny_maps_query();
+    measure_growth(&(struct workload){"mappings", shared_behind_mappings, 5000, 1024}, variant);
+}
+
+TEST_EACH(shared_memory_that_no_listing_can_have_leaves_private_memory_cached, detecting_monitors)
+{
+    deny_maps_query();
+    struct pindown_cache *const cache = counting_open(variant);
+    /*
+     * Of 5,000 mappings, the first is private, the second comes and goes, and the last two pair up.
+     */
+    enum { MAPPINGS = 5000 };
+    char *const own = map_striped(MAPPINGS), *const pair = own + pages(MAPPINGS - 2);
+    share_at(pair, pages(1));
+    share_at(pair + pages(1), pages(1));
+    for (int i = 0; i < 300; i++) {
+        CHECK(!touch(cache, share_at(own + pages(1), pages(1)), 8) &&
+              !touch(cache, pair, pages(2)));
+        map_at(own, pages(1));
+        CHECK(!touch(cache, own, 8) && touch(cache, own, 8));
+    }
+}
+
+TEST_EACH(private_memory_in_place_of_listed_shared_memory_comes_to_be_cached, detecting_monitors)
+{
+    enum { MAPPINGS = 200 };
+    deny_maps_query();
+    struct pindown_cache *const cache = counting_open(variant);
+    char *const buffer = share_at(map_striped(MAPPINGS) + pages(MAPPINGS - 1), pages(1));
+    for (int i = 0; i < 10; i++)
+        CHECK(!touch(cache, buffer, 8));
+    raw_replace(buffer, pages(1));
+    size_t misses = 0;
+    while (!touch(cache, buffer, 8))
+        CHECK_OP(++misses, <, 10 * MAPPINGS);
+    CHECK_OP(misses, >, MAPPINGS / 8);
 }
 
 TEST_EACH(a_long_list_is_read_only_so_often_and_a_busy_buffer_is_still_cached, detecting_monitors)

@@ -1,0 +1,124 @@
+/* SPDX-License-Identifier: MIT */
+#include "cache/coalesce.h"
+
+#include <limits.h>
+
+#include "cache/entries.h"
+#include "os/callbacks.h"
+#include "os/process.h"
+
+/* The wait has a bound, since the waiter may hold a lock that the leader's pin() needs. */
+enum { WAIT_MS = 1000, WAIT_MS_PER_MIB = 4, MOST_LOOKS = 8 };
+
+struct server {
+    const struct pd_entry *entry;
+    union pd_state state;
+};
+
+static bool take_server(void *found, struct pd_node *node, union pd_state state,
+                        struct pd_span span)
+{
+    (void)span;
+    const struct pd_entry *const entry = (const struct pd_entry *)node;
+    if (!pd_is_live(state) && !(state.life == PD_INACTIVE && entry->leading))
+        return true;
+    *(struct server *)found = (struct server){entry, state};
+    return !pd_is_live(state);
+}
+
+/* A live entry that serves the query, or else one that leads and will. */
+static struct server find_server(const struct pd_contents *contents, const struct pd_query *query)
+{
+    struct server found = {0};
+    pd_index_find(&(struct pd_search){query->bytes, PD_COVERS, PD_FOR_GET,
+                                      pd_match_in_any_life(contents, query->granted, query->flags),
+                                      take_server, &found});
+    return found;
+}
+
+static bool still_leads(struct server leader)
+{
+    return pd_node_state(&leader.entry->node).generation == leader.state.generation &&
+           leader.entry->leading;
+}
+
+static void wait_for(struct pd_contents *contents, struct server leader,
+                     struct pd_patience *patience)
+{
+    const uint64_t failed_pins = contents->stats.failed_pins;
+    contents->followers++;
+    for (int64_t left; still_leads(leader) && (left = patience->deadline - pd_coarse_ms()) > 0;) {
+        const uint32_t seen = atomic_load(&contents->leads_ended);
+        pd_unlock(&contents->lock);
+        pd_futex_wait_ms(&contents->leads_ended, seen, left);
+        pd_lock(&contents->lock);
+    }
+    contents->followers--;
+    /* If the leader's pin worked and is not cached, to wait for the next would only be slow. */
+    patience->spent = still_leads(leader) || contents->stats.failed_pins == failed_pins;
+}
+
+bool pd_await_leader(struct pd_contents *contents, const struct pd_query *query, size_t planned,
+                     struct pd_patience *patience)
+{
+    if (!contents->leaders && atomic_load(&contents->publications) == patience->publications)
+        return false;
+    const struct server server = find_server(contents, query);
+    if (!server.entry || ++patience->looks > MOST_LOOKS)
+        return false;
+    if (pd_is_live(server.state))
+        return true;
+    if (patience->spent || pd_inside_callback())
+        return false;
+    if (!patience->deadline)
+        patience->deadline = pd_coarse_ms() + WAIT_MS + WAIT_MS_PER_MIB * (int64_t)(planned >> 20);
+    wait_for(contents, server, patience);
+    return true;
+}
+
+void pd_begin_leading(struct pd_contents *contents, struct pd_entry *entry)
+{
+    entry->leading = true;
+    contents->leaders++;
+}
+
+void pd_end_leading(struct pd_contents *contents, struct pd_entry *entry)
+{
+    if (!entry->leading)
+        return;
+    entry->leading = false;
+    contents->leaders--;
+    if (!contents->followers)
+        return;
+    atomic_fetch_add(&contents->leads_ended, 1);
+    pd_futex_wake(&contents->leads_ended, INT_MAX);
+}
+
+bool pd_is_duplicate(const struct pd_contents *contents, const struct pd_entry *entry,
+                     unsigned request_flags)
+{
+    const struct pd_query whole = {.bytes = pd_node_span(&entry->node),
+                                   .granted = pd_node_state(&entry->node).rights,
+                                   .flags = request_flags};
+    return pd_is_live(find_server(contents, &whole).state);
+}
+
+static bool retire_unless_better(void *ctx, struct pd_node *node, union pd_state state,
+                                 struct pd_span span)
+{
+    (void)span;
+    const struct pd_node *const own = ctx;
+    const union pd_state has = pd_node_state(own);
+    if (node != own && !(state.rights & ~has.rights) && state.opt_in >= has.opt_in)
+        pd_entry_retire((struct pd_entry *)node, state, PD_MERGED);
+    return true;
+}
+
+void pd_retire_duplicates(const struct pd_contents *contents, const struct pd_entry *entry)
+{
+    const union pd_state state = pd_node_state(&entry->node);
+    const unsigned flags = PINDOWN_REQUEST_SHARED | (state.device ? PINDOWN_REQUEST_DEVICE : 0);
+    pd_index_find(&(struct pd_search){pd_node_span(&entry->node), PD_INSIDE, PD_FOR_GET,
+                                      pd_match_for(contents, state.rights & PD_REMOTE, flags),
+                                      retire_unless_better, (void *)&entry->node});
+}
