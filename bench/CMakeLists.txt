@@ -56,7 +56,7 @@ endif()
 set(python ${Python3_EXECUTABLE} -B)
 set(commands COMMAND ${python} ${CMAKE_CURRENT_SOURCE_DIR}/compare.py ${arguments})
 if(TARGET bench-io)
-  list(APPEND commands COMMAND bench-io --json=io.json)
+  list(APPEND commands COMMAND bench-io --json=io.json COMMAND bench-no-cache)
 endif()
 add_custom_target(bench ${commands} COMMAND bench-eviction --json=eviction.json
                   DEPENDS ${programs} USES_TERMINAL)

@@ -46,6 +46,14 @@ static void fill_loop(size_t *trace, size_t capacity, double length)
         trace[i] = i % (size_t)(length * (double)capacity);
 }
 
+/* Two loops take turns, so each comes back while the cache is full of the other. */
+static void fill_moving_loop(size_t *trace, size_t capacity, double length)
+{
+    const size_t lap = (size_t)(length * (double)capacity);
+    for (size_t i = 0; i < REQUESTS * capacity; i++)
+        trace[i] = i % lap + i / (10 * lap) % 2 * lap;
+}
+
 /* Of each period, the first share of requests scans; the rest go to a hot set that would fit. */
 static void fill_scan(size_t *trace, size_t capacity, size_t period, double share)
 {
@@ -76,7 +84,11 @@ static const struct pattern patterns[] = {
     {"skewed", "Zipf 0.9, the favourites move", fill_moving, 0.9},
     {"looping", "exactly the capacity", fill_loop, 1},
     {"looping", "1.1 times the capacity", fill_loop, 1.1},
+    {"looping", "1.25 times the capacity", fill_loop, 1.25},
+    {"looping", "1.5 times the capacity", fill_loop, 1.5},
     {"looping", "twice the capacity", fill_loop, 2},
+    {"looping", "1.25 times, moving every 10 laps", fill_moving_loop, 1.25},
+    {"looping", "0.75 times, moving every 10 laps", fill_moving_loop, 0.75},
     {"scanning", "bursts of twice the capacity", fill_scan_bursts, 0.2},
     {"scanning", "every fourth request", fill_scan_mixed, 0.25},
     {"scanning", "every second request", fill_scan_mixed, 0.5},
@@ -178,7 +190,7 @@ static void compare(struct report *report, const struct pattern *pattern, size_t
     const double lru = (double)lru_hits(trace, capacity) / requests;
     const double ours = (double)pindown_hits(trace, capacity) / requests;
     free(trace);
-    report_text(report, "%-9s %-30s %8zu %7.2f%% %7.2f%% %+7.2f\n", pattern->kind, pattern->name,
+    report_text(report, "%-9s %-33s %8zu %7.2f%% %7.2f%% %+7.2f\n", pattern->kind, pattern->name,
                 capacity, 100 * lru, 100 * ours, 100 * (ours - lru));
     report_row(report,
                "\"kind\": \"%s\", \"pattern\": \"%s\", \"capacity\": %zu, \"lru\": %.5f, "
@@ -216,7 +228,7 @@ int main(int argc, char **argv)
 
     struct report report;
     report_open(&report, json, "\"benchmark\": \"eviction\", \"unit\": \"hits per request\"");
-    report_text(&report, "%-40s %8s %8s %8s %7s\n", "Hit rate", "capacity", "LRU", "pindown",
+    report_text(&report, "%-43s %8s %8s %8s %7s\n", "Hit rate", "capacity", "LRU", "pindown",
                 "points");
     for (const size_t *capacity = capacities; *capacity; capacity++)
         for (size_t i = 0; i < sizeof patterns / sizeof *patterns; i++)
