@@ -52,7 +52,8 @@ struct pd_waiter {
 };
 
 _Static_assert(sizeof(struct pd_extension) <= PD_NODE_SIZE &&
-                   sizeof(struct pd_huge_page) <= PD_NODE_SIZE,
+                   sizeof(struct pd_huge_page) <= PD_NODE_SIZE &&
+                   sizeof(struct pd_waiter) <= PD_NODE_SIZE,
                "the largest records are one node");
 
 /* A list of waiters that are due. It starts as zero. */
