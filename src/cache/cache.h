@@ -71,9 +71,9 @@ struct pd_contents {
     uint64_t freeable_round;          /* see freeable.h */
     uint64_t last_resort_failed_at;   /* see pin.c */
     int64_t meter_credit, meter_time; /* see meter.c */
-    bool has_assumed_small;
-    _Atomic uint64_t last_pinner;               /* its pd_thread_serial(); relaxed */
-    uint32_t leaders, followers;                /* see coalesce.h */
+    bool has_assumed_small;           /* some entry may have pd_entry.assumed_small */
+    _Atomic uint64_t last_pinner;     /* pd_thread_serial() of the last pin; relaxed */
+    uint32_t leaders, followers;      /* see coalesce.h */
     _Atomic uint32_t publications, leads_ended; /* they are written under the lock */
     _Atomic uint32_t warned, warned_problems;   /* a bit for each cause: see warn.h */
     struct {

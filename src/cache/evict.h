@@ -19,14 +19,14 @@ struct pd_shortage {
 
 /* Returns false if another try is useless: nothing has been unpinned since, and nothing can be. */
 bool pd_make_room(struct pindown_cache *cache, struct pd_shortage *shortage);
-/*
- * Its two steps. The first unpins dead entries, or else evicts; the second waits for other threads.
- */
+/* Unpins dead entries, or else evicts. False if it found neither. */
 bool pd_free_some(struct pindown_cache *cache, const struct pd_shortage *shortage);
+/* Waits a moment if another thread is about to free an entry. False if none is. */
 bool pd_await_room(struct pindown_cache *cache, const struct pd_shortage *shortage);
 /* This one needs the cache's lock, and leaves its victims to the next reap. */
 bool pd_evict_some(struct pd_contents *contents, const struct pd_shortage *shortage);
 
+/* Evicts and unpins one idle entry of any kind. False if there is none. */
 bool pd_evict_one(struct pindown_cache *cache);
 /* Unpins every entry that nobody holds. Returns the first error of the backend. */
 int pd_unpin_idle(struct pindown_cache *cache);

@@ -22,8 +22,8 @@ int pd_reap_unqueued(struct pindown_cache *cache);
 void pd_reap_missed_puts(struct pindown_cache *cache);
 
 /*
- * For a fork handler that has the cache's lock. It unpins what pd_reap() would, but waits for no
- * lock and calls nothing else. The entries go back on the queue, for the next reap to free.
+ * For a fork handler that has the cache's lock. It unpins what pd_reap() would, but only tries
+ * other locks, and calls nothing else. The entries go back on the queue, for the next reap to free.
  */
 void pd_unlock_and_reap_quietly(struct pindown_cache *cache);
 

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Monitors mappings, and remembers them, so that a later miss in one makes no
- * system call. A known mapping is a node, which is invalidated when any part of it is unmapped.
+ * Monitors mappings, and remembers them, so that a later miss in one needs no survey. A known
+ * mapping is a node, which is invalidated when any part of it is unmapped.
  *
  * Only whole mappings are registered with the userfaultfd. To register a part would split the
  * mapping, which breaks the program's mremap() and uses up vm.max_map_count.

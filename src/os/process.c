@@ -29,7 +29,7 @@ static size_t first_number(const char *path)
     return pd_read_text(path, text, sizeof text) ? strtoul(text, NULL, 10) : 0;
 }
 
-/* Only there does a capability lift the limit. The kernel gives it an inode that never changes. */
+/* A capability lifts the limit only in the first user namespace, whose inode number is fixed. */
 static bool in_first_user_namespace(void)
 {
     struct stat status = {0};
