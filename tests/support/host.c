@@ -132,6 +132,22 @@ void child_wait(pid_t child)
     CHECK_EQ(WEXITSTATUS(status), 0);
 }
 
+size_t fork_copies(void)
+{
+    size_t *const answer =
+        mmap(NULL, pages(1), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    CHECK(answer != MAP_FAILED);
+    const pid_t child = child_start();
+    if (child == 0) {
+        *answer = read_number("/proc/self/smaps_rollup", "Private_Dirty:") << 10;
+        child_done();
+    }
+    child_wait(child);
+    const size_t bytes = *answer;
+    unmap(answer, pages(1));
+    return bytes;
+}
+
 pthread_t thread_start(void *(*run)(void *), void *arg)
 {
     pthread_t thread;

@@ -38,6 +38,7 @@ void expect_threads(size_t count);
 pid_t child_start(void);
 _Noreturn void child_done(void);
 void child_wait(pid_t child); /* fails or skips if the child did */
+size_t fork_copies(void);     /* forks, and returns the bytes that the child owns at once */
 
 pthread_t thread_start(void *(*run)(void *), void *arg);
 void thread_join(pthread_t thread);

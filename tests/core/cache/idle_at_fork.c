@@ -8,25 +8,11 @@
 #include <sched.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 enum { LARGE = 2 << 20 };
 
 static struct fixture fixture = {.backend.flags = PINDOWN_BACKEND_FORK_UNPINS,
                                  .options.max_bytes = SIZE_MAX};
-
-/* The bytes that the child of a fork owns at once. */
-static size_t fork_copies(void)
-{
-    enum { UNIT = 64 << 10 };
-    const pid_t child = child_start();
-    if (child == 0)
-        _exit((int)((read_number("/proc/self/smaps_rollup", "Private_Dirty:") << 10) / UNIT));
-    int status;
-    CHECK(waitpid(child, &status, 0) == child && WIFEXITED(status));
-    return (size_t)WEXITSTATUS(status) * UNIT;
-}
 
 static char *use_large(void)
 {

@@ -138,16 +138,7 @@ static bool get(struct pindown_ref **ref, uint64_t random)
 
 static size_t bytes_that_a_child_owns(void)
 {
-    size_t *const answer =
-        mmap(NULL, pages(1), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    const pid_t child = child_start();
-    if (child == 0) {
-        *answer = read_number("/proc/self/smaps_rollup", "Private_Dirty:") << 10;
-        child_done();
-    }
-    child_wait(child);
-    const size_t bytes = *answer;
-    unmap(answer, pages(1));
+    const size_t bytes = fork_copies();
     /* How the kernel breaks huge pages up after a fork varies, and so would what it charges. */
     for (size_t i = 0; program->huge_pages && i <= BUFFERS; i++)
         if (has_own_mapping(i))
