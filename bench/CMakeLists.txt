@@ -56,7 +56,7 @@ endif()
 set(python ${Python3_EXECUTABLE} -B)
 set(commands COMMAND ${python} ${CMAKE_CURRENT_SOURCE_DIR}/compare.py ${arguments})
 if(TARGET bench-io)
-  list(APPEND commands COMMAND bench-io --json=io.json COMMAND bench-no-cache)
+  list(APPEND commands COMMAND bench-io --json=io.json COMMAND bench-no-cache COMMAND bench-pools)
 endif()
 add_custom_target(bench ${commands} COMMAND bench-eviction --json=eviction.json
                   DEPENDS ${programs} USES_TERMINAL)
@@ -68,6 +68,6 @@ if(CMAKE_C_COMPILER_ID STREQUAL GNU AND CMAKE_C_COMPILER_VERSION MATCHES "^12\\.
   add_test(NAME hit-instructions COMMAND ${python} ${CMAKE_CURRENT_SOURCE_DIR}/instructions.py
            $<TARGET_FILE:bench-rows> hit-one=84 hit-thousand=84 hit-part=84 slices=84 pools=86
            in-flight-64=97 in-flight-1024=97 shuffled=102 beside-held=105 hand-over=97
-           flags=100 identify=134)
+           flags=100 identify=134 shared=86 arena=90)
   set_tests_properties(hit-instructions PROPERTIES LABELS all SKIP_RETURN_CODE 77)
 endif()

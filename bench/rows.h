@@ -18,7 +18,7 @@ enum { PICKS = 1 << 18 }; /* the hits of a round */
 typedef double row(size_t rounds);
 /* rows_hits.c */
 row two_calls, hit_one, hit_thousand, hit_part, hit_many, hit_slices, hit_pools;
-row hit_with_flags, hit_with_identify;
+row hit_shared, hit_arena, hit_list, hit_with_flags, hit_with_identify;
 row in_flight_64, in_flight_1024, in_flight_shuffled, in_flight_beside_held;
 /* rows_threads.c */
 row one_thread, two_threads, hand_over, tail;

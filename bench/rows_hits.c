@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Hits on one thread. */
+#include <unistd.h>
+
 #include "rows.h"
 
 enum { SHORT_PICKS = 1 << 12 };
@@ -64,15 +66,29 @@ double two_calls(size_t rounds)
     return best;
 }
 
+enum pool { PRIVATE_POOL, SHARED_POOL, SHARED_ARENA };
+
+static char *map_memfd(size_t size)
+{
+    const int file = memfd_create("pool", 0);
+    char *const memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    if (ftruncate(file, (off_t)size) != 0 || memory == MAP_FAILED)
+        die("cannot map a memfd");
+    return memory;
+}
+
 /* Slices of 512 bytes to 128 KiB, in pools that lie end to end. Each round draws new ones. */
-static double slices_of(size_t pools, size_t pool_size, size_t rounds)
+static double slices_of(size_t pools, size_t pool_size, enum pool kind, size_t rounds)
 {
     static struct {
         char *addr;
         size_t len;
     } picks[SHORT_PICKS];
+    setenv("PINDOWN_SHARED", kind == SHARED_POOL ? "trust" : "auto", 1);
     subject *const cache = subject_open(0);
-    char *const memory = map(pools * pool_size);
+    char *const memory = (kind == PRIVATE_POOL ? map : map_memfd)(pools * pool_size);
+    if (kind == SHARED_ARENA)
+        subject_add_arena(cache, memory, pool_size);
     for (size_t i = 0; i < pools; i++)
         subject_use(cache, memory + i * pool_size, pool_size);
     uint64_t seed = 1;
@@ -99,12 +115,46 @@ static double slices_of(size_t pools, size_t pool_size, size_t rounds)
 
 double hit_slices(size_t rounds)
 {
-    return slices_of(1, (size_t)8 << 30, rounds);
+    return slices_of(1, (size_t)8 << 30, PRIVATE_POOL, rounds);
 }
 
 double hit_pools(size_t rounds)
 {
-    return slices_of(16, ((size_t)4 << 20) + 5 * PAGE, rounds);
+    return slices_of(16, ((size_t)4 << 20) + 5 * PAGE, PRIVATE_POOL, rounds);
+}
+
+double hit_shared(size_t rounds)
+{
+    return slices_of(1, (size_t)8 << 30, SHARED_POOL, rounds);
+}
+
+/* It is smaller, since all of an arena is faulted in. */
+double hit_arena(size_t rounds)
+{
+    return slices_of(1, (size_t)256 << 20, SHARED_ARENA, rounds);
+}
+
+/* The figure is for each element. */
+double hit_list(size_t rounds)
+{
+    enum { REGIONS = 1000 };
+    static struct iovec list[SHORT_PICKS];
+    subject *const cache = subject_open(0);
+    char *const memory = map(REGIONS * STRIDE);
+    fill(cache, memory, REGIONS);
+    uint64_t seed = 1;
+    for (size_t i = 0; i < SHORT_PICKS; i++)
+        list[i] = (struct iovec){memory + next_random(&seed) % REGIONS * STRIDE, REGION};
+    double best = 0;
+    for (size_t round = 0; round < rounds; round++) {
+        const double start = now_ns();
+        for (size_t done = 0; done < PICKS; done += LIST_LENGTH)
+            subject_use_list(cache, &list[done % SHORT_PICKS]);
+        keep_least(&best, start, PICKS);
+    }
+    expect_pins(REGIONS);
+    subject_expect_fast_hits(cache, 0);
+    return best;
 }
 
 /* Inline, so that the loop calls "use" directly. */

@@ -10,6 +10,9 @@
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/uio.h>
+
+enum { LIST_LENGTH = 16 };
 
 extern _Atomic size_t pins;
 

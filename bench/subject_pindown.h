@@ -80,6 +80,26 @@ static inline void subject_use_with_flags(subject *cache, void *addr, size_t len
     pindown_put(ref);
 }
 
+/* It has more rights than the gets ask for. */
+static inline void subject_add_arena(subject *cache, void *addr, size_t len)
+{
+    const struct pindown_request request = {sizeof request, addr, len,
+                                            PINDOWN_REMOTE_READ | PINDOWN_REMOTE_WRITE,
+                                            PINDOWN_REQUEST_SHARED};
+    struct pindown_arena *arena;
+    if (pindown_arena_add(cache, &request, &arena))
+        die(pindown_last_error());
+}
+
+static inline void subject_use_list(subject *cache, const struct iovec *list)
+{
+    struct pindown_piece pieces[LIST_LENGTH];
+    size_t count = LIST_LENGTH;
+    if (pindown_get_list(cache, list, LIST_LENGTH, PINDOWN_LOCAL_WRITE, 0, pieces, &count))
+        die(pindown_last_error());
+    pindown_put_list(pieces, count);
+}
+
 static inline void subject_use_identifying(subject *cache, void *addr, size_t len)
 {
     subject_ref *ref;

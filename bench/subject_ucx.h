@@ -102,6 +102,21 @@ static inline void subject_use_with_flags(subject *cache, void *addr, size_t len
     subject_put(cache, ref);
 }
 
+/* UCX has no arenas. The row's first get registers the pool. */
+static inline void subject_add_arena(subject *cache, void *addr, size_t len)
+{
+    (void)cache, (void)addr, (void)len;
+}
+
+static inline void subject_use_list(subject *cache, const struct iovec *list)
+{
+    subject_ref *refs[LIST_LENGTH];
+    for (size_t i = 0; i < LIST_LENGTH; i++)
+        subject_get(cache, list[i].iov_base, list[i].iov_len, &refs[i]);
+    for (size_t i = 0; i < LIST_LENGTH; i++)
+        subject_put(cache, refs[i]);
+}
+
 static inline bool is_host_memory(const void *addr)
 {
     return addr != NULL;

@@ -16,5 +16,6 @@ pindown_example(copy pindown-uring)
 pindown_example(rdma-write pindown-verbs loopback)
 pindown_example(forking-server pindown-verbs loopback)
 pindown_example(two-domains pindown-verbs loopback)
+pindown_example(kv-cache pindown-verbs loopback)
 
 pindown_example(replicated-log pindown-fabric)

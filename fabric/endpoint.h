@@ -208,6 +208,7 @@ struct pindown_fabric {
     int cq_fd, listen_fd; /* the provider's own, or -1 */
     union pd_address address;
     bool verbs, reads_are_unsafe;
+    bool reads_expose; /* the target of a read has a remote right to be written */
     size_t max_piece, max_posts, post_count;
     struct pindown_cache *cache;
     struct pindown_pool *pool;

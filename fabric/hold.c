@@ -21,13 +21,21 @@ void pd_buffer_free(struct pindown_fabric *f, void *buffer)
         free(buffer);
 }
 
-static int take(struct pd_peer *peer, const struct pindown_request *request, struct pd_hold *hold)
+/* A key that reaches the peer must not be that of an arena which it could write to. */
+enum exposure { KEPT_HERE, SENT, SENT_EXACT };
+
+static int take(struct pd_peer *peer, const void *buf, size_t len, unsigned access,
+                enum exposure exposure, struct pd_hold *hold)
 {
-    const int error = pindown_get_ex(peer->fabric->cache, request, &hold->ref);
+    struct pindown_cache *const cache = peer->fabric->cache;
+    const struct pindown_request request = {sizeof request, (void *)buf, len, access,
+                                            exposure == SENT_EXACT ? PINDOWN_REQUEST_EXACT : 0};
+    const int error = exposure == SENT ? pindown_get_for_peer(cache, buf, len, access, &hold->ref)
+                                       : pindown_get_ex(cache, &request, &hold->ref);
     /* -EAGAIN would tell the caller that polling helps. */
     if (error)
         return error == -EAGAIN ? -ENOMEM : error;
-    hold->granted = request->access & (PINDOWN_REMOTE_READ | PINDOWN_REMOTE_WRITE);
+    hold->granted = access & (PINDOWN_REMOTE_READ | PINDOWN_REMOTE_WRITE);
     hold->peer = peer;
     TAILQ_INSERT_TAIL(&peer->holds, hold, link);
     return 0;
@@ -36,17 +44,17 @@ static int take(struct pd_peer *peer, const struct pindown_request *request, str
 int pd_hold_local(struct pd_peer *peer, const void *buf, size_t len, unsigned access,
                   struct pd_hold *hold)
 {
-    const struct pindown_request request = {sizeof request, (void *)buf, len, access, 0};
-    return peer->fabric->verbs ? take(peer, &request, hold) : 0;
+    /* Over iWARP a read is answered by a write, so the peer gets the key of its target. */
+    const enum exposure exposure = access && peer->fabric->reads_expose ? SENT : KEPT_HERE;
+    return peer->fabric->verbs ? take(peer, buf, len, access, exposure, hold) : 0;
 }
 
 /* Registering costs next to nothing over tcp, so there each source gets a key of its own. */
 int pd_hold_source(struct pd_peer *peer, const void *buf, size_t len, struct pd_hold *hold,
                    uint64_t words[3])
 {
-    const struct pindown_request request = {sizeof request, (void *)buf, len, PINDOWN_REMOTE_READ,
-                                            peer->fabric->verbs ? 0 : PINDOWN_REQUEST_EXACT};
-    const int error = take(peer, &request, hold);
+    const int error =
+        take(peer, buf, len, PINDOWN_REMOTE_READ, peer->fabric->verbs ? SENT : SENT_EXACT, hold);
     if (error)
         return error;
     words[0] = len;
@@ -57,9 +65,7 @@ int pd_hold_source(struct pd_peer *peer, const void *buf, size_t len, struct pd_
 
 int pd_hold_sink(struct pd_peer *peer, void *buf, size_t len, struct pd_hold *hold)
 {
-    const struct pindown_request request = {sizeof request, buf, len, PINDOWN_REMOTE_WRITE,
-                                            PINDOWN_REQUEST_EXACT};
-    return take(peer, &request, hold);
+    return take(peer, buf, len, PINDOWN_REMOTE_WRITE, SENT_EXACT, hold);
 }
 
 struct pd_hold *pd_hold_find(const struct pd_peer *peer, unsigned granted, uint64_t key)
@@ -95,10 +101,7 @@ void pd_holds_revoke(struct pd_peer *peer)
         if (!hold->granted)
             continue;
         if (peer->fabric->verbs) {
-            void *addr;
-            size_t len;
-            pindown_ref_range(hold->ref, &addr, &len);
-            pindown_invalidate(peer->fabric->cache, addr, len);
+            pindown_ref_invalidate(hold->ref);
         } else {
             pd_hold_release(hold);
             peer->fenced &= hold->granted != PINDOWN_REMOTE_READ;

@@ -166,15 +166,19 @@ static int open_cache(struct pindown_fabric *f)
     const struct pindown_libfabric_options fabric_options = {
         .size = sizeof fabric_options, .flags = PINDOWN_LIBFABRIC_ALLOW_PROVIDER_CACHE};
     struct pindown_options options;
-    const int error =
-        pindown_read_struct("pindown_options", f->options.cache, sizeof options, &options);
+    int error = pindown_read_struct("pindown_options", f->options.cache, sizeof options, &options);
     if (error)
         return error;
     options.size = sizeof options;
     /* Over tcp each registration is exact, so a monitor would burden the process for nothing. */
     if (!f->verbs && options.monitor == PINDOWN_MONITOR_AUTO)
         options.monitor = PINDOWN_MONITOR_DISABLED;
-    return pindown_libfabric_open(f->domain, f->info, &fabric_options, &options, &f->cache);
+    struct pindown_libfabric_info info = {.size = sizeof info};
+    error = pindown_libfabric_open(f->domain, f->info, &fabric_options, &options, &f->cache);
+    if (!error)
+        error = pindown_libfabric_describe(f->cache, &info);
+    f->reads_expose = info.implied & PINDOWN_REMOTE_WRITE;
+    return error;
 }
 
 static int open_queue(struct pindown_fabric *f)

@@ -62,6 +62,7 @@ static void read_info(const struct fi_info *info, struct pd_ofi_domain *domain)
     domain->mr_mode = modern_mr_mode(info);
     domain->key_size = info->domain_attr->mr_key_size;
     domain->verbs = has(info->fabric_attr->prov_name, "verbs");
+    domain->pins_nothing = has(info->fabric_attr->prov_name, "tcp");
     /* An iWARP read is answered by a write into the reader's buffer. */
     if (has(info->fabric_attr->name, "iWARP") ||
         (info->ep_attr && info->ep_attr->protocol == FI_PROTO_IWARP))
@@ -103,56 +104,92 @@ static int examine(const struct fi_info *info, const struct pindown_libfabric_op
     return 0;
 }
 
-static int open_cache(struct pd_ofi_domain *domain, bool thread_safe,
-                      const struct pindown_options *given, struct pindown_cache **cache)
+static struct pindown_backend backend_of(const struct pd_ofi_domain *domain, bool thread_safe)
 {
-    struct pindown_options options;
-    const int error = pindown_read_struct("pindown_options", given, sizeof options, &options);
-    if (error)
-        return error;
-    options.size = sizeof options;
-    /*
-     * A provider's cache under another monitor can hand out a stale region. Caching that here would
-     * keep it in use.
-     */
-    if (domain->provider_cache && !domain->monitored)
-        options.monitor = PINDOWN_MONITOR_DISABLED;
-
     /* A provider's cache would keep the pages pinned, and call our monitor, which a fork locks. */
     const bool frees_for_fork = thread_safe && !domain->provider_cache;
-    const struct pindown_backend backend = {
-        .size = sizeof backend,
+    return (struct pindown_backend){
+        .size = sizeof(struct pindown_backend),
         .pin = pin,
         .unpin = unpin,
         .release = free,
         .flags = (thread_safe ? PINDOWN_BACKEND_ANY_THREAD : 0) |
                  (frees_for_fork ? PINDOWN_BACKEND_FORK_UNPINS : 0) |
+                 (domain->pins_nothing ? PINDOWN_BACKEND_ON_DEMAND : 0) |
                  (domain->fork_marks ? PINDOWN_BACKEND_FORK_HOLES : 0),
         .implied_always = domain->by_send,
         .implied_by_local_write = domain->by_recv | domain->by_read,
         .implied_by_remote_write = PINDOWN_REMOTE_ATOMIC,
     };
-    return pindown_open(&backend, domain, &options, cache);
+}
+
+static int make_domain(struct fid_domain *domain, const struct fi_info *info,
+                       const struct pindown_libfabric_options *options,
+                       struct pindown_backend *backend, void **ctx)
+{
+    if (!domain || !info)
+        return pindown_fail(-EINVAL, "the domain or the info is NULL");
+    if (!info->domain_attr || !info->fabric_attr)
+        return pindown_fail(-EINVAL, "the info lacks its domain or fabric attributes");
+    struct pd_ofi_domain *const state = *ctx = calloc(1, sizeof *state);
+    if (!state)
+        return pindown_fail(-ENOMEM, "no memory for a cache");
+    state->domain = domain;
+    const int error = examine(info, options, state);
+    *backend = backend_of(state, info->domain_attr->threading == FI_THREAD_SAFE);
+    return error;
+}
+
+static void add_traits(const struct pd_ofi_domain *domain, struct pd_ofi_domain *first,
+                       struct pindown_options *options)
+{
+    first->of_cache.flags |= (domain->mr_mode & FI_MR_LOCAL ? PINDOWN_LIBFABRIC_NEEDS_DESC : 0) |
+                             (domain->mr_mode & FI_MR_RAW ? PINDOWN_LIBFABRIC_RAW_KEYS : 0) |
+                             (domain->provider_cache ? PINDOWN_LIBFABRIC_PROVIDER_CACHE : 0);
+    first->of_cache.implied |= domain->by_send | domain->by_recv | domain->by_read;
+    /*
+     * A provider's cache under another monitor can hand out a stale region. Caching that here would
+     * keep it in use.
+     */
+    if (domain->provider_cache && !domain->monitored)
+        options->monitor = PINDOWN_MONITOR_DISABLED;
+}
+
+int pindown_libfabric_open_many(struct fid_domain *const *domains,
+                                const struct fi_info *const *infos,
+                                const struct pindown_libfabric_options *const *fabric_options,
+                                size_t count, const struct pindown_options *options,
+                                struct pindown_cache **cache)
+{
+    if (!domains || !infos || !cache)
+        return pindown_fail(-EINVAL, "the domains, the infos or the output is NULL");
+    if (count > PINDOWN_MAX_DOMAINS)
+        return pindown_fail(-EINVAL, "a cache has at most %d domains", PINDOWN_MAX_DOMAINS);
+    struct pindown_options own;
+    int error = pindown_read_struct("pindown_options", options, sizeof own, &own);
+    own.size = sizeof own;
+    struct pindown_backend each[PINDOWN_MAX_DOMAINS];
+    const struct pindown_backend *backends[PINDOWN_MAX_DOMAINS] = {0};
+    void *states[PINDOWN_MAX_DOMAINS] = {0};
+    for (size_t i = 0; i < count && !error; i++) {
+        backends[i] = &each[i];
+        error = make_domain(domains[i], infos[i], fabric_options ? fabric_options[i] : NULL,
+                            &each[i], &states[i]);
+        if (!error)
+            add_traits(states[i], states[0], &own);
+    }
+    if (!error)
+        error = pindown_open_many(backends, states, count, &own, cache);
+    for (size_t i = 0; i < count && error; i++)
+        free(states[i]);
+    return error;
 }
 
 int pindown_libfabric_open(struct fid_domain *domain, const struct fi_info *info,
                            const struct pindown_libfabric_options *fabric_options,
                            const struct pindown_options *options, struct pindown_cache **cache)
 {
-    if (!domain || !info || !cache)
-        return pindown_fail(-EINVAL, "the domain, the info or the output is NULL");
-    if (!info->domain_attr || !info->fabric_attr)
-        return pindown_fail(-EINVAL, "the info lacks its domain or fabric attributes");
-    struct pd_ofi_domain *const state = calloc(1, sizeof *state);
-    if (!state)
-        return pindown_fail(-ENOMEM, "no memory for a cache");
-    state->domain = domain;
-    int error = examine(info, fabric_options, state);
-    if (!error)
-        error = open_cache(state, info->domain_attr->threading == FI_THREAD_SAFE, options, cache);
-    if (error)
-        free(state);
-    return error;
+    return pindown_libfabric_open_many(&domain, &info, &fabric_options, 1, options, cache);
 }
 
 int pindown_libfabric_describe(const struct pindown_cache *cache,
@@ -161,13 +198,7 @@ int pindown_libfabric_describe(const struct pindown_cache *cache,
     const struct pd_ofi_domain *const domain = cache ? pindown_backend_ctx(cache, pin) : NULL;
     if (!domain)
         return pindown_fail(-EINVAL, "the cache is not from pindown_libfabric_open()");
-    const struct pindown_libfabric_info known = {
-        .flags = (domain->mr_mode & FI_MR_LOCAL ? PINDOWN_LIBFABRIC_NEEDS_DESC : 0) |
-                 (domain->mr_mode & FI_MR_RAW ? PINDOWN_LIBFABRIC_RAW_KEYS : 0) |
-                 (domain->provider_cache ? PINDOWN_LIBFABRIC_PROVIDER_CACHE : 0),
-        .implied = domain->by_send | domain->by_recv | domain->by_read,
-    };
-    if (!pd_sized_write(&known, sizeof known, info))
+    if (!pd_sized_write(&domain->of_cache, sizeof domain->of_cache, info))
         return pindown_fail(-EINVAL, "pindown_libfabric_info is NULL, or its size is not set");
     return 0;
 }

@@ -15,10 +15,12 @@ struct pd_ofi_domain {
     /* The remote rights that the provider adds for FI_SEND, FI_RECV and FI_READ. */
     uint32_t by_send, by_recv, by_read;
     bool verbs;          /* the provider is verbs, or a layer over it */
+    bool pins_nothing;   /* the provider is tcp, which copies with the CPU */
     bool close_frees;    /* a failed fi_close() has freed the region all the same */
     bool provider_cache; /* registrations pass through a cache of the provider's */
     bool monitored;      /* pindown is known to be the monitor of that cache */
     bool fork_marks;     /* a child lacks registered pages */
+    struct pindown_libfabric_info of_cache; /* in its first domain: what holds for all */
 };
 
 struct pd_ofi_region {

@@ -114,31 +114,54 @@ static int query_fork(struct domain *domain)
     return 0;
 }
 
-static int open_cache(struct domain *domain, const struct pindown_options *options,
-                      struct pindown_cache **cache)
+static int make_domain(struct ibv_pd *pd, uint64_t flags, struct pindown_backend *backend,
+                       void **ctx)
 {
+    if (!pd)
+        return pindown_fail(-EINVAL, "the protection domain is NULL");
+    struct domain *const domain = *ctx = calloc(1, sizeof *domain);
+    if (!domain)
+        return pindown_fail(-ENOMEM, "no memory for a verbs cache");
+    domain->pd = pd;
+    domain->on_demand = flags & PINDOWN_VERBS_ON_DEMAND;
+    atomic_init(&domain->relaxed, flags & PINDOWN_VERBS_RELAXED_ORDERING);
     int error = query_device(domain);
     if (!error)
         error = query_fork(domain);
-    if (error)
-        return error;
-    const struct pindown_backend backend = {
-        .size = sizeof backend,
+    *backend = (struct pindown_backend){
+        .size = sizeof *backend,
         .pin = pin,
         .unpin = unpin,
         .release = free,
         .max_len = domain->info.max_len,
         .max_regions = domain->info.max_regions,
-        .flags = PINDOWN_BACKEND_ANY_THREAD | PINDOWN_BACKEND_FORK_UNPINS | domain->info.fork,
+        .flags = PINDOWN_BACKEND_ANY_THREAD | PINDOWN_BACKEND_FORK_UNPINS | domain->info.fork |
+                 (domain->on_demand ? PINDOWN_BACKEND_ON_DEMAND : 0),
     };
-    return pindown_open(&backend, domain, options, cache);
+    return error;
 }
 
-int pindown_verbs_open(struct ibv_pd *pd, const struct pindown_verbs_options *verbs,
-                       const struct pindown_options *options, struct pindown_cache **cache)
+static size_t stricter(size_t limit, size_t other)
 {
-    if (!pd || !cache)
-        return pindown_fail(-EINVAL, "the %s is NULL", pd ? "output" : "protection domain");
+    return other && (!limit || other < limit) ? other : limit;
+}
+
+/* The first domain speaks for the cache. What a fork does is the same for all. */
+static void describe_all(struct domain *first, const struct domain *other)
+{
+    first->info.max_len = stricter(first->info.max_len, other->info.max_len);
+    first->info.max_regions = stricter(first->info.max_regions, other->info.max_regions);
+    first->info.read_target_access |= other->info.read_target_access;
+}
+
+int pindown_verbs_open_many(struct ibv_pd *const *pds, size_t count,
+                            const struct pindown_verbs_options *verbs,
+                            const struct pindown_options *options, struct pindown_cache **cache)
+{
+    if (!pds || !cache)
+        return pindown_fail(-EINVAL, "the %s is NULL", pds ? "output" : "list of domains");
+    if (count > PINDOWN_MAX_DOMAINS)
+        return pindown_fail(-EINVAL, "a cache has at most %d domains", PINDOWN_MAX_DOMAINS);
     struct pindown_verbs_options known;
     int error = pindown_read_struct("pindown_verbs_options", verbs, sizeof known, &known);
     if (error)
@@ -147,16 +170,26 @@ int pindown_verbs_open(struct ibv_pd *pd, const struct pindown_verbs_options *ve
     if (unknown)
         return pindown_fail(-E2BIG, "unknown verbs flags %#jx", unknown);
 
-    struct domain *const domain = calloc(1, sizeof *domain);
-    if (!domain)
-        return pindown_fail(-ENOMEM, "no memory for a verbs cache");
-    domain->pd = pd;
-    domain->on_demand = known.flags & PINDOWN_VERBS_ON_DEMAND;
-    atomic_init(&domain->relaxed, known.flags & PINDOWN_VERBS_RELAXED_ORDERING);
-    error = open_cache(domain, options, cache);
-    if (error)
-        free(domain);
+    struct pindown_backend each[PINDOWN_MAX_DOMAINS];
+    const struct pindown_backend *backends[PINDOWN_MAX_DOMAINS] = {0};
+    void *domains[PINDOWN_MAX_DOMAINS] = {0};
+    for (size_t i = 0; i < count && !error; i++) {
+        backends[i] = &each[i];
+        error = make_domain(pds[i], known.flags, &each[i], &domains[i]);
+        if (!error)
+            describe_all(domains[0], domains[i]);
+    }
+    if (!error)
+        error = pindown_open_many(backends, domains, count, options, cache);
+    for (size_t i = 0; i < count && error; i++)
+        free(domains[i]);
     return error;
+}
+
+int pindown_verbs_open(struct ibv_pd *pd, const struct pindown_verbs_options *verbs,
+                       const struct pindown_options *options, struct pindown_cache **cache)
+{
+    return pindown_verbs_open_many(&pd, 1, verbs, options, cache);
 }
 
 struct ibv_mr *pindown_verbs_mr(const struct pindown_ref *ref)

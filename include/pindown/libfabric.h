@@ -110,6 +110,24 @@ PINDOWN_API int pindown_libfabric_open(struct fid_domain *domain, const struct f
                                        struct pindown_cache **cache);
 
 /**
+ * Open one cache over several domains, such as one on each NIC.
+ *
+ * Domain i has domains[i], infos[i] and, unless that array is NULL, fabric_options[i].
+ * pindown_open_many() says how such a cache works. The functions below then take the view that
+ * pindown_ref_on() gives, and never the reference itself. pindown_libfabric_describe() gives each
+ * flag and right that any of the domains has. Arenas are registered with all of them at once only
+ * if all are FI_THREAD_SAFE.
+ *
+ * Errors:
+ *   other  as for pindown_libfabric_open() and pindown_open_many()
+ */
+PINDOWN_API int
+pindown_libfabric_open_many(struct fid_domain *const *domains, const struct fi_info *const *infos,
+                            const struct pindown_libfabric_options *const *fabric_options,
+                            size_t count, const struct pindown_options *options,
+                            struct pindown_cache **cache);
+
+/**
  * Describe the registration rules of a cache's domain.
  *
  * Set info->size first.

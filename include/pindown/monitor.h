@@ -17,7 +17,7 @@ extern "C" {
 #endif
 
 enum pindown_cause {
-    PINDOWN_CAUSE_UNKNOWN, /* a release may have been missed: lost events or overwritten hooks */
+    PINDOWN_CAUSE_UNKNOWN, /* lost events, overwritten hooks, or a release in the file behind it */
     PINDOWN_CAUSE_MUNMAP,  /* munmap(); from the userfaultfd, any call that unmaps */
     PINDOWN_CAUSE_MMAP,    /* the range was mapped over, or a new mapping got its addresses */
     PINDOWN_CAUSE_MREMAP,

@@ -17,6 +17,7 @@
 
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/uio.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -53,11 +54,21 @@ enum {
     PINDOWN_REMOTE_ATOMIC = 8,
 };
 
-/* Flags of a request. */
+/*
+ * Flags of a request.
+ *
+ * With PINDOWN_REQUEST_SHARED, shared and file memory is cached, and this get does not check it.
+ * The caller vouches that, while the memory is mapped, its file is not truncated and has no hole
+ * punched in it: not by another process, MADV_REMOVE included; nor in this one by open() with
+ * O_TRUNC, by io_uring, or by a system call made without libc. It need not vouch for this process's
+ * own ftruncate(), truncate(), fallocate() and madvise(). Hooks see those, and where they cannot,
+ * hits are checked after all. Only if that is impossible too must it vouch for them; the cache then
+ * warns.
+ */
 enum {
     PINDOWN_REQUEST_EXACT = 1,  /* just these bytes and rights; not shared; unpinned at put */
     PINDOWN_REQUEST_LOOKUP = 2, /* never register: -ENOENT unless it is a hit */
-    PINDOWN_REQUEST_SHARED = 4, /* cache shared and file memory too; nobody may truncate it */
+    PINDOWN_REQUEST_SHARED = 4, /* shared and file memory is trusted, as above */
     PINDOWN_REQUEST_DEVICE = 8, /* only for pin(), set by the cache: this is device memory */
 };
 
@@ -78,15 +89,17 @@ enum {
     PINDOWN_BACKEND_USER_LIMIT = 32,   /* pins are charged to the user, and by whole huge pages */
     PINDOWN_BACKEND_PLAIN_ERRORS = 64, /* a lack of regions is -ENOSPC, and of memory -ENOMEM */
     PINDOWN_BACKEND_PINNING_THREAD = 128, /* as ANY_THREAD, on the thread of the last pin */
+    PINDOWN_BACKEND_ON_DEMAND = 256,      /* it pins no page, so none is faulted in for it */
 };
 
 /*
  * How to register memory with a device. pin and unpin return 0 or a negative errno. They run only
  * inside the program's own pindown calls (or its fork(), with PINDOWN_BACKEND_FORK_UNPINS), with no
- * pindown lock held and thread cancellation off, and may allocate, block and unmap. When pin
- * returns -ENOMEM, -ENOSPC or -EAGAIN, the cache evicts idle entries and calls it again. So it does
- * for -EFAULT and -EIO, unless the range is at fault. If unpin fails, the registration still counts
- * against the limits, and the unpin is retried later.
+ * pindown lock held and thread cancellation off, and may allocate, block and unmap. Only for an
+ * arena on several domains, with PINDOWN_BACKEND_ANY_THREAD, does pin run on helper threads. When
+ * pin returns -ENOMEM, -ENOSPC or -EAGAIN, the cache evicts idle entries and calls it again. So it
+ * does for -EFAULT and -EIO, unless the range is at fault. If unpin fails, the registration still
+ * counts against the limits, and the unpin is retried later.
  */
 struct pindown_backend {
     size_t size;
@@ -125,6 +138,19 @@ enum {
     PINDOWN_OPTION_CACHE_FIRST_USE = 1, /* no effect: a first use is always cached */
     PINDOWN_OPTION_KEEP_AT_FORK = 2, /* idle registrations stay, and a fork() copies their pages */
     PINDOWN_OPTION_WIDEN = 4, /* pin whole slabs, allocations and merged ranges under a limit too */
+    PINDOWN_OPTION_MERGE_REMOTE = 8, /* overlapping requests with the same remote rights merge */
+};
+
+/*
+ * What a get without PINDOWN_REQUEST_SHARED does with shared and file memory. A "checked" hit asks
+ * the kernel whether its pages are still the file's, and so sees what any process does to the file.
+ */
+enum pindown_shared {
+    /* Checked, unless the get has a remote right, or the file is on a disk or can be sealed. */
+    PINDOWN_SHARED_AUTO,
+    PINDOWN_SHARED_CHECK, /* checked in those cases too */
+    PINDOWN_SHARED_TRUST, /* as if it had the flag */
+    PINDOWN_SHARED_NEVER, /* not cached, even in an arena */
 };
 
 /* Options override the environment. */
@@ -141,18 +167,19 @@ struct pindown_options {
     int (*identify)(void *ctx, const void *addr, struct pindown_allocation *allocation);
     void *ctx; /* for log and identify */
     uint32_t log_level, reserved;
+    uint64_t shared; /* enum pindown_shared */
 };
 
 /* Allocated and owned by the library. Later versions may add fields. */
 struct pindown_ref {
-    void *handle; /* what the backend's pin gave */
+    void *handle; /* what the backend's pin gave; with several domains, see pindown_ref_on() */
 };
 
 /* Why a request got an uncached registration, which pindown_put() unpins. */
 enum pindown_uncached {
     PINDOWN_UNCACHED_DISABLED,     /* the monitor is "disabled", or has stopped working */
     PINDOWN_UNCACHED_EXACT,        /* PINDOWN_REQUEST_EXACT */
-    PINDOWN_UNCACHED_SHARED,       /* shared or file memory without PINDOWN_REQUEST_SHARED */
+    PINDOWN_UNCACHED_SHARED,       /* shared or file memory that is neither checked nor trusted */
     PINDOWN_UNCACHED_UNWATCHABLE,  /* the kernel refused to monitor or describe the mapping */
     PINDOWN_UNCACHED_RACE,         /* a release, or another thread's pin, overtook this one */
     PINDOWN_UNCACHED_MAP_COUNT,    /* the process has too many mappings */
@@ -182,13 +209,14 @@ enum {
     PINDOWN_ENTRY_CACHED = 1, /* a get can find it */
     PINDOWN_ENTRY_HELD = 2,   /* it has a reference */
     PINDOWN_ENTRY_STALE = 4,  /* its pages were, or may have been, released or invalidated */
+    PINDOWN_ENTRY_ARENA = 8,  /* it is an arena, or a piece of one */
 };
 
 /* Filled in by the library. Later versions may add fields. */
 struct pindown_entry {
     void *addr;
     size_t len;
-    void *handle;
+    void *handle; /* NULL in a cache with several domains */
     uint32_t access, flags;
 };
 
@@ -206,6 +234,17 @@ struct pindown_monitor_info {
     char why[512];    /* what was chosen, and why each better choice failed */
 };
 
+/* A part of a list's element, and a reference that covers it. */
+struct pindown_piece {
+    void *addr;
+    size_t len;
+    struct pindown_ref *ref;
+};
+
+/* The most that one cache can have. */
+enum { PINDOWN_MAX_DOMAINS = 16, PINDOWN_MAX_ARENAS = 1024 };
+
+struct pindown_arena;
 struct pindown_cache;
 
 /**
@@ -226,6 +265,24 @@ struct pindown_cache;
  */
 PINDOWN_API int pindown_open(const struct pindown_backend *backend, void *ctx,
                              const struct pindown_options *options, struct pindown_cache **cache);
+
+/**
+ * Open one cache for several devices or protection domains.
+ *
+ * Domain i has backends[i] and ctxs[i]. A buffer has one entry, and pindown_ref_on() gives its
+ * handle on a domain. The cache has the smallest of the domains' limits, and the rights that any of
+ * them implies. An entry counts once against max_bytes and max_regions, and once for each domain
+ * against the half of RLIMIT_MEMLOCK. The counts of pins and unpins are those of all domains.
+ * With a count of 1 this is pindown_open().
+ *
+ * Errors:
+ *   -EINVAL  a count of 0 or above PINDOWN_MAX_DOMAINS, or several domains of which one has
+ *            PINDOWN_BACKEND_USER_LIMIT
+ *   other    as for pindown_open()
+ */
+PINDOWN_API int pindown_open_many(const struct pindown_backend *const *backends, void *const *ctxs,
+                                  size_t count, const struct pindown_options *options,
+                                  struct pindown_cache **cache);
 
 /**
  * Get a reference to a registration that covers a range.
@@ -270,6 +327,18 @@ PINDOWN_API int pindown_get_ex(struct pindown_cache *cache, const struct pindown
                                struct pindown_ref **ref);
 
 /**
+ * Get a reference whose key may be given to a peer that is not to write to the rest of an arena.
+ *
+ * It is pindown_get(), except that no arena with a remote write or atomic right serves it. The
+ * range then gets an entry of its own, which is cached as the arena's memory is.
+ *
+ * Errors:
+ *   other  as for pindown_get()
+ */
+PINDOWN_API int pindown_get_for_peer(struct pindown_cache *cache, const void *addr, size_t len,
+                                     unsigned access, struct pindown_ref **ref);
+
+/**
  * Give a reference back.
  *
  * Call it once for each get, from any thread, even after the thread that made the get has exited.
@@ -277,6 +346,48 @@ PINDOWN_API int pindown_get_ex(struct pindown_cache *cache, const struct pindown
  * only if the registration was never cached or has left the cache.
  */
 PINDOWN_API void pindown_put(struct pindown_ref *ref);
+
+/**
+ * Get references for a scatter-gather list: for all of it, or for none.
+ *
+ * Each element becomes one piece, in order, and one of length 0 becomes none. An element that is
+ * larger than the device's largest region, or that spans pieces of an arena, becomes several.
+ * *piece_count is the room in pieces, and is set to the number that are used. access and flags are
+ * those of a request, and apply to all. After an error no reference is held, and pieces has no
+ * meaning.
+ *
+ * Errors:
+ *   -ENOBUFS  too little room; *piece_count is set to what is needed
+ *   other     as for pindown_get_ex(); the message names the element
+ */
+PINDOWN_API int pindown_get_list(struct pindown_cache *cache, const struct iovec *list,
+                                 size_t count, unsigned access, unsigned flags,
+                                 struct pindown_piece *pieces, size_t *piece_count);
+
+/**
+ * Give back the references of some pieces.
+ *
+ * It is pindown_put() for each of them, which may be called instead.
+ */
+PINDOWN_API void pindown_put_list(const struct pindown_piece *pieces, size_t count);
+
+/**
+ * Give a reference's handle on one of its cache's domains.
+ *
+ * A get on a cache with several domains registers with none of them, unless the memory is an arena
+ * or cannot be monitored. This call registers it with a domain that needs it for the first time.
+ * (*view)->handle is that domain's handle, and *view may be passed to a backend's functions, such
+ * as pindown_verbs_mr(), and to no others. It lasts until ref is put. In a cache with one domain,
+ * the view on domain 0 is ref itself.
+ *
+ * Errors:
+ *   -EINVAL  NULL, or the cache has no such domain
+ *   -ESTALE  the registration would be new, and the reference has lost pages, as
+ *            pindown_ref_stale() tells, even if not those of its get; put it, and get another
+ *   other    the error of the domain's pin
+ */
+PINDOWN_API int pindown_ref_on(const struct pindown_ref *ref, unsigned domain,
+                               const struct pindown_ref **view);
 
 /**
  * Give the range that a reference's registration covers.
@@ -324,9 +435,73 @@ PINDOWN_API int pindown_invalidate_notify(struct pindown_cache *cache, const voi
                                           void (*unpinned)(void *ctx), void *ctx);
 
 /**
- * Unpin every idle registration.
+ * Invalidate the one registration that a reference holds.
  *
- * It also unregisters from the userfaultfd the mappings that no longer contain an entry or a watch.
+ * No later get finds it, and its last pindown_put() unpins it, which ends its key. Other entries on
+ * the same memory stay. NULL is ignored.
+ */
+PINDOWN_API void pindown_ref_invalidate(const struct pindown_ref *ref);
+
+/**
+ * Declare a range to be one pool, with these rights, and register it.
+ *
+ * The arena is never evicted, and serves each get inside it that asks for its rights or fewer. That
+ * is the one case in which a key has more remote rights than its get asked for. Exact gets are
+ * never served by it. An arena above the device's largest region is registered in pieces, and a
+ * range that spans two of them needs a registration of its own, or pindown_get_list().
+ *
+ * Shared memory is checked at each hit, unless req->flags has PINDOWN_REQUEST_SHARED, which then
+ * holds for every get in the arena. An arena is cached under PINDOWN_BACKEND_FORK_HOLES too, so a
+ * child lacks its pages. It counts against max_bytes and max_regions, but is no part of the half of
+ * RLIMIT_MEMLOCK that the cache takes. A child's copy of a cache has no arenas.
+ *
+ * After a release in the arena, the next get there registers that piece again, with a new key. So
+ * it does if the kernel, short of memory, has unmapped pages that are checked. If
+ * that fails, or if the memory cannot be cached at all, the cache warns, and gets are served as if
+ * there were no arena. So remove an arena before its addresses are used for anything else.
+ *
+ * Threads are started for the time that it takes to fault a large arena in, and to register it with
+ * several domains. After an error nothing stays registered.
+ *
+ * Errors:
+ *   -EEXIST  the range overlaps an arena of this cache
+ *   -ENOSPC  the cache has PINDOWN_MAX_ARENAS, or a limit is reached
+ *   -EINVAL  a flag other than PINDOWN_REQUEST_SHARED
+ *   other    as for pindown_get_ex()
+ */
+PINDOWN_API int pindown_arena_add(struct pindown_cache *cache, const struct pindown_request *req,
+                                  struct pindown_arena **arena);
+
+/**
+ * Get a callback whenever an arena's key has changed.
+ *
+ * changed(ctx, ref) runs inside the get that has registered a piece of the arena again, with no
+ * lock held. ref is that get's reference, and pindown_ref_range() gives the piece. Gets on other
+ * threads may have the new key before the callback has returned. It must not put ref, remove the
+ * arena or close the cache. A later call replaces the callback, and NULL removes it.
+ *
+ * Errors:
+ *   -EINVAL  the arena is NULL
+ */
+PINDOWN_API int pindown_arena_notify(struct pindown_arena *arena,
+                                     void (*changed)(void *ctx, const struct pindown_ref *ref),
+                                     void *ctx);
+
+/**
+ * Remove an arena, and free it.
+ *
+ * Its registrations, and all others inside it, are unpinned before this returns, or at their last
+ * pindown_put() if they are held. No callback runs once this has returned. NULL is ignored.
+ *
+ * Errors:
+ *   other  the first error of the backend's unpin; the arena is gone, and that is retried later
+ */
+PINDOWN_API int pindown_arena_remove(struct pindown_arena *arena);
+
+/**
+ * Unpin every idle registration but those of arenas.
+ *
+ * It also stops monitoring the mappings that no longer contain an entry or a watch.
  *
  * Errors:
  *   other  the first error of the backend's unpin; that unpin is retried later
@@ -336,7 +511,8 @@ PINDOWN_API int pindown_trim(struct pindown_cache *cache);
 /**
  * Unpin everything and free the cache.
  *
- * After an error the cache is still usable. NULL is ignored.
+ * It removes and frees the arenas too. After an error the cache is still usable, and so are they.
+ * NULL is ignored.
  *
  * Errors:
  *   -EBUSY  references are held
@@ -382,7 +558,7 @@ PINDOWN_API int pindown_describe(struct pindown_cache *cache, struct pindown_mon
  * Give the ctx that a cache was opened with.
  *
  * For backends, which pass their own pin function. The result is NULL if the cache has a different
- * pin function, and so belongs to another backend.
+ * pin function, and so belongs to another backend. With several domains it is the first one's.
  */
 PINDOWN_API void *pindown_backend_ctx(const struct pindown_cache *cache,
                                       int (*pin)(void *ctx, const struct pindown_request *req,

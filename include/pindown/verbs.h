@@ -62,6 +62,21 @@ PINDOWN_API int pindown_verbs_open(struct ibv_pd *pd, const struct pindown_verbs
                                    struct pindown_cache **cache);
 
 /**
+ * Open one cache over several protection domains, such as one on each NIC.
+ *
+ * Domain i is pds[i], and pindown_open_many() says how such a cache works. Its region of a
+ * reference is pindown_verbs_mr() of the view that pindown_ref_on() gives, and never of the
+ * reference itself. pindown_verbs_describe() tells what holds for all of the devices.
+ *
+ * Errors:
+ *   other  as for pindown_verbs_open() and pindown_open_many()
+ */
+PINDOWN_API int pindown_verbs_open_many(struct ibv_pd *const *pds, size_t count,
+                                        const struct pindown_verbs_options *verbs,
+                                        const struct pindown_options *options,
+                                        struct pindown_cache **cache);
+
+/**
  * Give the memory region of a reference from a verbs cache.
  *
  * The region belongs to the cache, is valid until the reference is put, and may cover more than was

@@ -11,18 +11,39 @@
 #include "os/lock.h"
 
 enum {
-    PD_REMOTE = PINDOWN_REMOTE_READ | PINDOWN_REMOTE_WRITE | PINDOWN_REMOTE_ATOMIC,
+    PD_REMOTE_WRITES = PINDOWN_REMOTE_WRITE | PINDOWN_REMOTE_ATOMIC,
+    PD_REMOTE = PINDOWN_REMOTE_READ | PD_REMOTE_WRITES,
     PD_ACCESSES = 16, /* the combinations of enum pindown_access bits */
     PD_STRIPES = 32,
 };
 
-struct pindown_cache {
-    struct pindown_backend backend;
+/* A device or protection domain. */
+struct pd_domain {
+    int (*pin)(void *ctx, const struct pindown_request *req, void **handle);
+    int (*unpin)(void *ctx, void *handle);
+    void (*release)(void *ctx);
     void *ctx;
+};
+
+struct pindown_cache {
+    struct pindown_backend backend; /* what holds for all domains, with the first one's pin */
     struct pindown_options options; /* with the environment and the device's limits applied */
     bool budgeted;                  /* it has no byte limit of its own: see budget.h */
     uint8_t granted[PD_ACCESSES]; /* the rights that a request really gets, by those it asks for */
+    unsigned domain_count;        /* with more than one, an entry's handle is a struct pd_handles */
+    struct pd_domain domains[PINDOWN_MAX_DOMAINS];
 };
+
+/* What an ordinary entry must be to serve a get, and what an arena must be. */
+struct pd_wanted {
+    struct pd_match entry, arena;
+};
+
+enum { PD_REQUEST_FOR_PEER = 16 }; /* a flag of our own, for pindown_get_for_peer() */
+
+/* The request flags that change that. They and the access give the place in pd_contents.fast. */
+enum { PD_MATCHED_FLAGS = PINDOWN_REQUEST_SHARED | PD_REQUEST_FOR_PEER };
+#define PD_FAST_INDEX(access, flags) (((flags)&PD_MATCHED_FLAGS) * 4 + (access))
 
 enum { PD_GHOSTS = 1024, PD_TRIALS = 1024 };
 
@@ -43,8 +64,7 @@ struct pd_clock {
 };
 
 struct pd_contents {
-    /* What a fast hit needs of an entry, by access: without PINDOWN_REQUEST_SHARED, then with. */
-    struct pd_match fast[2 * PD_ACCESSES];
+    struct pd_wanted fast[PD_FAST_INDEX(PD_ACCESSES, PD_MATCHED_FLAGS)]; /* for a fast hit */
     /*
      * A get can be fast if its access is below one of these, each of which is PD_ACCESSES or 0. So
      * one comparison checks both the argument and the cache's mode.
@@ -75,11 +95,18 @@ struct pd_contents {
     _Atomic uint64_t last_pinner;     /* pd_thread_serial() of the last pin; relaxed */
     uint32_t leaders, followers;      /* see coalesce.h */
     _Atomic uint32_t publications, leads_ended; /* they are written under the lock */
-    _Atomic uint32_t warned, warned_problems;   /* a bit for each cause: see warn.h */
+    _Atomic uint64_t warned, warned_problems;   /* a bit for each cause: see warn.h */
     struct {
         _Alignas(PD_LINE) _Atomic uint64_t count; /* relaxed: it orders nothing */
     } slow_hits[PD_STRIPES];                      /* by thread, so that few share a line */
     struct pd_clock clock;
+    /* See handles.h. */
+    _Atomic uint64_t domain_pins, domain_unpins, domain_bytes;
+    struct pd_handles *_Atomic orphans;
+    /* See arenas.h. The counts are written under the lock. */
+    _Atomic size_t arena_count, arenas_in_pieces;
+    uint64_t arena_unpins;
+    struct pindown_arena *arenas[PINDOWN_MAX_ARENAS]; /* in order of address */
 };
 
 /* See hints.h. */

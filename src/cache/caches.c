@@ -101,6 +101,11 @@ void pd_caches_leave(uint32_t owner)
     atomic_fetch_sub(&registry()->caches[owner].visitors, 1);
 }
 
+struct pindown_cache *pd_cache_of_held(const struct pd_entry *entry)
+{
+    return atomic_load(&registry()->caches[pd_node_state(&entry->node).owner].cache);
+}
+
 uint32_t pd_caches_end(void)
 {
     return atomic_load(&registry()->end);

@@ -13,6 +13,8 @@ void pd_caches_remove(struct pindown_cache *cache);
 /* Keeps the cache from being freed until pd_caches_leave(). NULL if there is no such cache. */
 struct pindown_cache *pd_caches_enter(uint32_t owner);
 void pd_caches_leave(uint32_t owner);
+/* A cache cannot be closed while one of its entries is held. */
+struct pindown_cache *pd_cache_of_held(const struct pd_entry *entry);
 uint32_t pd_caches_count(void);
 /* A number above every id that is in use. */
 uint32_t pd_caches_end(void);

@@ -54,7 +54,7 @@ static bool charge_huge_pages(struct pindown_cache *cache, struct pd_entry *entr
                                           {whole.end - cost.page_size, whole.end}};
     const size_t count = pd_span_len(whole) > cost.page_size ? PD_ENDS : 1;
     const size_t before = atomic_load(&contents->budget_used);
-    entry->budgeted = entry->on_huge_pages = true;
+    entry->budgeted = entry->charged_apart = true;
     for (size_t end = 0; end < count; end++)
         if (!(extension->huge_pages[end] = join_huge_page(cache, ends[end])))
             return false;
@@ -66,9 +66,22 @@ static bool charge_huge_pages(struct pindown_cache *cache, struct pd_entry *entr
     return true;
 }
 
+/* Each domain's registration counts against the lock limit, and any of them may come later. */
+static void charge_domains(struct pindown_cache *cache, struct pd_entry *entry)
+{
+    struct pd_extension *const extension = pd_extension_make(pd_contents(cache), entry);
+    if (!extension)
+        return;
+    entry->budgeted = entry->charged_apart = true;
+    extension->charge = pd_charge(pd_node_span(&entry->node)) * cache->domain_count;
+    pd_budget_charge(cache, extension->charge);
+}
+
 bool pd_charge_entry(struct pindown_cache *cache, struct pd_entry *entry, struct pd_cost cost)
 {
-    if (!cost.page_size) {
+    if (cache->domain_count > 1) {
+        charge_domains(cache, entry);
+    } else if (!cost.page_size) {
         entry->budgeted = true;
         pd_budget_charge(cache, pd_charge(pd_node_span(&entry->node)));
     } else if (!charge_huge_pages(cache, entry, cost)) {
@@ -77,7 +90,7 @@ bool pd_charge_entry(struct pindown_cache *cache, struct pd_entry *entry, struct
     return entry->budgeted;
 }
 
-static void refund_huge_pages(struct pindown_cache *cache, struct pd_extension *extension)
+static void refund_apart(struct pindown_cache *cache, struct pd_extension *extension)
 {
     pd_budget_refund(cache, extension->charge);
     extension->charge = 0;
@@ -93,16 +106,16 @@ static void refund_huge_pages(struct pindown_cache *cache, struct pd_extension *
 
 void pd_refund_entry(struct pindown_cache *cache, struct pd_entry *entry)
 {
-    if (entry->on_huge_pages)
-        refund_huge_pages(cache, pd_extension(entry));
+    if (entry->charged_apart)
+        refund_apart(cache, pd_extension(entry));
     else if (entry->budgeted)
         pd_budget_refund(cache, pd_charge(pd_node_span(&entry->node)));
-    entry->budgeted = entry->on_huge_pages = false;
+    entry->budgeted = entry->charged_apart = false;
 }
 
 size_t pd_footprint(const struct pd_entry *entry)
 {
-    if (!entry->on_huge_pages)
+    if (!entry->charged_apart)
         return pd_charge(pd_node_span(&entry->node));
     const struct pd_extension *const extension = pd_extension(entry);
     size_t bytes = extension->charge;

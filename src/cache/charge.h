@@ -2,7 +2,8 @@
 /*
  * What an entry is charged to the budget. That is its pages, unless the kernel charges a whole huge
  * page for any part of one. Then the entries that start or end in one huge page share its charge.
- * Hold the cache's lock.
+ * With several domains it is its pages for each. In both cases the entry is "charged apart", in its
+ * extension. Hold the cache's lock.
  */
 #ifndef PD_CACHE_CHARGE_H
 #define PD_CACHE_CHARGE_H

@@ -54,11 +54,11 @@ static void adjust_sampling(struct pd_clock *clock, size_t population)
 static bool is_victim(const struct pd_contents *contents, const struct pd_entry *entry,
                       enum pd_victims victims)
 {
-    if (pd_looks_held(entry))
+    if (pd_looks_held(entry) || (pd_is_arena(entry) && victims != PD_ARENAS_TOO))
         return false;
     if (victims == PD_BUDGETED_ENTRY)
         return pd_freeable(contents, entry);
-    return victims == PD_ANY_ENTRY || pd_is_on_device(entry) == (victims == PD_DEVICE_ENTRY);
+    return victims <= PD_ARENAS_TOO || pd_is_on_device(entry) == (victims == PD_DEVICE_ENTRY);
 }
 
 static bool retire(struct pd_contents *contents, struct pd_entry *entry, struct pd_quota *quota)
@@ -113,7 +113,7 @@ static struct pd_entry *step_hand(struct pd_contents *contents, size_t populatio
 static bool turn_hand(struct pd_contents *contents, struct pd_quota *quota)
 {
     struct pd_clock *const clock = &contents->clock;
-    const bool any = quota->victims == PD_ANY_ENTRY, device = quota->victims == PD_DEVICE_ENTRY;
+    const bool any = quota->victims <= PD_ARENAS_TOO, device = quota->victims == PD_DEVICE_ENTRY;
     const size_t devices = any || device ? contents->device_entries : 0;
     const size_t hosts = contents->population[PD_CACHED] - contents->device_entries;
     const size_t population = devices + (device ? 0 : hosts);

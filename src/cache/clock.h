@@ -5,8 +5,8 @@
 
 #include "cache/cache.h"
 
-/* The entries whose eviction would ease a shortage. */
-enum pd_victims { PD_ANY_ENTRY, PD_HOST_ENTRY, PD_DEVICE_ENTRY, PD_BUDGETED_ENTRY };
+/* The entries whose eviction would ease a shortage. Only a close takes arenas. */
+enum pd_victims { PD_ANY_ENTRY, PD_ARENAS_TOO, PD_HOST_ENTRY, PD_DEVICE_ENTRY, PD_BUDGETED_ENTRY };
 
 /* What an eviction has still to free. */
 struct pd_quota {

@@ -7,8 +7,7 @@
 #include "os/callbacks.h"
 #include "os/process.h"
 
-/* The wait has a bound, since the waiter may hold a lock that the leader's pin() needs. */
-enum { WAIT_MS = 1000, WAIT_MS_PER_MIB = 4, MOST_LOOKS = 8 };
+enum { MOST_LOOKS = 8 };
 
 struct server {
     const struct pd_entry *entry;
@@ -30,9 +29,8 @@ static bool take_server(void *found, struct pd_node *node, union pd_state state,
 static struct server find_server(const struct pd_contents *contents, const struct pd_query *query)
 {
     struct server found = {0};
-    pd_index_find(&(struct pd_search){query->bytes, PD_COVERS, PD_FOR_GET,
-                                      pd_match_in_any_life(contents, query->granted, query->flags),
-                                      take_server, &found});
+    pd_find_wanted(contents, query->bytes, pd_wanted_by(contents, query), take_server, &found,
+                   &found.entry);
     return found;
 }
 
@@ -71,7 +69,7 @@ bool pd_await_leader(struct pd_contents *contents, const struct pd_query *query,
     if (patience->spent || pd_inside_callback())
         return false;
     if (!patience->deadline)
-        patience->deadline = pd_coarse_ms() + WAIT_MS + WAIT_MS_PER_MIB * (int64_t)(planned >> 20);
+        patience->deadline = pd_coarse_ms() + pd_patience_ms(planned);
     wait_for(contents, server, patience);
     return true;
 }
@@ -95,11 +93,11 @@ void pd_end_leading(struct pd_contents *contents, struct pd_entry *entry)
 }
 
 bool pd_is_duplicate(const struct pd_contents *contents, const struct pd_entry *entry,
-                     unsigned request_flags)
+                     const struct pd_query *query)
 {
-    const struct pd_query whole = {.bytes = pd_node_span(&entry->node),
-                                   .granted = pd_node_state(&entry->node).rights,
-                                   .flags = request_flags};
+    struct pd_query whole = *query;
+    whole.bytes = pd_node_span(&entry->node);
+    whole.granted = pd_node_state(&entry->node).rights;
     return pd_is_live(find_server(contents, &whole).state);
 }
 
@@ -118,7 +116,10 @@ void pd_retire_duplicates(const struct pd_contents *contents, const struct pd_en
 {
     const union pd_state state = pd_node_state(&entry->node);
     const unsigned flags = PINDOWN_REQUEST_SHARED | (state.device ? PINDOWN_REQUEST_DEVICE : 0);
-    pd_index_find(&(struct pd_search){pd_node_span(&entry->node), PD_INSIDE, PD_FOR_GET,
-                                      pd_match_for(contents, state.rights & PD_REMOTE, flags),
+    const struct pd_match match =
+        state.kind == PD_KIND_ARENA
+            ? pd_both(pd_match_kind(contents, PD_KIND_ENTRY, flags), PD_WHERE(life, PD_LIVE))
+            : pd_match_for(contents, state.rights & PD_REMOTE, flags);
+    pd_index_find(&(struct pd_search){pd_node_span(&entry->node), PD_INSIDE, PD_FOR_GET, match,
                                       retire_unless_better, (void *)&entry->node});
 }

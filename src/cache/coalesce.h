@@ -16,6 +16,13 @@ struct pd_patience {
     bool spent;
 };
 
+/* The wait for a pin has a bound, since the waiter may hold a lock that this pin() needs. */
+static inline int64_t pd_patience_ms(size_t len)
+{
+    enum { WAIT_MS = 1000, WAIT_MS_PER_MIB = 4 };
+    return WAIT_MS + WAIT_MS_PER_MIB * (int64_t)(len >> 20);
+}
+
 static inline void pd_before_lookup(const struct pd_contents *contents,
                                     struct pd_patience *patience)
 {
@@ -31,10 +38,11 @@ void pd_end_leading(struct pd_contents *contents, struct pd_entry *entry);
 
 /*
  * For an entry that is about to be published, if others have been since its lookup. The first tells
- * whether one of those serves all that it would. The second retires those that it serves for.
+ * whether one of those serves all that it would. The second retires those that it serves for,
+ * which a piece of an arena always does.
  */
 bool pd_is_duplicate(const struct pd_contents *contents, const struct pd_entry *entry,
-                     unsigned request_flags);
+                     const struct pd_query *query);
 void pd_retire_duplicates(const struct pd_contents *contents, const struct pd_entry *entry);
 
 #endif

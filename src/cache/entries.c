@@ -76,6 +76,7 @@ void pd_entry_free(struct pindown_cache *cache, struct pd_entry *entry, struct p
     pd_refund_entry(cache, entry);
     struct pd_extension *const extension = pd_extension(entry);
     contents->population[entry->stage]--;
+    contents->arena_unpins += entry->stage == PD_UNPINNING && pd_is_arena(entry);
     pd_index_remove(&entry->node);
     entry->stage = PD_FREED;
     if (!entry->unqueued)

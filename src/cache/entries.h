@@ -33,7 +33,7 @@ static inline struct pd_entry *pd_next_cached(const struct pd_contents *contents
 static inline void pd_entry_end_validation(const struct pd_entry *entry, union pd_state state)
 {
     if (PD_UNLIKELY(pd_needs_validator(state)))
-        pd_monitor_end_validation(state.validation, pd_extension(entry)->identity);
+        pd_monitor_end_validation(state, pd_identity_of(&entry->node));
 }
 
 /* Entries in the other stages need no list: the thread that pins or unpins them keeps track. */

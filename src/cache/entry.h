@@ -42,7 +42,7 @@ struct pd_entry {
     /* The cache's lock guards the rest. */
     uint8_t stage;
     uint8_t ending : 2;
-    bool budgeted : 1, on_huge_pages : 1; /* see charge.h */
+    bool budgeted : 1, charged_apart : 1; /* see charge.h */
     bool assumed_small : 1;               /* see meter.h */
     bool leading : 1;                     /* see coalesce.h */
     bool unqueued : 1;                    /* see pd_reap_unqueued() */
@@ -75,6 +75,14 @@ static inline struct pd_entry *pd_ref_entry(const struct pd_ref *ref, uint32_t i
     return pd_entry_named(id & PD_REF_NODE);
 }
 
+/* NULL for NULL, for a view of pindown_ref_on(), and for a reference that a fork has wiped. */
+static inline struct pd_entry *pd_entry_of(const struct pindown_ref *ref)
+{
+    const struct pd_ref *const own = (const struct pd_ref *)ref;
+    const uint32_t id = own ? atomic_load_explicit(&own->id, memory_order_relaxed) : 0;
+    return id > PD_REF_FREE ? pd_ref_entry(own, id) : NULL;
+}
+
 static inline bool pd_entry_is_live(const struct pd_entry *entry)
 {
     return pd_is_live(pd_node_state(&entry->node));
@@ -102,6 +110,11 @@ static inline bool pd_in_slots(const struct pd_entry *entry)
 static inline bool pd_looks_held(const struct pd_entry *entry)
 {
     return pd_in_slots(entry) || atomic_load(&entry->ref.count);
+}
+
+static inline bool pd_is_arena(const struct pd_entry *entry)
+{
+    return pd_node_kind(&entry->node) == PD_KIND_ARENA;
 }
 
 /* The bytes that a range counts for against the limits: those of all the pages that it touches. */

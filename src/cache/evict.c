@@ -5,6 +5,7 @@
 
 #include "cache/budget.h"
 #include "cache/entries.h"
+#include "cache/handles.h"
 #include "cache/reap.h"
 
 /* The victims of a batch share one membarrier(). A batch is too small to lower the hit rate. */
@@ -87,11 +88,11 @@ bool pd_evict_one(struct pindown_cache *cache)
     return evicted;
 }
 
-int pd_unpin_idle(struct pindown_cache *cache)
+int pd_unpin_idle(struct pindown_cache *cache, enum pd_victims victims)
 {
     struct pd_contents *const contents = pd_contents(cache);
     pd_lock(&contents->lock);
-    pd_clock_evict(contents, (struct pd_quota){PD_ANY_ENTRY, SIZE_MAX, 0});
+    pd_clock_evict(contents, (struct pd_quota){victims, SIZE_MAX, 0});
     pd_unlock(&contents->lock);
     pd_reap_missed_puts(cache);
     int error = pd_reap(cache, PD_RETRY_ALL);
@@ -108,7 +109,8 @@ int pd_unpin_idle(struct pindown_cache *cache)
     }
     if (pd_has_user_limit(cache))
         pd_budget_give_back(true);
-    return error;
+    const int of_orphans = pd_unpin_orphans(cache);
+    return error ? error : of_orphans;
 }
 
 int pindown_trim(struct pindown_cache *cache)
@@ -118,7 +120,7 @@ int pindown_trim(struct pindown_cache *cache)
     const struct pd_client *const client = &pd_contents(cache)->client;
     if (!pd_monitor_is_attached(client))
         return 0;
-    const int error = pd_unpin_idle(cache);
+    const int error = pd_unpin_idle(cache, PD_ANY_ENTRY);
     pd_monitor_trim(client);
     return error;
 }

@@ -28,7 +28,7 @@ bool pd_evict_some(struct pd_contents *contents, const struct pd_shortage *short
 
 /* Evicts and unpins one idle entry of any kind. False if there is none. */
 bool pd_evict_one(struct pindown_cache *cache);
-/* Unpins every entry that nobody holds. Returns the first error of the backend. */
-int pd_unpin_idle(struct pindown_cache *cache);
+/* Unpins all such entries that nobody holds. Returns the first error of the backend. */
+int pd_unpin_idle(struct pindown_cache *cache, enum pd_victims victims);
 
 #endif

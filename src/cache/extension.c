@@ -4,6 +4,12 @@
 #include "cache/caches.h"
 #include "os/callbacks.h"
 
+uint64_t pd_identity_of(const struct pd_node *node)
+{
+    const uint32_t id = atomic_load(&((const struct pd_entry *)node)->ref.id) & PD_REF_NODE;
+    return id ? atomic_load(&((const struct pd_extension *)pd_node_at(id))->identity) : 0;
+}
+
 void *pd_record_take(struct pd_contents *contents)
 {
     if (!contents->free_records.first)
@@ -17,6 +23,7 @@ struct pd_extension *pd_extension_make(struct pd_contents *contents, struct pd_e
     if (!extension && (extension = pd_record_take(contents))) {
         extension->links = extension->huge_pages[0] = extension->huge_pages[1] = 0;
         extension->charge = 0;
+        atomic_store(&extension->identity, 0);
         atomic_store(&entry->ref.id, PD_REF_SLOW | PD_REF_COUNTED | pd_node_id(&extension->node));
     }
     return extension;

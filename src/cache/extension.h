@@ -21,8 +21,8 @@ enum { PD_ENDS = 2 };
 
 struct pd_extension {
     struct pd_node node;
-    uint64_t identity; /* set before the entry is published, and so read with no lock */
-    uint32_t links;    /* the first waiter link, or 0 */
+    _Atomic uint64_t identity; /* 0 until its miss has one; it is read with no lock */
+    uint32_t links;            /* the first waiter link, or 0 */
     /*
      * See charge.h: the records of its first and last huge page, or 0, and the rest of its charge.
      */
@@ -67,6 +67,9 @@ static inline struct pd_extension *pd_extension(const struct pd_entry *entry)
     const uint32_t id = atomic_load_explicit(&entry->ref.id, memory_order_relaxed) & PD_REF_NODE;
     return id ? (struct pd_extension *)pd_node_at(id) : NULL;
 }
+
+/* That of an entry's extension, or 0. It needs no lock, but means nothing if the entry has gone. */
+uint64_t pd_identity_of(const struct pd_node *node);
 
 static inline struct pd_huge_page *pd_huge_page_at(uint32_t id)
 {

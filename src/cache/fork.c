@@ -27,7 +27,8 @@ enum { SMALL_BYTES = 1 << 20, SMALL_HUGE_BYTES = 8 << 20 };
 static bool is_idle_and_private(const struct pd_entry *entry)
 {
     const union pd_state state = pd_node_state(&entry->node);
-    return pd_is_live(state) && !state.device && !state.aliased && !pd_looks_held(entry);
+    return pd_is_live(state) && !state.device && !state.aliased && !pd_looks_held(entry) &&
+           !pd_is_arena(entry);
 }
 
 /* last: the huge pages of the previous entry, which are not counted again. */
@@ -60,8 +61,8 @@ static bool may_stay(const struct pindown_cache *cache, struct allowance *allowa
         /*
          * A pin would keep a huge page whole, and its charge, where the fork might have split it.
          */
-        if (is_idle_and_private(entry) &&
-            (entry->on_huge_pages || !take_from(&left, pd_node_span(&entry->node), &last)))
+        if (is_idle_and_private(entry) && ((entry->charged_apart && pd_has_user_limit(cache)) ||
+                                           !take_from(&left, pd_node_span(&entry->node), &last)))
             return false;
     }
     *allowance = left;

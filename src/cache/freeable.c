@@ -8,7 +8,7 @@ static bool is_idle_user(const struct pd_node *node, const struct pd_huge_page *
 {
     const struct pd_entry *const entry = (const struct pd_entry *)node;
     const uint32_t id = pd_node_id(&record->node);
-    return entry->on_huge_pages && entry->stage == PD_CACHED && !pd_looks_held(entry) &&
+    return entry->charged_apart && entry->stage == PD_CACHED && !pd_looks_held(entry) &&
            (pd_extension(entry)->huge_pages[0] == id || pd_extension(entry)->huge_pages[1] == id);
 }
 
@@ -40,7 +40,7 @@ static void visit_users(const struct pd_contents *contents, struct pd_huge_page 
 static struct pd_huge_page *idle_page(const struct pd_contents *contents,
                                       const struct pd_entry *entry, size_t end)
 {
-    const uint32_t id = entry->on_huge_pages ? pd_extension(entry)->huge_pages[end] : 0;
+    const uint32_t id = entry->charged_apart ? pd_extension(entry)->huge_pages[end] : 0;
     struct pd_huge_page *const record = pd_huge_page_at(id);
     if (id && record->round != contents->freeable_round) {
         record->round = contents->freeable_round;
@@ -52,7 +52,7 @@ static struct pd_huge_page *idle_page(const struct pd_contents *contents,
 
 size_t pd_freeable(const struct pd_contents *contents, const struct pd_entry *entry)
 {
-    if (!entry->on_huge_pages)
+    if (!entry->charged_apart)
         return entry->budgeted ? pd_footprint(entry) : 0;
     size_t bytes = pd_extension(entry)->charge;
     for (size_t end = 0; end < PD_ENDS; end++) {

@@ -42,7 +42,7 @@ static void copy_down(const struct pindown_cache *cache, uintptr_t addr, unsigne
 }
 
 bool pd_coarse_hints_find(const struct pindown_cache *cache, struct pd_span bytes, unsigned access,
-                          const struct pd_match *match, struct pd_found *found)
+                          const struct pd_wanted *wanted, struct pd_found *found)
 {
     const uintptr_t last = bytes.end - 1;
     for (uint32_t levels = pd_hint_levels(pd_contents(cache)); levels; levels &= levels - 1) {
@@ -50,7 +50,7 @@ bool pd_coarse_hints_find(const struct pindown_cache *cache, struct pd_span byte
         const uintptr_t below = last >> shift_of(level);
         for (uintptr_t granule = below; granule <= below + 1; granule++) {
             if (!pd_serves(pd_hint_load(hint_at(cache, level, granule, access)), bytes.start,
-                           pd_span_len(bytes), match, found))
+                           pd_span_len(bytes), wanted, found))
                 continue;
             if (level)
                 copy_down(cache, last, access, found);
@@ -58,6 +58,13 @@ bool pd_coarse_hints_find(const struct pindown_cache *cache, struct pd_span byte
         }
     }
     return false;
+}
+
+static bool serves_access(const struct pindown_cache *cache, union pd_state state, unsigned access)
+{
+    const unsigned granted = cache->granted[access];
+    return !(granted & ~state.rights) &&
+           (state.kind == PD_KIND_ARENA || (granted & PD_REMOTE) == (state.rights & PD_REMOTE));
 }
 
 /* Sets hints for each access value that the entry serves, so that every first hit is fast. */
@@ -72,10 +79,11 @@ static void set_coarse(const struct pindown_cache *cache, const struct pd_entry 
 
     const struct pd_span granules = granules_in(span, level);
     const uint32_t name = pd_entry_name(entry);
-    const unsigned has = pd_node_state(&entry->node).rights;
+    const union pd_state state = pd_node_state(&entry->node);
+    const unsigned has = state.rights;
     /* Goes down through the subsets of its rights. */
     for (unsigned access = has;; access = (access - 1) & has) {
-        if ((cache->granted[access] & PD_REMOTE) == (has & PD_REMOTE))
+        if (serves_access(cache, state, access))
             fill(cache, level, granules, access, name);
         if (!access)
             break;
@@ -119,5 +127,19 @@ void pd_fine_hints_spread(const struct pindown_cache *cache, const struct pd_que
         if (!pd_is_live(pd_node_state(other)) ||
             !pd_span_overlaps(pd_node_span(other), (struct pd_span){at, at + granule}))
             pd_hint_store(hint, pd_entry_name(entry));
+    }
+}
+
+void pd_fine_hints_cover(const struct pindown_cache *cache, const struct pd_entry *entry)
+{
+    const struct pd_span span = pd_node_span(&entry->node);
+    const size_t step = pd_fine_granule(1);
+    for (unsigned access = 0; access < PD_ACCESSES && !pd_is_large(span); access++) {
+        if (!serves_access(cache, pd_node_state(&entry->node), access))
+            continue;
+        for (uintptr_t at = span.start & -step; at < span.end; at += step) {
+            pd_hint_store(pd_fine_hint(cache, at, 1, access), pd_entry_name(entry));
+            pd_hint_store(pd_fine_hint(cache, at, SIZE_MAX, access), pd_entry_name(entry));
+        }
     }
 }

@@ -85,7 +85,7 @@ struct pd_found {
 
 /* Whether an entry serves a get. It is false for length 0. pd_node_span() explains the acquires. */
 static PD_INLINE bool pd_serves(uint32_t name, uintptr_t addr, size_t len,
-                                const struct pd_match *match, struct pd_found *found)
+                                const struct pd_wanted *wanted, struct pd_found *found)
 {
     struct pd_entry *const entry = pd_entry_named(name);
     const union pd_state state = pd_node_state_explicit(&entry->node, memory_order_acquire);
@@ -97,7 +97,7 @@ static PD_INLINE bool pd_serves(uint32_t name, uintptr_t addr, size_t len,
         return false;
     if (PD_UNLIKELY(len - 1 >= room))
         return false;
-    if (PD_UNLIKELY(!pd_matches(state, match)))
+    if (PD_UNLIKELY(!pd_matches(state, &wanted->entry)) && !pd_matches(state, &wanted->arena))
         return false;
     *found = (struct pd_found){name, entry, state};
     return true;
@@ -110,23 +110,25 @@ static inline bool pd_is_large(struct pd_span span)
 
 /* These are the rare parts of the two functions below, which every miss runs inline. */
 bool pd_coarse_hints_find(const struct pindown_cache *cache, struct pd_span bytes, unsigned access,
-                          const struct pd_match *match, struct pd_found *found);
+                          const struct pd_wanted *wanted, struct pd_found *found);
 void pd_coarse_hints_update(const struct pindown_cache *cache, const struct pd_query *query,
                             const struct pd_entry *entry);
 void pd_fine_hints_spread(const struct pindown_cache *cache, const struct pd_query *query,
                           const struct pd_entry *entry);
+/* Gives a small arena all the hints that a get can read, as a large one has from the start. */
+void pd_fine_hints_cover(const struct pindown_cache *cache, const struct pd_entry *entry);
 
 /* Tries every hint. Takes no lock. */
 static inline bool pd_hints_find(const struct pindown_cache *cache, struct pd_span bytes,
-                                 unsigned access, const struct pd_match *match,
+                                 unsigned access, const struct pd_wanted *wanted,
                                  struct pd_found *found)
 {
     const size_t len = pd_span_len(bytes);
     if (pd_hint_levels(pd_contents(cache)) &&
-        pd_coarse_hints_find(cache, bytes, access, match, found))
+        pd_coarse_hints_find(cache, bytes, access, wanted, found))
         return true;
     return pd_serves(pd_hint_load(pd_fine_hint(cache, bytes.start, len, access)), bytes.start, len,
-                     match, found);
+                     wanted, found);
 }
 
 /*

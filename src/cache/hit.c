@@ -4,6 +4,8 @@
  * that is inline. The first in a block of slots, and the first in each part of a very large entry,
  * take a second try out of line.
  */
+#include "cache/hit.h"
+
 #include <errno.h>
 
 #include "cache/hints.h"
@@ -21,10 +23,10 @@ enum outcome {
     CHANGED, /* the entry changed between the two looks at it, so the cursor's slot must be put */
 };
 
-static PD_INLINE const struct pd_match *match_for(const struct pindown_cache *cache,
-                                                  unsigned access, unsigned flags)
+static PD_INLINE const struct pd_wanted *wanted_by(const struct pindown_cache *cache,
+                                                   unsigned access, unsigned flags)
 {
-    return &pd_contents(cache)->fast[(flags & PINDOWN_REQUEST_SHARED ? PD_ACCESSES : 0) + access];
+    return &pd_contents(cache)->fast[PD_FAST_INDEX(access, flags)];
 }
 
 static PD_INLINE bool must_catch_up(const struct pindown_cache *cache)
@@ -64,7 +66,7 @@ static PD_INLINE uint32_t coarse(const struct pindown_cache *cache, uintptr_t ad
 }
 
 static PD_INLINE bool find(const struct pindown_cache *cache, uintptr_t addr, size_t len,
-                           unsigned access, const struct pd_match *match, struct pd_found *found)
+                           unsigned access, const struct pd_wanted *wanted, struct pd_found *found)
 {
     /* Coarse hints cost a twentieth of a hit, so a cache with no large entry skips them. */
     uint32_t name = 0;
@@ -72,16 +74,16 @@ static PD_INLINE bool find(const struct pindown_cache *cache, uintptr_t addr, si
         name = coarse(cache, addr, len, access, 0);
     if (__builtin_expect(!name, true))
         name = pd_hint_load(pd_fine_hint(cache, addr, len, access));
-    if (__builtin_expect(pd_serves(name, addr, len, match, found), true))
+    if (__builtin_expect(pd_serves(name, addr, len, wanted, found), true))
         return true;
     if (!pd_hint_levels(pd_contents(cache)))
         return false;
     /* The bytes may be in the first MiB of a large entry, or in a small one just after it. */
     name = coarse(cache, pd_opaque(addr), pd_opaque(len), (unsigned)pd_opaque(access), 1);
-    if (name && pd_serves(name, addr, pd_opaque(len), match, found))
+    if (name && pd_serves(name, addr, pd_opaque(len), wanted, found))
         return true;
     name = pd_hint_load(pd_fine_hint(cache, addr, len, (unsigned)pd_opaque(access)));
-    return pd_serves(name, addr, pd_opaque(len), match, found);
+    return pd_serves(name, addr, pd_opaque(len), wanted, found);
 }
 
 /* This is written for few instructions: each branch has one test, and nothing is called. */
@@ -93,7 +95,7 @@ static PD_INLINE enum outcome first_try(const struct pindown_cache *cache, const
         return NO_HIT;
     pd_test_point(PD_AT_HIT_SYNCED);
     struct pd_found found;
-    if (!find(cache, (uintptr_t)addr, len, access, match_for(cache, access, flags), &found))
+    if (!find(cache, (uintptr_t)addr, len, access, wanted_by(cache, access, flags), &found))
         return NO_HIT;
     /* The cursor stays on the slot that it gave last, which is often free again. */
     struct pd_ref *slot = pd_self.cursor;
@@ -113,7 +115,7 @@ static OUT_OF_LINE enum outcome second_try(const struct pindown_cache *cache,
     const struct pd_span bytes = {(uintptr_t)req->addr, (uintptr_t)req->addr + req->len};
     struct pd_found found;
     if (!pd_thread_is_usable(pd_self.thread) || must_catch_up(cache) ||
-        !pd_hints_find(cache, bytes, req->access, match_for(cache, req->access, req->flags),
+        !pd_hints_find(cache, bytes, req->access, wanted_by(cache, req->access, req->flags),
                        &found))
         return NO_HIT;
     struct pd_ref *const slot = pd_ring_advance(&pd_self.thread->ring, &pd_self.cursor);
@@ -232,4 +234,48 @@ __attribute__((aligned(PD_LINE))) int pindown_get_ex(struct pindown_cache *cache
     if (PD_UNLIKELY(!req || req->size != sizeof *req))
         return get_other_version(cache, req, ref);
     return get_ex(cache, req, ref);
+}
+
+/* For callers that have a slow path of their own. */
+static PD_INLINE bool hits(const struct pindown_cache *cache, const void *addr, size_t len,
+                           unsigned access, unsigned flags, struct pindown_ref **ref)
+{
+    enum outcome outcome = first_try(cache, addr, len, access, flags, ref);
+    if (PD_UNLIKELY(outcome == NO_SLOT || outcome == NO_HIT))
+        outcome =
+            second_try(cache, &(struct pindown_request){0, (void *)addr, len, access, flags}, ref);
+    if (PD_UNLIKELY(outcome == CHANGED))
+        pindown_put(&pd_self.cursor->visible);
+    return outcome == HIT;
+}
+
+int pindown_get_for_peer(struct pindown_cache *cache, const void *addr, size_t len, unsigned access,
+                         struct pindown_ref **ref)
+{
+    if (is_direct(cache, access, ref) && hits(cache, addr, len, access, PD_REQUEST_FOR_PEER, ref))
+        return 0;
+    const struct pindown_request req = {sizeof req, (void *)addr, len, access, 0};
+    if (!cache || !ref)
+        return pd_get(cache, &req, NULL, ref);
+    struct pd_query query;
+    const int error = pd_make_query(cache, &req, NULL, &query);
+    if (error)
+        return error;
+    query.flags |= PD_REQUEST_FOR_PEER;
+    return pd_get_checked(cache, &query, ref);
+}
+
+size_t pd_hit_list(struct pindown_cache *cache, const struct iovec *list, size_t count,
+                   const struct pindown_request *like, struct pindown_piece *pieces)
+{
+    const unsigned access = like->access, flags = like->flags;
+    if (flags & ~(unsigned)FAST_FLAGS || access >= pd_contents(cache)->fast_at_once)
+        return 0;
+    for (size_t i = 0; i < count; i++) {
+        void *const addr = pieces[i].addr = list[i].iov_base;
+        const size_t len = pieces[i].len = list[i].iov_len;
+        if (PD_UNLIKELY(!hits(cache, addr, len, access, flags, &pieces[i].ref)))
+            return i;
+    }
+    return count;
 }

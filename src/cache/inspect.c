@@ -12,17 +12,9 @@
 #include "os/callbacks.h"
 #include "os/error.h"
 
-/* NULL for a reference that a fork has wiped. */
-static const struct pd_entry *entry_of(const struct pindown_ref *ref)
-{
-    const struct pd_ref *const own = (const struct pd_ref *)ref;
-    const uint32_t id = own ? atomic_load_explicit(&own->id, memory_order_relaxed) : 0;
-    return id > PD_REF_FREE ? pd_ref_entry(own, id) : NULL;
-}
-
 void pindown_ref_range(const struct pindown_ref *ref, void **addr, size_t *len)
 {
-    const struct pd_entry *const entry = entry_of(ref);
+    const struct pd_entry *const entry = pd_entry_of(ref);
     const struct pd_span span = entry ? pd_node_span(&entry->node) : (struct pd_span){0, 0};
     if (addr)
         *addr = (void *)span.start;
@@ -42,14 +34,16 @@ static int staleness(const struct pindown_cache *cache, const struct pd_entry *e
         return pindown_fail(-ENODATA, "nothing monitors the memory at %p", (void *)span.start);
     if (sync != PD_SYNCED && !state.device)
         return 1;
-    return pd_needs_validator(state) &&
-           !pd_monitor_validate(client, &(struct pd_use){state, span, pd_extension(entry)->identity,
-                                                         .for_hit = false});
+    if (!pd_needs_validator(state))
+        return 0;
+    const struct pd_use use = {state, span, pd_extension(entry)->identity,
+                               .pages = pd_pages(span.start, pd_span_len(span))};
+    return !pd_monitor_validate(client, &use) || pd_node_life(&entry->node) == PD_LOST;
 }
 
 int pindown_ref_stale(const struct pindown_ref *ref)
 {
-    const struct pd_entry *const entry = entry_of(ref);
+    const struct pd_entry *const entry = pd_entry_of(ref);
     if (!entry)
         return 1;
     const uint32_t owner = pd_node_state(&entry->node).owner;
@@ -96,6 +90,11 @@ int pindown_stats(struct pindown_cache *cache, struct pindown_stats *stats)
     struct pindown_stats now = {0};
     if (pd_monitor_is_attached(&pd_contents(cache)->client))
         now = read_stats(pd_contents(cache));
+    if (cache->domain_count > 1) {
+        now.unpins = atomic_load(&pd_contents(cache)->domain_unpins);
+        now.pins = atomic_load(&pd_contents(cache)->domain_pins);
+        now.bytes_registered = atomic_load(&pd_contents(cache)->domain_bytes);
+    }
     pd_budget_review(false);
     now.max_bytes = cache->budgeted ? pd_budget_for(cache) : cache->options.max_bytes;
     now.max_regions = cache->options.max_regions;
@@ -115,7 +114,8 @@ static bool add_entry(void *ctx, struct pd_node *node, union pd_state state, str
         return true;
     const uint32_t flags = (pd_is_live(state) ? PINDOWN_ENTRY_CACHED : 0) |
                            (pd_looks_held(entry) ? PINDOWN_ENTRY_HELD : 0) |
-                           (state.life == PD_LOST ? PINDOWN_ENTRY_STALE : 0);
+                           (state.life == PD_LOST ? PINDOWN_ENTRY_STALE : 0) |
+                           (state.kind == PD_KIND_ARENA ? PINDOWN_ENTRY_ARENA : 0);
     if (snapshot->count < snapshot->room)
         snapshot->entries[snapshot->count] = (struct pindown_entry){
             (void *)span.start, pd_span_len(span), entry->ref.visible.handle, state.rights, flags};
@@ -164,8 +164,11 @@ int pindown_list(struct pindown_cache *cache,
         return result;
     qsort(snapshot.entries, snapshot.count, sizeof *snapshot.entries, by_address);
     pd_callback_begin();
-    for (size_t i = 0; i < snapshot.count && !result; i++)
+    for (size_t i = 0; i < snapshot.count && !result; i++) {
+        if (cache->domain_count > 1)
+            snapshot.entries[i].handle = NULL;
         result = visit(ctx, &snapshot.entries[i]);
+    }
     pd_callback_end();
     free(snapshot.entries);
     return result;

@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: MIT */
-/* The releases that the program reports itself, by pindown_invalidate() and its variant. */
+/* The releases that the program reports itself, by pindown_invalidate() and its variants. */
+#include "cache/invalidate.h"
+
 #include <errno.h>
 
 #include "cache/extension.h"
@@ -30,7 +32,7 @@ static bool invalidate_entry(void *ctx, struct pd_node *node, union pd_state sta
     return true;
 }
 
-/* How far the invalidated entries of a range have got. */
+/* How far the invalidated entries, or the removed arena, of a range have got. */
 struct progress {
     bool unqueued; /* a hook has invalidated one first, and has not queued it yet */
     bool unpinning;
@@ -41,7 +43,7 @@ static bool note_progress(void *ctx, struct pd_node *node, union pd_state state,
 {
     (void)span;
     struct progress *const progress = ctx;
-    if (state.life == PD_LOST) {
+    if (state.life == PD_LOST || (state.kind == PD_KIND_ARENA && !pd_is_live(state))) {
         const enum pd_stage stage = ((const struct pd_entry *)node)->stage;
         progress->unqueued |= stage == PD_CACHED;
         progress->unpinning |= stage == PD_UNPINNING;
@@ -49,11 +51,10 @@ static bool note_progress(void *ctx, struct pd_node *node, union pd_state state,
     return true;
 }
 
-/* Unpins the idle entries of the range. It can also wait for those that other threads unpin. */
-static void unpin_range(struct pindown_cache *cache, struct pd_span span, bool wait)
+int pd_unpin_dead_in(struct pindown_cache *cache, struct pd_span span, bool wait)
 {
     struct pd_contents *const contents = pd_contents(cache);
-    pd_reap(cache, PD_RETRY_ONE);
+    const int error = pd_reap(cache, PD_RETRY_ONE);
     for (unsigned round = 0;; round++) {
         struct progress progress = {false, false};
         pd_lock(&contents->lock);
@@ -64,7 +65,7 @@ static void unpin_range(struct pindown_cache *cache, struct pd_span span, bool w
         else if (progress.unpinning && pd_has_dead(contents))
             pd_reap(cache, PD_RETRY_NONE); /* a fork handler has left it to us */
         if (!wait || !(progress.unqueued || progress.unpinning))
-            break;
+            return error;
         pd_back_off(round);
     }
 }
@@ -100,7 +101,7 @@ static int invalidate(struct pindown_cache *cache, const void *addr, size_t len,
     pd_unlock(&contents->lock);
 
     pd_waiters_call(contents, due);
-    unpin_range(cache, span, !unpinned && !pd_inside_unpin());
+    pd_unpin_dead_in(cache, span, !unpinned && !pd_inside_unpin());
     return failed ? pindown_fail(-ENOMEM, "no memory to record the callback") : 0;
 }
 
@@ -115,4 +116,11 @@ int pindown_invalidate_notify(struct pindown_cache *cache, const void *addr, siz
     if (!unpinned)
         return pindown_fail(-EINVAL, "the callback is NULL");
     return invalidate(cache, addr, len, unpinned, ctx);
+}
+
+void pindown_ref_invalidate(const struct pindown_ref *ref)
+{
+    struct pd_entry *const entry = pd_entry_of(ref);
+    if (entry)
+        pd_node_invalidate(&entry->node, pd_node_state(&entry->node));
 }

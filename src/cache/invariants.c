@@ -12,7 +12,7 @@
 #ifdef PINDOWN_TEST_POINTS
 static bool is_entry(union pd_state state)
 {
-    return state.life != PD_FREE && state.kind == PD_KIND_ENTRY;
+    return state.life != PD_FREE && pd_is_entry(state);
 }
 
 static const char *check_block(const struct pd_block *block)
@@ -84,6 +84,7 @@ static const char *check_entry(const struct pd_contents *contents, const struct 
     PD_INVARIANT(entry->stage == PD_CACHED || !pd_is_live(state), "only a cached entry is live");
     PD_INVARIANT(!state.uncached || (entry->stage != PD_CACHED && !entry->budgeted),
                  "an uncached entry is not in the clock or the budget");
+    PD_INVARIANT(state.kind != PD_KIND_ARENA || !entry->budgeted, "an arena is not in the budget");
     /* If either of these two fails, nothing will ever unpin the entry. */
     PD_INVARIANT(entry->stage != PD_CACHED || pd_is_live(state) || is_queued(contents, entry),
                  "a cached entry is live, or else queued for its cache");
@@ -92,7 +93,7 @@ static const char *check_entry(const struct pd_contents *contents, const struct 
                  "an entry that awaits a put is held");
 
     const struct pd_extension *const extension = pd_extension(entry);
-    PD_INVARIANT(extension || !pd_needs_validator(state),
+    PD_INVARIANT(extension || !pd_needs_validator(state) || !state.validation,
                  "an entry that needs a validator has an identity");
     for (uint32_t id = extension ? extension->links : 0; id;) {
         const struct pd_waiter_link *const link = (const struct pd_waiter_link *)pd_node_at(id);
@@ -114,7 +115,7 @@ static void add_entry(struct totals *totals, const struct pd_entry *entry)
     totals->bytes += pd_charge(pd_node_span(&entry->node));
     if (!entry->budgeted)
         return;
-    totals->budgeted += entry->on_huge_pages ? pd_extension(entry)->charge : pd_footprint(entry);
+    totals->budgeted += entry->charged_apart ? pd_extension(entry)->charge : pd_footprint(entry);
     totals->at_most_budgeted += pd_footprint(entry);
 }
 

@@ -10,6 +10,7 @@
 #include "cache/open.h"
 #include "cache/put.h"
 #include "cache/reap.h"
+#include "cache/restore.h"
 #include "cache/shared_room.h"
 #include "cache/threads.h"
 #include "cache/warn.h"
@@ -27,12 +28,14 @@ static bool take_first(void *found, struct pd_node *node, union pd_state state, 
 static bool find(const struct pindown_cache *cache, const struct pd_query *query,
                  struct pd_found *found)
 {
-    const struct pd_match match = pd_match_for(pd_contents(cache), query->granted, query->flags);
-    if (pd_hints_find(cache, query->bytes, query->access, &match, found))
+    const struct pd_contents *const contents = pd_contents(cache);
+    const struct pd_wanted wanted =
+        pd_wanted_if(pd_wanted_by(contents, query), PD_WHERE(life, PD_LIVE));
+    if (pd_hints_find(cache, query->bytes, query->access, &wanted, found))
         return true;
     found->entry = NULL;
-    pd_index_find(
-        &(struct pd_search){query->bytes, PD_COVERS, PD_FOR_GET, match, take_first, found});
+    pd_find_wanted(contents, query->bytes, wanted, take_first, found,
+                   (const struct pd_entry *const *)&found->entry);
     if (found->entry)
         pd_hints_set(cache, query, found->entry, true);
     return found->entry;
@@ -64,14 +67,28 @@ static struct pindown_ref *hold(struct pd_thread *self, struct pd_entry *entry,
 
 /* The entry must be held. */
 static bool is_valid(const struct pindown_cache *cache, const struct pd_query *query,
-                     const struct pd_entry *entry, union pd_state state)
+                     struct pd_entry *entry, union pd_state state)
 {
-    if (!pd_needs_validator(state))
+    const bool vouches = query->flags & PINDOWN_REQUEST_SHARED;
+    if (!pd_needs_validator(state) || (vouches && state.validation == PD_BY_NOTIFICATION))
         return true;
-    pd_warn(cache, PD_WARN_VALIDATION + state.validation, query->bytes);
-    const struct pd_use use = {state, pd_node_span(&entry->node), pd_extension(entry)->identity,
-                               true, &query->allocation};
-    return pd_monitor_validate(&pd_contents(cache)->client, &use);
+    const struct pd_client *const client = &pd_contents(cache)->client;
+    const struct pd_span pages = pd_pages(query->bytes.start, pd_span_len(query->bytes));
+    const struct pd_use use = {state,  pd_node_span(&entry->node), pd_extension(entry)->identity,
+                               true,   &query->allocation,         pages,
+                               vouches};
+    pd_test_point(PD_AT_HIT_VALIDATING);
+    if (!pd_monitor_validate(client, &use) ||
+        (pd_node_life(&entry->node) == PD_LOST && !pd_mutated(PD_MUTATION_NO_LAST_LOOK)))
+        return false;
+    if (vouches && pd_span_covers(pages, use.span))
+        pd_monitor_trust(client, &entry->node, state);
+    const unsigned slow_by = vouches           ? pd_node_state(&entry->node).validation
+                             : state.witnessed ? PD_BY_WITNESS
+                                               : state.validation;
+    if (slow_by != PD_BY_NOTIFICATION)
+        pd_warn(cache, PD_WARN_VALIDATION + slow_by, query->bytes);
+    return true;
 }
 
 static struct pindown_ref *look_up(struct pindown_cache *cache, const struct pd_query *query)
@@ -123,6 +140,8 @@ static int look_up_or_miss(struct pindown_cache *cache, struct pd_query *query,
     if (query->flags & PINDOWN_REQUEST_LOOKUP)
         return pindown_fail(-ENOENT, "no entry covers %zu bytes at %p", pd_span_len(query->bytes),
                             (void *)query->bytes.start);
+    if (PD_UNLIKELY(atomic_load(&contents->arena_count)) && !pd_is_for_arena(query))
+        return pd_miss_near_arenas(cache, query, patience, ref);
     return pd_miss(cache, query, patience, ref);
 }
 
@@ -137,32 +156,43 @@ static int check(unsigned access, unsigned flags)
     return 0;
 }
 
-int pd_get(struct pindown_cache *cache, const struct pindown_request *req,
-           const struct pd_answer *answer, struct pindown_ref **ref)
+int pd_make_query(struct pindown_cache *cache, const struct pindown_request *req,
+                  const struct pd_answer *answer, struct pd_query *query)
 {
-    const void *const addr = req->addr;
+    const uintptr_t addr = (uintptr_t)req->addr;
     const size_t len = req->len;
     const unsigned access = req->access, flags = req->flags;
-    if (!cache || !ref)
-        return pindown_fail(-EINVAL, "the cache, or the output pointer for the reference, is NULL");
-    struct pd_contents *const contents = pd_contents(cache);
-    int error = pd_check_range(addr, len);
+    int error = pd_check_range((const void *)addr, len);
     if (!error)
         error = check(access, flags);
-    if (!error && !pd_monitor_is_attached(&contents->client))
+    if (!error && !pd_monitor_is_attached(&pd_contents(cache)->client))
         error = pd_reattach(cache);
     if (error)
         return error;
+    *query = (struct pd_query){.bytes = {addr, addr + len},
+                               .access = access,
+                               .granted = cache->granted[access],
+                               .flags = flags,
+                               .shared = (enum pindown_shared)cache->options.shared};
+    return cache->options.identify ? pd_identify(cache, answer, query) : 0;
+}
 
-    struct pd_query query = {.bytes = {(uintptr_t)addr, (uintptr_t)addr + len},
-                             .access = access,
-                             .granted = cache->granted[access],
-                             .flags = flags};
-    if (cache->options.identify && (error = pd_identify(cache, answer, &query)))
-        return error;
+int pd_get_checked(struct pindown_cache *cache, struct pd_query *query, struct pindown_ref **ref)
+{
     struct pd_patience patience = {0};
+    int error;
     do
-        error = look_up_or_miss(cache, &query, &patience, ref);
+        error = look_up_or_miss(cache, query, &patience, ref);
     while (error == PD_LOOK_AGAIN);
     return error;
+}
+
+int pd_get(struct pindown_cache *cache, const struct pindown_request *req,
+           const struct pd_answer *answer, struct pindown_ref **ref)
+{
+    if (!cache || !ref)
+        return pindown_fail(-EINVAL, "the cache, or the output pointer for the reference, is NULL");
+    struct pd_query query;
+    const int error = pd_make_query(cache, req, answer, &query);
+    return error ? error : pd_get_checked(cache, &query, ref);
 }

@@ -10,12 +10,16 @@
 
 #include "cache/budget.h"
 #include "cache/device.h"
+#include "cache/domains.h"
 #include "cache/entries.h"
 #include "cache/evict.h"
 #include "cache/log.h"
 #include "cache/pin.h"
 #include "cache/publish.h"
+#include "cache/sharing.h"
 #include "cache/warn.h"
+#include "os/populate.h"
+#include "os/process.h"
 
 /* Under the lock. */
 static bool try_to_count(struct pd_miss *miss)
@@ -37,7 +41,7 @@ static int insert_entry(struct pd_miss *miss)
     struct pd_contents *const contents = pd_contents(cache);
     const bool device = miss->query->flags & PINDOWN_REQUEST_DEVICE;
     const union pd_state state = {
-        .kind = PD_KIND_ENTRY,
+        .kind = pd_is_for_arena(miss->query) ? PD_KIND_ARENA : PD_KIND_ENTRY,
         .rights = miss->plan->access,
         .device = device,
         .moved_by_fork = cache->backend.flags & PINDOWN_BACKEND_FORK_MOVES && !device,
@@ -82,27 +86,43 @@ static int start_monitoring(struct pd_miss *miss)
 {
     const struct pd_query *const query = miss->query;
     const bool device = query->flags & PINDOWN_REQUEST_DEVICE;
+    const bool leaves_holes = miss->cache->backend.flags & PINDOWN_BACKEND_FORK_HOLES && !device &&
+                              !miss->plan->in_pool && query->role == PD_APART;
+    const struct pd_sharing sharing = pd_sharing_for(miss->cache, query);
+    const bool too_large =
+        pd_is_for_budget(miss) && miss->charge * miss->cache->domain_count > pd_budget();
+    /* A witness is too dear for a registration that ends at its put. */
+    const bool may_last = miss->uncached == PD_CACHEABLE && !leaves_holes && !too_large;
     const struct pd_memory memory = {
         .pages = pd_pages(miss->plan->span.start, pd_span_len(miss->plan->span)),
         .allocation = device ? &query->allocation : NULL,
         .sync = query->sync,
-        .trust_shared = query->flags & PINDOWN_REQUEST_SHARED,
+        .trust_shared = sharing.trusted,
+        .checking = may_last ? sharing.checking : PD_CHECK_NEVER,
+        .writes = miss->plan->access & PINDOWN_LOCAL_WRITE,
+        .in_parallel = pd_is_for_arena(query),
     };
     struct pd_monitoring monitoring;
     const int error = pd_monitor_start(&pd_contents(miss->cache)->client, &miss->entry->node,
                                        &memory, &monitoring);
     if (error)
         return error;
-    if (monitoring.found.validation == PD_UNMONITORED)
+    monitoring.found.opt_in &= !sharing.for_all_gets;
+    miss->obstacle = monitoring.obstacle;
+    miss->misses_truncation = monitoring.misses_truncation;
+    if (monitoring.found.validation == PD_UNMONITORED &&
+        (monitoring.why != PINDOWN_UNCACHED_SHARED || memory.checking == sharing.checking))
         pd_refuse_caching(miss, monitoring.why);
     if (!pd_needs_validator(monitoring.found) || keep_identity(miss, monitoring.identity)) {
         miss->found = monitoring.found;
     } else {
-        pd_monitor_end_validation(monitoring.found.validation, monitoring.identity);
+        pd_monitor_end_validation(monitoring.found, monitoring.identity);
         pd_refuse_caching(miss, PINDOWN_UNCACHED_UNWATCHABLE);
     }
-    if (miss->cache->backend.flags & PINDOWN_BACKEND_FORK_HOLES && !device && !miss->plan->in_pool)
+    if (leaves_holes)
         pd_refuse_caching(miss, PINDOWN_UNCACHED_FORK);
+    if (too_large)
+        pd_refuse_caching(miss, PINDOWN_UNCACHED_LOCK_LIMIT);
     return 0;
 }
 
@@ -136,10 +156,37 @@ static void consult_budget(struct pd_miss *miss)
 {
     if (!pd_is_for_budget(miss))
         return;
-    miss->metering = miss->charge <= pd_budget() ? pd_meter_choose(miss->cache, miss->plan->span)
-                                                 : PD_METER_REFUSE;
+    miss->metering = pd_meter_choose(miss->cache, miss->plan->span);
     if (miss->metering == PD_METER_REFUSE)
         pd_refuse_caching(miss, PINDOWN_UNCACHED_LOCK_LIMIT);
+}
+
+/* One thread's pin would fault the pages in one by one. If this fails, the pin says why. */
+static void fault_in(const struct pd_miss *miss, const struct pindown_request *request)
+{
+    if (!(request->flags & PINDOWN_REQUEST_DEVICE) && !miss->found.witnessed &&
+        !(miss->cache->backend.flags & PINDOWN_BACKEND_ON_DEMAND) &&
+        miss->charge <= pd_lock_limit())
+        pd_populate(pd_pages((uintptr_t)request->addr, request->len),
+                    PD_POPULATE_PARALLEL |
+                        (request->access & PINDOWN_LOCAL_WRITE ? PD_POPULATE_WRITE : 0));
+}
+
+static int call_backend(struct pd_miss *miss, const struct pindown_request *request)
+{
+    struct pindown_cache *const cache = miss->cache;
+    void **const handle = &miss->entry->ref.visible.handle;
+    const bool arena = pd_is_for_arena(miss->query);
+    if (PD_UNLIKELY(arena))
+        fault_in(miss, request);
+    if (PD_UNLIKELY(cache->domain_count > 1)) {
+        /* Where nothing is monitored, a later pin could get other pages, and nobody would know. */
+        const enum pd_eagerness ordinary = miss->found.validation ? PD_WHEN_NEEDED : PD_IN_TURN;
+        return pd_pin_domains(cache, request, arena ? PD_ALL_AT_ONCE : ordinary, handle);
+    }
+    const struct pd_pinning pinning = {cache->domains, !miss->plan->widened, miss->metering,
+                                       &miss->cost};
+    return pd_pin(cache, &pinning, request, handle);
 }
 
 static int pin(struct pd_miss *miss)
@@ -159,9 +206,8 @@ static int pin(struct pd_miss *miss)
         sizeof request, (void *)miss->plan->span.start, pd_span_len(miss->plan->span),
         query->flags & PINDOWN_REQUEST_EXACT ? pd_with_local_write(query->access)
                                              : miss->plan->access,
-        query->flags};
-    return pd_pin(miss->cache, &request, !miss->plan->widened, miss->metering,
-                  &miss->entry->ref.visible.handle, &miss->cost);
+        query->flags & ~(unsigned)PD_REQUEST_FOR_PEER};
+    return call_backend(miss, &request);
 }
 
 static void abandon(const struct pd_miss *miss)
@@ -181,6 +227,20 @@ static void abandon(const struct pd_miss *miss)
     pd_waiters_call(contents, due);
 }
 
+static void warn_of_shortfall(const struct pd_miss *miss)
+{
+    if (miss->uncached == PD_CACHEABLE) {
+        if (PD_UNLIKELY(miss->misses_truncation) &&
+            !(miss->cache->backend.flags & PINDOWN_BACKEND_ON_DEMAND))
+            pd_warn(miss->cache, PD_WARN_UNHOOKED, miss->query->bytes);
+        return;
+    }
+    const bool hindered =
+        miss->uncached == PINDOWN_UNCACHED_SHARED && pd_monitor_obstacle_warning(miss->obstacle);
+    pd_warn(miss->cache, hindered ? PD_WARN_OBSTACLE + miss->obstacle : (unsigned)miss->uncached,
+            miss->query->bytes);
+}
+
 static int attempt(struct pindown_cache *cache, const struct pd_query *query,
                    const struct pd_plan *plan, struct pd_patience *patience,
                    struct pindown_ref **ref)
@@ -195,6 +255,8 @@ static int attempt(struct pindown_cache *cache, const struct pd_query *query,
         return error;
     pd_test_point(PD_AT_MISS_PENDING);
     error = pd_plan_holds(plan) ? start_monitoring(&miss) : -ESTALE;
+    if (!error && pd_is_for_arena(query) && miss.uncached != PD_CACHEABLE)
+        error = PD_NOT_KEPT;
     if (!error) {
         pd_test_point(PD_AT_MISS_MONITORED);
         error = count_against_limits(&miss);
@@ -203,6 +265,8 @@ static int attempt(struct pindown_cache *cache, const struct pd_query *query,
         error = pin(&miss);
     if (error) {
         abandon(&miss);
+        if (error == PD_NOT_KEPT)
+            warn_of_shortfall(&miss);
         return error;
     }
     pd_test_point(PD_AT_MISS_PINNED);
@@ -211,8 +275,7 @@ static int attempt(struct pindown_cache *cache, const struct pd_query *query,
            pd_span_len(plan->span), (void *)plan->span.start, plan->access,
            miss.uncached == PD_CACHEABLE ? "" : ", not cached: ",
            miss.uncached == PD_CACHEABLE ? "" : pindown_uncached_name(miss.uncached));
-    if (miss.uncached != PD_CACHEABLE)
-        pd_warn(cache, (unsigned)miss.uncached, query->bytes);
+    warn_of_shortfall(&miss);
     *ref = &miss.entry->ref.visible;
     return 0;
 }
@@ -229,7 +292,8 @@ int pd_miss(struct pindown_cache *cache, const struct pd_query *query, struct pd
         pd_budget_review(false);
     if (cache->options.identify)
         pd_sweep_allocations(cache);
-    if (query->sync == PD_SYNCED && !(query->flags & PINDOWN_REQUEST_EXACT))
+    if (query->sync == PD_SYNCED && !(query->flags & PINDOWN_REQUEST_EXACT) &&
+        !pd_is_for_arena(query))
         pd_plan_widen(cache, query, &plan);
     error = attempt(cache, query, &plan, patience, ref);
     if (error < 0 && plan.widened) {
@@ -238,7 +302,7 @@ int pd_miss(struct pindown_cache *cache, const struct pd_query *query, struct pd
         plan.in_pool = in_pool;
         error = attempt(cache, query, &plan, patience, ref);
     }
-    if (error < 0)
+    if (error < 0 && query->role != PD_RESTORING)
         pd_log(&cache->options, PINDOWN_LOG_WARN, "%s", pindown_last_error());
     pd_allow_cancel(cancel);
     return error;

@@ -4,6 +4,7 @@
 
 #include <errno.h>
 
+#include "cache/arenas.h"
 #include "cache/budget.h"
 #include "cache/caches.h"
 #include "cache/entries.h"
@@ -13,102 +14,11 @@
 #include "cache/query.h"
 #include "cache/reap.h"
 #include "cache/scan.h"
+#include "cache/settings.h"
 #include "cache/threads.h"
 #include "cache/warn.h"
 #include "os/callbacks.h"
 #include "os/error.h"
-#include "os/settings.h"
-
-enum {
-    KNOWN_BACKEND_FLAGS = PINDOWN_BACKEND_FORK_SAFE | PINDOWN_BACKEND_FORK_HOLES |
-                          PINDOWN_BACKEND_FORK_MOVES | PINDOWN_BACKEND_ANY_THREAD |
-                          PINDOWN_BACKEND_FORK_UNPINS | PINDOWN_BACKEND_USER_LIMIT |
-                          PINDOWN_BACKEND_PLAIN_ERRORS | PINDOWN_BACKEND_PINNING_THREAD,
-    KNOWN_OPTION_FLAGS =
-        PINDOWN_OPTION_CACHE_FIRST_USE | PINDOWN_OPTION_KEEP_AT_FORK | PINDOWN_OPTION_WIDEN,
-};
-
-static int read_log_level(struct pindown_options *options)
-{
-    static const char *const words[] = {"off", "error", "warn", "info", "debug", NULL};
-    uint32_t index = (options->log ? PINDOWN_LOG_WARN : PINDOWN_LOG_OFF) - PINDOWN_LOG_OFF;
-    const uint32_t given = options->log_level;
-    if (given != PINDOWN_LOG_DEFAULT && given <= PINDOWN_LOG_DEBUG)
-        return 0;
-    const int error = given ? pindown_fail(-EINVAL, "%u is not an enum pindown_log_level", given)
-                            : pd_setting_word("PINDOWN_LOG", words, &index);
-    options->log_level = index + PINDOWN_LOG_OFF;
-    return error;
-}
-
-static int check_flags(const struct pindown_options *options)
-{
-    if (options->flags & ~(uint32_t)KNOWN_OPTION_FLAGS || options->reserved)
-        return pindown_fail(-E2BIG, "struct pindown_options: unknown flags, or reserved is not 0");
-    return 0;
-}
-
-static int read_options(const struct pindown_options *given, struct pindown_cache *cache)
-{
-    struct pindown_options *const options = &cache->options;
-    int error = pindown_read_struct("struct pindown_options", given, sizeof *options, options);
-    if (!error)
-        error = read_log_level(options);
-    if (!error)
-        error = check_flags(options);
-    if (!error)
-        error = pd_monitor_read_setting(&options->monitor);
-    if (!error && !options->max_bytes)
-        error = pd_setting_amount("PINDOWN_MAX_BYTES", true, &options->max_bytes);
-    if (!error && !options->max_regions)
-        error = pd_setting_amount("PINDOWN_MAX_REGIONS", false, &options->max_regions);
-    if (error)
-        return error;
-
-    cache->budgeted = !options->max_bytes;
-    options->max_bytes = options->max_bytes ? options->max_bytes : SIZE_MAX;
-    options->max_regions = options->max_regions ? options->max_regions : SIZE_MAX;
-    return 0;
-}
-
-static unsigned with_implied(const struct pindown_backend *backend, unsigned access)
-{
-    for (unsigned before = ~0U; access != before;) {
-        before = access;
-        access = pd_with_local_write(access | backend->implied_always);
-        access |= access & PINDOWN_LOCAL_WRITE ? backend->implied_by_local_write : 0;
-        access |= access & PINDOWN_REMOTE_READ ? backend->implied_by_remote_read : 0;
-        access |= access & PINDOWN_REMOTE_WRITE ? backend->implied_by_remote_write : 0;
-    }
-    return access;
-}
-
-static int read_backend(const struct pindown_backend *given, struct pindown_cache *cache)
-{
-    struct pindown_backend *const backend = &cache->backend;
-    const int error =
-        pindown_read_struct("struct pindown_backend", given, sizeof *backend, backend);
-    if (error)
-        return error;
-    if (!backend->pin || !backend->unpin)
-        return pindown_fail(-EINVAL, "the backend needs both pin and unpin");
-    if (backend->flags & ~(uint64_t)KNOWN_BACKEND_FLAGS)
-        return pindown_fail(-E2BIG, "unknown backend flags %#jx",
-                            (uintmax_t)(backend->flags & ~(uint64_t)KNOWN_BACKEND_FLAGS));
-    if (backend->alignment & (backend->alignment - 1))
-        return pindown_fail(-EINVAL, "the backend's alignment, %zu, is not a power of two",
-                            backend->alignment);
-    if (with_implied(backend, PD_ACCESSES - 1) >= PD_ACCESSES)
-        return pindown_fail(-EINVAL, "the backend implies unknown access bits");
-
-    backend->alignment = backend->alignment ? backend->alignment : 1;
-    backend->max_len = backend->max_len ? backend->max_len : SIZE_MAX;
-    if (backend->max_regions && backend->max_regions < cache->options.max_regions)
-        cache->options.max_regions = backend->max_regions;
-    for (unsigned access = 0; access < PD_ACCESSES; access++)
-        cache->granted[access] = (uint8_t)with_implied(backend, access);
-    return 0;
-}
 
 /* Under the monitor's setup lock. */
 static int make_ready(void *ctx)
@@ -119,12 +29,14 @@ static int make_ready(void *ctx)
     if (error)
         return error;
     contents->hits_before = pd_threads_hits(contents->client.owner.id);
-    for (unsigned access = 0; access < PD_ACCESSES; access++) {
-        const unsigned granted = cache->granted[access];
-        const struct pd_match unchecked = PD_WHERE(validation, PD_BY_NOTIFICATION);
-        contents->fast[access] = pd_both(pd_match_for(contents, granted, 0), unchecked);
-        contents->fast[PD_ACCESSES + access] =
-            pd_both(pd_match_for(contents, granted, PINDOWN_REQUEST_SHARED), unchecked);
+    for (unsigned flags = 0; flags <= PD_MATCHED_FLAGS; flags++) {
+        struct pd_match unchecked =
+            pd_both(PD_WHERE(life, PD_LIVE), PD_WHERE(validation, PD_BY_NOTIFICATION));
+        if (!(flags & PINDOWN_REQUEST_SHARED))
+            unchecked = pd_both(unchecked, PD_WHERE(witnessed, false));
+        for (unsigned access = 0; access < PD_ACCESSES && !(flags & ~PD_MATCHED_FLAGS); access++)
+            contents->fast[PD_FAST_INDEX(access, flags)] = pd_wanted_if(
+                pd_wanted_in_any_life(contents, cache->granted[access], flags), unchecked);
     }
     if (!pd_monitor_must_always_sync(&contents->client))
         *(cache->options.identify ? &contents->fast_once_identified : &contents->fast_at_once) =
@@ -137,8 +49,8 @@ static int make_ready(void *ctx)
 static int attach(struct pindown_cache *cache)
 {
     pd_threads_choose_barrier();
-    const struct pd_attachment attachment = {cache->options.monitor, &cache->options, make_ready,
-                                             cache};
+    const struct pd_attachment attachment = {cache->options.monitor, &cache->options,
+                                             pd_identity_of, make_ready, cache};
     return pd_monitor_attach(&pd_contents(cache)->client, &attachment);
 }
 
@@ -169,7 +81,7 @@ static int create(const struct pindown_cache *settings, struct pindown_cache **c
         created->backend.flags & (PINDOWN_BACKEND_FORK_UNPINS | PINDOWN_BACKEND_USER_LIMIT))
         error = pd_add_fork_handlers();
     if (error) {
-        created->backend.release = NULL;
+        created->domain_count = 0; /* the caller keeps what it has passed */
         pindown_close(created);
         return error;
     }
@@ -177,15 +89,17 @@ static int create(const struct pindown_cache *settings, struct pindown_cache **c
     return 0;
 }
 
-int pindown_open(const struct pindown_backend *backend, void *ctx,
-                 const struct pindown_options *options, struct pindown_cache **cache)
+int pindown_open_many(const struct pindown_backend *const *backends, void *const *ctxs,
+                      size_t count, const struct pindown_options *options,
+                      struct pindown_cache **cache)
 {
-    if (!backend || !cache)
-        return pindown_fail(-EINVAL, "the backend, or the output pointer for the cache, is NULL");
-    struct pindown_cache settings = {.ctx = ctx};
-    int error = read_options(options, &settings);
+    if (!backends || !ctxs || !cache)
+        return pindown_fail(-EINVAL,
+                            "the backends, their ctxs or the output for the cache is NULL");
+    struct pindown_cache settings = {0};
+    int error = pd_read_options(options, &settings);
     if (!error)
-        error = read_backend(backend, &settings);
+        error = pd_read_backends(backends, ctxs, count, &settings);
     if (!error)
         error = create(&settings, cache);
     if (error)
@@ -193,6 +107,14 @@ int pindown_open(const struct pindown_backend *backend, void *ctx,
     else
         pd_log_monitor(*cache);
     return error;
+}
+
+int pindown_open(const struct pindown_backend *backend, void *ctx,
+                 const struct pindown_options *options, struct pindown_cache **cache)
+{
+    if (!backend || !cache)
+        return pindown_fail(-EINVAL, "the backend, or the output pointer for the cache, is NULL");
+    return pindown_open_many(&backend, &ctx, 1, options, cache);
 }
 
 static size_t count_held(struct pd_contents *contents)
@@ -217,7 +139,7 @@ static int empty(struct pindown_cache *cache)
         if (held)
             return pindown_fail(-EBUSY, "%zu registration%s still held", held,
                                 held == 1 ? " is" : "s are");
-        const int error = pd_unpin_idle(cache);
+        const int error = pd_unpin_idle(cache, PD_ARENAS_TOO);
         pd_lock(&contents->lock);
         const bool is_empty = contents->stats.regions == 0;
         pd_unlock(&contents->lock);
@@ -254,12 +176,15 @@ int pindown_close(struct pindown_cache *cache)
         if (error)
             return error;
         may_unmap = hooks_have_let_go(cache);
+        pd_arenas_free(cache);
         pd_caches_remove(cache);
         pd_monitor_detach(&contents->client);
     }
     pd_callback_begin();
-    if (cache->backend.release)
-        cache->backend.release(cache->ctx);
+    for (const struct pd_domain *each = cache->domains; each < cache->domains + cache->domain_count;
+         each++)
+        if (each->release)
+            each->release(each->ctx);
     pd_callback_end();
     if (may_unmap)
         pd_unmap(cache, sizeof(struct pd_layout));
@@ -269,5 +194,5 @@ int pindown_close(struct pindown_cache *cache)
 void *pindown_backend_ctx(const struct pindown_cache *cache,
                           int (*pin)(void *ctx, const struct pindown_request *req, void **handle))
 {
-    return cache && cache->backend.pin == pin ? cache->ctx : NULL;
+    return cache && cache->backend.pin == pin ? cache->domains->ctx : NULL;
 }

@@ -21,18 +21,19 @@ static struct pd_span span_of(const struct pindown_request *request)
     return (struct pd_span){(uintptr_t)request->addr, (uintptr_t)request->addr + request->len};
 }
 
-static int try_once(const struct pindown_cache *cache, const struct pindown_request *request,
-                    enum pd_metering metering, void **handle, struct pd_cost *cost)
+static int try_once(const struct pd_pinning *pinning, const struct pindown_request *request,
+                    void **handle)
 {
+    const enum pd_metering metering = pinning->metering;
     const struct pd_reading reading =
         pd_meter_begin(span_of(request), metering == PD_METER_MEASURE);
     *handle = NULL;
     pd_callback_begin();
-    const int error = cache->backend.pin(cache->ctx, request, handle);
+    const int error = pinning->domain->pin(pinning->domain->ctx, request, handle);
     pd_callback_end();
     pd_meter_end(&reading);
     if (!error && (metering == PD_METER_MEASURE || metering == PD_METER_ASSUME_HUGE))
-        *cost = pd_meter_cost(span_of(request), &reading);
+        *pinning->cost = pd_meter_cost(span_of(request), &reading);
     return error > 0 ? -error : error;
 }
 
@@ -83,8 +84,8 @@ static bool make_room(struct pindown_cache *cache, const struct pindown_request 
             free_a_region(cache, freed_a_region));
 }
 
-int pd_pin(struct pindown_cache *cache, const struct pindown_request *request, bool may_evict,
-           enum pd_metering metering, void **handle, struct pd_cost *cost)
+int pd_pin(struct pindown_cache *cache, const struct pd_pinning *pinning,
+           const struct pindown_request *request, void **handle)
 {
     struct pd_contents *const contents = pd_contents(cache);
     struct pd_shortage shortage = {.bytes = pd_charge(span_of(request))};
@@ -93,7 +94,7 @@ int pd_pin(struct pindown_cache *cache, const struct pindown_request *request, b
     for (uint64_t tries = 0, last_unpins = 0;; last_unpins = shortage.unpins) {
         const unsigned messages = pd_error_serial();
         shortage.unpins = atomic_load(pd_all_unpins());
-        const int error = try_once(cache, request, metering, handle, cost);
+        const int error = try_once(pinning, request, handle);
         if (!error)
             return 0;
         char cause[PD_MESSAGE_SIZE];
@@ -106,7 +107,7 @@ int pd_pin(struct pindown_cache *cache, const struct pindown_request *request, b
         tries += shortage.unpins != last_unpins;
         const bool hopeless =
             tries > MOST_TRIES + pd_caches_count() || shortage.round > MOST_ROUNDS;
-        if (full && may_evict && !hopeless &&
+        if (full && pinning->may_evict && !hopeless &&
             make_room(cache, request, error, &shortage, &freed_a_region))
             continue;
         if (is_past_lock_limit(request, error))

@@ -5,8 +5,14 @@
 
 #include "cache/meter.h"
 
-/* Unless the metering is PD_METER_ASSUME_HUGE or PD_METER_MEASURE, *cost is left alone. */
-int pd_pin(struct pindown_cache *cache, const struct pindown_request *request, bool may_evict,
-           enum pd_metering metering, void **handle, struct pd_cost *cost);
+struct pd_pinning {
+    const struct pd_domain *domain;
+    bool may_evict;
+    enum pd_metering metering;
+    struct pd_cost *cost; /* set only for PD_METER_ASSUME_HUGE and PD_METER_MEASURE */
+};
+
+int pd_pin(struct pindown_cache *cache, const struct pd_pinning *pinning,
+           const struct pindown_request *request, void **handle);
 
 #endif

@@ -25,7 +25,7 @@ static bool fits(const struct pindown_cache *cache, struct pd_span span, size_t 
 {
     return pd_span_len(span) <= cache->backend.max_len &&
            pd_charge(span) <= cache->options.max_bytes / share &&
-           pd_charge(span) <= pd_budget_for(cache) / share &&
+           pd_charge(span) <= pd_budget_for(cache) / share / cache->domain_count &&
            pd_span_covers(span, aligned(cache, span));
 }
 
@@ -44,7 +44,8 @@ int pd_plan_narrow(const struct pindown_cache *cache, const struct pd_query *que
 {
     const struct pd_span bytes = query->bytes, least = aligned(cache, bytes);
     const bool device = query->flags & PINDOWN_REQUEST_DEVICE;
-    const bool as_asked = query->granted & PD_REMOTE || query->flags & PINDOWN_REQUEST_EXACT;
+    const bool as_asked = query->granted & PD_REMOTE || query->flags & PINDOWN_REQUEST_EXACT ||
+                          pd_is_for_arena(query);
     const struct pd_span most = as_asked ? bytes
                                 : device ? allocation_span(query)
                                          : pd_pages(bytes.start, pd_span_len(bytes));
@@ -62,7 +63,7 @@ int pd_plan_narrow(const struct pindown_cache *cache, const struct pd_query *que
 
     plan->span = !device && pd_span_len(most) <= cache->backend.max_len ? most : least;
     plan->access = query->granted;
-    plan->widened = plan->in_pool = false;
+    plan->widened = plan->in_pool = plan->alone = false;
     plan->credit = 0;
     plan->replaced_count = 0;
     return 0;
@@ -72,7 +73,7 @@ struct overlaps {
     struct pd_plan *plan;
     struct pd_span hull;
     unsigned access;
-    bool only_inside;
+    bool only_inside, same_rights, vouches, passed_over;
 };
 
 static bool collect(void *ctx, struct pd_node *node, union pd_state state, struct pd_span span)
@@ -80,8 +81,16 @@ static bool collect(void *ctx, struct pd_node *node, union pd_state state, struc
     struct overlaps *const overlaps = ctx;
     struct pd_plan *const plan = overlaps->plan;
     const unsigned access = state.rights;
-    if (overlaps->only_inside && access & ~plan->access)
+    /* A get that vouches for its own bytes does not vouch for those of an entry that is checked. */
+    const bool alike = state.validation == PD_BY_NOTIFICATION ||
+                       (state.validation == PD_BY_WITNESS && !overlaps->vouches);
+    const bool has_rights = overlaps->only_inside
+                                ? !(access & ~plan->access)
+                                : !overlaps->same_rights || access == plan->access;
+    if (!alike || !has_rights) {
+        overlaps->passed_over = true;
         return true;
+    }
     overlaps->hull = pd_span_hull(overlaps->hull, span);
     overlaps->access |= access;
     plan->replaced[plan->replaced_count].entry = (struct pd_entry *)node;
@@ -89,14 +98,22 @@ static bool collect(void *ctx, struct pd_node *node, union pd_state state, struc
     return ++plan->replaced_count < PD_MAX_MERGED;
 }
 
-static struct overlaps find_overlaps(const struct pindown_cache *cache, struct pd_plan *plan,
+static struct overlaps find_overlaps(const struct pindown_cache *cache,
+                                     const struct pd_query *query, struct pd_plan *plan,
                                      bool only_inside)
 {
-    /* Only entries on private memory of the host are merged or replaced. */
     const struct pd_match match =
-        pd_both(pd_match_for(pd_contents(cache), plan->access & PD_REMOTE, 0),
-                pd_both(PD_WHERE(validation, PD_BY_NOTIFICATION), PD_WHERE(aliased, false)));
-    struct overlaps overlaps = {plan, plan->span, plan->access, only_inside};
+        pd_match_for(pd_contents(cache), plan->access & PD_REMOTE, query->flags);
+    /*
+     * With remote rights, no byte gains even local write access. With several domains the pin comes
+     * later, so there is no falling back if some of the bytes turn out to be read-only.
+     */
+    struct overlaps overlaps = {plan,
+                                plan->span,
+                                plan->access,
+                                only_inside,
+                                .same_rights = plan->access & PD_REMOTE || cache->domain_count > 1,
+                                .vouches = query->flags & PINDOWN_REQUEST_SHARED};
     plan->replaced_count = 0;
     pd_index_find(&(struct pd_search){plan->span, only_inside ? PD_INSIDE : PD_OVERLAPS, PD_FOR_GET,
                                       match, collect, &overlaps});
@@ -107,17 +124,21 @@ static struct overlaps find_overlaps(const struct pindown_cache *cache, struct p
  * Merging keeps the number of regions down, but a sliding window would register the same bytes over
  * and over. So the extra bytes come from a credit, which each miss earns in proportion to its size.
  */
-static void merge(const struct pindown_cache *cache, struct pd_plan *plan)
+static void merge(const struct pindown_cache *cache, const struct pd_query *query,
+                  struct pd_plan *plan)
 {
-    const struct overlaps overlaps = find_overlaps(cache, plan, false);
+    const struct overlaps overlaps = find_overlaps(cache, query, plan, false);
+    plan->alone = !plan->replaced_count && !overlaps.passed_over;
     if (plan->replaced_count == 0)
         return;
+    /* The option for remote rights is a request to widen. */
+    const bool may_widen = plan->access & PD_REMOTE || may_add_pages(cache, false);
     struct pd_contents *const contents = pd_contents(cache);
     const size_t cost = pd_span_len(overlaps.hull) - pd_span_len(plan->span);
     if (cost > atomic_load_explicit(&contents->merge_credit, memory_order_relaxed) +
                    PD_CREDIT_PER_BYTE * pd_span_len(plan->span) ||
-        (cost && !(may_add_pages(cache, false) && fits(cache, overlaps.hull, MERGE_SHARE)))) {
-        find_overlaps(cache, plan, true);
+        (cost && !(may_widen && fits(cache, overlaps.hull, MERGE_SHARE)))) {
+        find_overlaps(cache, query, plan, true);
         return;
     }
     plan->widened = cost || overlaps.access != plan->access;
@@ -149,7 +170,7 @@ void pd_plan_widen(const struct pindown_cache *cache, const struct pd_query *que
 {
     const bool local = !(plan->access & PD_REMOTE);
     if (query->flags & PINDOWN_REQUEST_DEVICE) {
-        if (local)
+        if (local && query->role == PD_APART)
             widen_to(cache, allocation_span(query), may_add_pages(cache, true), plan);
         return;
     }
@@ -163,10 +184,12 @@ void pd_plan_widen(const struct pindown_cache *cache, const struct pd_query *que
             widen_to(cache, (struct pd_span){slab.start, slab.end},
                      may_add_pages(cache, false) || is_indivisible(cache, &slab), plan);
     }
-    if (local && !plan->in_pool)
-        merge(cache, plan);
+    /* What an arena says of its memory does not hold for an entry that reaches out of it. */
+    if ((local || cache->options.flags & PINDOWN_OPTION_MERGE_REMOTE) && !plan->in_pool &&
+        query->role == PD_APART)
+        merge(cache, query, plan);
     else
-        find_overlaps(cache, plan, true);
+        find_overlaps(cache, query, plan, true);
 }
 
 bool pd_plan_holds(const struct pd_plan *plan)

@@ -12,6 +12,7 @@ struct pd_plan {
     unsigned access;
     bool widened;  /* it is more than the get needs, so a failure can fall back to a narrow plan */
     bool in_pool;  /* the bytes are in a slab of a pindown_pool */
+    bool alone;    /* no entry with its remote rights overlaps it */
     size_t credit; /* the merge credit that it spends */
     /* The live entries that it will replace. */
     unsigned replaced_count;

@@ -5,6 +5,7 @@
 #include "cache/charge.h"
 #include "cache/entries.h"
 #include "cache/hints.h"
+#include "cache/overlaps.h"
 #include "cache/reap.h"
 #include "cache/shared_room.h"
 #include "cache/threads.h"
@@ -57,8 +58,7 @@ static bool refuse_if_duplicate(struct pd_miss *miss)
     const struct pd_contents *const contents = pd_contents(miss->cache);
     if (atomic_load(&contents->publications) == miss->patience->publications)
         return false;
-    if (miss->uncached == PD_CACHEABLE &&
-        pd_is_duplicate(contents, miss->entry, miss->query->flags))
+    if (miss->uncached == PD_CACHEABLE && pd_is_duplicate(contents, miss->entry, miss->query))
         pd_refuse_caching(miss, PINDOWN_UNCACHED_RACE);
     return true;
 }
@@ -66,13 +66,15 @@ static bool refuse_if_duplicate(struct pd_miss *miss)
 /* Under the lock. */
 static void count_miss(struct pd_contents *contents, const struct pd_miss *miss)
 {
-    contents->stats.misses++;
+    contents->stats.misses += miss->query->role != PD_ADDING;
     contents->stats.pins++;
     if (miss->cache->backend.flags & PINDOWN_BACKEND_PINNING_THREAD)
         atomic_store_explicit(&contents->last_pinner, pd_thread_serial(), memory_order_relaxed);
     contents->stats.bytes_registered += miss->charge;
     if (miss->uncached != PD_CACHEABLE)
         contents->stats.uncached[miss->uncached]++;
+    if (pd_is_for_arena(miss->query))
+        return;
     const size_t credit = atomic_load_explicit(&contents->merge_credit, memory_order_relaxed) +
                           PD_CREDIT_PER_BYTE * pd_charge(miss->query->bytes);
     atomic_store_explicit(&contents->merge_credit,
@@ -85,8 +87,11 @@ static void replace_entries(const struct pd_miss *miss, bool overtaken)
 {
     struct pd_contents *const contents = pd_contents(miss->cache);
     retire_replaced(miss->plan);
-    if (overtaken)
+    if (overtaken || pd_is_for_arena(miss->query))
         pd_retire_duplicates(contents, miss->entry);
+    if ((overtaken || !miss->plan->alone || miss->found.validation >= PD_FIRST_VALIDATOR) &&
+        !pd_is_for_arena(miss->query))
+        pd_thin_overlaps(contents, miss->entry);
     /*
      * Release, paired with pd_before_lookup(): a lookup that sees the count finds the entry live.
      */
@@ -123,6 +128,8 @@ void pd_publish(struct pd_miss *miss)
 
     if (cached)
         pd_hints_set(miss->cache, miss->query, entry, false);
+    if (cached && pd_is_for_arena(miss->query))
+        pd_fine_hints_cover(miss->cache, entry);
     if (pd_has_dead(contents))
         pd_reap(miss->cache, PD_RETRY_NONE);
 }

@@ -18,11 +18,13 @@ struct pd_miss {
     size_t charge;
     enum pd_metering metering;
     struct pd_cost cost;
-    bool leads;           /* see coalesce.h */
-    bool counted;         /* against the cache's limits */
-    uint64_t unpins;      /* the cache's count of unpins when room was last looked for */
-    union pd_state found; /* see struct pd_monitoring */
-    int uncached;         /* enum pindown_uncached, or PD_CACHEABLE */
+    bool leads;                /* see coalesce.h */
+    bool counted;              /* against the cache's limits */
+    uint64_t unpins;           /* the cache's count of unpins when room was last looked for */
+    union pd_state found;      /* see struct pd_monitoring */
+    int uncached;              /* enum pindown_uncached, or PD_CACHEABLE */
+    enum pd_obstacle obstacle; /* see struct pd_monitoring */
+    bool misses_truncation;
 };
 
 static inline void pd_refuse_caching(struct pd_miss *miss, enum pindown_uncached reason)
@@ -34,7 +36,7 @@ static inline void pd_refuse_caching(struct pd_miss *miss, enum pindown_uncached
 static inline bool pd_is_for_budget(const struct pd_miss *miss)
 {
     return miss->cache->budgeted && miss->uncached == PD_CACHEABLE &&
-           !(miss->query->flags & PINDOWN_REQUEST_DEVICE);
+           !(miss->query->flags & PINDOWN_REQUEST_DEVICE) && !pd_is_for_arena(miss->query);
 }
 
 /* For a miss that has pinned. Hold no lock. */

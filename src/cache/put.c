@@ -30,7 +30,7 @@ void pd_put_counted(struct pd_entry *entry)
         pd_reap_after_put(entry);
 }
 
-__attribute__((aligned(PD_LINE))) void pindown_put(struct pindown_ref *ref)
+static inline __attribute__((always_inline)) void put(struct pindown_ref *ref)
 {
     struct pd_ref *const own = (struct pd_ref *)ref;
     if (PD_UNLIKELY(!own))
@@ -48,4 +48,15 @@ __attribute__((aligned(PD_LINE))) void pindown_put(struct pindown_ref *ref)
     struct pd_entry *const entry = pd_entry_named(id);
     if (PD_UNLIKELY(!pd_is_live(pd_node_state_explicit(&entry->node, memory_order_relaxed))))
         pd_reap_after_slot_put(own, entry);
+}
+
+__attribute__((aligned(PD_LINE))) void pindown_put(struct pindown_ref *ref)
+{
+    put(ref);
+}
+
+void pindown_put_list(const struct pindown_piece *pieces, size_t count)
+{
+    for (size_t i = 0; pieces && i < count; i++)
+        put(pieces[i].ref);
 }

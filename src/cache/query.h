@@ -11,33 +11,84 @@ struct pd_query {
     unsigned flags;           /* PINDOWN_REQUEST_* */
     struct pindown_allocation allocation; /* zeros without PINDOWN_REQUEST_DEVICE */
     enum pd_sync sync;
+    enum pindown_shared shared; /* the cache's, or that of the arena which it lies in */
+    enum {
+        PD_APART,     /* from any arena */
+        PD_IN_ARENA,  /* which has the rights for it, but cannot serve it */
+        PD_ADDING,    /* it is no get, but asks for a piece of a new arena */
+        PD_RESTORING, /* it asks for a piece again, on behalf of a get */
+    } role;
 };
+
+static inline bool pd_is_for_arena(const struct pd_query *query)
+{
+    return query->role >= PD_ADDING;
+}
 
 /* Devices demand local write access to memory that a peer can change. */
 static inline unsigned pd_with_local_write(unsigned access)
 {
-    return access & (PINDOWN_REMOTE_WRITE | PINDOWN_REMOTE_ATOMIC) ? access | PINDOWN_LOCAL_WRITE
-                                                                   : access;
+    return access & PD_REMOTE_WRITES ? access | PINDOWN_LOCAL_WRITE : access;
 }
 
-/*
- * What an entry must be to serve a get with these rights and request flags. Its remote rights must
- * be exactly the same. It may have local write access even if the get does not ask for that.
- */
-static inline struct pd_match pd_match_in_any_life(const struct pd_contents *contents,
-                                                   unsigned granted, unsigned flags)
+static inline struct pd_match pd_match_kind(const struct pd_contents *contents, enum pd_kind kind,
+                                            unsigned flags)
 {
-    const unsigned compared = PD_REMOTE | (granted & PINDOWN_LOCAL_WRITE);
-    struct pd_match match =
-        pd_both(pd_owned_by(contents), PD_WHERE_BITS(rights, compared, granted));
-    match = pd_both(match, PD_WHERE(device, (flags & PINDOWN_REQUEST_DEVICE) != 0));
+    const struct pd_match match = pd_both(pd_both(pd_owned_by(contents), PD_WHERE(kind, kind)),
+                                          PD_WHERE(device, (flags & PINDOWN_REQUEST_DEVICE) != 0));
     return flags & PINDOWN_REQUEST_SHARED ? match : pd_both(match, PD_WHERE(opt_in, false));
 }
 
-static inline struct pd_match pd_match_for(const struct pd_contents *contents, unsigned granted,
+/*
+ * An ordinary entry must have exactly the remote rights of the get, and may have local write access
+ * even if the get does not ask for that. An arena may have any further right.
+ */
+static inline struct pd_wanted pd_wanted_in_any_life(const struct pd_contents *contents,
+                                                     unsigned granted, unsigned flags)
+{
+    const unsigned barred = flags & PD_REQUEST_FOR_PEER ? PD_REMOTE_WRITES : 0;
+    const unsigned compared = PD_REMOTE | (granted & PINDOWN_LOCAL_WRITE);
+    return (struct pd_wanted){pd_both(pd_match_kind(contents, PD_KIND_ENTRY, flags),
+                                      PD_WHERE_BITS(rights, compared, granted)),
+                              granted & barred
+                                  ? PD_NOTHING
+                                  : pd_both(pd_match_kind(contents, PD_KIND_ARENA, flags),
+                                            PD_WHERE_BITS(rights, granted | barred, granted))};
+}
+
+static inline struct pd_wanted pd_wanted_if(struct pd_wanted wanted, struct pd_match condition)
+{
+    return (struct pd_wanted){pd_both(wanted.entry, condition), pd_both(wanted.arena, condition)};
+}
+
+static inline struct pd_wanted pd_wanted_by(const struct pd_contents *contents,
+                                            const struct pd_query *query)
+{
+    struct pd_wanted wanted = pd_wanted_in_any_life(contents, query->granted, query->flags);
+    if (PD_UNLIKELY(pd_is_for_arena(query)))
+        wanted.entry = PD_NOTHING;
+    return wanted;
+}
+
+/* Visits the arenas that are wanted and cover the bytes, and unless that sets *found the entries.
+ */
+static inline void pd_find_wanted(const struct pd_contents *contents, struct pd_span bytes,
+                                  struct pd_wanted wanted, pd_node_visitor *visit, void *ctx,
+                                  const struct pd_entry *const *found)
+{
+    struct pd_search search = {bytes, PD_COVERS, PD_FOR_GET, wanted.arena, visit, ctx};
+    if (PD_UNLIKELY(atomic_load(&contents->arena_count)))
+        pd_index_find(&search);
+    search.match = wanted.entry;
+    if (!*found)
+        pd_index_find(&search);
+}
+
+/* The live ordinary entries with these remote rights that could serve a get with these flags. */
+static inline struct pd_match pd_match_for(const struct pd_contents *contents, unsigned remote,
                                            unsigned flags)
 {
-    return pd_both(pd_match_in_any_life(contents, granted, flags), PD_WHERE(life, PD_LIVE));
+    return pd_both(pd_wanted_in_any_life(contents, remote, flags).entry, PD_WHERE(life, PD_LIVE));
 }
 
 #endif

@@ -6,6 +6,7 @@
 #include "cache/caches.h"
 #include "cache/charge.h"
 #include "cache/entries.h"
+#include "cache/handles.h"
 #include "cache/log.h"
 #include "cache/scan.h"
 #include "cache/threads.h"
@@ -137,9 +138,11 @@ static void claim_failed(struct pd_contents *contents, enum pd_retry retry, stru
 
 static int call_unpin(const struct pindown_cache *cache, const struct pd_entry *entry)
 {
+    void *const handle = entry->ref.visible.handle;
     const struct pd_reading reading = pd_meter_begin(pd_node_span(&entry->node), false);
     pd_callback_begin();
-    const int error = cache->backend.unpin(cache->ctx, entry->ref.visible.handle);
+    const int error = cache->domain_count > 1 ? pd_handles_unpin(cache, handle)
+                                              : cache->domains->unpin(cache->domains->ctx, handle);
     pd_callback_end();
     pd_meter_end(&reading);
     return error > 0 ? -error : error;

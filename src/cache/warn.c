@@ -6,8 +6,10 @@
 
 /* There is no warning for what the program asked for, or for a race. The monitor has its own. */
 static const char *const uncached[PINDOWN_UNCACHED_SLOTS] = {
-    [PINDOWN_UNCACHED_SHARED] = "shared and file memory is not cached; if nobody truncates it, get "
-                                "it with PINDOWN_REQUEST_SHARED",
+    [PINDOWN_UNCACHED_SHARED] =
+        "shared and file memory is not cached by default if the get has remote rights, or the file "
+        "is on a disk or can be sealed; set PINDOWN_SHARED=check or pindown_options.shared, add an "
+        "arena, or if nobody truncates it get it with PINDOWN_REQUEST_SHARED",
     [PINDOWN_UNCACHED_UNWATCHABLE] =
         "memory that cannot be monitored is not cached; if it is a private file mapping or under "
         "another userfaultfd set PINDOWN_MONITOR=memhooks, else keep /proc mounted and pindown's "
@@ -21,7 +23,7 @@ static const char *const uncached[PINDOWN_UNCACHED_SLOTS] = {
         "PINDOWN_MAX_BYTES",
     [PINDOWN_UNCACHED_FORK] =
         "only pool memory is cached, since a forked child would lack the pinned pages; use "
-        "pindown_pool_alloc(), or do without RDMAV_FORK_SAFE and ibv_fork_init()",
+        "pindown_pool_alloc() or an arena, or do without RDMAV_FORK_SAFE and ibv_fork_init()",
     [PINDOWN_UNCACHED_INACCESSIBLE] =
         "inaccessible memory is taken for a GPU's, and not cached; set pindown_options.identify",
 };
@@ -32,12 +34,21 @@ static const char *warning_for(unsigned cause)
         return uncached[cause];
     if (cause < PD_WARN_NO_SLOT)
         return pd_monitor_validation_warning(cause - PD_WARN_VALIDATION);
+    if (cause > PD_WARN_OBSTACLE)
+        return pd_monitor_obstacle_warning(cause - PD_WARN_OBSTACLE);
+    if (cause == PD_WARN_UNHOOKED)
+        return "trusted file memory is cached, but this process's own truncation of it would go "
+               "unseen, since libc's calls for that have no hook and the memory cannot be "
+               "checked; call pindown_invalidate() after one";
+    if (cause == PD_WARN_NO_ARENA)
+        return "an arena has lost pages and cannot be registered again, so its gets are registered "
+               "one by one; keep all of it mapped and within the limits, or remove it";
     return "hits are slow on a thread that has no room for more references; use fewer threads, "
            "hold fewer references, or raise RLIMIT_AS";
 }
 
 /* Sets the bits, and returns those that no thread had set before. */
-static uint32_t first_of(_Atomic uint32_t *seen, uint32_t bits)
+static uint64_t first_of(_Atomic uint64_t *seen, uint64_t bits)
 {
     return bits & ~atomic_load(seen) ? bits & ~atomic_fetch_or(seen, bits) : 0;
 }
@@ -45,15 +56,15 @@ static uint32_t first_of(_Atomic uint32_t *seen, uint32_t bits)
 void pd_warn(const struct pindown_cache *cache, unsigned cause, struct pd_span bytes)
 {
     const char *const warning = warning_for(cause);
-    if (warning && first_of(&pd_contents(cache)->warned, 1U << cause))
+    if (warning && first_of(&pd_contents(cache)->warned, UINT64_C(1) << cause))
         pd_log(&cache->options, PINDOWN_LOG_WARN, "%zu bytes at %p: %s", pd_span_len(bytes),
                (void *)bytes.start, warning);
 }
 
 void pd_explain_warnings(const struct pindown_cache *cache, char *text, size_t size)
 {
-    for (uint32_t left = atomic_load(&pd_contents(cache)->warned); left; left &= left - 1)
-        pd_append(text, size, warning_for((unsigned)__builtin_ctz(left)));
+    for (uint64_t left = atomic_load(&pd_contents(cache)->warned); left; left &= left - 1)
+        pd_append(text, size, warning_for((unsigned)__builtin_ctzll(left)));
 }
 
 void pd_log_monitor(const struct pindown_cache *cache)
@@ -61,7 +72,7 @@ void pd_log_monitor(const struct pindown_cache *cache)
     if (cache->options.log_level < PINDOWN_LOG_WARN)
         return;
     struct pd_contents *const contents = pd_contents(cache);
-    const uint32_t problems =
+    const uint64_t problems =
         first_of(&contents->warned_problems, pd_monitor_problems(&contents->client));
     const struct pindown_monitor_info info = pd_monitor_describe(&contents->client);
     const bool fell_back = info.monitor != cache->options.monitor || problems;
@@ -74,11 +85,11 @@ void pd_warn_of_problems(const struct pindown_cache *cache)
     struct pd_contents *const contents = pd_contents(cache);
     if (cache->options.log_level < PINDOWN_LOG_WARN)
         return;
-    for (uint32_t left =
+    for (uint64_t left =
              first_of(&contents->warned_problems, pd_monitor_problems(&contents->client));
          left; left &= left - 1) {
         char text[2 * PD_MESSAGE_SIZE];
-        pd_monitor_explain(&contents->client, left & -left, text, sizeof text);
+        pd_monitor_explain(&contents->client, (uint32_t)(left & -left), text, sizeof text);
         pd_log(&cache->options, PINDOWN_LOG_WARN, "%s", text);
     }
 }

@@ -12,6 +12,9 @@
 enum {
     PD_WARN_VALIDATION = PINDOWN_UNCACHED_SLOTS, /* plus the entry's validation */
     PD_WARN_NO_SLOT = PD_WARN_VALIDATION + PD_VALIDATIONS,
+    PD_WARN_NO_ARENA,
+    PD_WARN_UNHOOKED,
+    PD_WARN_OBSTACLE, /* plus one for which the monitor has a warning */
 };
 
 /* bytes is the get that met the cause. */

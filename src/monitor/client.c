@@ -12,8 +12,10 @@
 #include "monitor/survey.h"
 #include "monitor/userfaultfd/descriptor.h"
 #include "monitor/userfaultfd/record.h"
+#include "monitor/witness/record.h"
 #include "os/error.h"
 #include "os/lock.h"
+#include "os/pagemap.h"
 #include "os/process.h"
 #include "os/settings.h"
 
@@ -67,6 +69,7 @@ static void close_inherited(void)
 {
     pd_uffd_close_inherited();
     pd_survey_close();
+    pd_pagemap_close();
 }
 
 /* The program's fork handlers run first, and may have opened a cache already. */
@@ -79,7 +82,7 @@ static void after_fork_in_child(void)
 
 static void add_fork_handlers(void)
 {
-    /* If this fails, a child only keeps two descriptors, as it does after a raw clone(). */
+    /* If this fails, a child only keeps some descriptors, as it does after a raw clone(). */
     pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
 }
 
@@ -226,11 +229,13 @@ static void leave(struct pd_client *client)
     pd_owner_remove(&client->owner);
     client->uses = 0;
     client->why[0] = '\0';
+    pd_witnesses_end_unused();
     if (--setup()->clients)
         return;
     pd_hooks_set_active(false);
     pd_notify_matching(PD_WHERE(kind, PD_KIND_MAPPING));
     pd_survey_close();
+    pd_pagemap_close();
 }
 
 static int enter(struct pd_client *client, const struct pd_attachment *attachment)
@@ -241,6 +246,8 @@ static int enter(struct pd_client *client, const struct pd_attachment *attachmen
     if (error)
         return error;
     client->options = attachment->options;
+    if (attachment->identity_of)
+        pd_witnesses_init(attachment->identity_of);
     setup()->clients++;
     pd_hooks_set_active(true);
     if (attachment->monitor == PINDOWN_MONITOR_AUTO)

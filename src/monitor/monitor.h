@@ -36,6 +36,8 @@ int pd_monitor_read_setting(uint32_t *monitor);
 struct pd_attachment {
     uint32_t monitor;                      /* enum pindown_monitor */
     const struct pindown_options *options; /* see struct pd_client */
+    /* A cache's, for any cache's node: the identity that it keeps, or 0. It is safe in a hook. */
+    uint64_t (*identity_of)(const struct pd_node *node);
     /* Runs once the monitor works, under a lock that keeps other attaches out. It may fail. */
     int (*ready)(void *ctx);
     void *ctx;
@@ -89,12 +91,38 @@ static inline void pd_monitor_insert(const struct pd_client *client, struct pd_n
     pd_index_insert(node, span, state);
 }
 
+/* When shared or file memory gets a witness, by which a use can check it: see witness/witness.h. */
+enum pd_checking {
+    PD_CHECK_NEVER,
+    PD_CHECK_IF_UNNOTICED, /* unless a lasting pin could show: on a disk, or where a seal can come
+                            */
+    PD_CHECK_IF_UNHOOKED,  /* only if no hook would see this process truncate it */
+    PD_CHECK_ALWAYS,
+};
+
+/* Why it has none. */
+enum pd_obstacle {
+    PD_NO_OBSTACLE,
+    PD_NO_PAGEMAP,
+    PD_NO_DESCRIPTOR,
+    PD_WRONG_KIND,
+    PD_OLD_KERNEL,
+    PD_NO_ROOM,
+    PD_NO_PAGES,    /* they cannot be faulted in */
+    PD_NOT_ALLOWED, /* by its enum pd_checking */
+    PD_LONG_LIST,   /* the surveys that it takes are too dear for now: see quota.h */
+    PD_NO_RECORD,   /* its mapping has not been surveyed, or has changed since */
+};
+
 /* The memory under a node, and what its client knows about that. */
 struct pd_memory {
     struct pd_span pages;
     const struct pindown_allocation *allocation; /* for a device's memory; else NULL */
     enum pd_sync sync;                           /* unless PD_SYNCED, it will not be monitored */
     bool trust_shared; /* the caller vouches that no other process releases shared pages there */
+    enum pd_checking checking;
+    bool writes;      /* the device may write to it */
+    bool in_parallel; /* threads may be started to fault it in */
 };
 
 /* How that memory is monitored. */
@@ -102,6 +130,8 @@ struct pd_monitoring {
     union pd_state found;      /* fields for the node, among them its validation */
     uint64_t identity;         /* if pd_needs_validator(found): keep it for pd_monitor_validate() */
     enum pindown_uncached why; /* if the validation is PD_UNMONITORED */
+    bool misses_truncation;    /* it is trusted, and not even this process's truncation is seen */
+    enum pd_obstacle obstacle; /* if that is PINDOWN_UNCACHED_SHARED */
 };
 
 /* The only error is -EFAULT, if some of the pages are not mapped. */
@@ -125,14 +155,22 @@ struct pd_use {
     uint64_t identity; /* from pd_monitor_start() */
     bool for_hit;      /* and not only to answer whether a reference or a watch is stale */
     const struct pindown_allocation *allocation; /* for a hit: what identify() has just said */
+    struct pd_span pages;                        /* those of the span that the use is about */
+    bool vouches;                                /* as for pd_memory.trust_shared */
 };
 
-/* Whether the span still has the pages that it had at pd_monitor_start(). Hold no lock. */
+/*
+ * Whether the pages are still those that it had at pd_monitor_start(), unless the node is LOST
+ * afterwards. Hold no lock.
+ */
 bool pd_monitor_validate(const struct pd_client *client, const struct pd_use *use);
+/* After a valid use that vouches for all of a node's pages. Later such uses may need no check. */
+void pd_monitor_trust(const struct pd_client *client, struct pd_node *node, union pd_state seen);
 /* Call it once for each identity that pd_monitor_start() has given, after its last use. */
-void pd_monitor_end_validation(unsigned validation, uint64_t identity);
-/* Why a hit with this validation is slow, and the remedy. NULL if it needs no warning. */
+void pd_monitor_end_validation(union pd_state state, uint64_t identity);
+/* These say why a hit is slow or memory is not cached, and the remedy. NULL: there is no need. */
 const char *pd_monitor_validation_warning(unsigned validation);
+const char *pd_monitor_obstacle_warning(enum pd_obstacle obstacle);
 
 /* While this is on, a release that ends one of the owner's entries raises an alert for all hits. */
 void pd_monitor_report_dead(uint32_t owner, bool report);
@@ -144,7 +182,7 @@ static inline bool pd_monitor_has_reported(void)
     return pd_alerts(PD_ALERT_UNREAPED);
 }
 
-/* Stops monitoring the mappings in which no client has a node left. */
+/* Stops monitoring the mappings in which no client has a node left, and unmaps their witnesses. */
 void pd_monitor_trim(const struct pd_client *client);
 
 /* Where membarrier() is refused, references need fences. That is an alert, so that hits see it. */

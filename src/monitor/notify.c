@@ -5,13 +5,8 @@
 #include <sys/mman.h>
 
 #include "monitor/unreaped.h"
+#include "monitor/witness/record.h"
 #include "os/callbacks.h"
-
-/* The hull of all aliased nodes so far. Its start is stored inverted, so that both only rise. */
-struct aliases {
-    _Atomic uintptr_t not_start, end;
-};
-static PD_WIPED(the_aliases, struct aliases);
 
 static void call_back(struct pindown_watch *watch, union pd_state state,
                       const struct pd_release *release)
@@ -50,8 +45,14 @@ static bool notify_node(void *ctx, struct pd_node *node, union pd_state state, s
     (void)span;
     const struct pd_release *const release = ctx;
     /* Advice replaces pages, but the mapping stays, and stays registered with the userfaultfd. */
-    if (state.kind == PD_KIND_MAPPING && release->cause == PINDOWN_CAUSE_MADVISE)
+    if ((state.kind == PD_KIND_MAPPING || state.kind == PD_KIND_WITNESS) &&
+        (release->cause == PINDOWN_CAUSE_MADVISE || release->keeps_mappings))
         return true;
+    if (PD_UNLIKELY(state.kind == PD_KIND_WITNESS)) {
+        pd_witness_notify(node, state, release->pages,
+                          release->flags & PINDOWN_RELEASE_HOOK ? release->signals : NULL);
+        return true;
+    }
     if (pd_node_invalidate(node, state))
         pd_note_dead(state.owner);
     if (state.kind == PD_KIND_WATCH) {
@@ -78,39 +79,10 @@ void pd_notify_mappings(struct pd_span pages)
            &(struct pd_release){.pages = pages});
 }
 
-static struct pd_release of_unknown_range(struct pd_signals *signals)
-{
-    return (struct pd_release){.pages = pd_pages(0, SIZE_MAX), .advice = -1, .signals = signals};
-}
-
 void pd_notify_matching(struct pd_match match)
 {
     struct pd_signals signals = {0};
-    struct pd_release release = of_unknown_range(&signals);
+    struct pd_release release = {.pages = pd_pages(0, SIZE_MAX), .advice = -1, .signals = &signals};
     pd_index_all(match, notify_node, &release);
-    pd_allow_signals(&signals);
-}
-
-static void raise_to(_Atomic uintptr_t *bound, uintptr_t value)
-{
-    uintptr_t seen = atomic_load(bound);
-    while (seen < value && !atomic_compare_exchange_weak(bound, &seen, value))
-        continue;
-}
-
-void pd_notify_expect_aliases(struct pd_span pages)
-{
-    struct aliases *const aliases = pd_wiped(&the_aliases);
-    raise_to(&aliases->not_start, ~pages.start);
-    raise_to(&aliases->end, pages.end);
-}
-
-void pd_notify_aliases(void)
-{
-    const struct aliases *const aliases = pd_wiped(&the_aliases);
-    struct pd_signals signals = {0};
-    const struct pd_release release = of_unknown_range(&signals);
-    notify((struct pd_span){~atomic_load(&aliases->not_start), atomic_load(&aliases->end)},
-           pd_both(PD_WHERE(aliased, true), PD_WHERE(notified, true)), &release);
     pd_allow_signals(&signals);
 }

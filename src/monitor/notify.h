@@ -16,6 +16,7 @@ struct pd_release {
     struct pd_signals *signals; /* a hook's, to block while a watcher is called; else NULL */
     /* Optional: the call's mark, which shows whether some of the pages were handed out again. */
     const struct pd_marked_range *mark;
+    bool keeps_mappings; /* as a discard does, which need not say so */
 };
 
 /* A node of PD_KIND_WATCH. It is never LIVE, and is notified of each release until its removal. */
@@ -32,13 +33,5 @@ void pd_notify(const struct pd_release *release);
 void pd_notify_mappings(struct pd_span pages);
 /* For when the range is not known: invalidates every node that matches, wherever it is. */
 void pd_notify_matching(struct pd_match match);
-
-/*
- * Shared pages can be released through another mapping, and so at other addresses than a node's.
- * After such a release, this invalidates every node that is "aliased".
- */
-void pd_notify_aliases(void);
-/* Call it before making a node aliased, since pd_notify_aliases() looks only near such pages. */
-void pd_notify_expect_aliases(struct pd_span pages);
 
 #endif

@@ -1,12 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include "monitor/own_nodes.h"
 
-struct own_node {
-    struct pd_node node;
-    _Atomic uint32_t next_free; /* not node.link: a pop that is about to fail may still read it */
-    uint32_t older;             /* the next in the list of all of them; set once */
-};
-
 struct own_nodes {
     struct pd_owner owner;
     _Atomic uint64_t free; /* a stack */
@@ -36,7 +30,7 @@ static void push_free(struct pd_node *node)
     _Atomic uint64_t *const stack = &nodes()->free;
     uint64_t head = atomic_load(stack);
     do
-        atomic_store_explicit(&((struct own_node *)node)->next_free, (uint32_t)head,
+        atomic_store_explicit(&((struct pd_own_node *)node)->next_free, (uint32_t)head,
                               memory_order_relaxed);
     while (!atomic_compare_exchange_weak(stack, &head, changed_to(head, pd_node_id(node))));
 }
@@ -45,7 +39,7 @@ static struct pd_node *pop_free(void)
 {
     _Atomic uint64_t *const stack = &nodes()->free;
     for (uint64_t head = atomic_load(stack); (uint32_t)head;) {
-        struct own_node *const top = (struct own_node *)pd_node_at((uint32_t)head);
+        struct pd_own_node *const top = (struct pd_own_node *)pd_node_at((uint32_t)head);
         if (atomic_compare_exchange_weak(stack, &head,
                                          changed_to(head, atomic_load(&top->next_free))))
             return &top->node;
@@ -68,7 +62,7 @@ static struct pd_node *take_new(void)
     _Atomic uint32_t *const newest = &nodes()->newest;
     struct pd_free_nodes batch = {0};
     for (struct pd_node *node; (node = pd_node_take(&batch)); push_free(node)) {
-        uint32_t *const older = &((struct own_node *)node)->older;
+        uint32_t *const older = &((struct pd_own_node *)node)->older;
         *older = atomic_load(newest);
         while (!atomic_compare_exchange_weak(newest, older, pd_node_id(node)))
             continue;
@@ -81,19 +75,22 @@ static struct pd_node *take_new(void)
 void pd_own_nodes_all(void (*visit)(void *ctx, const struct pd_node *node), void *ctx)
 {
     for (uint32_t id = atomic_load(&nodes()->newest); id;) {
-        const struct own_node *const own = (const struct own_node *)pd_node_at(id);
+        const struct pd_own_node *const own = (const struct pd_own_node *)pd_node_at(id);
         visit(ctx, &own->node);
         id = own->older;
     }
 }
 
+struct pd_node *pd_own_node_take(void)
+{
+    recycle_dead(&nodes()->owner);
+    struct pd_node *const node = pop_free();
+    return node ? node : take_new();
+}
+
 struct pd_node *pd_own_node_add(struct pd_span span, union pd_state state)
 {
-    struct pd_owner *const owner = &nodes()->owner;
-    recycle_dead(owner);
-    struct pd_node *node = pop_free();
-    if (!node)
-        node = take_new();
+    struct pd_node *const node = pd_own_node_take();
     state.owner = PD_OWNER_MONITOR;
     if (node)
         pd_index_insert(node, span, state);
@@ -120,7 +117,7 @@ const char *pd_own_nodes_check(void)
     uint32_t unused = 0, reusable = 0;
     pd_own_nodes_all(count_unless_live, &unused);
     for (uint32_t id = (uint32_t)nodes()->free; id && reusable <= unused; reusable++) {
-        const struct own_node *const own = (const struct own_node *)pd_node_at(id);
+        const struct pd_own_node *const own = (const struct pd_own_node *)pd_node_at(id);
         PD_INVARIANT(pd_node_life(&own->node) == PD_FREE,
                      "the monitor's free nodes are not in the index");
         id = own->next_free;

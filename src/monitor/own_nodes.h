@@ -1,13 +1,19 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The nodes that the monitor owns itself: known mappings, and the ranges that are registered with
- * the userfaultfd. Hooks add and drop these too, so nothing here waits. A hook must block signals
- * first, or a handler that jumps out could leave a lock of the index taken.
+ * The nodes that the monitor owns itself: known mappings, witnesses, and the ranges that are
+ * registered with the userfaultfd. Hooks add and drop these too, so nothing here waits. A hook must
+ * block signals first, or a handler that jumps out could leave a lock of the index taken.
  */
 #ifndef PD_MONITOR_OWN_NODES_H
 #define PD_MONITOR_OWN_NODES_H
 
 #include "ranges/ranges.h"
+
+struct pd_own_node {
+    struct pd_node node;
+    _Atomic uint32_t next_free; /* not node.link: a pop that is about to fail may still read it */
+    uint32_t older;             /* the next in the list of all of them; set once */
+};
 
 /* Once in each process, under the setup lock. */
 void pd_own_nodes_init(void);
@@ -17,6 +23,8 @@ void pd_own_nodes_init(void);
  * LIVE, it is reused after it has been invalidated or retired.
  */
 struct pd_node *pd_own_node_add(struct pd_span span, union pd_state state);
+/* For a node that must be filled in before it is put in the index. It is FREE, or NULL. */
+struct pd_node *pd_own_node_take(void);
 /* Ends a node that was never made LIVE. */
 void pd_own_node_drop(struct pd_node *node);
 /* Searches among those of one kind that are LIVE. */

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 
+#include "monitor/files.h"
 #include "os/error.h"
 #include "os/file.h"
 #include "os/wiped.h"
@@ -41,23 +42,35 @@ int pd_survey_walk(uintptr_t from, pd_vma_visitor *visit, void *ctx)
     return pd_maps_walk(fd ? fd : -1, from, visit, ctx);
 }
 
+#define ODD UINT64_C(0x9e3779b97f4a7c15)
+
+/* mprotect() cuts a mapping into parts that hash alike, so it does not change the piece. */
+static uint64_t piece_of(const struct pd_vma *vma)
+{
+    const uint64_t device = (uint64_t)vma->major << 32 | vma->minor;
+    return ((device * ODD + vma->inode) * ODD + vma->span.start - vma->offset) * ODD + vma->kind;
+}
+
 static bool add_to_survey(void *ctx, const struct pd_vma *vma)
 {
     struct pd_survey *const survey = ctx;
     if (vma->span.start > (survey->kinds ? survey->whole.end : survey->asked.start))
         return false;
+    if (!survey->kinds)
+        survey->first = *vma;
     survey->whole = survey->kinds ? pd_span_hull(survey->whole, vma->span) : vma->span;
     survey->kinds |= vma->kind;
     survey->inaccessible |= !vma->accessible;
     survey->count++;
     survey->lines = vma->line;
+    if (vma->kind != PD_VMA_ANONYMOUS)
+        pd_files_note(vma);
 
-    /* mprotect() cuts a mapping into pieces that hash alike, so it does not change the identity. */
-    const uint64_t odd = 0x9e3779b97f4a7c15U, device = (uint64_t)vma->major << 32 | vma->minor;
-    const uint64_t piece =
-        ((device * odd + vma->inode) * odd + vma->span.start - vma->offset) * odd + vma->kind;
-    if (piece != survey->last_piece)
-        survey->identity = survey->identity * odd + piece;
+    const uint64_t piece = piece_of(vma);
+    if (piece != survey->last_piece) {
+        survey->identity = survey->identity * ODD + piece;
+        survey->pieces++;
+    }
     survey->last_piece = piece;
     return survey->whole.end < survey->asked.end;
 }
@@ -67,4 +80,27 @@ bool pd_survey_take(struct pd_span pages, struct pd_survey *survey)
     *survey = (struct pd_survey){.asked = pages};
     return pd_survey_walk(pages.start, add_to_survey, survey) == 0 && survey->kinds &&
            pd_span_covers(survey->whole, pages);
+}
+
+struct comparison {
+    struct pd_span rest;
+    uint64_t piece;
+};
+
+static bool pass_if_same(void *ctx, const struct pd_vma *vma)
+{
+    struct comparison *const comparison = ctx;
+    if (vma->span.start > comparison->rest.start || piece_of(vma) != comparison->piece)
+        return false;
+    comparison->rest.start = vma->span.end;
+    return comparison->rest.start < comparison->rest.end;
+}
+
+enum pd_comparison pd_survey_compare(struct pd_span pages, uint64_t piece)
+{
+    struct comparison comparison = {pages, piece};
+    const int fd = atomic_load_explicit(maps_fd(), memory_order_relaxed);
+    if (!fd || pd_maps_query(fd, pages.start, pass_if_same, &comparison) != 0)
+        return PD_CANNOT_COMPARE;
+    return comparison.rest.start >= pages.end ? PD_SAME_PIECE : PD_OTHER_PIECE;
 }

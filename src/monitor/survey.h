@@ -13,6 +13,8 @@ struct pd_survey {
     bool inaccessible; /* some of them are PROT_NONE */
     /* A hash of the files and offsets that are mapped there, and the last one that went into it. */
     uint64_t identity, last_piece;
+    unsigned pieces; /* that went into it: 1 if they all show one stretch of one file */
+    struct pd_vma first;
 };
 
 /* Whether to read that many lines is likely to be quicker than to pin the pages. */
@@ -30,5 +32,9 @@ void pd_survey_close(void);
 int pd_survey_walk(uintptr_t from, pd_vma_visitor *visit, void *ctx);
 /* Returns false if part of the range is not mapped, or if the kernel would not say. */
 bool pd_survey_take(struct pd_span pages, struct pd_survey *survey);
+
+/* Whether the pages still belong to a piece that a survey has found. It needs Linux 6.11. */
+enum pd_comparison { PD_SAME_PIECE, PD_OTHER_PIECE, PD_CANNOT_COMPARE };
+enum pd_comparison pd_survey_compare(struct pd_span pages, uint64_t piece);
 
 #endif

@@ -27,6 +27,12 @@ uint32_t pd_client_uses(const struct pd_client *client)
     return alerts & HOOKS_OFF ? uses & ~(uint32_t)PINDOWN_USES_HOOKS : uses;
 }
 
+bool pd_client_sees_truncation(const struct pd_client *client)
+{
+    return client->monitor == PINDOWN_MONITOR_MANUAL ||
+           (pd_client_uses(client) & PINDOWN_USES_HOOKS && pd_hooks_see_truncation());
+}
+
 void pd_client_retest_hooks(const struct pd_client *client)
 {
     if (!(client->uses & PINDOWN_USES_HOOKS))

@@ -8,6 +8,7 @@
 #include "monitor/notify.h"
 #include "monitor/own_nodes.h"
 #include "monitor/userfaultfd/record.h"
+#include "monitor/witness/record.h"
 
 /* Before Linux 6.11 a walk reads the maps file from its start, so the walks must be few. */
 enum { MOST_WALKS = 8 };
@@ -76,6 +77,7 @@ static bool unregister_if_unused(void *ctx, const struct pd_vma *vma)
 
 void pd_monitor_trim(const struct pd_client *client)
 {
+    pd_witnesses_end_unused();
     struct candidates candidates = {0};
     if (client->uses & PINDOWN_USES_EVENTS)
         pd_own_nodes_all(add_candidate, &candidates);

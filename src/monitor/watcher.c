@@ -41,8 +41,8 @@ static int attach(const struct pindown_watcher *watcher)
     struct pd_client *const client = client_of(watcher);
     if (pd_monitor_is_attached(client))
         return 0;
-    return pd_monitor_attach(
-        client, &(struct pd_attachment){watcher->options.monitor, NULL, needs_a_monitor, client});
+    return pd_monitor_attach(client, &(struct pd_attachment){watcher->options.monitor, NULL, NULL,
+                                                             needs_a_monitor, client});
 }
 
 int pindown_watcher_open(const struct pindown_watcher_options *options,
@@ -137,7 +137,7 @@ static int start_watching(const struct pd_client *client, struct pindown_watch *
     int error = pd_monitor_start(client, &watch->node, &memory, &monitoring);
     if (!error && (error = publish(watch, flags, monitoring)) &&
         pd_needs_validator(monitoring.found))
-        pd_monitor_end_validation(monitoring.found.validation, monitoring.identity);
+        pd_monitor_end_validation(monitoring.found, monitoring.identity);
     return error;
 }
 
@@ -202,7 +202,7 @@ void pindown_watch_remove(struct pindown_watch *watch)
     for (unsigned round = 0; atomic_load(&watch->callbacks); round++)
         pd_back_off(round);
     if (pd_needs_validator(state))
-        pd_monitor_end_validation(state.validation, watch->identity);
+        pd_monitor_end_validation(state, watch->identity);
     struct unused_watches *const unused = pd_wiped(&the_unused);
     pd_lock(&unused->lock);
     pd_node_give(&unused->nodes, &watch->node);

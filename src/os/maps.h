@@ -15,11 +15,15 @@ enum pd_vma_kind {
     PD_VMA_PRIVATE_FILE = 8,
 };
 
+/* What the name of a mapping says about a file. A name that is too long to read says nothing. */
+enum pd_vma_name { PD_NAME_OTHER, PD_NAME_SHARED_ZERO, PD_NAME_DRIVER };
+
 struct pd_vma {
     struct pd_span span;
     uint64_t offset, inode;
     uint32_t major, minor;
     enum pd_vma_kind kind;
+    enum pd_vma_name name;
     bool accessible; /* not PROT_NONE */
     bool writable;
     uint32_t line; /* of the text form, if that was read; else 0 */
@@ -28,14 +32,27 @@ struct pd_vma {
 /* Returns false to end the walk. */
 typedef bool pd_vma_visitor(void *ctx, const struct pd_vma *vma);
 
+/* A visitor that copies the first mapping to *found, and ends the walk. */
+static inline bool pd_take_first_vma(void *found, const struct pd_vma *vma)
+{
+    *(struct pd_vma *)found = *vma;
+    return false;
+}
+
 /* Visits in order the mappings that end above from. fd is PD_MAPS_PATH, if it is open, or -1. */
 int pd_maps_walk(int fd, uintptr_t from, pd_vma_visitor *visit, void *ctx);
+/*
+ * The same, but only by PROCMAP_QUERY (Linux 6.11), and without names. That is quicker, and takes a
+ * SysV segment for any other shared mapping.
+ */
+int pd_maps_query(int fd, uintptr_t from, pd_vma_visitor *visit, void *ctx);
 /* Whether the kernel says that some page of the span is not mapped. Needs no /proc. */
 bool pd_maps_has_hole(struct pd_span pages);
 
 /* Enough of a name to tell the kernel's own from a path. */
 enum { PD_VMA_NAME_SIZE = 32 };
-enum pd_vma_kind pd_vma_classify(const struct pd_vma *vma, bool shared, const char *name);
+/* Sets the kind and the name. */
+void pd_vma_classify(struct pd_vma *vma, bool shared, const char *name);
 struct pd_maps_line;
 struct pd_vma pd_vma_of_line(const struct pd_maps_line *line);
 

@@ -12,7 +12,7 @@ static const char *after_prefix(const char *text, const char *prefix)
     return text;
 }
 
-enum pd_vma_kind pd_vma_classify(const struct pd_vma *vma, bool shared, const char *name)
+static enum pd_vma_kind kind_of(const struct pd_vma *vma, bool shared, const char *name)
 {
     /* The kernel's own files have no block device; on a disk, anyone can make these names. */
     const bool internal = vma->major == 0;
@@ -24,6 +24,20 @@ enum pd_vma_kind pd_vma_classify(const struct pd_vma *vma, bool shared, const ch
     return internal && rest && !*rest ? PD_VMA_ANONYMOUS : PD_VMA_PRIVATE_FILE;
 }
 
+static enum pd_vma_name name_of(const char *name)
+{
+    if (after_prefix(name, "/dev/zero (deleted)") || after_prefix(name, "[anon_shmem:"))
+        return PD_NAME_SHARED_ZERO;
+    const bool node = after_prefix(name, "/dev/") && !after_prefix(name, "/dev/shm/");
+    return node || (*name && *name != '/') ? PD_NAME_DRIVER : PD_NAME_OTHER;
+}
+
+void pd_vma_classify(struct pd_vma *vma, bool shared, const char *name)
+{
+    vma->kind = kind_of(vma, shared, name);
+    vma->name = name_of(name);
+}
+
 struct pd_vma pd_vma_of_line(const struct pd_maps_line *line)
 {
     struct pd_vma vma = {.span = {line->start, line->end},
@@ -33,6 +47,6 @@ struct pd_vma pd_vma_of_line(const struct pd_maps_line *line)
                          .minor = line->minor,
                          .accessible = line->accessible,
                          .writable = line->writable};
-    vma.kind = pd_vma_classify(&vma, line->shared, line->name);
+    pd_vma_classify(&vma, line->shared, line->name);
     return vma;
 }

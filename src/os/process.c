@@ -50,15 +50,27 @@ size_t pd_lock_limit(void)
     return limit.rlim_cur;
 }
 
-bool pd_pinned_bytes(size_t *bytes)
+static bool read_status(const char *label, size_t *number)
 {
-    static const char label[] = "\nVmPin:";
     char text[4096];
     const char *const line =
         pd_read_text("/proc/thread-self/status", text, sizeof text) ? strstr(text, label) : NULL;
     if (line)
-        *bytes = strtoul(line + strlen(label), NULL, 10) << 10;
+        *number = strtoul(line + strlen(label), NULL, 10);
     return line;
+}
+
+bool pd_pinned_bytes(size_t *bytes)
+{
+    const bool known = read_status("\nVmPin:", bytes);
+    if (known)
+        *bytes <<= 10;
+    return known;
+}
+
+bool pd_descriptor_table_size(size_t *count)
+{
+    return read_status("\nFDSize:", count);
 }
 
 int64_t pd_coarse_ms(void)

@@ -13,6 +13,8 @@
 size_t pd_lock_limit(void);
 /* What the kernel has charged for all of the process's pins. It takes some microseconds. */
 bool pd_pinned_bytes(size_t *bytes);
+/* A number above every open descriptor. */
+bool pd_descriptor_table_size(size_t *count);
 /* A cheap clock, which moves in steps of up to 10 ms. */
 int64_t pd_coarse_ms(void);
 size_t pd_max_map_count(void);

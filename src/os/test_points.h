@@ -13,6 +13,7 @@ enum pd_test_point {
     PD_AT_HIT_SYNCED,     /* the get has waited for events, and has looked nothing up yet */
     PD_AT_HIT_FOUND,      /* an entry matches, and the get holds no reference yet */
     PD_AT_HIT_HELD,       /* the get holds a reference, and has not checked the entry again yet */
+    PD_AT_HIT_VALIDATING, /* it has checked it again, and has not asked its validator yet */
     PD_AT_MISS_PLANNED,   /* the range to pin is chosen, and is not in the index yet */
     PD_AT_MISS_PENDING,   /* the range is in the index, and is not monitored yet */
     PD_AT_MISS_QUERIED,   /* the kind of mapping is known, and the range is not monitored yet */
@@ -58,6 +59,9 @@ enum pd_mutation {
     PD_MUTATION_NO_RECOUNT,         /* an unmap that found no node ignores those added since */
     PD_MUTATION_NO_MAP_RESULT,      /* a call that maps does not invalidate what it returns */
     PD_MUTATION_NO_UFFD,            /* no mapping is registered with the userfaultfd */
+    PD_MUTATION_NO_WITNESS,         /* a hit on shared memory does not check its witness */
+    PD_MUTATION_REFILL_UNNOTICED,   /* a lost page is mapped in a witness again, for all entries */
+    PD_MUTATION_NO_LAST_LOOK,       /* a hit does not look at its entry after the witness */
     PD_MUTATIONS,
 };
 

@@ -25,6 +25,7 @@
 
 #ifndef MADV_POPULATE_READ /* Linux 5.14 */
 #define MADV_POPULATE_READ 22
+#define MADV_POPULATE_WRITE 23
 #endif
 
 #ifndef USERFAULTFD_IOC_NEW /* Linux 6.1 */

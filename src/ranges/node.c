@@ -126,11 +126,10 @@ static const char *check_node(const struct pd_node *node)
     PD_INVARIANT(node->start < node->end, "a node's range is not empty");
     PD_INVARIANT(state.owner < PD_MAX_OWNERS && owners()[state.owner], "a node's owner exists");
     PD_INVARIANT((state.owner == PD_OWNER_MONITOR) ==
-                     (state.kind != PD_KIND_ENTRY && state.kind != PD_KIND_WATCH),
+                     (!pd_is_entry(state) && state.kind != PD_KIND_WATCH),
                  "clients own the entries and watches, and the monitor owns all other nodes");
     PD_INVARIANT(!pd_is_live(state) || state.kind != PD_KIND_WATCH, "a watch is never live");
-    PD_INVARIANT(!pd_is_live(state) || state.kind != PD_KIND_ENTRY ||
-                     state.validation != PD_UNMONITORED,
+    PD_INVARIANT(!pd_is_live(state) || !pd_is_entry(state) || state.validation != PD_UNMONITORED,
                  "a live entry is monitored");
     return NULL;
 }

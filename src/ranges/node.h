@@ -123,6 +123,15 @@ static inline bool pd_node_publish(struct pd_node *node, union pd_state found, e
                                           pd_with_life(state.word | found.word, life));
 }
 
+/* Does nothing if the state is no longer the one that was seen. */
+static inline void pd_node_set_validation(struct pd_node *node, union pd_state seen,
+                                          enum pd_validation validation)
+{
+    union pd_state changed = seen;
+    changed.validation = validation;
+    atomic_compare_exchange_strong(&node->state_word, &seen.word, changed.word);
+}
+
 /* Makes a node LIVE whatever has happened to it since its insertion. Returns the new state. */
 union pd_state pd_node_make_live(struct pd_node *node);
 

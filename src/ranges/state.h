@@ -17,9 +17,11 @@
 
 enum pd_kind {
     PD_KIND_ENTRY,      /* a cache's registration: struct pd_entry */
+    PD_KIND_ARENA,      /* the same, for an arena or a piece of one */
     PD_KIND_WATCH,      /* a watcher's range: struct pindown_watch */
     PD_KIND_MAPPING,    /* a mapping that the monitor has seen before */
     PD_KIND_UFFD_RANGE, /* a range that is registered with our userfaultfd */
+    PD_KIND_WITNESS,    /* a mapping of a file: struct pd_witness */
     PD_KIND_SELF_TEST,  /* a page that the monitor releases in order to test itself */
 };
 
@@ -47,6 +49,7 @@ enum pd_life {
 enum pd_validation {
     PD_UNMONITORED,     /* there is no way to know */
     PD_BY_NOTIFICATION, /* the monitor or the program invalidates it, so a hit checks nothing */
+    PD_BY_WITNESS,      /* each use checks the witness, even if its caller vouches for the file */
     PD_FIRST_VALIDATOR, /* from here on: each use asks one of the monitor's validators */
     PD_VALIDATIONS = 8,
 };
@@ -61,12 +64,13 @@ union pd_state {
         uint32_t notified : 1;      /* hooks and events apply to it */
         uint32_t in_uffd : 1;       /* its pages are registered with our userfaultfd */
         uint32_t opt_in : 1;        /* it serves only gets with PINDOWN_REQUEST_SHARED */
+        uint32_t witnessed : 1;     /* other gets than those check its witness */
         uint32_t aliased : 1;       /* its pages can be mapped at other addresses too */
         uint32_t device : 1;        /* its memory is a device's, and not the host's */
         uint32_t moved_by_fork : 1; /* a fork takes its pages from the device */
         uint32_t uncached : 1; /* it was never LIVE, so it has only the reference of its miss */
 
-        uint32_t owner : 12; /* pd_owner.id */
+        uint32_t owner : 11; /* pd_owner.id */
         uint32_t generation; /* goes up at each removal, so that a reused node compares unequal */
     };
     uint32_t fields; /* all but the generation */
@@ -79,6 +83,11 @@ static inline bool pd_is_live(union pd_state state)
     return state.life & PD_LIVE;
 }
 
+static inline bool pd_is_entry(union pd_state state)
+{
+    return state.kind == PD_KIND_ENTRY || state.kind == PD_KIND_ARENA;
+}
+
 static inline uint64_t pd_with_life(uint64_t word, enum pd_life life)
 {
     union pd_state state = {.word = word};
@@ -88,7 +97,7 @@ static inline uint64_t pd_with_life(uint64_t word, enum pd_life life)
 
 static inline bool pd_needs_validator(union pd_state state)
 {
-    return state.validation >= PD_FIRST_VALIDATOR;
+    return state.validation >= PD_FIRST_VALIDATOR || state.witnessed;
 }
 
 /* A condition on the fields of a state, which takes one AND and one comparison to test. */
@@ -102,6 +111,9 @@ struct pd_match {
                        (union pd_state){.field = (value)}.fields})
 #define PD_WHERE(field, value)                                                                     \
     PD_WHERE_BITS(field, (union pd_state){.word = UINT64_MAX}.field, value)
+
+/* No state meets this, even together with conditions on other fields than the rights. */
+#define PD_NOTHING PD_WHERE_BITS(rights, 0, 1)
 
 /* The conditions must be about different bits. */
 static inline struct pd_match pd_both(struct pd_match a, struct pd_match b)

@@ -219,13 +219,14 @@ void step_map_and_unmap(void *unused, uint64_t *random)
     unmap(buffer, len);
 }
 
-/* A mask of 0 matches any second argument. */
-static void deny(long nr, uint32_t mask, uint32_t argument, int error)
+/* A mask of 0 matches any value of the argument with this index. */
+static void deny(long nr, uint32_t index, uint32_t mask, uint32_t argument, int error)
 {
     struct sock_filter code[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, (uint32_t)nr, 0, 4),
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[1])),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS,
+                 (uint32_t)offsetof(struct seccomp_data, args) + 8 * index),
         BPF_STMT(BPF_ALU | BPF_AND | BPF_K, mask),
         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, argument, 0, 1),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | (uint32_t)error),
@@ -239,18 +240,24 @@ static void deny(long nr, uint32_t mask, uint32_t argument, int error)
 
 void deny_call(long nr, int error)
 {
-    deny(nr, 0, 0, error);
+    deny(nr, 0, 0, 0, error);
 }
 
 void deny_userfaultfd(void)
 {
     deny_call(SYS_userfaultfd, EPERM);
-    deny(SYS_ioctl, UINT32_MAX, _IO(UFFDIO, 0), EPERM);
+    deny(SYS_ioctl, 1, UINT32_MAX, _IO(UFFDIO, 0), EPERM);
 }
 
 void deny_maps_query(void)
 {
-    deny(SYS_ioctl, UINT16_MAX, _IO('f', 17), ENOTTY);
+    deny(SYS_ioctl, 1, UINT16_MAX, _IO('f', 17), ENOTTY);
+}
+
+void deny_populating(void)
+{
+    enum { POPULATE_READ = 22 };
+    deny(SYS_madvise, 2, ~1U, POPULATE_READ, EINVAL);
 }
 
 bool has_maps_query(void)

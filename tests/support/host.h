@@ -68,6 +68,7 @@ void step_map_and_unmap(void *unused, uint64_t *random);
 void deny_call(long nr, int error);
 void deny_userfaultfd(void); /* the system call and the device */
 void deny_maps_query(void);  /* PROCMAP_QUERY, as before Linux 6.11 */
+void deny_populating(void);  /* MADV_POPULATE_READ and its twin, as before Linux 5.14 */
 bool has_maps_query(void);
 int open_userfaultfd(void); /* -1 unless it can register anonymous memory */
 int userfaultfd_register(int fd, void *addr, size_t len); /* 0 or a negative errno */

@@ -64,6 +64,7 @@ __attribute__((constructor)) static void set_up(void)
     unsetenv("PINDOWN_MONITOR");
     unsetenv("PINDOWN_MAX_BYTES");
     unsetenv("PINDOWN_MAX_REGIONS");
+    unsetenv("PINDOWN_SHARED");
     unsetenv("PINDOWN_LOG");
 }
 

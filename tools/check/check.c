@@ -234,7 +234,7 @@ static void run_rows(const struct plan *plan, struct report *report)
 static void ignore_settings(void)
 {
     static const char *const names[] = {"PINDOWN_MONITOR", "PINDOWN_MAX_BYTES",
-                                        "PINDOWN_MAX_REGIONS"};
+                                        "PINDOWN_MAX_REGIONS", "PINDOWN_SHARED"};
     for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
         if (getenv(names[i]))
             cli_note("%s is set, and is ignored by this check", names[i]);

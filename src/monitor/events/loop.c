@@ -60,7 +60,8 @@ static void apply(struct pd_event_loop *loop, const struct uffd_msg *event, bool
         atomic_fetch_add(&loop->remaps, 1);
         notify((struct pd_span){from, from + len}, PINDOWN_CAUSE_MREMAP, from != to);
         notify((struct pd_span){to, to + len}, PINDOWN_CAUSE_MREMAP, false);
-        pd_uffd_note_range((struct pd_span){to, to + len}, NULL);
+        if (len) /* it is 0 for the copy that a witness starts as */
+            pd_uffd_note_range((struct pd_span){to, to + len}, NULL);
         break;
     default:
         pd_notify_matching(PD_WHERE(notified, true));

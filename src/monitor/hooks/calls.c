@@ -173,6 +173,10 @@ static long dispatch(const struct pd_call *call, struct pd_signals *signals)
         return pd_on_shmat(call, signals);
     case SYS_shmdt:
         return pd_on_shmdt(call, signals);
+    case SYS_ftruncate:
+    case SYS_truncate:
+    case SYS_fallocate:
+        return pd_on_truncate(call, signals);
     default:
         return pd_make_call(call);
     }

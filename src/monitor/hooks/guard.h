@@ -46,7 +46,7 @@ static inline struct pd_span pd_pages_of(uintptr_t addr, size_t len)
 static inline struct pd_release pd_release_of(struct pd_span pages, enum pindown_cause cause,
                                               struct pd_signals *signals)
 {
-    return (struct pd_release){pages, cause, PINDOWN_RELEASE_HOOK, -1, signals, NULL};
+    return (struct pd_release){pages, cause, PINDOWN_RELEASE_HOOK, -1, signals, NULL, false};
 }
 
 static inline void pd_notify_before(struct pd_release release)
@@ -115,5 +115,6 @@ long pd_on_brk(const struct pd_call *call, struct pd_signals *signals);
 long pd_on_mremap(const struct pd_call *call, struct pd_signals *signals);
 long pd_on_shmat(const struct pd_call *call, struct pd_signals *signals);
 long pd_on_shmdt(const struct pd_call *call, struct pd_signals *signals);
+long pd_on_truncate(const struct pd_call *call, struct pd_signals *signals);
 
 #endif

@@ -29,6 +29,8 @@ bool pd_hooks_were_tested(void);
 void pd_hooks_audit(void);
 /* Whether somebody else has made libc's code writable, and may be patching it right now. */
 bool pd_hooks_libc_is_writable(void);
+/* False on arm64 from glibc 2.41 on, or if pindown 1.0 has patched libc. Install hooks first. */
+bool pd_hooks_see_truncation(void);
 /* Says what the hooks' alerts mean, which library is the cause, and what to do. */
 void pd_hooks_explain(uint32_t alerts, char *text, size_t size);
 /* These count the hooked calls of madvise(MADV_FREE). */

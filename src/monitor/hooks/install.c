@@ -121,6 +121,12 @@ bool pd_hooks_have_site(long nr, bool in_loader)
     return false;
 }
 
+bool pd_hooks_see_truncation(void)
+{
+    return pd_hooks_have_site(SYS_ftruncate, false) && pd_hooks_have_site(SYS_truncate, false) &&
+           pd_hooks_have_site(SYS_fallocate, false);
+}
+
 static bool is_hooked(uint8_t *function, uintptr_t around, bool if_untouched)
 {
     struct pd_jump jump;

@@ -12,7 +12,7 @@
 /* The search of libc's code and the trampolines go by this list. calls.c has a case for each. */
 #define PD_HOOKED_CALLS                                                                            \
     SYS_mmap, SYS_munmap, SYS_mremap, SYS_madvise, SYS_brk, SYS_shmat, SYS_shmdt, SYS_mprotect,    \
-        SYS_remap_file_pages, PD_SYS_process_madvise
+        SYS_remap_file_pages, PD_SYS_process_madvise, SYS_ftruncate, SYS_truncate, SYS_fallocate
 #define PD_QUOTE_(...) #__VA_ARGS__
 #define PD_QUOTE(...) PD_QUOTE_(__VA_ARGS__)
 #define PD_HOOKED_CALLS_TEXT PD_QUOTE(PD_HOOKED_CALLS) /* for the assembler */

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <sys/uio.h>
 
+#include "monitor/files.h"
 #include "monitor/hooks/guard.h"
 #include "monitor/hooks/hooks.h"
 #include "os/huge_pages.h"
@@ -89,8 +90,8 @@ static long discard(const struct pd_call *call, const struct iovec *ranges, size
     const bool certain = surely_discards(advice) && result >= 0;
     for (size_t i = 0; i < count && pd_must_notify_again(signals, insertions); i++)
         pd_notify_after(advice_on(pages_in(&ranges[i]), advice, signals), certain);
-    if (aliases)
-        pd_notify_aliases();
+    for (size_t i = 0; i < count && aliases; i++)
+        pd_notify_aliases(pages_in(&ranges[i]), signals);
     if (advice == MADV_FREE)
         atomic_fetch_add(&lazy_frees()->ended, 1);
     pd_test_point(PD_AT_HOOK_AFTER);

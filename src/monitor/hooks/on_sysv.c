@@ -13,17 +13,11 @@ static size_t segment_size(long id)
     return error == 0 ? status.shm_segsz : SIZE_MAX;
 }
 
-static bool take_first(void *ctx, const struct pd_vma *vma)
-{
-    *(struct pd_vma *)ctx = *vma;
-    return false;
-}
-
 /* The segment attached at addr. It may lie in several mappings, or be rounded to huge pages. */
 static struct pd_span segment_at(uintptr_t addr)
 {
     struct pd_vma vma = {0};
-    if (pd_maps_walk(-1, addr, take_first, &vma) != 0)
+    if (pd_maps_walk(-1, addr, pd_take_first_vma, &vma) != 0)
         return pd_pages_of(addr, SIZE_MAX);
     if (vma.kind == PD_VMA_SYSV && vma.span.start - vma.offset == addr)
         return pd_span_hull(vma.span, pd_pages_of(addr, segment_size((long)vma.inode)));

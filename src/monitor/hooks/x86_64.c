@@ -3,17 +3,22 @@
  * arch.h for x86-64. A site is the five-byte instruction just before "syscall". A jump of the same
  * length replaces it, so no thread can be stopped inside what changes, and libc still sets errno.
  * At the start of a function the site is "syscall" itself, and its jump is a short one.
+ *
+ * From glibc 2.41 on, fallocate() has no "syscall" of its own, but calls a helper that all
+ * cancellation points share. There the site is that call, which gets another target.
  */
 #include "monitor/hooks/arch.h"
 
+#include <pthread.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #pragma weak __libc_single_threaded
 extern char __libc_single_threaded;
 
 enum { SITE_SIZE = 5, SYSCALL_SIZE = 2, MOV_EAX = 0xb8, REX_B = 0x41, JUMP = 0xe9 };
-enum { SHORT_JUMP = 0xeb, BREAKPOINT = 0xcc, RET = 0xc3 };
+enum { SHORT_JUMP = 0xeb, BREAKPOINT = 0xcc, RET = 0xc3, CALL = 0xe8, PUSH = 0x68 };
 
 static const uint8_t endbr64[] = {0xf3, 0x0f, 0x1e, 0xfa};
 
@@ -124,7 +129,15 @@ static bool recognise(const uint8_t *at, size_t before, int32_t *nr)
            pd_call_bit(*nr);
 }
 
-bool pd_arch_find_site(uint8_t *start, uint8_t *from, const uint8_t *end, struct pd_site *site)
+static const uint8_t *relative_to(const uint8_t *offset_at)
+{
+    int32_t offset;
+    memcpy(&offset, offset_at, sizeof offset);
+    return (const uint8_t *)((uintptr_t)offset_at + sizeof offset + (uintptr_t)(intptr_t)offset);
+}
+
+static bool find_syscall(const uint8_t *start, uint8_t *from, const uint8_t *end,
+                         struct pd_site *site)
 {
     const ptrdiff_t last = SITE_SIZE + SYSCALL_SIZE - 1;
     for (; end - from > last; from++) {
@@ -138,6 +151,51 @@ bool pd_arch_find_site(uint8_t *start, uint8_t *from, const uint8_t *end, struct
         }
     }
     return false;
+}
+
+enum { SET_UP_SIZE = 3, MOST_SET_UPS = 4 };
+
+/* movslq of the first or second argument, or xor of the fifth or sixth. */
+static bool sets_argument_up(const uint8_t *code)
+{
+    return (code[0] == 0x48 && code[1] == 0x63 && (code[2] == 0xf6 || code[2] == 0xff)) ||
+           (code[0] == 0x45 && code[1] == 0x31 && (code[2] == 0xc0 || code[2] == 0xc9));
+}
+
+/* The call, within the same code, whose seventh argument is the number of fallocate. */
+static uint8_t *find_helper_call(uint8_t *start, const uint8_t *from, const uint8_t *before,
+                                 const uint8_t *end)
+{
+    static const uint8_t push[SITE_SIZE] = {PUSH, SYS_fallocate & 0xff, SYS_fallocate >> 8};
+    const ptrdiff_t lead = SITE_SIZE + MOST_SET_UPS * SET_UP_SIZE;
+    uint8_t *at = start + (from - start > lead ? from - start - lead : 0);
+    while (at < before && (at = memmem(at, (size_t)(before - at), push, sizeof push))) {
+        at += sizeof push;
+        for (int i = 0; i < MOST_SET_UPS && end - at >= SITE_SIZE && sets_argument_up(at); i++)
+            at += SET_UP_SIZE;
+        if (at >= from && at < before && end - at >= SITE_SIZE && at[0] == CALL &&
+            (uintptr_t)relative_to(at + 1) - (uintptr_t)start < (uintptr_t)(end - start))
+            return at;
+    }
+    return NULL;
+}
+
+bool pd_arch_find_site(uint8_t *start, uint8_t *from, const uint8_t *end, struct pd_site *site)
+{
+    const bool found = find_syscall(start, from, end, site);
+    uint8_t *const call = find_helper_call(start, from, found ? site->at : end, end);
+    if (call) {
+        site->at = call;
+        site->nr = SYS_fallocate;
+    }
+    return found || call;
+}
+
+/* In place of the helper. syscall() has a hook, and sets errno as the helper would. */
+static long fallocate_by_syscall(long fd, long mode, long offset, long len)
+{
+    pthread_testcancel();
+    return syscall(SYS_fallocate, fd, mode, offset, len);
 }
 
 static uint8_t *emit(uint8_t *code, const void *bytes, size_t size)
@@ -157,6 +215,11 @@ void pd_arch_write_island(uint8_t *island, const struct pd_site *site)
     static const uint8_t lea_rcx[] = {0x48, 0x8d, 0x0d}, jump_via_next[] = {0xff, 0x25, 0, 0, 0, 0};
     const uintptr_t trampoline =
         (uintptr_t)(site->nr == PD_ANY_CALL ? pd_trampoline_filter : pd_trampoline);
+    if (site->at[0] == CALL) {
+        const uintptr_t function = (uintptr_t)fallocate_by_syscall;
+        emit(emit(island, jump_via_next, sizeof jump_via_next), &function, sizeof function);
+        return;
+    }
     uint8_t *code = emit(island, site->at, SITE_SIZE);
     if (site->nr != PD_ANY_CALL)
         island[0] = MOV_EAX;
@@ -179,7 +242,7 @@ static bool is_syscall(const uint8_t *code)
 
 bool pd_arch_redirect(uint8_t *code, const struct pd_site *site, const uint8_t *island)
 {
-    uint8_t jump[SITE_SIZE] = {JUMP};
+    uint8_t jump[SITE_SIZE] = {site->at[0] == CALL ? CALL : JUMP};
     size_t size = SITE_SIZE;
     if (is_syscall(site->at)) {
         size = SYSCALL_SIZE;
@@ -266,13 +329,6 @@ int pd_arch_text_protection(const void *notes, size_t size)
 {
     (void)notes, (void)size;
     return PROT_READ | PROT_EXEC;
-}
-
-static const uint8_t *relative_to(const uint8_t *offset_at)
-{
-    int32_t offset;
-    memcpy(&offset, offset_at, sizeof offset);
-    return offset_at + sizeof offset + offset;
 }
 
 /* movabs $target, %reg; jmp *%reg */

@@ -223,3 +223,33 @@ TEST(bad_input_is_named)
     CHECK_OK(pindown_close(other));
     tear_down();
 }
+
+TEST(one_cache_serves_two_domains)
+{
+    CHECK_OK(pindown_libfabric_disable_cache());
+    struct net *const nets[] = {net_open(0), net_open(0)};
+    struct fid_domain *const domains[] = {nets[0]->domain, nets[1]->domain};
+    const struct fi_info *const infos[] = {nets[0]->info, nets[1]->info};
+    CHECK_OK(pindown_libfabric_open_many(domains, infos, NULL, 2, NULL, &cache));
+    char *const pool = map_pages(4 * PAGE), *const apart = map_pages(PAGE);
+    const struct pindown_request whole = {sizeof whole, pool, 4 * PAGE, PINDOWN_REMOTE_READ, 0};
+    struct pindown_arena *arena;
+    CHECK_OK(pindown_arena_add(cache, &whole, &arena));
+    char *const buffers[] = {pool + PAGE, apart};
+    for (unsigned i = 0; i < 4; i++) {
+        char *const buffer = buffers[i / 2], seen[8];
+        struct pindown_ref *const ref = get(buffer, sizeof seen, PINDOWN_REMOTE_READ, 0);
+        const struct pindown_ref *view;
+        CHECK_OK(pindown_ref_on(ref, i % 2, &view));
+        memset(buffer, (int)i + 1, sizeof seen);
+        CHECK_EQ(net_read(nets[i % 2], place_of(view, buffer), sizeof seen, seen), 0);
+        CHECK_EQ(memcmp(seen, buffer, sizeof seen), 0);
+        pindown_put(ref);
+    }
+    struct pindown_stats stats = {.size = sizeof stats};
+    CHECK_OK(pindown_stats(cache, &stats));
+    CHECK(stats.pins == 4 && stats.regions == 2 && stats.hits == 3);
+    CHECK_OK(pindown_close(cache));
+    net_close(nets[0]);
+    net_close(nets[1]);
+}

@@ -31,12 +31,13 @@ static struct outcome run_apart(const struct scenario *scenario, const struct se
     return outcome;
 }
 
-static bool is_right(const struct outcome *outcome, enum pindown_monitor monitor)
+/* By default, shared memory is cached only for gets that have no remote right. */
+static bool is_right(const struct outcome *outcome, const struct setup *setup)
 {
-    if (monitor == PINDOWN_MONITOR_MANUAL)
+    if (setup->monitor == PINDOWN_MONITOR_MANUAL)
         return outcome->verdict == VERDICT_STALE;
     const bool never_cached =
-        outcome->verdict == VERDICT_NOT_CACHED &&
+        setup->open == device_open_verbs_remote && outcome->verdict == VERDICT_NOT_CACHED &&
         strcmp(outcome->detail, pindown_uncached_name(PINDOWN_UNCACHED_SHARED)) == 0;
     return (outcome->verdict == VERDICT_CAUGHT || never_cached) && outcome->bystander_hit;
 }
@@ -62,7 +63,7 @@ static void run_scenarios(device_open_fn *open, enum pindown_monitor monitor)
         if (scenario->preload || scenario->beyond_auto)
             continue;
         const struct outcome outcome = run_apart(scenario, &setup);
-        if (is_right(&outcome, monitor)) {
+        if (is_right(&outcome, &setup)) {
             right++;
             continue;
         }

@@ -64,6 +64,7 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, ui
     if (shim.paging == PAGING_PRETENDED)
         access &= ~(unsigned)IBV_ACCESS_ON_DEMAND;
     struct ibv_mr *const mr = REAL(ibv_reg_mr_iova2)(pd, addr, length, iova, access);
+    shim.registrations += mr != NULL;
     if (mr)
         shim.last_region = mr;
     if (mr && ++shim.regions > shim.most_regions)

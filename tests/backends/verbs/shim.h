@@ -12,9 +12,9 @@
 enum shim_call { SHIM_QUERY, SHIM_REGISTER, SHIM_DEREGISTER, SHIM_CALLOC, SHIM_MMAP, SHIM_MADVISE };
 
 struct shim {
-    unsigned last_access; /* of the last registration that was tried */
-    int regions, most_regions;
-    struct ibv_mr *last_region;
+    _Atomic unsigned last_access; /* of the last registration that was tried */
+    _Atomic int regions, most_regions, registrations;
+    struct ibv_mr *_Atomic last_region;
 
     int (*fault)(enum shim_call call); /* 0, or a positive errno to fail with */
     bool silent;                       /* a failed registration leaves errno alone */

@@ -115,6 +115,27 @@ static void detach_segments(void)
     }
 }
 
+/* The truncation is made without libc, so that only a witness sees it, as with another process. */
+static void use_shared_memory(void)
+{
+    const int file = memfd_create("pool", 0);
+    CHECK_EQ(ftruncate(file, 2 * (off_t)page), 0);
+    char *const pool = mmap(NULL, 2 * page, READ_WRITE, MAP_SHARED, file, 0);
+    const struct pindown_request whole = {sizeof whole, pool, 2 * page, device->access, 0};
+    struct pindown_arena *arena = NULL;
+    for (int round = 0; round < 2; round++) {
+        use(pool, page);
+        use(pool, page);
+        CHECK_EQ(raw_syscall(SYS_ftruncate, file, 0, 0, 0, 0, 0), 0);
+        CHECK_EQ(ftruncate(file, 2 * (off_t)page), 0);
+        use(pool, page);
+        if (!arena)
+            TRY(pindown_arena_add(device->cache, &whole, &arena));
+    }
+    TRY(pindown_arena_remove(arena));
+    CHECK(munmap(pool, 2 * page) == 0 && close(file) == 0);
+}
+
 static void count_notification(void *ctx)
 {
     (void)ctx;
@@ -246,6 +267,7 @@ unsigned workload(enum pindown_monitor monitor, struct fault fault)
         if (cycle == 1) {
             release_pages();
             detach_segments();
+            use_shared_memory();
             hold_many();
             outlive_a_thread();
             use_a_pool();

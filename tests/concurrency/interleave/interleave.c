@@ -12,7 +12,9 @@
 #include <stdio.h>
 
 static const char *const monitor_names[] = {"auto", "strict", "userfaultfd", "memhooks", NULL};
-static const char *const initial_names[] = {"cold", "monitored", "cached", "held", "full", "large"};
+static const char *const initial_names[] = {
+    "cold", "monitored", "cached", "held", "full", "large", "shared and cold", "shared and cached",
+    "arena"};
 
 static const struct script *const paths[] = {
     &get, &get_wider, &get_neighbour, &get_elsewhere, &put_held, &invalidate, &trim, NULL,
@@ -119,7 +121,8 @@ static void explore_all_pairs(int variant)
     explore_paths_against_paths();
     explore_paths_against_releases();
     explore_address_reuse(NULL);
-    require_stops_at(PD_AT_HIT_SYNCED, PD_AT_INDEX_NODE);
+    require_stops_at(PD_AT_HIT_SYNCED, PD_AT_HIT_HELD);
+    require_stops_at(PD_AT_MISS_PLANNED, PD_AT_INDEX_NODE);
     if (monitor != PINDOWN_MONITOR_USERFAULTFD)
         require_stops_at(PD_AT_HOOK_MARKED, PD_AT_HOOK_AFTER);
     if (monitor != PINDOWN_MONITOR_MEMHOOKS)
@@ -175,6 +178,31 @@ TEST_FOR(quick_a_slice_of_a_large_entry, 600)
     for (const struct script *const *other = others; *other; other++)
         explore_from(LARGE, &get, *other, NULL);
     explore_from(LARGE, &unmap, &map_and_get, NULL);
+    end();
+}
+
+TEST_FOR(quick_shared_memory, 600)
+{
+    static const struct script *const others[] = {
+        &punch_unseen, &punch_and_get_other, &punch, &map_over, &raw_map_over, &trim, NULL};
+    begin(PINDOWN_MONITOR_AUTO, 1);
+    for (const struct script *const *other = others; *other; other++)
+        explore_from(SHARED_CACHED, &get, *other, NULL);
+    explore_from(SHARED_COLD, &get, &punch_unseen, NULL);
+    explore_from(SHARED_COLD, &get_neighbour, &map_over, NULL);
+    explore_from(SHARED_CACHED, &punch_unseen, &get_with_other_rights, NULL);
+    explore_from(SHARED_CACHED, &unmap, &map_and_get, NULL);
+    require_stops_at(PD_AT_HIT_VALIDATING, PD_AT_HIT_VALIDATING);
+    end();
+}
+
+TEST_FOR(quick_an_arena, 600)
+{
+    begin(PINDOWN_MONITOR_AUTO, 1);
+    explore_from(ARENA, &get, &discard, NULL);
+    explore_from(ARENA, &get, &remove_arena, NULL);
+    explore_from(ARENA, &remove_arena, &discard, NULL);
+    explore_from(ARENA, &unmap, &map_and_get, NULL);
     end();
 }
 
@@ -256,6 +284,13 @@ static const struct {
     [PD_MUTATION_NO_RECOUNT] = {PINDOWN_MONITOR_MEMHOOKS, 2, {COLD, {&map_over, &get}}},
     [PD_MUTATION_NO_MAP_RESULT] = {PINDOWN_MONITOR_AUTO, 0, {CACHED, {&raw_unmap, &map_and_get}}},
     [PD_MUTATION_NO_UFFD] = {PINDOWN_MONITOR_AUTO, 0, {CACHED, {&raw_discard}}},
+    [PD_MUTATION_NO_WITNESS] = {PINDOWN_MONITOR_AUTO, 0, {SHARED_CACHED, {&punch_unseen}}},
+    [PD_MUTATION_REFILL_UNNOTICED] = {PINDOWN_MONITOR_AUTO,
+                                      0,
+                                      {SHARED_CACHED, {&punch_and_get_other}}},
+    [PD_MUTATION_NO_LAST_LOOK] = {PINDOWN_MONITOR_AUTO,
+                                  1,
+                                  {SHARED_CACHED, {&punch_unseen, &get_with_other_rights}}},
 };
 
 TEST_EACH_FOR(quick_catches_mutation, mutation_names, 280)

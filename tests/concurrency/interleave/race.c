@@ -11,6 +11,7 @@
 #include "support/pinned.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -27,6 +28,8 @@ static struct device *unlimited_device, *two_entry_device, *device;
 static char *mapping, *far_page;
 static size_t page;
 static struct pindown_ref *held;
+static struct pindown_arena *arena;
+static int file;
 static const char *_Atomic failure;
 static atomic_bool unmap_begun;
 
@@ -181,6 +184,33 @@ RELEASE(map_over, mmap(at(TARGET), page, READ_WRITE, ANONYMOUS | MAP_FIXED, -1, 
 RELEASE(raw_map_over, raw_mmap(at(TARGET), page, ANONYMOUS | MAP_FIXED) == at(TARGET))
 RELEASE(remap_onto, move_onto_target())
 
+enum { PUNCH = FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE };
+
+static bool punch_without_libc(void)
+{
+    return raw_syscall(SYS_fallocate, file, PUNCH, TARGET * (long)page, (long)page, 0, 0) == 0;
+}
+
+/* That miss maps a new page in the witness, where an older entry must not take it for its own. */
+SCRIPT(get_with_other_rights)
+{
+    struct pindown_ref *ref;
+    const struct pindown_request other = {sizeof other, at(TARGET), page, PINDOWN_REMOTE_READ,
+                                          PINDOWN_REQUEST_SHARED};
+    CHECK_OK(pindown_get_ex(device->cache, &other, &ref));
+    pindown_put(ref);
+}
+
+RELEASE(punch_unseen, punch_without_libc())
+RELEASE(punch_and_get_other, punch_without_libc() && (run_get_with_other_rights(), true))
+RELEASE(punch, fallocate(file, PUNCH, TARGET *(off_t)page, (off_t)page) == 0)
+
+SCRIPT(remove_arena)
+{
+    CHECK_OK(pindown_arena_remove(arena));
+    arena = NULL;
+}
+
 static void begin_unmap(void)
 {
     count(&releases_begun);
@@ -295,6 +325,8 @@ void race_setup(enum pindown_monitor monitor)
     page = (size_t)getpagesize();
     mapping = reserve_far_pages(PAGES * page);
     far_page = reserve_far_pages(3 * page) + page;
+    file = memfd_create("race", 0);
+    CHECK_EQ(ftruncate(file, PAGES * (off_t)page), 0);
     scheduler_start();
 }
 
@@ -313,7 +345,10 @@ static void reset_to(enum initial_state initial)
 {
     device = initial == FULL ? two_entry_device : unlimited_device;
     const size_t len = (LAST_GUARD - NEIGHBOUR) * page;
-    CHECK(mmap(at(NEIGHBOUR), len, READ_WRITE, ANONYMOUS | MAP_FIXED, -1, 0) == at(NEIGHBOUR));
+    const bool shared = initial == SHARED_COLD || initial == SHARED_CACHED;
+    CHECK(mmap(at(NEIGHBOUR), len, READ_WRITE, (shared ? MAP_SHARED : ANONYMOUS) | MAP_FIXED,
+               shared ? file : -1, shared ? NEIGHBOUR * (off_t)page : 0) == at(NEIGHBOUR));
+    const struct pindown_request whole = {sizeof whole, at(NEIGHBOUR), len, device->access, 0};
     releases_begun = releases_ended = 0;
     unmap_begun = false;
     scheduler_quiesce();
@@ -321,7 +356,9 @@ static void reset_to(enum initial_state initial)
         empty_the_index();
     if (initial == LARGE)
         pindown_put(hold_pages(NEIGHBOUR, LAST_GUARD - NEIGHBOUR));
-    else if (initial >= CACHED)
+    else if (initial == ARENA)
+        CHECK_OK(pindown_arena_add(device->cache, &whole, &arena));
+    else if (initial >= CACHED && initial != SHARED_COLD)
         CHECK(pinned_use(device, at(TARGET), page));
     if (initial == MONITORED || initial == FULL)
         CHECK(pinned_use(device, at(NEIGHBOUR), page));
@@ -355,6 +392,7 @@ static void check_final_state(void)
         run_discard();
     else
         run_raw_discard();
+    run_remove_arena();
     run_trim();
     const struct pindown_stats stats = pinned_stats(device);
     if (!failure && (stats.regions || stats.bytes_pinned || stats.pins != stats.unpins))

@@ -18,6 +18,10 @@ enum initial_state {
     HELD,      /* the target, and a reference to it for put_held */
     FULL,      /* the target and a neighbour, in a cache of two entries */
     LARGE,     /* one entry over all of the mapping, which is large enough for coarse hints */
+    /* In these two the mapping is of a memfd. */
+    SHARED_COLD,
+    SHARED_CACHED,
+    ARENA, /* as LARGE, but an arena */
 };
 
 /* Each script runs on a thread of its own. Unused places are NULL. */
@@ -32,6 +36,9 @@ extern const struct script put_held, invalidate, trim, fork_and_get;
 /* Releases of the target. The "raw" ones bypass libc. All but the unmaps then get the target. */
 extern const struct script discard, raw_discard, map_over, raw_map_over, remap_onto;
 extern const struct script unmap, raw_unmap;
+/* These are for a memfd. No hook or event sees the first two. The second gets with a new right. */
+extern const struct script punch_unseen, punch_and_get_other, punch;
+extern const struct script get_with_other_rights, remove_arena;
 /* These wait for the hole that an unmap makes, fill it, and get the target. */
 extern const struct script map_and_get, raw_map_and_get;
 

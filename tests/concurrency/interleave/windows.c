@@ -97,7 +97,7 @@ static void map_the_file_over(enum pd_test_point point)
 TEST_EACH(a_mapping_that_changes_after_the_query_is_not_remembered, monitor_names)
 {
     buffer = lone_page();
-    file = memfd_create("shared", 0);
+    file = memfd_create("shared", MFD_ALLOW_SEALING); /* so that it is not cached */
     CHECK_EQ(ftruncate(file, (off_t)page), 0);
     device = pinned_open((enum pindown_monitor)variant);
     pd_testing.at_point = map_the_file_over;
@@ -169,7 +169,7 @@ TEST_EACH(a_segment_is_emptied_through_its_alias_during_a_miss, monitor_names)
     for (enum pd_test_point point = PD_AT_MISS_PLANNED; point <= PD_AT_MISS_CHECKED; point++) {
         interrupt(get_without_checking, point, remove_through_other);
         CHECK(pinned_use(device, buffer, page));
-        CHECK_OK(pindown_trim(device->cache));
+        attach_twice();
     }
 }
 

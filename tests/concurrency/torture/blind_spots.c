@@ -6,10 +6,12 @@
  */
 #include "scenarios/memory_calls.h"
 #include "support/far_pages.h"
-#include "support/harness.h"
+#include "support/host.h"
 #include "support/pinned.h"
 
+#include <fcntl.h>
 #include <linux/magic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/shm.h>
 #include <sys/statfs.h>
@@ -110,6 +112,13 @@ static void truncate_file(void)
     CHECK(ftruncate(file, 0) == 0 && ftruncate(file, (off_t)page) == 0);
 }
 
+static void truncate_by_opening(void)
+{
+    char path[32];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", file);
+    CHECK(open(path, O_RDWR | O_TRUNC) >= 0 && ftruncate(file, (off_t)page) == 0);
+}
+
 static bool use(struct device *device, unsigned flags)
 {
     const struct pindown_request request = {sizeof request, buffer, page, device->access, flags};
@@ -180,19 +189,54 @@ TEST_EACH(an_opted_in_file_is_mapped_over, monitors)
 TEST_EACH(an_opted_in_file_is_truncated, monitors)
 {
     map_file();
-    expect(variant, PINDOWN_REQUEST_SHARED, truncate_file, "SSSS");
+    expect(variant, PINDOWN_REQUEST_SHARED, truncate_file, "CCCC");
+}
+
+TEST_EACH(an_opted_in_file_is_truncated_by_an_open, monitors)
+{
+    map_file();
+    expect(variant, PINDOWN_REQUEST_SHARED, truncate_by_opening, "SSCS");
+}
+
+TEST_EACH(a_checked_file_is_truncated_by_an_open, monitors)
+{
+    map_file();
+    expect(variant, 0, truncate_by_opening, has_maps_query() ? "CCCC" : "CCNC");
+}
+
+static const char *const kernels_and_monitors[] = {
+    "auto",       "strict",          "userfaultfd",  "memhooks", "old/auto",
+    "old/strict", "old/userfaultfd", "old/memhooks", NULL};
+
+/* The variants from the fifth on are as before Linux 6.11. */
+static void expect_if_checked(int variant, void (*release)(void), const char *on_old_kernels)
+{
+    if (variant >= 4)
+        deny_maps_query();
+    map_file();
+    expect(variant % 4, 0, release, has_maps_query() ? "CCCC" : on_old_kernels);
+}
+
+TEST_EACH(a_checked_file_is_mapped_over_without_libc, kernels_and_monitors)
+{
+    expect_if_checked(variant, map_over_without_libc, "CCNS");
+}
+
+TEST_EACH(a_checked_file_is_rearranged_without_libc, kernels_and_monitors)
+{
+    expect_if_checked(variant, rearrange_without_libc, "SSNS");
 }
 
 TEST_EACH(an_opted_in_file_is_emptied_by_another_process, monitors)
 {
     map_file();
-    expect(variant, PINDOWN_REQUEST_SHARED, remove_in_a_child, "SSSS");
+    expect(variant, PINDOWN_REQUEST_SHARED, remove_in_a_child, "SSCS");
 }
 
 TEST_EACH(an_opted_in_file_is_emptied_through_another_mapping, monitors)
 {
     map_file();
-    expect(variant, PINDOWN_REQUEST_SHARED, remove_through_alias, "CCSC");
+    expect(variant, PINDOWN_REQUEST_SHARED, remove_through_alias, "CCCC");
 }
 
 TEST_EACH(an_opted_in_file_is_mapped_over_without_libc, monitors)
@@ -204,13 +248,14 @@ TEST_EACH(an_opted_in_file_is_mapped_over_without_libc, monitors)
 TEST_EACH(an_opted_in_file_is_rearranged, monitors)
 {
     map_file();
-    expect(variant, PINDOWN_REQUEST_SHARED, rearrange, "CCSC");
+    expect(variant, PINDOWN_REQUEST_SHARED, rearrange, has_maps_query() ? "CCCC" : "CCSC");
 }
 
 TEST_EACH(an_opted_in_file_is_rearranged_without_libc, monitors)
 {
     map_file();
-    expect(variant, PINDOWN_REQUEST_SHARED, rearrange_without_libc, "SSSS");
+    expect(variant, PINDOWN_REQUEST_SHARED, rearrange_without_libc,
+           has_maps_query() ? "SSCS" : "SSSS");
 }
 
 /* That goes unseen, but what the monitor remembers of the mapping must not blind it for good. */

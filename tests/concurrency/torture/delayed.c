@@ -45,7 +45,8 @@ TEST(the_checker_catches_a_leak_while_the_run_goes_on)
 {
     pd_testing.mutations = 1U << PD_MUTATION_NO_PUT_SCAN;
     const struct plan plan = {PINDOWN_MONITOR_AUTO, 0,    1000000,
-                              torture_seed(),       true, pd_check_invariants};
+                              torture_seed(),       true, pd_check_invariants,
+                              PINDOWN_SHARED_AUTO};
     const struct results found = torture(&plan);
     printf("    after %" PRIu64 " operations: %s\n", found.operations, found.violation);
     CHECK(strstr(found.violation, "an invariant does not hold"));
@@ -79,6 +80,9 @@ static const struct {
                                 AT(HOOK_BEFORE) | AT(MISS_PINNED)},
     [PD_MUTATION_NO_MAP_RESULT] = {PINDOWN_MONITOR_AUTO, RAW_UNMAP, AT(EVENT_POLLED)},
     [PD_MUTATION_NO_UFFD] = {PINDOWN_MONITOR_AUTO, RAW_UNMAP | RAW_DISCARD, 0},
+    [PD_MUTATION_NO_WITNESS] = {PINDOWN_MONITOR_AUTO, 0, 0},
+    [PD_MUTATION_REFILL_UNNOTICED] = {PINDOWN_MONITOR_AUTO, 0, 0},
+    [PD_MUTATION_NO_LAST_LOOK] = {PINDOWN_MONITOR_AUTO, 0, AT(HIT_VALIDATING)},
 };
 
 static void pass_on_crash(int number)
@@ -105,7 +109,8 @@ TEST_EACH_FOR(catches_mutation, mutation_names, 240)
                               leaks ? 40000 : 1000000,
                               torture_seed(),
                               leaks,
-                              NULL};
+                              NULL,
+                              PINDOWN_SHARED_AUTO};
     const struct results found = torture(&plan);
     CHECK(found.violation[0]);
     printf("    after %" PRIu64 " operations: %s\n", found.operations, found.violation);

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Runs the torture on the release build. TORTURE_OPERATIONS and TORTURE_SEED choose another run. */
+#include "buffer.h"
 #include "support/harness.h"
 #include "support/pinned.h"
 #include "torture.h"
@@ -8,6 +9,7 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 TEST_EACH_FOR(no_violation, torture_plan_names, 120)
 {
@@ -18,6 +20,17 @@ TEST(a_cache_that_is_told_nothing_is_caught)
 {
     const struct plan plan = {PINDOWN_MONITOR_MANUAL, .operations = 40000, .seed = torture_seed()};
     CHECK(torture(&plan).violation[0]);
+}
+
+TEST(a_cache_that_does_not_check_shared_memory_is_caught)
+{
+    const struct plan plan = {PINDOWN_MONITOR_AUTO, .operations = 40000, .seed = torture_seed(),
+                              .shared = PINDOWN_SHARED_TRUST};
+    char expected[32];
+    snprintf(expected, sizeof expected, "source %d: the device sees", FROM_PEER);
+    const struct results found = torture(&plan);
+    if (!strstr(found.violation, expected))
+        FAIL("the violation is: '%s'", found.violation);
 }
 
 enum { THREADS = 4, ROUNDS = 2500, BLOCK = 256 << 10, USED = 16 << 10 };

@@ -10,6 +10,7 @@
 #include "torture.h"
 
 #include "buffer.h"
+#include "peer.h"
 #include "support/far_pages.h"
 #include "support/harness.h"
 #include "support/pinned.h"
@@ -24,10 +25,18 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { THREADS = 4, BUFFERS = 10, FIXED_BUFFERS = 2, HANDED_OVER = 4, MAX_REGIONS = 16 };
+enum {
+    THREADS = 4,
+    PRIVATE_BUFFERS = 10,
+    BUFFERS = PRIVATE_BUFFERS + PEER_BUFFERS,
+    FIXED_BUFFERS = 2,
+    HANDED_OVER = 4,
+    MAX_REGIONS = 20
+};
 enum { LONGEST_BURST = 200, LARGE_SIZE = 1 << 20, OPERATIONS_PER_CHECK = 250 };
 
-/* The first FIXED_BUFFERS never move, so a thread can get them without the lock. */
+/* The first FIXED_BUFFERS never move, so a thread can get them without the lock. The last
+ * PEER_BUFFERS lie in a memfd. The second of each kind is an arena for some of the time. */
 struct shared_buffer {
     pthread_rwlock_t lock;
     struct buffer buffer;
@@ -48,13 +57,15 @@ struct world {
     struct pindown_options options;
     struct device *device;
     bool hooked;
+    struct peer peer;
+    struct pindown_arena *arenas[2]; /* only thread 0 uses these */
     struct shared_buffer buffers[BUFFERS];
     char *large; /* a mapping around buffers[0] that is large enough for coarse hints */
     struct shared_buffer reused; /* one page, which one thread unmaps and another maps again */
     bool unmapped;               /* whether that page is unmapped; reused.lock guards it */
     pthread_mutex_t handover_lock;
     struct reference handed_over[HANDED_OVER]; /* references that await any thread's put */
-    _Atomic uint64_t operations, forks, opens, gets_in_bursts;
+    _Atomic uint64_t operations, forks, opens, gets_in_bursts, by_peer, shared_hits, new_keys;
     atomic_bool violated;
     struct results results;
 };
@@ -208,6 +219,51 @@ static void get_unlocked(struct worker *self)
     pindown_put(held.ref);
 }
 
+/*
+ * Races with the peer's punches, in the buffers that it never truncates. An entry with other rights
+ * maps new pages in the witness beside the older entry.
+ */
+static void get_shared_unlocked(struct worker *self)
+{
+    struct world *const world = self->world;
+    struct reference held;
+    const size_t len = choose_pages(
+        self, &world->buffers[PRIVATE_BUFFERS + random_below(&self->rng, PEER_BUFFERS - 1)], &held);
+    struct pindown_request req = {sizeof req, held.addr, len, 0, PINDOWN_REQUEST_LOOKUP};
+    if (pindown_get_ex(world->device->cache, &req, &held.ref) == 0)
+        world->shared_hits++;
+    pindown_put(held.ref);
+    req.access = random_below(&self->rng, 2) ? PINDOWN_REMOTE_READ : 0;
+    req.flags = req.access ? PINDOWN_REQUEST_SHARED : 0;
+    CHECK_OK(pindown_get_ex(world->device->cache, &req, &held.ref));
+    pindown_put(held.ref);
+}
+
+static void count_new_key(void *world, const struct pindown_ref *ref)
+{
+    CHECK(ref != NULL);
+    ((struct world *)world)->new_keys++;
+}
+
+static void add_or_remove_arena(struct worker *self)
+{
+    struct world *const world = self->world;
+    const unsigned which = random_below(&self->rng, 2);
+    struct pindown_arena **const arena = &world->arenas[which];
+    const struct pindown_request req = {
+        sizeof req, world->buffers[which * PRIVATE_BUFFERS + 1].buffer.pages,
+        BUFFER_PAGES * (size_t)getpagesize(), PINDOWN_REMOTE_WRITE, 0};
+    if (self->id > 0)
+        return;
+    if (*arena) {
+        CHECK_OK(pindown_arena_remove(*arena));
+        *arena = NULL;
+        return;
+    }
+    CHECK_OK(pindown_arena_add(world->device->cache, &req, arena));
+    CHECK_OK(pindown_arena_notify(*arena, count_new_key, world));
+}
+
 /* No monitor can order a get against a discard that no hook sees, so those are left out here. */
 static void release_in_place(struct worker *self, struct buffer *buffer)
 {
@@ -224,7 +280,9 @@ static void release(struct worker *self)
     struct shared_buffer *const shared = any_buffer(self);
     pthread_rwlock_wrlock(&shared->lock);
     shared->releases++;
-    if (shared < self->world->buffers + FIXED_BUFFERS)
+    if (shared->buffer.source == FROM_PEER)
+        self->world->by_peer += peer_release(&self->world->peer, shared->buffer.pages, &self->rng);
+    else if (shared < self->world->buffers + FIXED_BUFFERS)
         release_in_place(self, &shared->buffer);
     else
         buffer_release(&shared->buffer, &self->rng);
@@ -328,10 +386,19 @@ static void operate(struct worker *self)
         void (*run)(struct worker *self);
         unsigned weight; /* in 2,000; use() takes the rest */
     } operations[] = {
-        {release, 400},           {reuse_address, 400}, {get_unlocked, 250},
-        {get_and_hand_over, 200}, {invalidate, 20},     {trim, 10},
-        {use_another_cache, 4},   {fork_and_use, 1},    {burst, 100},
-        {register_large, 40},     {use, 2000},
+        {release, 400},
+        {reuse_address, 400},
+        {get_unlocked, 250},
+        {get_and_hand_over, 200},
+        {invalidate, 20},
+        {trim, 10},
+        {use_another_cache, 4},
+        {fork_and_use, 1},
+        {burst, 100},
+        {register_large, 40},
+        {get_shared_unlocked, 100},
+        {add_or_remove_arena, 20},
+        {use, 2000},
     };
     unsigned draw = random_below(&self->rng, 2000);
     size_t i = 0;
@@ -378,6 +445,7 @@ static void set_up(struct world *world, struct rng *rng)
     mallopt(M_TRIM_THRESHOLD, 0);
     mallopt(M_TOP_PAD, 0);
 #endif
+    peer_start(&world->peer);
     world->device = pinned_open_with(&world->options);
     struct pindown_monitor_info info = {.size = sizeof info};
     CHECK_OK(pindown_describe(world->device->cache, &info));
@@ -391,7 +459,12 @@ static void set_up(struct world *world, struct rng *rng)
     for (struct shared_buffer *shared = world->buffers; shared < world->buffers + BUFFERS;
          shared++) {
         pthread_rwlock_init(&shared->lock, NULL);
-        buffer_make(&shared->buffer, FROM_MMAP, rng);
+        const ptrdiff_t in_file = shared - world->buffers - PRIVATE_BUFFERS;
+        if (in_file < 0)
+            buffer_make(&shared->buffer, FROM_MMAP, rng);
+        else
+            shared->buffer = (struct buffer){
+                world->peer.pages + in_file * BUFFER_PAGES * getpagesize(), FROM_PEER, NULL};
     }
     world->large =
         mmap(NULL, LARGE_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -404,7 +477,9 @@ static void tear_down(struct world *world, struct rng *rng)
 {
     for (size_t i = 0; i < HANDED_OVER; i++)
         pindown_put(world->handed_over[i].ref);
-    for (size_t i = 0; i < BUFFERS; i++)
+    CHECK_OK(pindown_arena_remove(world->arenas[0]));
+    CHECK_OK(pindown_arena_remove(world->arenas[1]));
+    for (size_t i = 0; i < PRIVATE_BUFFERS; i++)
         buffer_free(&world->buffers[i].buffer, rng);
     CHECK_OK(pindown_trim(world->device->cache));
     const struct pindown_stats stats = pinned_stats(world->device);
@@ -421,7 +496,8 @@ struct results torture(const struct plan *plan)
         .plan = plan,
         .options = {.size = sizeof world.options,
                     .max_regions = plan->expects_leaks ? 0 : MAX_REGIONS,
-                    .monitor = plan->monitor},
+                    .monitor = plan->monitor,
+                    .shared = plan->shared},
         .handover_lock = PTHREAD_MUTEX_INITIALIZER,
     };
     struct rng rng = {.state = plan->seed};
@@ -441,6 +517,10 @@ struct results torture(const struct plan *plan)
     world.results.evictions = stats.evictions;
     world.results.forks = world.forks;
     world.results.opens = world.opens;
+    world.results.by_peer = world.by_peer;
+    world.results.shared_hits = world.shared_hits;
+    world.results.new_keys = world.new_keys;
+    peer_stop(&world.peer);
     if (!world.violated)
         tear_down(&world, &rng);
     return world.results;
@@ -483,9 +563,16 @@ void torture_must_pass(int index, uint64_t operations, checker *check)
            " invalidations, %" PRIu64 " evictions, %" PRIu64 " forks, %" PRIu64 " opens\n",
            plan.seed, found.operations, found.hits, found.invalidations, found.evictions,
            found.forks, found.opens);
+    printf("    %" PRIu64 " releases by another process, %" PRIu64 " new keys of arenas\n",
+           found.by_peer, found.new_keys);
     if (found.violation[0])
         FAIL("%s", found.violation);
     CHECK_OP(found.hits, >, found.operations / 20);
     CHECK_OP(found.invalidations, >, found.operations / 100);
     CHECK_OP(found.evictions, >, 0);
+    CHECK_OP(found.by_peer, >, found.operations / 100);
+    CHECK_OP(found.new_keys, >, 0);
+    /* With no hooks, shared memory is cached only from Linux 6.11 on. */
+    if (plan.monitor != PINDOWN_MONITOR_USERFAULTFD)
+        CHECK_OP(found.shared_hits, >, found.operations / 200);
 }

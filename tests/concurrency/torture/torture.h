@@ -20,12 +20,15 @@ struct plan {
     enum pindown_monitor monitor;
     unsigned raw;
     uint64_t operations, seed;
-    bool expects_leaks; /* the cache gets no limit on regions, which leaks would fill */
-    checker *check;     /* optional; the threads stop for it every so often */
+    bool expects_leaks;         /* the cache gets no limit on regions, which leaks would fill */
+    checker *check;             /* optional; the threads stop for it every so often */
+    enum pindown_shared shared; /* PINDOWN_SHARED_TRUST is wrong, since another process releases */
 };
 
 struct results {
     uint64_t operations, hits, invalidations, evictions, forks, opens;
+    uint64_t by_peer, shared_hits,
+        new_keys;        /* releases in shared memory, hits there; of the arena */
     char violation[256]; /* the first, which ends the run; empty if there was none */
 };
 

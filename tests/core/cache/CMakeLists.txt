@@ -1,7 +1,7 @@
 pindown_test(cache LIBS test-recorder
-             SOURCES arguments.c children.c fast_hits.c hits.c inspect.c invalidate.c limits.c
-                     mapping_kinds.c requests.c rights.c settings.c shortages.c side_effects.c
-                     threads.c together.c warnings.c)
+             SOURCES arenas.c arguments.c children.c domains.c fast_hits.c hits.c inspect.c
+                     invalidate.c limits.c lists.c mapping_kinds.c overlaps.c requests.c rights.c
+                     settings.c shortages.c side_effects.c threads.c together.c warnings.c)
 pindown_test(invariants SOURCES corruptions.c ../../support/recorder.c LIBS pindown-testing test-host)
 
 if(NOT TARGET test-pinned)
@@ -10,6 +10,7 @@ endif()
 
 pindown_test(device SOURCES device_memory.c LIBS test-pinned)
 
+pindown_test(shared-memory SOURCES shared_memory.c LIBS test-fixture)
 pindown_test(idle-at-fork SOURCES idle_at_fork.c LIBS test-fixture)
 pindown_test(lock-limit SOURCES lock_limit.c LIBS test-host test-pinned)
 

@@ -236,5 +236,5 @@ TEST(read_struct_fills_in_zeros_and_checks_the_size)
 #if SIZE_MAX == UINT64_MAX
 ENDS_AT(pindown_request, flags, 3 * 8 + 2 * 4);
 ENDS_AT(pindown_backend, implied_by_remote_write, 8 * 8 + 4 * 4);
-ENDS_AT(pindown_options, reserved, 6 * 8 + 4 * 4);
+ENDS_AT(pindown_options, shared, 7 * 8 + 4 * 4);
 #endif

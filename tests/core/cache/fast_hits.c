@@ -385,7 +385,7 @@ TEST(gets_with_request_flags_are_fast)
     CHECK(pin_of(hold_with(buffers, page, 0, PINDOWN_REQUEST_EXACT)) != recorder.pins);
 }
 
-TEST(shared_memory_is_fast_for_those_who_ask_and_no_hit_for_others)
+TEST(shared_memory_is_fast_for_those_who_vouch_and_checked_for_others)
 {
     open_and_warm();
     char *const shared = map_pages_as(1, PROT_READ | PROT_WRITE, MAP_SHARED);
@@ -394,7 +394,8 @@ TEST(shared_memory_is_fast_for_those_who_ask_and_no_hit_for_others)
     for (size_t i = 0; i < 100; i++)
         pindown_put(hold_with(shared, page, 0, PINDOWN_REQUEST_SHARED));
     check_all_fast(100);
-    CHECK(!cached(shared, page, 0));
+    CHECK(cached(shared, page, 0));
+    CHECK_EQ(stats().slow_hits, before.slow_hits + 1);
 }
 
 static size_t questions;

@@ -105,7 +105,8 @@ TEST(a_held_registration_that_a_wider_one_replaced_is_still_monitored)
 TEST(unmonitored_memory_has_no_answer)
 {
     open_cache(PINDOWN_MONITOR_AUTO);
-    struct pindown_ref *ref = hold(map_pages_as(1, PROT_READ, MAP_SHARED), page, 0);
+    struct pindown_ref *ref =
+        hold(map_pages_as(1, PROT_READ, MAP_SHARED), page, PINDOWN_REMOTE_READ);
     CHECK_FAILS(pindown_ref_stale(ref), -ENODATA, "");
     open_cache(PINDOWN_MONITOR_DISABLED);
     ref = hold(map_pages(1), page, 0);

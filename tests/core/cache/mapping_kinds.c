@@ -24,6 +24,7 @@ static void open_with_source(int source)
 {
     if (source == 1)
         deny_call(SYS_ioctl, ENOTTY);
+    recorder.options.shared = PINDOWN_SHARED_NEVER;
     open_cache(PINDOWN_MONITOR_MEMHOOKS);
 }
 

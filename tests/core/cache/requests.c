@@ -64,9 +64,10 @@ static char *map_shared(size_t pages)
     return map_pages_as(pages, PROT_READ | PROT_WRITE, MAP_SHARED);
 }
 
-TEST_EACH(shared_and_file_memory_are_not_cached_by_default, detecting_monitors)
+TEST_EACH(shared_and_file_memory_are_not_cached_under_never, detecting_monitors)
 {
     static char data[] = "in the program's file";
+    recorder.options.shared = PINDOWN_SHARED_NEVER;
     open_cache(variant);
     CHECK(!use(map_shared(1), page, 0)->live);
     CHECK(!use(data, sizeof data, 0)->live);
@@ -110,8 +111,8 @@ TEST_EACH(one_opt_in_does_not_cover_the_rest_of_a_mapping, detecting_monitors)
 {
     open_cache(variant);
     char *const buffer = map_shared(4);
-    pindown_put(hold_with(buffer, page, 0, PINDOWN_REQUEST_SHARED));
-    CHECK(!use(buffer + 2 * page, page, 0)->live);
+    pindown_put(hold_with(buffer, page, PINDOWN_REMOTE_READ, PINDOWN_REQUEST_SHARED));
+    CHECK(!use(buffer + 2 * page, page, PINDOWN_REMOTE_READ)->live);
 }
 
 TEST_EACH(memory_that_becomes_shared_is_no_longer_cached, detecting_monitors)
@@ -121,7 +122,7 @@ TEST_EACH(memory_that_becomes_shared_is_no_longer_cached, detecting_monitors)
     CHECK(use(buffer, page, 0)->live);
     char *const part = buffer + 2 * page;
     CHECK(mmap(part, page, PROT_READ, MAP_SHARED | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == part);
-    CHECK(!use(part, page, 0)->live);
+    CHECK(!use(part, page, PINDOWN_REMOTE_READ)->live);
 }
 
 TEST_EACH(sysv_memory_is_cached_only_under_hooks, detecting_monitors)

@@ -68,8 +68,9 @@ TEST(each_kind_of_uncached_memory_gets_one_warning)
 {
     open_logging();
     for (int i = 0; i < 2; i++)
-        use_thrice(map_pages_as(1, PROT_READ, MAP_SHARED | MAP_ANONYMOUS), page);
+        use(map_pages_as(1, PROT_READ, MAP_SHARED | MAP_ANONYMOUS), page, PINDOWN_REMOTE_READ);
     expect_warnings(1, "shared and file memory", "PINDOWN_REQUEST_SHARED");
+    expect_warnings(1, "PINDOWN_SHARED=check", "arena");
     use_thrice(map_pages_as(1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS), page);
     expect_warnings(2, "inaccessible", "identify");
 }

@@ -11,7 +11,7 @@ if(NOT TARGET test-pinned)
   return()
 endif()
 
-pindown_test(stale SOURCES scenarios.c sequences.c LIBS test-pinned)
+pindown_test(stale SOURCES scenarios.c sequences.c LIBS test-pinned test-host)
 target_compile_definitions(test-stale PRIVATE PLUGIN="$<TARGET_FILE:check-plugin>")
 pindown_test(single-use SOURCES single_use.c LIBS test-pinned test-host)
 

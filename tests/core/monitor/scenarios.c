@@ -5,7 +5,7 @@
  * scenarios.
  */
 #include "scenarios.h"
-#include "support/harness.h"
+#include "support/host.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -25,12 +25,15 @@ static const struct {
     const char *scenario, *verdicts;
 } exceptions[] = {
     {"madv-free", "CCCCCN"}, /* the kernel reclaims no pinned page */
-    {"madv-remove", "NNNNSN"},   {"guard-install", "CCSCSN"},   {"uring-madvise", "CCCSSN"},
-    {"asm-munmap", "CCCSSN"},    {"asm-madvise", "CCCSSN"},     {"asm-guard", "SSSSSN"},
-    {"asm-shm-remap", "SSSSSN"}, {"shmdt", "CCNCSN"},           {"shm-remap", "CCSCSN"},
-    {"ftruncate", "NNNNSN"},     {"punch-hole", "NNNNSN"},      {"remap-file-pages", "NNNNSN"},
-    {"private-file", "NNNNSN"},  {"threads-no-libc", "?CCSSN"},
+    {"guard-install", "CCSCSN"}, {"uring-madvise", "CCCSSN"}, {"asm-munmap", "CCCSSN"},
+    {"asm-madvise", "CCCSSN"},   {"asm-guard", "SSSSSN"},     {"asm-shm-remap", "SSSSSN"},
+    {"shmdt", "CCNCSN"},         {"shm-remap", "CCSCSN"},     {"threads-no-libc", "?CCSSN"},
 };
+
+/* These are on memory that is checked. With no hooks that needs PROCMAP_QUERY. */
+static const char *const checked[] = {"madv-remove",      "ftruncate",        "punch-hole",
+                                      "remap-file-pages", "private-file",     "other-ftruncate",
+                                      "other-punch-hole", "other-madv-remove"};
 
 /* These need a recent kernel or C library, or a package. Every other scenario must run. */
 static const char *const optional[] = {"guard-install", "asm-guard", "process-madvise",
@@ -52,6 +55,9 @@ __attribute__((constructor)) static void name_cases(void)
 
 static char expected_letter(const struct scenario *scenario, enum pindown_monitor monitor)
 {
+    for (size_t i = 0; i < COUNT_OF(checked); i++)
+        if (strcmp(checked[i], scenario->name) == 0)
+            return (has_maps_query() ? "CCCCSN" : "CCNCSN")[monitor];
     for (size_t i = 0; i < sizeof exceptions / sizeof *exceptions; i++)
         if (strcmp(exceptions[i].scenario, scenario->name) == 0)
             return exceptions[i].verdicts[monitor];
@@ -100,6 +106,7 @@ TEST_EACH_FOR(scenarios, case_names, 300)
     if (scenario->preload)
         restart_with_preload(scenario, case_names[variant]);
     unsetenv("PINDOWN_MONITOR");
+    unsetenv("PINDOWN_SHARED");
     const char *const rounds = getenv("STALE_ROUNDS");
     const struct setup setup = {
         .open = device_open_uring,

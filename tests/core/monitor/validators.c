@@ -45,6 +45,7 @@ const struct pd_validator pd_by_mapping = {accepts, validate, end, NULL};
 
 static char *open_with_shared_page(void)
 {
+    recorder.options.shared = PINDOWN_SHARED_NEVER; /* or a witness would come first */
     open_cache(PINDOWN_MONITOR_AUTO);
     return map_pages_as(1, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS);
 }

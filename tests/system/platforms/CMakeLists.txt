@@ -66,13 +66,14 @@ if(PINDOWN_STATIC_LIBURING AND PINDOWN_CAN_LINK_STATICALLY)
 endif()
 
 set(hooks core/monitor/hooks/test-platforms-hooks)
+set(shared core/cache/test-shared-memory)
 set(in_force "system/platforms/test-platform in_force")
 set(default_monitor "core/monitor/test-stale /auto" "system/platforms/test-platform /auto")
 
 add_platform(musl userfaultfd ${here}/on-musl ${there}/musl)
 add_platform(newer-glibc auto ${here}/with-glibc trixie ${hooks} ${default_monitor}
-             "core/monitor/test-stale /memhooks")
-add_platform(ordinary-user auto ${here}/as-ordinary-user ${hooks} ${default_monitor}
+             "core/monitor/test-stale /memhooks" ${shared})
+add_platform(ordinary-user auto ${here}/as-ordinary-user ${hooks} ${default_monitor} ${shared}
              core/monitor/test-single-use)
 
 if(NOT CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
@@ -87,7 +88,7 @@ add_platform(old-libraries auto ${here}/with-old-libraries ${there}/old-librarie
 
 # Each of RHEL's C libraries on a kernel with userfaultfd, in a container that denies it, and on a
 # kernel that says it is too old for it, as RHEL 8's and 9's are.
-set(everywhere ${scenarios} ${here}/finds-planted
+set(everywhere ${scenarios} ${shared} ${here}/finds-planted
                "env TEST_NEWER_UCX=1 system/neighbours/test-neighbours-ucx /auto")
 set(hazards "system/platforms/test-platform /auto")
 # Under mlockall() and a small lock limit the hooks' self-test cannot run, so no monitor is left.
@@ -111,7 +112,7 @@ endforeach()
 # Only the hooks have code for each CPU, so on arm64 they also run every scenario by themselves.
 set(arm64 GUEST ${here}/on-arm64 ${there}/arm64)
 add_platform(arm64-16k auto ${arm64} 16k trixie ${hooks} "core/monitor/test-stale /memhooks"
-             "system/platforms/test-platform /auto")
+             "system/platforms/test-platform /auto" "${shared} trusted_memory_is_fast")
 add_platform(arm64-4k-more auto ${arm64} 4k bookworm ${hooks} ${default_monitor}
              "core/monitor/test-stale /memhooks")
 

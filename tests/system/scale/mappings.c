@@ -82,13 +82,21 @@ static bool touch_shared(struct pindown_cache *cache, void *addr)
     return counted_pins() == pins;
 }
 
+/* Without them, shared memory is checked only where PROCMAP_QUERY works. */
+static bool has_hooks(struct pindown_cache *cache)
+{
+    struct pindown_monitor_info info = {.size = sizeof info};
+    CHECK_OK(pindown_describe(cache, &info));
+    return info.uses & PINDOWN_USES_HOOKS;
+}
+
 static char *share_at(void *addr, size_t len)
 {
     CHECK(mmap(addr, len, READ_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == addr);
     return addr;
 }
 
-/* Only the trusted pool and the private buffers can be cached, and all of those must be. */
+/* The pools and the private buffers must all be cached. Each small mapping may be. */
 static void shared_behind_mappings(struct pindown_cache *cache, size_t count)
 {
     enum { LAPS = 10 };
@@ -98,10 +106,12 @@ static void shared_behind_mappings(struct pindown_cache *cache, size_t count)
         share_at(small + pages(i), pages(1));
     char *const trusted = share_at(small + len, len), *const pool = share_at(small + 2 * len, len);
     CHECK(mremap(map_segment(len), len, len, MREMAP_MAYMOVE | MREMAP_FIXED, segment) == segment);
+    const bool checks = has_hooks(cache);
     for (int lap = 0; lap < LAPS; lap++) {
         for (size_t at = 0; at < len; at += pages(1)) {
             CHECK_EQ(touch_shared(cache, trusted + at), lap > 0);
-            CHECK(!touch(cache, pool + at, 8) && !touch(cache, small + at, 8));
+            CHECK_EQ(touch(cache, pool + at, 8), checks && lap > 0);
+            touch(cache, small + at, 8);
             touch(cache, segment + at, 8);
         }
         char *const own = map_apart(pages(1));
@@ -140,6 +150,7 @@ TEST_EACH(private_memory_in_place_of_listed_shared_memory_comes_to_be_cached, de
 {
     enum { MAPPINGS = 200 };
     deny_maps_query();
+    setenv("PINDOWN_SHARED", "never", 1);
     struct pindown_cache *const cache = counting_open(variant);
     char *const buffer = share_at(map_striped(MAPPINGS) + pages(MAPPINGS - 1), pages(1));
     for (int i = 0; i < 10; i++)

@@ -16,20 +16,23 @@ static struct pindown_ref *get_remote(struct pindown_cache *cache, void *addr, s
     return ref;
 }
 
-/* No window holds another, so each is an entry. */
+/* No window holds another. Each is held, and so stays in the index after it has left the cache. */
 static void slide(struct pindown_cache *cache, size_t count, size_t len, size_t step)
 {
     const size_t size = pages(count * step / pages(1) + len / pages(1) + 3);
     char *const array = map(size), *const beside = array + size - pages(1);
+    struct pindown_ref **const refs = (void *)map(count * sizeof(struct pindown_ref *));
     for (size_t i = 0; i < count; i++)
-        pindown_put(get_remote(cache, array + i * step, len, 0));
+        refs[i] = get_remote(cache, array + i * step, len, 0);
     for (size_t i = 0; i < count; i++)
         pindown_put(get_remote(cache, array + i * 7919 % count * step, len, 0));
-    CHECK_EQ(counted_pins(), count);
+    CHECK_OP(counted_live(), >=, count);
     note_peak();
     for (size_t i = 0; i < count / 10; i++)
         map_at(beside, pages(1));
     map_at(array, size);
+    for (size_t i = 0; i < count; i++)
+        pindown_put(refs[i]);
     pindown_put(get_remote(cache, array, len, 0));
     CHECK_EQ(counted_live(), 1);
 }

@@ -129,7 +129,7 @@ TEST(the_table_has_a_column_for_each_monitor)
         "asm-munmap       caught      caught      caught      stale       not cached  stale\n");
     check_says("madv-free        caught      caught      caught      caught      not cached  "
                "cannot fail\n");
-    check_says("auto gave no stale hit: 2 caught, 1 not cached, 0 stale.");
+    check_says("auto gave no stale hit: 3 caught, 0 not cached, 0 stale.");
     CHECK(!strchr(output, '\033'));
 }
 

@@ -3,8 +3,10 @@
 #include "groups.h"
 #include "run.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <sys/shm.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 static void attach_over(struct run *run)
@@ -37,16 +39,58 @@ static void map_private(struct run *run)
     map_file(run, MAP_PRIVATE);
 }
 
+static bool truncate_and_regrow(const struct run *run)
+{
+    return ftruncate(run->fd, 0) == 0 && ftruncate(run->fd, (off_t)run->len) == 0;
+}
+
+static bool punch(const struct run *run)
+{
+    return fallocate(run->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, (off_t)run->len) == 0;
+}
+
+/* A child may lack the parent's mapping, since libibverbs can mark registered pages. */
+static bool remove_through_own_mapping(const struct run *run)
+{
+    void *const own = mmap(NULL, run->len, READ_WRITE, MAP_SHARED, run->fd, 0);
+    return own != MAP_FAILED && madvise(own, run->len, MADV_REMOVE) == 0;
+}
+
+static void in_other_process(struct run *run, bool (*release)(const struct run *run),
+                             const char *call)
+{
+    const pid_t child = fork();
+    if (child == 0)
+        _exit(release(run) ? 0 : errno);
+    int status = 0;
+    run_need(run, child > 0 && waitpid(child, &status, 0) == child, "fork");
+    errno = WIFEXITED(status) ? WEXITSTATUS(status) : EINTR;
+    run_need(run, errno == 0, call);
+}
+
 static void truncate_file(struct run *run)
 {
-    run_need(run, ftruncate(run->fd, 0) == 0, "ftruncate");
-    run_need(run, ftruncate(run->fd, (off_t)run->len) == 0, "ftruncate");
+    run_need(run, truncate_and_regrow(run), "ftruncate");
 }
 
 static void punch_hole(struct run *run)
 {
-    const int mode = FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE;
-    run_need(run, fallocate(run->fd, mode, 0, (off_t)run->len) == 0, "fallocate");
+    run_need(run, punch(run), "fallocate");
+}
+
+static void other_truncates(struct run *run)
+{
+    in_other_process(run, truncate_and_regrow, "ftruncate");
+}
+
+static void other_punches(struct run *run)
+{
+    in_other_process(run, punch, "fallocate");
+}
+
+static void other_removes(struct run *run)
+{
+    in_other_process(run, remove_through_own_mapping, "MADV_REMOVE");
 }
 
 static void show_other_half(struct run *run)
@@ -66,5 +110,11 @@ const struct scenario shared_scenarios[] = {
      .replace = show_other_half},
     {"private-file", "shared", "truncate the file under a private mapping", .prepare = map_private,
      .replace = truncate_file},
+    {"other-ftruncate", "shared", "another process truncates the memfd", .prepare = map_shared,
+     .replace = other_truncates},
+    {"other-punch-hole", "shared", "another process punches a hole in it", .prepare = map_shared,
+     .replace = other_punches},
+    {"other-madv-remove", "shared", "another process calls MADV_REMOVE", .prepare = map_shared,
+     .replace = other_removes},
     {0},
 };
