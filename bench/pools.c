@@ -20,7 +20,7 @@
 
 #define MIB ((size_t)1 << 20)
 #define GIB ((size_t)1 << 30)
-enum { TURNS = 5, SLOW_DOMAINS = 8, SLOW_PIN_US = 200000 };
+enum { TURNS = 3, ROUNDS = 20, SLOW_DOMAINS = 8, SLOW_PIN_US = 200000 };
 
 /* It is shared with the process that measures. */
 static double *results;
@@ -112,7 +112,7 @@ static void print_counts(void)
 /* registers: with no cache. The slices lie at random in a pool that is registered whole. */
 static void time_gets(size_t len, bool registers)
 {
-    const size_t size = 64 * MIB, gets = 20 + 256 * MIB / (len + 32768);
+    const size_t size = 64 * MIB, gets = 4 + 32 * MIB / (len + 32768);
     struct pindown_cache *const cache =
         open_uring(registers ? PINDOWN_MONITOR_DISABLED : PINDOWN_MONITOR_AUTO);
     char *const pool = memset(pattern_map(size, true), 1, size);
@@ -120,16 +120,28 @@ static void time_gets(size_t len, bool registers)
     need(pindown_get(cache, pool, size, 0, &ref));
     pindown_put(ref);
     uint64_t seed = 1;
-    const double start = now_ns();
-    for (size_t i = 0; i < gets; i++) {
-        need(pindown_get(cache, pool + next_random(&seed) % (size / len) * len, len, 0, &ref));
-        pindown_put(ref);
+    double times[ROUNDS];
+    for (size_t round = 0; round < ROUNDS; round++) {
+        const double start = now_ns();
+        for (size_t i = 0; i < gets; i++) {
+            need(pindown_get(cache, pool + next_random(&seed) % (size / len) * len, len, 0, &ref));
+            pindown_put(ref);
+        }
+        times[round] = (now_ns() - start) / (double)gets / 1e3;
     }
-    results[0] = (now_ns() - start) / (double)gets / 1e3;
+    results[0] = workload_median(times, ROUNDS);
     struct pindown_stats stats = {.size = sizeof stats};
     need(pindown_stats(cache, &stats));
-    if (stats.hits != (registers ? 0 : gets))
+    if (stats.hits != (registers ? 0 : ROUNDS * gets))
         errx(EXIT_FAILURE, "the pool is not cached: it needs a lock limit of 128 MiB");
+}
+
+/* A hypervisor takes back a guest's free pages, and its faults would outweigh what is measured. */
+static void warm_free_pages(size_t size)
+{
+    munmap(
+        mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0),
+        size);
 }
 
 enum start_up { PRIVATE, TRUSTED, CHECKED, SLOW };
@@ -147,6 +159,7 @@ static void time_start_up(size_t which, bool plainly)
     struct pindown_piece pieces[4];
     struct pindown_arena *arena;
     const struct pindown_ref *view;
+    warm_free_pages(size + size / 16);
     const double start = now_ns();
     need(plainly ? pindown_get_list(cache, &pool, 1, 0, 0, pieces, &(size_t){4})
                  : pindown_arena_add(cache, &request, &arena));

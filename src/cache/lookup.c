@@ -187,8 +187,8 @@ int pd_get_checked(struct pindown_cache *cache, struct pd_query *query, struct p
     return error;
 }
 
-int pd_get(struct pindown_cache *cache, const struct pindown_request *req,
-           const struct pd_answer *answer, struct pindown_ref **ref)
+__attribute__((flatten)) int pd_get(struct pindown_cache *cache, const struct pindown_request *req,
+                                    const struct pd_answer *answer, struct pindown_ref **ref)
 {
     if (!cache || !ref)
         return pindown_fail(-EINVAL, "the cache, or the output pointer for the reference, is NULL");

@@ -13,6 +13,14 @@ static struct pd_file maps_file;
 /* The same descriptor, or 0. A child must not read its parent's mappings through it. */
 static PD_WIPED(the_fd, atomic_int);
 
+/* It spares each checked hit a call that fails. */
+static PD_WIPED(the_lack, atomic_bool);
+
+static atomic_bool *lacks_query(void)
+{
+    return pd_wiped(&the_lack);
+}
+
 static atomic_int *maps_fd(void)
 {
     return pd_wiped(&the_fd);
@@ -26,6 +34,7 @@ int pd_survey_open(void)
     if (error)
         return pindown_fail(-ENOSYS, "cannot tell kinds of memory apart without %s: %s",
                             PD_MAPS_PATH, pd_strerror(error));
+    atomic_store(lacks_query(), false);
     atomic_store(maps_fd(), maps_file.fd);
     return 0;
 }
@@ -82,25 +91,19 @@ bool pd_survey_take(struct pd_span pages, struct pd_survey *survey)
            pd_span_covers(survey->whole, pages);
 }
 
-struct comparison {
-    struct pd_span rest;
-    uint64_t piece;
-};
-
-static bool pass_if_same(void *ctx, const struct pd_vma *vma)
-{
-    struct comparison *const comparison = ctx;
-    if (vma->span.start > comparison->rest.start || piece_of(vma) != comparison->piece)
-        return false;
-    comparison->rest.start = vma->span.end;
-    return comparison->rest.start < comparison->rest.end;
-}
-
 enum pd_comparison pd_survey_compare(struct pd_span pages, uint64_t piece)
 {
-    struct comparison comparison = {pages, piece};
     const int fd = atomic_load_explicit(maps_fd(), memory_order_relaxed);
-    if (!fd || pd_maps_query(fd, pages.start, pass_if_same, &comparison) != 0)
+    if (atomic_load(lacks_query()))
         return PD_CANNOT_COMPARE;
-    return comparison.rest.start >= pages.end ? PD_SAME_PIECE : PD_OTHER_PIECE;
+    for (struct pd_vma vma; pages.start < pages.end; pages.start = vma.span.end) {
+        const int error = fd ? pd_maps_query(fd, pages.start, &vma) : -EBADF;
+        if (error == -ENOTTY)
+            atomic_store(lacks_query(), true);
+        if (error)
+            return error == -ENOENT ? PD_OTHER_PIECE : PD_CANNOT_COMPARE;
+        if (vma.span.start > pages.start || piece_of(&vma) != piece)
+            return PD_OTHER_PIECE;
+    }
+    return PD_SAME_PIECE;
 }

@@ -23,7 +23,8 @@ enum {
     QUERY_COVERING_OR_NEXT = 0x10
 };
 
-static int query(int fd, uintptr_t addr, bool named, struct pd_vma *vma)
+static inline __attribute__((always_inline)) int query(int fd, uintptr_t addr, bool named,
+                                                       struct pd_vma *vma)
 {
     char name[PD_VMA_NAME_SIZE] = "";
     struct query q = {.size = sizeof q,
@@ -48,16 +49,19 @@ static int query(int fd, uintptr_t addr, bool named, struct pd_vma *vma)
                            .minor = q.minor,
                            .accessible = q.permissions & QUERY_ACCESS,
                            .writable = q.permissions & QUERY_WRITE};
-    pd_vma_classify(vma, q.permissions & QUERY_SHARED, name);
+    if (named || !vma->inode)
+        pd_vma_classify(vma, q.permissions & QUERY_SHARED, name);
+    else
+        vma->kind = q.permissions & QUERY_SHARED ? PD_VMA_SHARED : PD_VMA_PRIVATE_FILE;
     return 0;
 }
 
 /* Moves *from along, so that walk_by_text() can take over after a failure. */
-static int walk_by_query(int fd, uintptr_t *from, bool named, pd_vma_visitor *visit, void *ctx)
+static int walk_by_query(int fd, uintptr_t *from, pd_vma_visitor *visit, void *ctx)
 {
     for (;;) {
         struct pd_vma vma = {0};
-        const int error = query(fd, *from, named, &vma);
+        const int error = query(fd, *from, true, &vma);
         if (error)
             return error == -ENOENT ? 0 : error;
         if (!visit(ctx, &vma))
@@ -93,22 +97,22 @@ static int walk_by_text(int fd, uintptr_t from, pd_vma_visitor *visit, void *ctx
 
 int pd_maps_walk(int fd, uintptr_t from, pd_vma_visitor *visit, void *ctx)
 {
-    if (fd >= 0 && walk_by_query(fd, &from, true, visit, ctx) == 0)
+    if (fd >= 0 && walk_by_query(fd, &from, visit, ctx) == 0)
         return 0;
     /* Text needs a file position of its own. */
     const int own = pd_open(PD_MAPS_PATH);
     if (own < 0)
         return own;
-    int error = walk_by_query(own, &from, true, visit, ctx);
+    int error = walk_by_query(own, &from, visit, ctx);
     if (error)
         error = walk_by_text(own, from, visit, ctx);
     pd_close(own);
     return error;
 }
 
-int pd_maps_query(int fd, uintptr_t from, pd_vma_visitor *visit, void *ctx)
+int pd_maps_query(int fd, uintptr_t addr, struct pd_vma *vma)
 {
-    return walk_by_query(fd, &from, false, visit, ctx);
+    return query(fd, addr, false, vma);
 }
 
 bool pd_maps_has_hole(struct pd_span pages)

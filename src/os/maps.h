@@ -42,10 +42,10 @@ static inline bool pd_take_first_vma(void *found, const struct pd_vma *vma)
 /* Visits in order the mappings that end above from. fd is PD_MAPS_PATH, if it is open, or -1. */
 int pd_maps_walk(int fd, uintptr_t from, pd_vma_visitor *visit, void *ctx);
 /*
- * The same, but only by PROCMAP_QUERY (Linux 6.11), and without names. That is quicker, and takes a
- * SysV segment for any other shared mapping.
+ * The first of those, by PROCMAP_QUERY alone (Linux 6.11); -ENOENT if there is none. It reads no
+ * name, which is quicker, and so takes SysV segments and anonymous huge pages for files.
  */
-int pd_maps_query(int fd, uintptr_t from, pd_vma_visitor *visit, void *ctx);
+int pd_maps_query(int fd, uintptr_t addr, struct pd_vma *vma);
 /* Whether the kernel says that some page of the span is not mapped. Needs no /proc. */
 bool pd_maps_has_hole(struct pd_span pages);
 

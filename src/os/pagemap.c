@@ -104,7 +104,7 @@ static enum presence presence_of(uint64_t entry)
     return entry >> ENTRY_SWAPPED_BIT & 1 ? MIGRATING : ABSENT;
 }
 
-static struct run read_run(int fd, struct pd_span pages)
+static __attribute__((noinline)) struct run read_run(int fd, struct pd_span pages)
 {
     const size_t page = pd_page_mask() + 1;
     struct run run = {UNKNOWN, pages.start};
@@ -159,7 +159,8 @@ bool pd_pagemap_find_absent(struct pd_span pages, struct pd_span *absent)
     return run.presence != UNKNOWN;
 }
 
-bool pd_pagemap_has_all(struct pd_span pages)
+/* Every hit calls this, and each frame that is open across a system call costs a misprediction. */
+__attribute__((flatten)) bool pd_pagemap_has_all(struct pd_span pages)
 {
     struct pd_span absent;
     return pd_pagemap_find_absent(pages, &absent) && absent.start == absent.end;

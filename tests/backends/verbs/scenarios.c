@@ -31,13 +31,15 @@ static struct outcome run_apart(const struct scenario *scenario, const struct se
     return outcome;
 }
 
-/* By default, shared memory is cached only for gets that have no remote right. */
-static bool is_right(const struct outcome *outcome, const struct setup *setup)
+/* Shared memory is cached only with no remote right, and a private file only for writing. */
+static bool is_right(const struct scenario *scenario, const struct outcome *outcome,
+                     const struct setup *setup)
 {
     if (setup->monitor == PINDOWN_MONITOR_MANUAL)
         return outcome->verdict == VERDICT_STALE;
     const bool never_cached =
-        setup->open == device_open_verbs_remote && outcome->verdict == VERDICT_NOT_CACHED &&
+        (setup->open == device_open_verbs_remote || strcmp(scenario->name, "private-file") == 0) &&
+        outcome->verdict == VERDICT_NOT_CACHED &&
         strcmp(outcome->detail, pindown_uncached_name(PINDOWN_UNCACHED_SHARED)) == 0;
     return (outcome->verdict == VERDICT_CAUGHT || never_cached) && outcome->bystander_hit;
 }
@@ -63,7 +65,7 @@ static void run_scenarios(device_open_fn *open, enum pindown_monitor monitor)
         if (scenario->preload || scenario->beyond_auto)
             continue;
         const struct outcome outcome = run_apart(scenario, &setup);
-        if (is_right(&outcome, &setup)) {
+        if (is_right(scenario, &outcome, &setup)) {
             right++;
             continue;
         }
