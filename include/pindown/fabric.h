@@ -192,7 +192,8 @@ PINDOWN_API int pindown_fabric_describe(struct pindown_fabric *fabric,
 /**
  * Give an endpoint's registration cache.
  *
- * For pindown_stats(), pindown_trim() and pindown_invalidate(). The endpoint owns it.
+ * For pindown_stats(), pindown_trim() and pindown_invalidate(), and to register a pool beforehand,
+ * as an arena or with PINDOWN_REQUEST_SHARED. The endpoint owns it.
  */
 PINDOWN_API struct pindown_cache *pindown_fabric_cache(struct pindown_fabric *fabric);
 
