@@ -72,7 +72,7 @@ TEST_EACH(a_peer_reads_a_message_by_an_arenas_key_only_if_that_cannot_write, are
         CHECK_OK(pindown_list(cache, find_held, &held));
         CHECK(held.access == PINDOWN_REMOTE_READ && held.flags & PINDOWN_ENTRY_CACHED);
         CHECK_EQ(held.len, variant ? SIZE : 2 * SIZE);
-        CHECK_OK(pindown_fabric_recv(p.b, p.to_a, inbox, SIZE, LONG_MS, PINDOWN_BLOCK));
+        CHECK_OK(pindown_fabric_recv_wait(p.b, p.to_a, inbox, SIZE, LONG_MS, NULL));
         CHECK(next_completion(p.a).error == 0 && holds(inbox, SIZE, (uint64_t)round));
     }
     pair_close(&p);
