@@ -175,7 +175,7 @@ int pindown_libfabric_open_many(struct fid_domain *const *domains,
         backends[i] = &each[i];
         error = make_domain(domains[i], infos[i], fabric_options ? fabric_options[i] : NULL,
                             &each[i], &states[i]);
-        if (!error)
+        if (states[0] && states[i])
             add_traits(states[i], states[0], &own);
     }
     if (!error)

@@ -114,8 +114,21 @@ static int query_fork(struct domain *domain)
     return 0;
 }
 
-static int make_domain(struct ibv_pd *pd, uint64_t flags, struct pindown_backend *backend,
-                       void **ctx)
+static size_t stricter(size_t limit, size_t other)
+{
+    return other && (!limit || other < limit) ? other : limit;
+}
+
+/* The first domain speaks for the cache. What a fork does is the same for all. */
+static void describe_all(struct domain *first, const struct domain *other)
+{
+    first->info.max_len = stricter(first->info.max_len, other->info.max_len);
+    first->info.max_regions = stricter(first->info.max_regions, other->info.max_regions);
+    first->info.read_target_access |= other->info.read_target_access;
+}
+
+static int make_domain(struct ibv_pd *pd, uint64_t flags, struct domain *first,
+                       struct pindown_backend *backend, void **ctx)
 {
     if (!pd)
         return pindown_fail(-EINVAL, "the protection domain is NULL");
@@ -138,20 +151,9 @@ static int make_domain(struct ibv_pd *pd, uint64_t flags, struct pindown_backend
         .flags = PINDOWN_BACKEND_ANY_THREAD | PINDOWN_BACKEND_FORK_UNPINS | domain->info.fork |
                  (domain->on_demand ? PINDOWN_BACKEND_ON_DEMAND : 0),
     };
+    if (first)
+        describe_all(first, domain);
     return error;
-}
-
-static size_t stricter(size_t limit, size_t other)
-{
-    return other && (!limit || other < limit) ? other : limit;
-}
-
-/* The first domain speaks for the cache. What a fork does is the same for all. */
-static void describe_all(struct domain *first, const struct domain *other)
-{
-    first->info.max_len = stricter(first->info.max_len, other->info.max_len);
-    first->info.max_regions = stricter(first->info.max_regions, other->info.max_regions);
-    first->info.read_target_access |= other->info.read_target_access;
 }
 
 int pindown_verbs_open_many(struct ibv_pd *const *pds, size_t count,
@@ -175,9 +177,7 @@ int pindown_verbs_open_many(struct ibv_pd *const *pds, size_t count,
     void *domains[PINDOWN_MAX_DOMAINS] = {0};
     for (size_t i = 0; i < count && !error; i++) {
         backends[i] = &each[i];
-        error = make_domain(pds[i], known.flags, &each[i], &domains[i]);
-        if (!error)
-            describe_all(domains[0], domains[i]);
+        error = make_domain(pds[i], known.flags, domains[0], &each[i], &domains[i]);
     }
     if (!error)
         error = pindown_open_many(backends, domains, count, options, cache);

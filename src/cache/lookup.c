@@ -83,9 +83,9 @@ static bool is_valid(const struct pindown_cache *cache, const struct pd_query *q
         return false;
     if (vouches && pd_span_covers(pages, use.span))
         pd_monitor_trust(client, &entry->node, state);
-    const unsigned slow_by = vouches           ? pd_node_state(&entry->node).validation
-                             : state.witnessed ? PD_BY_WITNESS
-                                               : state.validation;
+    unsigned slow_by = (vouches ? pd_node_state(&entry->node) : state).validation;
+    if (state.witnessed && !vouches)
+        slow_by = PD_BY_WITNESS;
     if (slow_by != PD_BY_NOTIFICATION)
         pd_warn(cache, PD_WARN_VALIDATION + slow_by, query->bytes);
     return true;

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Tests pools and arenas on verbs, and one cache over several devices. PINDOWN_TEST_DEVICES names
+ * Tests pools and arenas on verbs, and one cache over several devices. PINDOWN_TEST_RAILS names
  * those, with spaces between; without it, they are protection domains on the one device.
  */
 #include "../../../bench/patterns.h"
@@ -47,7 +47,7 @@ static struct pindown_cache *cache;
 static void open_nics(void)
 {
     char names[256] = "";
-    const char *const given = getenv("PINDOWN_TEST_DEVICES");
+    const char *const given = getenv("PINDOWN_TEST_RAILS");
     snprintf(names, sizeof names, "%s", given ? given : "");
     struct ibv_pd *pds[NICS];
     char *rest = names;
