@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The gets of a KV-cache or storage engine. The benchmark and the tests on verbs count their pins.
- */
+/* A storage engine's gets. The benchmark and the tests on verbs count their pins. */
 #ifndef BENCH_PATTERNS_H
 #define BENCH_PATTERNS_H
 

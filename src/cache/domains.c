@@ -113,8 +113,7 @@ static __attribute__((noinline)) int pin_late(struct pindown_cache *cache,
     if (!atomic_load(&handle->ready) && !(error = check_pages(ref)) &&
         !(error = pin_on(cache, handles, domain, true, &made)) && !(error = check_pages(ref)))
         atomic_compare_exchange_strong(&handle->ready, &none, made);
-    /* The entry may be wider than the next get needs, and fail for bytes that it does not ask for.
-     */
+    /* The entry may have failed for bytes that the next get does not ask for. */
     if (error && error != -ESTALE) {
         struct pd_entry *const entry = pd_entry_of(ref);
         pd_lock(&pd_contents(cache)->lock);

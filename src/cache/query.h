@@ -70,8 +70,7 @@ static inline struct pd_wanted pd_wanted_by(const struct pd_contents *contents,
     return wanted;
 }
 
-/* Visits the arenas that are wanted and cover the bytes, and unless that sets *found the entries.
- */
+/* Visits the wanted arenas that cover the bytes, and unless that sets *found the entries. */
 static inline void pd_find_wanted(const struct pd_contents *contents, struct pd_span bytes,
                                   struct pd_wanted wanted, pd_node_visitor *visit, void *ctx,
                                   const struct pd_entry *const *found)

@@ -94,8 +94,7 @@ static inline void pd_monitor_insert(const struct pd_client *client, struct pd_n
 /* When shared or file memory gets a witness, by which a use can check it: see witness/witness.h. */
 enum pd_checking {
     PD_CHECK_NEVER,
-    PD_CHECK_IF_UNNOTICED, /* unless a lasting pin could show: on a disk, or where a seal can come
-                            */
+    PD_CHECK_IF_UNNOTICED, /* not on a disk, nor where a pin could block a seal */
     PD_CHECK_IF_UNHOOKED,  /* only if no hook would see this process truncate it */
     PD_CHECK_ALWAYS,
 };

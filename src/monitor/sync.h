@@ -7,8 +7,7 @@
 
 /* PINDOWN_USES_*: what the client can rely on now, which may be less than at its attach. */
 uint32_t pd_client_uses(const struct pd_client *client);
-/* Whether this process cannot truncate a file through libc unseen. "manual" relies on the program.
- */
+/* Whether this process's truncations through libc are seen. "manual" relies on the program. */
 bool pd_client_sees_truncation(const struct pd_client *client);
 /* Repeats the hooks' self-test, if the client uses them and they are suspect. Hold no lock. */
 void pd_client_retest_hooks(const struct pd_client *client);

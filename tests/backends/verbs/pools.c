@@ -17,8 +17,7 @@ enum { NICS = 3, SIZE = 64 << 10, READ_WRITE = PINDOWN_REMOTE_READ | PINDOWN_REM
 
 static const char *const rows[PATTERNS + 1] = {"memfd", "fewer-rights", "fork-marks", "windows"};
 
-/* The guest has 2 GiB and is emulated, so pools are smaller, and gets fewer unless TEST_FULL_SIZE.
- */
+/* The guest is small and slow, so pools are smaller, and gets fewer unless TEST_FULL_SIZE. */
 TEST_EACH_FOR(an_engines_gets_take_few_registrations, rows, 300)
 {
     struct pattern pattern = patterns[variant];

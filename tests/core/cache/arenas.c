@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Tests arenas. shared_memory.c has them on really pinned pages, and domains.c on several domains.
- */
+/* Tests arenas. shared_memory.c has them on pinned pages, and domains.c on several domains. */
 #include "recorder.h"
 
 #include <stdio.h>
