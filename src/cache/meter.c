@@ -92,8 +92,10 @@ struct pd_cost pd_meter_cost(struct pd_span span, const struct pd_reading *readi
     const bool more = added > reading->bytes + others;
     if (more)
         atomic_store(&meter()->has_seen_huge, true);
-    /* Less is added if the huge page was charged already. If others have pinned too, guess. */
-    const bool huge = others ? pd_meter_has_seen_huge() : added != reading->bytes;
-    return huge ? (struct pd_cost){huge_page_size(span.start), others ? 0 : added}
+    /* Others may have pinned too, and before Linux 6.4 earlier unpins are credited late. */
+    const bool must_guess = others || pinned < reading->pinned_before;
+    /* Less is added if the huge page was charged already. */
+    const bool huge = must_guess ? pd_meter_has_seen_huge() : added != reading->bytes;
+    return huge ? (struct pd_cost){huge_page_size(span.start), must_guess ? 0 : added}
                 : (struct pd_cost){0, 0};
 }

@@ -129,7 +129,8 @@ endif()
 set(other_monitors "core/monitor/test-stale /userfaultfd /memhooks")
 add_kernel(6.1 6.1 "core/monitor/test-stale /auto" "core/monitor/test-hazards-same-results /auto"
            "core/monitor/test-hazards-sandboxes /auto"
-           "core/cache/test-hazards-deadlock for_another/auto")
+           "core/cache/test-hazards-deadlock for_another/auto"
+           "core/cache/test-hazards-running-out shared_with_the_host/auto")
 add_kernel(6.1-more 6.1 ${other_monitors} "system/platforms/test-platform /auto")
 # The arm64 guest has this kernel too, and runs the hazard cases on it.
 add_kernel(6.12 6.12 "core/monitor/test-stale /auto" ${libfabric})
