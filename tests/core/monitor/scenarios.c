@@ -31,9 +31,9 @@ static const struct {
 };
 
 /* These are on memory that is checked. With no hooks that needs PROCMAP_QUERY. */
-static const char *const checked[] = {"madv-remove",      "ftruncate",        "punch-hole",
-                                      "remap-file-pages", "private-file",     "other-ftruncate",
-                                      "other-punch-hole", "other-madv-remove"};
+static const char *const checked[] = {"madv-remove",      "ftruncate",    "punch-hole",
+                                      "remap-file-pages", "private-file", "other-ftruncate",
+                                      "other-punch-hole", "other-remove"};
 
 /* These need a recent kernel or C library, or a package. Every other scenario must run. */
 static const char *const optional[] = {"guard-install", "asm-guard", "process-madvise",

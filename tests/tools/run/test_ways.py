@@ -8,7 +8,7 @@ from tracing import JEMALLOC, Case, subject
 
 # No monitor is told of these. The summary says so whenever such memory is registered.
 UNSEEN = {"ftruncate", "punch-hole", "private-file",
-          "other-ftruncate", "other-punch-hole", "other-madv-remove"}
+          "other-ftruncate", "other-punch-hole", "other-remove"}
 
 # The kernel may replace these pages whenever it likes, though it seldom does.
 GIVEN_UP = {"madv-free"}

@@ -114,7 +114,7 @@ const struct scenario shared_scenarios[] = {
      .replace = other_truncates},
     {"other-punch-hole", "shared", "another process punches a hole in it", .prepare = map_shared,
      .replace = other_punches},
-    {"other-madv-remove", "shared", "another process calls MADV_REMOVE", .prepare = map_shared,
+    {"other-remove", "shared", "another process calls MADV_REMOVE", .prepare = map_shared,
      .replace = other_removes},
     {0},
 };
