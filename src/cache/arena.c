@@ -19,7 +19,7 @@ static int register_pieces(const struct pindown_arena *arena, struct pd_query qu
     for (uintptr_t at = arena->span.start; at < arena->span.end; at = query.bytes.end) {
         query.bytes = pd_piece_at(cache, arena->span, at);
         struct pindown_ref *ref = NULL;
-        const int error = pd_get_checked(cache, &query, &ref);
+        const int error = pd_run_query(cache, &query, &ref);
         if (error < 0)
             return error;
         pindown_put(ref);

@@ -262,7 +262,7 @@ int pindown_get_for_peer(struct pindown_cache *cache, const void *addr, size_t l
     if (error)
         return error;
     query.flags |= PD_REQUEST_FOR_PEER;
-    return pd_get_checked(cache, &query, ref);
+    return pd_run_query(cache, &query, ref);
 }
 
 size_t pd_hit_list(struct pindown_cache *cache, const struct iovec *list, size_t count,

@@ -177,7 +177,7 @@ int pd_make_query(struct pindown_cache *cache, const struct pindown_request *req
     return cache->options.identify ? pd_identify(cache, answer, query) : 0;
 }
 
-int pd_get_checked(struct pindown_cache *cache, struct pd_query *query, struct pindown_ref **ref)
+int pd_run_query(struct pindown_cache *cache, struct pd_query *query, struct pindown_ref **ref)
 {
     struct pd_patience patience = {0};
     int error;
@@ -194,5 +194,5 @@ __attribute__((flatten)) int pd_get(struct pindown_cache *cache, const struct pi
         return pindown_fail(-EINVAL, "the cache, or the output pointer for the reference, is NULL");
     struct pd_query query;
     const int error = pd_make_query(cache, req, answer, &query);
-    return error ? error : pd_get_checked(cache, &query, ref);
+    return error ? error : pd_run_query(cache, &query, ref);
 }

@@ -11,6 +11,6 @@ int pd_get(struct pindown_cache *cache, const struct pindown_request *req,
 /* Its two steps. The second can also return PD_NOT_KEPT, for a piece of an arena. */
 int pd_make_query(struct pindown_cache *cache, const struct pindown_request *req,
                   const struct pd_answer *answer, struct pd_query *query);
-int pd_get_checked(struct pindown_cache *cache, struct pd_query *query, struct pindown_ref **ref);
+int pd_run_query(struct pindown_cache *cache, struct pd_query *query, struct pindown_ref **ref);
 
 #endif
