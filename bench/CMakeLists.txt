@@ -66,8 +66,8 @@ if(CMAKE_C_COMPILER_ID STREQUAL GNU AND CMAKE_C_COMPILER_VERSION MATCHES "^12\\.
    AND CMAKE_BUILD_TYPE STREQUAL RelWithDebInfo AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64
    AND NOT CMAKE_C_FLAGS)
   add_test(NAME hit-instructions COMMAND ${python} ${CMAKE_CURRENT_SOURCE_DIR}/instructions.py
-           $<TARGET_FILE:bench-rows> hit-one=86 hit-thousand=86 hit-part=86 slices=86 pools=88
-           in-flight-64=99 in-flight-1024=99 shuffled=104 beside-held=107 hand-over=99
-           flags=101 identify=141 shared=86 arena=90)
+           $<TARGET_FILE:bench-rows> hit-one=84 hit-thousand=84 hit-part=84 slices=84 pools=86
+           in-flight-64=97 in-flight-1024=97 shuffled=102 beside-held=105 hand-over=97
+           flags=100 identify=134 shared=86 arena=90)
   set_tests_properties(hit-instructions PROPERTIES LABELS all SKIP_RETURN_CODE 77)
 endif()
