@@ -10,7 +10,7 @@ option(PINDOWN_WERROR "Treat warnings as errors" OFF)
 
 include(cmake/parts.cmake)
 
-foreach(folder src backends/uring backends/verbs backends/libfabric fabric tools man)
+foreach(folder src backends/uring backends/verbs backends/libfabric backends/cuda fabric tools man)
   add_subdirectory(${folder})
 endforeach()
 include(cmake/install.cmake)

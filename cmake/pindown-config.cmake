@@ -1,4 +1,4 @@
-# find_package(pindown [COMPONENTS uring verbs libfabric fabric])
+# find_package(pindown [COMPONENTS uring verbs libfabric cuda fabric])
 #
 # Gives pindown::pindown, and pindown::pindown-COMPONENT for each component that is installed with
 # the libraries that it needs. Each target has a twin that ends in -static.
@@ -7,7 +7,7 @@ find_dependency(Threads)
 find_package(PkgConfig QUIET)
 include(${CMAKE_CURRENT_LIST_DIR}/pindown.targets.cmake)
 
-foreach(_pindown_part uring verbs libfabric fabric)
+foreach(_pindown_part uring verbs libfabric cuda fabric)
   set(_pindown_files ${CMAKE_CURRENT_LIST_DIR}/pindown-${_pindown_part})
   set(pindown_${_pindown_part}_FOUND OFF)
   set(_pindown_missing "its own files")
@@ -38,7 +38,7 @@ endforeach()
 foreach(_pindown_part ${pindown_FIND_COMPONENTS})
   if(pindown_FIND_REQUIRED_${_pindown_part} AND NOT pindown_${_pindown_part}_FOUND)
     if(NOT DEFINED _pindown_lacks_${_pindown_part})
-      set(_pindown_lacks_${_pindown_part} "there are only uring, verbs, libfabric and fabric")
+      set(_pindown_lacks_${_pindown_part} "there are only uring, verbs, libfabric, cuda and fabric")
     endif()
     set(pindown_FOUND OFF)
     set(pindown_NOT_FOUND_MESSAGE

@@ -106,6 +106,7 @@ struct pd_op {
     struct pd_peer *peer;     /* NULL for a receive that is not matched */
     char *buf;
     size_t len;
+    bool on_gpu;                 /* see gpu.h */
     struct pd_transfer transfer; /* its hold also registers a rendezvous source */
     /* Messages. */
     uint64_t ignore, id;
@@ -305,7 +306,8 @@ typedef int pd_start_fn(struct pindown_fabric *f, struct pd_op *op);
 /* Runs a copy of model, without the lock held. out is for a blocking call, and may be NULL. */
 int pd_op_run(struct pindown_fabric *f, const struct pd_op *model, int timeout_ms,
               pd_start_fn *start, struct pindown_completion *out);
-int pd_op_check_buffer(const void *buf, size_t len, size_t max);
+/* It sets op->on_gpu, and refuses a GPU's buffer that the CPU would have to copy. */
+int pd_op_check_buffer(const struct pindown_fabric *f, struct pd_op *op, size_t max);
 struct pd_op *pd_op_event(enum pindown_completion_kind kind, uint64_t peer);
 /* Takes op out of its list, if any, and appends it to another, if that is not NULL. */
 void pd_op_move(struct pd_op *op, struct pd_op_list *list);

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* What goes to one peer: packets, each delivered once and in order, and RMA transfers. */
 #include "endpoint.h"
+#include "gpu.h"
 
 enum {
     MAX_POSTS = 48, /* so that a stalled peer cannot fill the provider's queue */
@@ -305,6 +306,9 @@ static void pump_transfers(struct pd_peer *peer)
             return;
         const size_t rest = transfer->len - transfer->moved, most = peer->fabric->max_piece;
         transfer->piece = rest < most || transfer->pushing ? rest : most;
+        if (transfer->piece < rest && rest - most < PD_SHORTEST_FOR_GPU &&
+            most > PD_SHORTEST_FOR_GPU)
+            transfer->piece = rest - PD_SHORTEST_FOR_GPU;
         if (pd_provider_transfer(transfer) != 0)
             refused(peer);
         else if (transfer->piece == rest)

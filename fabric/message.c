@@ -44,6 +44,20 @@ static void rendezvous_finished(struct pd_peer *peer, struct pd_transfer *transf
     finish_receive(peer->fabric, op);
 }
 
+/* The message is not lost: it stays for another receive. */
+static bool fail_if_copied_to_gpu(struct pindown_fabric *f, struct pd_op *op,
+                                  const struct pd_packet *packet)
+{
+    const uint64_t len = packet->type == PD_RENDEZVOUS ? packet->word[2] : packet->len;
+    if (!op->on_gpu || !len || len > PINDOWN_MAX_INJECT)
+        return false;
+    op->result.tag = packet->word[0];
+    op->result.len = len;
+    pd_op_fail(op, -EFAULT, "so short a message cannot be copied to a GPU; receive it elsewhere");
+    pd_op_complete(f, op);
+    return true;
+}
+
 /* peer is NULL if the sender is gone, and then the packet is not a rendezvous request. */
 static void deliver(struct pindown_fabric *f, struct pd_op *op, struct pd_peer *peer,
                     const struct pd_packet *packet)
@@ -119,6 +133,8 @@ void pd_message_arrived(struct pd_peer *peer, const struct pd_packet *packet)
     PD_EACH (struct pd_op, op, &f->receives[tagged]) {
         if (matches(op, peer->id, packet)) {
             op->result.peer = peer->id;
+            if (fail_if_copied_to_gpu(f, op, packet))
+                continue;
             deliver(f, op, peer, packet);
             return;
         }
@@ -221,6 +237,8 @@ static void take_arrival(struct pindown_fabric *f, struct pd_op *op, struct arri
 {
     struct pd_peer *const peer = pd_peer_find(f, arrival->peer);
     op->result.peer = arrival->peer;
+    if (fail_if_copied_to_gpu(f, op, &arrival->packet))
+        return;
     if (!peer && (arrival->lost || arrival->packet.type == PD_RENDEZVOUS)) {
         op->result.tag = arrival->packet.word[0];
         pd_op_fail(op, -ECONNRESET, "the sender left before its message was read");
@@ -293,13 +311,13 @@ static int start_send(struct pindown_fabric *f, struct pd_op *op)
 static int send_message(struct pindown_fabric *f, uint64_t peer, const uint64_t *tag,
                         const void *buf, size_t len, int timeout_ms, void *context)
 {
-    const struct pd_op op = {
+    struct pd_op op = {
         .result = {context, peer, tag ? *tag : 0, len, .kind = PINDOWN_OP_SEND},
         .buf = (char *)buf,
         .len = len,
         .tagged = tag != NULL,
     };
-    const int error = pd_op_check_buffer(buf, len, PINDOWN_MAX_TRANSFER);
+    const int error = pd_op_check_buffer(f, &op, PINDOWN_MAX_TRANSFER);
     return error ? error : pd_op_run(f, &op, timeout_ms, start_send, NULL);
 }
 
@@ -323,7 +341,8 @@ static int inject(struct pindown_fabric *f, uint64_t id, const uint64_t *tag, co
                                      .word = {tag ? *tag : 0},
                                      .payload = buf,
                                      .len = len};
-    int error = pd_op_check_buffer(buf, len, PINDOWN_MAX_INJECT);
+    int error =
+        pd_op_check_buffer(f, &(struct pd_op){.buf = (char *)buf, .len = len}, PINDOWN_MAX_INJECT);
     if (!error)
         error = pd_enter(f);
     if (error)
@@ -357,7 +376,7 @@ static int receive(struct pindown_fabric *f, uint64_t peer, const struct pattern
                    void *buf, size_t len, int timeout_ms, void *context,
                    struct pindown_completion *out)
 {
-    const struct pd_op op = {
+    struct pd_op op = {
         .result = {context, peer, pattern ? pattern->tag : 0, .kind = PINDOWN_OP_RECV},
         .buf = buf,
         .len = len,
@@ -365,7 +384,7 @@ static int receive(struct pindown_fabric *f, uint64_t peer, const struct pattern
         .ignore = pattern ? pattern->ignore : 0,
         .tagged = pattern != NULL,
     };
-    const int error = pd_op_check_buffer(buf, len, SIZE_MAX);
+    const int error = pd_op_check_buffer(f, &op, SIZE_MAX);
     return error ? error : pd_op_run(f, &op, timeout_ms, start_receive, out);
 }
 

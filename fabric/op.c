@@ -1,18 +1,24 @@
 /* SPDX-License-Identifier: MIT */
 /* What all operations share: starting, blocking, time limits and completion. */
 #include "endpoint.h"
+#include "gpu.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 enum { MAX_SPARE = 256 };
 
-int pd_op_check_buffer(const void *buf, size_t len, size_t max)
+int pd_op_check_buffer(const struct pindown_fabric *f, struct pd_op *op, size_t max)
 {
-    if (len > max)
-        return pindown_fail(-EMSGSIZE, "%zu bytes are more than the limit of %zu", len, max);
-    if (len && (!buf || !pd_in_bounds((uintptr_t)buf, len, UINTPTR_MAX)))
+    if (op->len > max)
+        return pindown_fail(-EMSGSIZE, "%zu bytes are more than the limit of %zu", op->len, max);
+    if (op->len && (!op->buf || !pd_in_bounds((uintptr_t)op->buf, op->len, UINTPTR_MAX)))
         return pindown_fail(-EINVAL, "the buffer is NULL, or wraps around");
+    op->on_gpu = f && op->len && pd_is_gpu_buffer(op->buf);
+    if (op->on_gpu && !f->verbs)
+        return pd_refuse_gpu_buffer(op->buf, "tcp would have to copy it");
+    if (op->on_gpu && op->len <= PINDOWN_MAX_INJECT)
+        return pd_refuse_gpu_buffer(op->buf, "up to PINDOWN_MAX_INJECT bytes are always copied");
     return 0;
 }
 

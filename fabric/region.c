@@ -4,6 +4,7 @@
  * when its key ends. Over tcp, and for files, the target makes each transfer itself (target.c).
  */
 #include "endpoint.h"
+#include "gpu.h"
 
 #include <stdlib.h>
 
@@ -112,6 +113,8 @@ int pindown_region_expose(struct pindown_fabric *fabric, void *addr, size_t len,
     if (!error)
         error = pd_storage_open_memory(addr, len, fabric->verbs && (access & PINDOWN_REMOTE_WRITE),
                                        &storage);
+    if (!error && storage.on_gpu && !fabric->verbs)
+        error = pd_refuse_gpu_buffer(addr, "tcp would have to copy it");
     return error ? error : expose(fabric, &storage, access, 0, region);
 }
 

@@ -5,6 +5,7 @@
  */
 #include "../common/sized.h"
 #include "endpoint.h"
+#include "gpu.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -215,6 +216,8 @@ static const char *explain(const struct pd_op *op, int error)
         return "the region is withdrawn, or the target refused the access";
     if (error == -ERANGE)
         return "the range passes the end of the target's file";
+    if (error == -EFAULT && op->result.kind == PINDOWN_OP_COMMIT)
+        return "the region is a GPU's memory, in which the target cannot commit";
     return op->result.kind == PINDOWN_OP_FLUSH  ? "the target could not persist the range"
            : op->result.kind == PINDOWN_OP_READ ? "the target could not read the range"
                                                 : "the target could not write the range";
@@ -224,7 +227,7 @@ static bool take_answer(struct pd_peer *peer, struct pd_op *op, const struct pd_
 {
     const int error = -(int)packet->word[0];
     const bool has_bytes = op->result.kind == PINDOWN_OP_READ && !error;
-    if (packet->len != (has_bytes ? op->len - op->received : 0))
+    if (packet->len != (has_bytes ? op->len - op->received : 0) || (packet->len && op->on_gpu))
         return false;
     if (packet->len)
         memcpy(op->buf + op->received, packet->payload, packet->len);
@@ -287,6 +290,10 @@ static int check(const struct pd_op *op)
     if (op->result.kind == PINDOWN_OP_COMMIT && (region->skew + op->offset) % 8)
         return pindown_fail(-EINVAL, "offset %" PRIu64 " is not aligned to 8 bytes at the target",
                             op->offset);
+    if (op->on_gpu && op->result.kind == PINDOWN_OP_READ && !(region->traits & PD_ONE_SIDED) &&
+        op->len % PD_SHORTEST_FOR_GPU)
+        return pd_refuse_gpu_buffer(op->buf,
+                                    "a read from a file into it must be a multiple of 4 KiB");
     if (op->result.kind == PINDOWN_OP_FLUSH && method_for(region, op->value) == PINDOWN_METHOD_NONE)
         return pindown_fail(-EOPNOTSUPP,
                             "the region is volatile, so no flush can make it persistent");
@@ -299,7 +306,7 @@ static int run(struct pd_op *op, enum pindown_completion_kind kind, int timeout_
         return pindown_fail(-EINVAL, "the remote is NULL");
     op->result = (struct pindown_completion){context, op->remote->peer, 0, op->len, .kind = kind};
     int error = kind == PINDOWN_OP_READ || kind == PINDOWN_OP_WRITE
-                    ? pd_op_check_buffer(op->buf, op->len, PINDOWN_MAX_TRANSFER)
+                    ? pd_op_check_buffer(op->remote->fabric, op, PINDOWN_MAX_TRANSFER)
                     : 0;
     if (!error)
         error = check(op);
@@ -307,9 +314,10 @@ static int run(struct pd_op *op, enum pindown_completion_kind kind, int timeout_
         op->remote->flush_refused = error != 0;
     if (!error && kind == PINDOWN_OP_COMMIT && op->remote->flush_refused)
         error = pindown_fail(-ECANCELED, "the flush before the commit was refused");
-    if (error)
+    if (error && error != -EFAULT)
         return error;
-    error = pd_op_run(op->remote->fabric, op, timeout_ms, start, NULL);
+    if (!error)
+        error = pd_op_run(op->remote->fabric, op, timeout_ms, start, NULL);
     if (error && error != -EAGAIN && kind != PINDOWN_OP_READ)
         op->remote->failed = true;
     return error;

@@ -2,6 +2,7 @@
 #include "storage.h"
 #include "../common/maps.h"
 #include "../common/medium.h"
+#include "gpu.h"
 #include "wire.h"
 
 #include <endian.h>
@@ -61,7 +62,8 @@ int pd_storage_open_memory(void *addr, size_t len, bool nic_writes, struct pd_st
         return pindown_fail(-EOPNOTSUPP,
                             "a NIC's writes to a mapped file would not be written back: "
                             "use pindown_region_expose_file()");
-    *storage = (struct pd_storage){.addr = addr, .len = len, .fd = -1};
+    *storage =
+        (struct pd_storage){.addr = addr, .len = len, .fd = -1, .on_gpu = pd_is_gpu_buffer(addr)};
     return 0;
 }
 
@@ -200,6 +202,8 @@ int pd_storage_write(const struct pd_storage *storage, uint64_t offset, const vo
 int pd_storage_commit(const struct pd_storage *storage, uint64_t offset, uint64_t value)
 {
     const uint64_t stored = htole64(value);
+    if (storage->on_gpu)
+        return -EFAULT;
     if (!storage->addr)
         return pd_storage_write(storage, offset, &stored, sizeof stored);
     /* Release pairs with the program's acquire load, which then sees the writes before. */

@@ -15,6 +15,7 @@ struct pd_storage {
     void *mapping; /* of a DAX device */
     size_t mapping_len;
     bool persistent;
+    bool on_gpu; /* see gpu.h */
 };
 
 int pd_storage_open_memory(void *addr, size_t len, bool nic_writes, struct pd_storage *storage);

@@ -16,7 +16,7 @@ endif()
 set_property(GLOBAL PROPERTY PINDOWN_CORE_SOURCES ${sources})
 
 pindown_library(pindown DESCRIPTION "A registration cache that is never stale"
-                HEADERS pindown.h monitor.h pool.h SOURCES ${sources})
+                HEADERS pindown.h adapter.h monitor.h pool.h SOURCES ${sources})
 # Sections let a test find exactly what a hook can reach. Without the PLT no hook needs the loader
 # to bind a symbol, even in a static link, whose flags are the host's.
 target_compile_options(pindown-objects PRIVATE -ffunction-sections -fdata-sections -fno-plt

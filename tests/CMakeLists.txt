@@ -30,7 +30,7 @@ foreach(folder
     core/os core/ranges core/monitor core/monitor/hooks core/cache core/pool
     concurrency/model concurrency/interleave concurrency/torture concurrency/faults
     system/neighbours
-    backends/uring backends/verbs backends/libfabric
+    backends/cuda backends/uring backends/verbs backends/libfabric
     fabric
     tools/common tools/check tools/run tools/serve tools/stress
     system/differential system/mpi system/packaging system/platforms system/sanitizers system/scale)

@@ -6,6 +6,7 @@
 #include "report.h"
 
 #include <errno.h>
+#include <pindown/adapter.h>
 #include <rdma/fi_domain.h>
 #include <stdlib.h>
 #include <string.h>
@@ -24,6 +25,17 @@ static int pin(void *ctx, const struct pindown_request *req, void **handle)
     if (domain->provider_cache && (req->flags & PINDOWN_REQUEST_EXACT))
         return pindown_fail(-EPERM, "the provider's own cache would keep the key alive, with full "
                                     "rights: set FI_MR_CACHE_MAX_COUNT=0");
+    const struct pindown_memory *const memory = pindown_pin_memory(req);
+    const bool of_gpu = memory->kind > PINDOWN_MEMORY_OTHER;
+    if (of_gpu && domain->provider_cache)
+        return pindown_fail(
+            -EPERM,
+            "the provider's own cache can be stale on a GPU's memory: set FI_MR_CACHE_MAX_COUNT=0");
+    if (of_gpu && domain->pins_nothing && !domain->hmem &&
+        !(memory->flags & PINDOWN_MEMORY_MANAGED))
+        return pindown_fail(
+            -EOPNOTSUPP,
+            "this provider would copy a GPU's memory with the CPU: open the domain with FI_HMEM");
     struct pd_ofi_region *region;
     const int error = pd_ofi_register(domain, req, &region);
     if (!error)
@@ -62,6 +74,7 @@ static void read_info(const struct fi_info *info, struct pd_ofi_domain *domain)
     domain->mr_mode = modern_mr_mode(info);
     domain->key_size = info->domain_attr->mr_key_size;
     domain->verbs = has(info->fabric_attr->prov_name, "verbs");
+    domain->hmem = info->caps & FI_HMEM;
     domain->pins_nothing = has(info->fabric_attr->prov_name, "tcp");
     /* An iWARP read is answered by a write into the reader's buffer. */
     if (has(info->fabric_attr->name, "iWARP") ||

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include "region.h"
+#include "../../common/gpu_direct.h"
 #include "report.h"
 
 #include <errno.h>
@@ -58,27 +59,93 @@ static int random_key(size_t size, uint64_t *key)
     }
 }
 
-static int call_provider(const struct pd_ofi_domain *domain, const struct pindown_request *req,
-                         uint64_t key, struct fid_mr **mr)
-{
-    const uint64_t access = fabric_access(domain, req);
-    const uint64_t flags = domain->options.mr_flags;
-    if (!(req->flags & PINDOWN_REQUEST_DEVICE))
-        return fi_mr_reg(domain->domain, req->addr, req->len, access, 0, key, flags, mr, NULL);
+/* FI_MR_DMABUF and its struct, which older headers lack, though the library may have them. */
+#define DMABUF_FLAG (UINT64_C(1) << 40)
+struct dmabuf {
+    int fd;
+    uint64_t offset;
+    size_t len;
+    void *base_addr;
+};
 
-    const struct iovec iov = {req->addr, req->len};
+struct registration {
+    const struct pd_ofi_domain *domain;
+    const struct pindown_request *req;
+    struct fid_mr **mr;
+    uint64_t key;
+    bool key_taken;
+};
+
+static int note_result(struct registration *what, int result, const char *call)
+{
+    what->key_taken |= result == -FI_ENOKEY;
+    return result ? pd_ofi_fail(result, call) : 0;
+}
+
+/* A domain without FI_HMEM knows no interface, but its NIC may still take the memory. */
+static void name_device(const struct pd_ofi_domain *domain, const struct pindown_memory *memory,
+                        struct fi_mr_attr *attr)
+{
+    static const enum fi_hmem_iface ifaces[] = {[PINDOWN_MEMORY_CUDA] = FI_HMEM_CUDA,
+                                                [PINDOWN_MEMORY_ROCM] = FI_HMEM_ROCR,
+                                                [PINDOWN_MEMORY_LEVEL_ZERO] = FI_HMEM_ZE};
+    if (memory->kind == PINDOWN_MEMORY_OTHER) {
+        attr->iface = (enum fi_hmem_iface)domain->options.iface;
+        attr->device.reserved = domain->options.device;
+    } else if (domain->hmem && memory->kind < sizeof ifaces / sizeof *ifaces) {
+        attr->iface = ifaces[memory->kind];
+        attr->device.cuda = (int)memory->device; /* each interface has an int there */
+    }
+}
+
+static int register_device(struct registration *what, const void *where, uint64_t flags)
+{
     /* A newer libfabric than these headers copies its own, longer, struct. */
     union {
         char zeros[2 * sizeof(struct fi_mr_attr)];
         struct fi_mr_attr attr;
     } padded = {{0}};
-    padded.attr.mr_iov = &iov;
+    padded.attr.mr_iov = where;
     padded.attr.iov_count = 1;
-    padded.attr.access = access;
-    padded.attr.requested_key = key;
-    padded.attr.iface = (enum fi_hmem_iface)domain->options.iface;
-    padded.attr.device.reserved = domain->options.device;
-    return fi_mr_regattr(domain->domain, &padded.attr, flags, mr);
+    padded.attr.access = fabric_access(what->domain, what->req);
+    padded.attr.requested_key = what->key;
+    name_device(what->domain, pindown_pin_memory(what->req), &padded.attr);
+    const int result = fi_mr_regattr(what->domain->domain, &padded.attr,
+                                     what->domain->options.mr_flags | flags, what->mr);
+    return note_result(what, result, "fi_mr_regattr");
+}
+
+static int by_dmabuf(void *ctx, int fd, uint64_t offset)
+{
+    struct registration *const what = ctx;
+    /* An older library, or a provider that ignores the flag, would read the struct as an iovec. */
+    if (FI_VERSION_LT(fi_version(), FI_VERSION(1, 20)))
+        return pindown_fail(-EOPNOTSUPP, "that needs libfabric 1.20 or later");
+    if (!what->domain->verbs && !what->domain->hmem)
+        return pindown_fail(-EOPNOTSUPP, "that needs a domain with FI_HMEM");
+    return register_device(
+        what,
+        &(struct dmabuf){fd, offset, what->req->len, (void *)((uintptr_t)what->req->addr - offset)},
+        DMABUF_FLAG);
+}
+
+static int by_address(void *ctx)
+{
+    struct registration *const what = ctx;
+    return register_device(what, &(struct iovec){what->req->addr, what->req->len}, 0);
+}
+
+static int call_provider(struct registration *what)
+{
+    const struct pindown_request *const req = what->req;
+    if (pindown_pin_memory(req)->flags & PINDOWN_MEMORY_MANAGED)
+        return by_address(what);
+    if (req->flags & PINDOWN_REQUEST_DEVICE)
+        return pd_register_gpu_direct(req, (struct pd_gpu_direct){by_dmabuf, by_address, what});
+    const int result =
+        fi_mr_reg(what->domain->domain, req->addr, req->len, fabric_access(what->domain, req), 0,
+                  what->key, what->domain->options.mr_flags, what->mr, NULL);
+    return note_result(what, result, "fi_mr_reg");
 }
 
 static int make_mr(const struct pd_ofi_domain *domain, const struct pindown_request *req,
@@ -86,13 +153,12 @@ static int make_mr(const struct pd_ofi_domain *domain, const struct pindown_requ
 {
     const bool our_key = !(domain->mr_mode & FI_MR_PROV_KEY);
     for (int tries = 1;; tries++) {
-        uint64_t key = 0;
-        int result = our_key ? random_key(domain->key_size, &key) : 0;
-        if (result)
-            return result;
-        result = call_provider(domain, req, key, mr);
-        if (result != -FI_ENOKEY || !our_key || tries == KEY_TRIES)
-            return result ? pd_ofi_fail(result, "fi_mr_reg") : 0;
+        struct registration what = {domain, req, .mr = mr};
+        int error = our_key ? random_key(domain->key_size, &what.key) : 0;
+        if (!error)
+            error = call_provider(&what);
+        if (!error || !what.key_taken || !our_key || tries == KEY_TRIES)
+            return error;
     }
 }
 

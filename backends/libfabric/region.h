@@ -16,6 +16,7 @@ struct pd_ofi_domain {
     uint32_t by_send, by_recv, by_read;
     bool verbs;          /* the provider is verbs, or a layer over it */
     bool pins_nothing;   /* the provider is tcp, which copies with the CPU */
+    bool hmem;           /* the domain has FI_HMEM */
     bool close_frees;    /* a failed fi_close() has freed the region all the same */
     bool provider_cache; /* registrations pass through a cache of the provider's */
     bool monitored;      /* pindown is known to be the monitor of that cache */

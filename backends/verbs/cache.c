@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include <pindown/verbs.h>
 
+#include "../../common/gpu_direct.h"
 #include "../../common/sized.h"
 #include "fork.h"
 #include "region.h"
@@ -15,7 +16,7 @@ enum { KNOWN_FLAGS = PINDOWN_VERBS_RELAXED_ORDERING | PINDOWN_VERBS_ON_DEMAND };
 struct domain {
     struct ibv_pd *pd;
     struct pindown_verbs_info info;
-    bool on_demand, must_mark;
+    bool has_paging, on_demand, must_mark;
     atomic_bool relaxed; /* cleared once the device has refused it; orders nothing */
 };
 
@@ -34,18 +35,49 @@ static unsigned verbs_access(unsigned access)
 }
 
 /* The kernel is meant to ignore a hint that it does not know, but a driver may still refuse it. */
-static int register_hinted(struct domain *domain, const struct pindown_request *req,
-                           unsigned access, struct ibv_mr **mr)
+static int register_hinted(struct domain *domain, struct pd_verbs_range range, unsigned access,
+                           struct ibv_mr **mr)
 {
     if (!atomic_load_explicit(&domain->relaxed, memory_order_relaxed))
-        return pd_verbs_register(domain->pd, req->addr, req->len, access, mr);
-    int error = pd_verbs_register(domain->pd, req->addr, req->len,
-                                  access | IBV_ACCESS_RELAXED_ORDERING, mr);
+        return pd_verbs_register(domain->pd, range, access, mr);
+    int error = pd_verbs_register(domain->pd, range, access | IBV_ACCESS_RELAXED_ORDERING, mr);
     if (error != -EINVAL && error != -EOPNOTSUPP)
         return error;
-    error = pd_verbs_register(domain->pd, req->addr, req->len, access, mr);
+    error = pd_verbs_register(domain->pd, range, access, mr);
     if (!error)
         atomic_store_explicit(&domain->relaxed, false, memory_order_relaxed);
+    return error;
+}
+
+struct pinning {
+    struct domain *domain;
+    const struct pindown_request *req;
+    unsigned access;
+    struct ibv_mr *mr;
+};
+
+static int by_dmabuf(void *ctx, int fd, uint64_t offset)
+{
+    struct pinning *const pinning = ctx;
+    return register_hinted(
+        pinning->domain, (struct pd_verbs_range){pinning->req->addr, pinning->req->len, fd, offset},
+        pinning->access, &pinning->mr);
+}
+
+static int by_address(void *pinning)
+{
+    return by_dmabuf(pinning, -1, 0);
+}
+
+/* Its pages move, and only on-demand paging follows them. */
+static int register_managed(struct pinning *pinning)
+{
+    if (pinning->domain->has_paging)
+        pinning->access |= IBV_ACCESS_ON_DEMAND;
+    const int error = by_address(pinning);
+    if (error == -EFAULT && !pinning->domain->has_paging)
+        return pindown_fail(-EOPNOTSUPP, "%s has no on-demand paging, which managed memory needs",
+                            pd_verbs_device_name(pinning->domain->pd));
     return error;
 }
 
@@ -54,8 +86,12 @@ static int pin(void *ctx, const struct pindown_request *req, void **handle)
     struct domain *const domain = ctx;
     const bool host = !(req->flags & PINDOWN_REQUEST_DEVICE);
     const unsigned paging = host && domain->on_demand ? IBV_ACCESS_ON_DEMAND : 0;
-    struct ibv_mr *mr;
-    int error = register_hinted(domain, req, verbs_access(req->access) | paging, &mr);
+    struct pinning pinning = {domain, req, verbs_access(req->access) | paging, NULL};
+    int error =
+        host ? by_address(&pinning)
+        : pindown_pin_memory(req)->flags & PINDOWN_MEMORY_MANAGED
+            ? register_managed(&pinning)
+            : pd_register_gpu_direct(req, (struct pd_gpu_direct){by_dmabuf, by_address, &pinning});
     if (error == -EINVAL && host && domain->info.fork == PINDOWN_BACKEND_FORK_HOLES)
         return pindown_fail(error,
                             "%s; after ibv_fork_init(), huge pages need RDMAV_HUGEPAGES_SAFE=1",
@@ -64,10 +100,10 @@ static int pin(void *ctx, const struct pindown_request *req, void **handle)
         return error;
     error = host && domain->must_mark ? pd_verbs_mark(req->addr, req->len) : 0;
     if (error) {
-        pd_verbs_discard(mr);
+        pd_verbs_discard(pinning.mr);
         return error;
     }
-    *handle = mr;
+    *handle = pinning.mr;
     return 0;
 }
 
@@ -85,7 +121,8 @@ static int query_device(struct domain *domain)
     const int error = pd_verbs_error(ibv_query_device_ex(context, NULL, &attr));
     if (error)
         return pindown_fail(error, "%s: ibv_query_device_ex: %s", name, strerror(-error));
-    if (domain->on_demand && !(attr.odp_caps.general_caps & IBV_ODP_SUPPORT))
+    domain->has_paging = attr.odp_caps.general_caps & IBV_ODP_SUPPORT;
+    if (domain->on_demand && !domain->has_paging)
         return pindown_fail(-EOPNOTSUPP, "%s has no on-demand paging", name);
 
     const bool iwarp = context->device->transport_type == IBV_TRANSPORT_IWARP;

@@ -12,7 +12,8 @@
 static int probe_marks(struct ibv_pd *pd, char *three_pages, size_t page, bool *marked)
 {
     struct ibv_mr *mr;
-    const int error = pd_verbs_register(pd, three_pages + page, page, 0, &mr);
+    const int error =
+        pd_verbs_register(pd, (struct pd_verbs_range){three_pages + page, page, .fd = -1}, 0, &mr);
     if (error)
         return error;
     *marked = pd_middle_is_marked(three_pages, page);

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <pindown/pindown.h>
+#include <stdbool.h>
 #include <string.h>
 #include <sys/resource.h>
 
@@ -35,14 +36,27 @@ static int explain(const struct ibv_pd *pd, size_t len, unsigned access, int err
     return error;
 }
 
-int pd_verbs_register(struct ibv_pd *pd, void *addr, size_t len, unsigned access,
+static int explain_dmabuf(const struct ibv_pd *pd, int error)
+{
+    const bool lacking = error == -EOPNOTSUPP || error == -EPROTONOSUPPORT;
+    return pindown_fail(error, "%s: ibv_reg_dmabuf_mr: %s", pd_verbs_device_name(pd),
+                        lacking
+                            ? "the NIC's driver has no dma-buf support, or Linux is older than 5.12"
+                            : strerror(-error));
+}
+
+int pd_verbs_register(struct ibv_pd *pd, struct pd_verbs_range range, unsigned access,
                       struct ibv_mr **mr)
 {
     /* The manual promises only NULL, and an old errno could pass for "evict and try again". */
     errno = 0;
-    struct ibv_mr *const made = ibv_reg_mr(pd, addr, len, access);
+    struct ibv_mr *const made =
+        range.fd < 0 ? ibv_reg_mr(pd, range.addr, range.len, access)
+                     : ibv_reg_dmabuf_mr(pd, range.offset, range.len, (uintptr_t)range.addr,
+                                         range.fd, (int)access);
     if (!made)
-        return explain(pd, len, access, pd_verbs_error(-1));
+        return range.fd < 0 ? explain(pd, range.len, access, pd_verbs_error(-1))
+                            : explain_dmabuf(pd, pd_verbs_error(-1));
     *mr = made;
     return 0;
 }

@@ -10,8 +10,16 @@ int pd_verbs_error(int result);
 
 const char *pd_verbs_device_name(const struct ibv_pd *pd);
 
+/* The bytes to register. With a descriptor, they lie at that offset in its dma-buf. */
+struct pd_verbs_range {
+    void *addr;
+    size_t len;
+    int fd; /* or -1 */
+    uint64_t offset;
+};
+
 /* access holds IBV_ACCESS bits. */
-int pd_verbs_register(struct ibv_pd *pd, void *addr, size_t len, unsigned access,
+int pd_verbs_register(struct ibv_pd *pd, struct pd_verbs_range range, unsigned access,
                       struct ibv_mr **mr);
 int pd_verbs_deregister(struct ibv_mr *mr);
 

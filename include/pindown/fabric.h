@@ -19,6 +19,11 @@
  * On verbs, if that buffer is also being sent to another peer, the completion waits for that send
  * too.
  *
+ * GPU buffers. On verbs the NIC moves them, if it can register them and the buffer is longer than
+ * PINDOWN_MAX_INJECT; to cache that, attach an adapter to pindown_fabric_cache(). Where the CPU
+ * would have to touch memory that it has no access to, the call or its completion fails with
+ * -EFAULT.
+ *
  * Restarts. To stop a stalled peer's transfer, or to repair a connection after a NIC refused an
  * access, the endpoint closes all its connections and reconnects. The other peers remain peers, and
  * lose nothing but their one-sided accesses in flight, which complete with -EIO.
@@ -80,6 +85,8 @@ enum pindown_completion_kind {
  *   -EACCES      the region was withdrawn, or the target refused the access
  *   -ERANGE      the target's file has shrunk
  *   -EIO         a flush after a write or flush that failed; or a one-sided access that failed
+ *   -EFAULT      a commit in a GPU's memory; or a receive into that met a message of at most
+ *                PINDOWN_MAX_INJECT bytes, which stays for another receive
  *   other        the error of the target's read, write or sync, such as -ENOSPC
  */
 struct pindown_completion {
@@ -192,8 +199,8 @@ PINDOWN_API int pindown_fabric_describe(struct pindown_fabric *fabric,
 /**
  * Give an endpoint's registration cache.
  *
- * For pindown_stats(), pindown_trim() and pindown_invalidate(), and to register a pool beforehand,
- * as an arena or with PINDOWN_REQUEST_SHARED. The endpoint owns it.
+ * For pindown_stats(), pindown_trim(), pindown_invalidate() and pindown_cuda_attach(), and to
+ * register a pool beforehand, as an arena or with PINDOWN_REQUEST_SHARED. The endpoint owns it.
  */
 PINDOWN_API struct pindown_cache *pindown_fabric_cache(struct pindown_fabric *fabric);
 

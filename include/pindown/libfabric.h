@@ -34,7 +34,7 @@ struct pindown_libfabric_options {
     size_t size;
     struct fid_ep *endpoint; /* what regions are bound to; needed under FI_MR_ENDPOINT only */
     uint64_t mr_flags;       /* for every registration, such as FI_RMA_PMEM */
-    uint64_t device;         /* fi_mr_attr's device, for what identify() calls device memory */
+    uint64_t device;         /* fi_mr_attr's device, for PINDOWN_MEMORY_OTHER */
     uint32_t iface;          /* the enum fi_hmem_iface of that memory */
     uint32_t flags;
 };
@@ -96,7 +96,10 @@ PINDOWN_API int pindown_libfabric_disable_cache(void);
  * includes PINDOWN_REMOTE_ATOMIC, and PINDOWN_REMOTE_ATOMIC alone fails with -EINVAL. An exact
  * registration with remote rights gets no further ones, so do not use it for a local operation for
  * which the provider needs another remote right. While the provider's own cache is on, an exact get
- * fails with -EPERM.
+ * fails with -EPERM, and so does a get on a GPU's memory.
+ *
+ * A device's memory (see adapter.h) is registered as a dma-buf, from libfabric 1.20 on, or failing
+ * that by its address. Open the domain with FI_HMEM, or the provider may copy it with the CPU.
  *
  * Errors:
  *   -EINVAL  NULL, an incomplete info, or FI_MR_ENDPOINT without an endpoint

@@ -161,13 +161,16 @@ struct pindown_options {
     /* Optional. Gets messages in place of stderr, with no lock held and never from a hook. */
     void (*log)(void *ctx, enum pindown_log_level level, const char *message);
     /*
-     * Optional. Called on every get, with no lock held. For device memory it fills in allocation
-     * and returns 0; for host memory it returns -ENOENT. Any other error fails the get.
+     * Optional. Called on every get, once for each allocation under it, with no lock held. For
+     * device memory it fills in allocation and returns 0; for host memory it returns -ENOENT. Any
+     * other error fails the get. An adapter can do more: see pindown_adapter_add().
      */
     int (*identify)(void *ctx, const void *addr, struct pindown_allocation *allocation);
     void *ctx; /* for log and identify */
     uint32_t log_level, reserved;
     uint64_t shared; /* enum pindown_shared */
+    /* Within max_bytes: the limit for the host's memory, and that for each device's. */
+    size_t max_host_bytes, max_device_bytes;
 };
 
 /* Allocated and owned by the library. Later versions may add fields. */
@@ -186,7 +189,8 @@ enum pindown_uncached {
     PINDOWN_UNCACHED_LOCK_LIMIT,   /* no room in half of RLIMIT_MEMLOCK, or none is known */
     PINDOWN_UNCACHED_FORK,         /* PINDOWN_BACKEND_FORK_HOLES, and not pool memory */
     PINDOWN_UNCACHED_SINGLE_USE,   /* not used; its count stays 0 */
-    PINDOWN_UNCACHED_INACCESSIBLE, /* PROT_NONE, so probably a GPU pointer with no identify() */
+    PINDOWN_UNCACHED_INACCESSIBLE, /* PROT_NONE, so probably a GPU pointer with no adapter */
+    PINDOWN_UNCACHED_UNPROVED,     /* device memory whose adapter cannot vouch for its ids */
     PINDOWN_UNCACHED_SLOTS = 16,   /* room in pindown_stats; not a reason */
 };
 
@@ -202,6 +206,7 @@ struct pindown_stats {
     uint64_t uncached[PINDOWN_UNCACHED_SLOTS]; /* misses that were not cached, by reason */
     /* These add up to hits. A slow hit had to search, wait, unpin or make a system call. */
     uint64_t fast_hits, slow_hits;
+    uint64_t device_bytes_pinned; /* the part of bytes_pinned that is not the host's */
 };
 
 /* Flags of a listed entry. */
@@ -252,9 +257,9 @@ struct pindown_cache;
  *
  * The backend and the options (or NULL) are copied; ctx is passed to the backend's functions. The
  * first open of a process starts the monitor and runs its self-test. A process can have 2,000
- * caches and watchers open. Caches that are given no byte limit share one: their cached
- * registrations together stay under half of RLIMIT_MEMLOCK, where that is enforced. With
- * PINDOWN_BACKEND_USER_LIMIT that holds for all of the user's processes together.
+ * caches and watchers open. Caches that have no byte limit for the host's memory share one: their
+ * cached registrations there together stay under half of RLIMIT_MEMLOCK, where that is enforced.
+ * With PINDOWN_BACKEND_USER_LIMIT that holds for all of the user's processes together.
  *
  * Errors:
  *   -EINVAL  a bad argument, or a bad value in a PINDOWN_ variable
@@ -300,12 +305,13 @@ PINDOWN_API int pindown_open_many(const struct pindown_backend *const *backends,
  * call pindown_get_ex() with PINDOWN_REQUEST_EXACT.
  *
  * Errors:
- *   -EINVAL    NULL, length 0, a range that wraps, unknown access bits, or a range that the
- *              backend's alignment would widen: by any amount if the request has remote rights,
- *              or beyond the range's own pages if it has none
+ *   -EINVAL    NULL, length 0, a range that wraps, unknown access bits, a range that starts in a
+ *              device's memory and leaves it, or a range that the backend's alignment would widen:
+ *              by any amount if the request has remote rights, or if it has none, beyond the
+ *              range's own pages of the host
  *   -EFAULT    part of the range is not mapped; if it was unmapped without libc, the cache may
  *              leave it to the backend's pin to detect that
- *   -EMSGSIZE  the range is larger than the device's largest region, or than the byte limit
+ *   -EMSGSIZE  the range is larger than the device's largest region, or than a byte limit
  *   -ENOSPC    a limit is reached and nothing is left to evict
  *   -ECHILD    the cache came through fork(), and its backend is not fork-safe
  *   other      the error of the backend's pin
@@ -546,7 +552,8 @@ PINDOWN_API int pindown_list(struct pindown_cache *cache,
 /**
  * Tell which monitor a cache uses, and why.
  *
- * Set info->size first. The answer changes if another library switches the hooks off.
+ * Set info->size first. The answer changes if another library switches the hooks off. It includes
+ * what each adapter says of its memory.
  *
  * Errors:
  *   -EINVAL  NULL, or the size is not set

@@ -4,7 +4,8 @@
  * pindown.h.
  *
  * Get a reference, take the lkey or rkey from pindown_verbs_mr(), and put the reference once the
- * work request has completed. Regions are addressed by virtual address.
+ * work request has completed. Regions are addressed by virtual address. A device's memory (see
+ * adapter.h) is registered as a dma-buf, or failing that as peer memory.
  */
 #ifndef PINDOWN_VERBS_H
 #define PINDOWN_VERBS_H
@@ -81,7 +82,7 @@ PINDOWN_API int pindown_verbs_open_many(struct ibv_pd *const *pds, size_t count,
  *
  * The region belongs to the cache, is valid until the reference is put, and may cover more than was
  * asked for. Do not deregister or change it. pindown_list() gives the same pointer as an entry's
- * handle.
+ * handle. In the region of a dma-buf, addr is not the address: pindown_ref_range() gives that.
  */
 PINDOWN_API struct ibv_mr *pindown_verbs_mr(const struct pindown_ref *ref);
 

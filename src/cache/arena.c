@@ -6,6 +6,7 @@
 #include "cache/arenas.h"
 #include "cache/entries.h"
 #include "cache/invalidate.h"
+#include "cache/limits.h"
 #include "cache/lookup.h"
 #include "cache/reap.h"
 #include "os/error.h"
@@ -52,21 +53,21 @@ static int withdraw(struct pindown_arena *arena)
     return pd_unpin_dead_in(cache, pages, !pd_inside_unpin());
 }
 
-static enum pindown_shared sharing_for(const struct pindown_cache *cache, unsigned flags)
+static enum pindown_shared sharing_for(const struct pd_query *query)
 {
-    if (flags & PINDOWN_REQUEST_SHARED)
+    if (query->flags & PINDOWN_REQUEST_SHARED)
         return PINDOWN_SHARED_TRUST;
-    return cache->options.shared == PINDOWN_SHARED_AUTO
-               ? PINDOWN_SHARED_CHECK
-               : (enum pindown_shared)cache->options.shared;
+    return query->shared == PINDOWN_SHARED_AUTO ? PINDOWN_SHARED_CHECK : query->shared;
 }
 
 static int add(struct pindown_cache *cache, const struct pd_query *query,
                struct pindown_arena **arena)
 {
-    if (pd_charge(query->bytes) > cache->options.max_bytes)
+    const size_t limit = pd_account_limit(
+        cache, query->flags & PINDOWN_REQUEST_DEVICE ? pd_account_of(&query->answer->memory) : 0);
+    if (pd_charge(query->bytes) > limit)
         return pindown_fail(-EMSGSIZE, "%zu bytes of pages are more than the cache's limit, %zu",
-                            pd_charge(query->bytes), cache->options.max_bytes);
+                            pd_charge(query->bytes), limit);
     struct pindown_arena *const added = pd_alloc(1, sizeof *added);
     if (!added)
         return pindown_fail(-ENOMEM, "no memory for an arena");
@@ -74,7 +75,7 @@ static int add(struct pindown_cache *cache, const struct pd_query *query,
                                     .span = query->bytes,
                                     .access = query->access,
                                     .granted = query->granted,
-                                    .shared = sharing_for(cache, query->flags)};
+                                    .shared = sharing_for(query)};
     int error = pd_arenas_insert(added);
     if (!error && (error = register_pieces(added, *query))) {
         char cause[PD_MESSAGE_SIZE]; /* an unpin could replace the message */
@@ -95,12 +96,15 @@ int pindown_arena_add(struct pindown_cache *cache, const struct pindown_request 
     if (!cache || !req || !arena)
         return pindown_fail(-EINVAL, "the cache, the request or the output for the arena is NULL");
     struct pindown_request own;
+    struct pd_answer answer = {0};
     struct pd_query query;
     int error = pindown_read_struct("struct pindown_request", req, sizeof own, &own);
     if (!error && own.flags & ~(unsigned)PINDOWN_REQUEST_SHARED)
         error = pindown_fail(-EINVAL, "an arena takes no request flag but PINDOWN_REQUEST_SHARED");
     if (!error)
-        error = pd_make_query(cache, &own, NULL, &query);
+        error = pd_make_query(cache, &own, &answer, &query);
+    if (!error)
+        error = pd_prepare_host(cache, &query);
     return error ? error : add(cache, &query, arena);
 }
 

@@ -6,6 +6,8 @@
 #ifndef PD_CACHE_CACHE_H
 #define PD_CACHE_CACHE_H
 
+#include <pindown/adapter.h>
+
 #include "cache/entry.h"
 #include "monitor/monitor.h"
 #include "os/lock.h"
@@ -25,13 +27,31 @@ struct pd_domain {
     void *ctx;
 };
 
+struct pd_adapter {
+    struct pindown_adapter calls; /* all NULL for the identify of the options */
+    void *ctx;
+};
+
+/* Each device of each kind of memory has an account of what is pinned. The host's is 0. */
+enum {
+    PD_MEMORY_KINDS = PINDOWN_MEMORY_LEVEL_ZERO + 1,
+    PD_ACCOUNTS = PD_MEMORY_KINDS * PINDOWN_MAX_DEVICES
+};
+
+static inline uint32_t pd_account_of(const struct pindown_memory *memory)
+{
+    return memory->kind * PINDOWN_MAX_DEVICES + memory->device;
+}
+
 struct pindown_cache {
     struct pindown_backend backend; /* what holds for all domains, with the first one's pin */
     struct pindown_options options; /* with the environment and the device's limits applied */
-    bool budgeted;                  /* it has no byte limit of its own: see budget.h */
+    bool budgeted; /* it has no limit of its own for the host's memory: see budget.h */
     uint8_t granted[PD_ACCESSES]; /* the rights that a request really gets, by those it asks for */
     unsigned domain_count;        /* with more than one, an entry's handle is a struct pd_handles */
     struct pd_domain domains[PINDOWN_MAX_DOMAINS];
+    unsigned adapter_count;
+    struct pd_adapter adapters[1 + PINDOWN_MAX_ADAPTERS]; /* the options' identify comes first */
 };
 
 /* What an ordinary entry must be to serve a get, and what an arena must be. */
@@ -69,16 +89,19 @@ struct pd_contents {
      * A get can be fast if its access is below one of these, each of which is PD_ACCESSES or 0. So
      * one comparison checks both the argument and the cache's mode.
      */
-    uint32_t fast_at_once, fast_once_identified;
+    uint32_t fast_at_once, fast_on_device;
+    bool fast_on_host;            /* in a cache with adapters, where fast_at_once is 0 */
     _Atomic uint32_t hint_levels; /* bit n: there have been coarse hints of level n */
     struct pd_client client;
+    struct pd_wanted on_device[PD_FAST_INDEX(PD_ACCESSES, PD_MATCHED_FLAGS)]; /* as "fast" */
 
     /* This lock guards all below that is not atomic. It is never held during a callback. */
     _Alignas(PD_LINE) struct pd_lock lock;
     uint32_t lists[PD_STAGES]; /* circular; that of PD_CACHED starts at the clock's hand */
     uint32_t device_list;  /* cached entries of a device's memory are here, with their own hand */
     size_t device_entries; /* those, of population[PD_CACHED] */
-    uint32_t sweep;        /* the next of those for pd_sweep_allocations() */
+    uint32_t sweep, sweep_piece; /* the next of those, and of its pieces: see sweep.h */
+    _Atomic int64_t swept_at;    /* relaxed: it orders nothing */
     size_t population[PD_STAGES];
     size_t unqueued;             /* the entries with pd_entry.unqueued set */
     _Atomic size_t merge_credit; /* see plan.c; it is written under the lock */
@@ -107,10 +130,11 @@ struct pd_contents {
     _Atomic size_t arena_count, arenas_in_pieces;
     uint64_t arena_unpins;
     struct pindown_arena *arenas[PINDOWN_MAX_ARENAS]; /* in order of address */
+    size_t device_bytes[PD_ACCOUNTS];                 /* see limits.h */
 };
 
-/* See hints.h. */
-enum { PD_COARSE_HINTS = 1 << 18, PD_FINE_HINTS = 1 << 22 };
+/* See hints.h and device_hints.h. */
+enum { PD_COARSE_HINTS = 1 << 18, PD_FINE_HINTS = 1 << 22, PD_DEVICE_HINTS = 1 << 18 };
 
 struct pd_layout {
     struct pindown_cache settings;
@@ -118,6 +142,7 @@ struct pd_layout {
     struct pd_contents contents;
     _Atomic uint32_t coarse_hints[PD_COARSE_HINTS];
     _Atomic uint32_t fine_hints[PD_FINE_HINTS];
+    _Atomic uint32_t device_hints[PD_DEVICE_HINTS];
 };
 
 static inline struct pd_contents *pd_contents(const struct pindown_cache *cache)

@@ -52,13 +52,14 @@ static void adjust_sampling(struct pd_clock *clock, size_t population)
 }
 
 static bool is_victim(const struct pd_contents *contents, const struct pd_entry *entry,
-                      enum pd_victims victims)
+                      const struct pd_quota *quota)
 {
+    const enum pd_victims victims = quota->victims;
     if (pd_looks_held(entry) || (pd_is_arena(entry) && victims != PD_ARENAS_TOO))
         return false;
     if (victims == PD_BUDGETED_ENTRY)
         return pd_freeable(contents, entry);
-    return victims <= PD_ARENAS_TOO || pd_is_on_device(entry) == (victims == PD_DEVICE_ENTRY);
+    return victims <= PD_ARENAS_TOO || pd_entry_account(entry) == quota->account;
 }
 
 static bool retire(struct pd_contents *contents, struct pd_entry *entry, struct pd_quota *quota)
@@ -81,7 +82,7 @@ static bool retire(struct pd_contents *contents, struct pd_entry *entry, struct 
 }
 
 /* The oldest entry on trial, if that can be evicted. */
-static struct pd_entry *next_on_trial(struct pd_contents *contents, enum pd_victims victims)
+static struct pd_entry *next_on_trial(struct pd_contents *contents, const struct pd_quota *quota)
 {
     struct pd_clock *const clock = &contents->clock;
     for (; clock->trials_ended != clock->trials_begun; clock->trials_ended++) {
@@ -93,7 +94,7 @@ static struct pd_entry *next_on_trial(struct pd_contents *contents, enum pd_vict
         /* A hit during the trial is often only a second use in the same lap, so few pass. */
         if ((is_recent(entry) || pd_looks_held(entry)) && ++clock->verdicts % PASS_EVERY == 0)
             continue;
-        return is_victim(contents, entry, victims) ? entry : NULL;
+        return is_victim(contents, entry, quota) ? entry : NULL;
     }
     return NULL;
 }
@@ -113,7 +114,7 @@ static struct pd_entry *step_hand(struct pd_contents *contents, size_t populatio
 static bool turn_hand(struct pd_contents *contents, struct pd_quota *quota)
 {
     struct pd_clock *const clock = &contents->clock;
-    const bool any = quota->victims <= PD_ARENAS_TOO, device = quota->victims == PD_DEVICE_ENTRY;
+    const bool any = quota->victims <= PD_ARENAS_TOO, device = !any && quota->account;
     const size_t devices = any || device ? contents->device_entries : 0;
     const size_t hosts = contents->population[PD_CACHED] - contents->device_entries;
     const size_t population = devices + (device ? 0 : hosts);
@@ -121,7 +122,7 @@ static bool turn_hand(struct pd_contents *contents, struct pd_quota *quota)
     pd_forget_freeable(contents);
     for (size_t step = 0; step < 2 * population && !is_met(quota); step++) {
         struct pd_entry *entry = step_hand(contents, population, devices);
-        if (!is_victim(contents, entry, quota->victims))
+        if (!is_victim(contents, entry, quota))
             continue;
         /* On the second pass recency no longer counts: other threads could keep every bit set. */
         clock->crowded = step < population && is_recent(entry);
@@ -129,7 +130,7 @@ static bool turn_hand(struct pd_contents *contents, struct pd_quota *quota)
             atomic_store_explicit(&entry->recent, false, memory_order_relaxed);
             if (clock->evidence < LOOPING)
                 continue;
-            struct pd_entry *const newcomer = next_on_trial(contents, quota->victims);
+            struct pd_entry *const newcomer = next_on_trial(contents, quota);
             entry = newcomer ? newcomer : entry;
         }
         evicted |= retire(contents, entry, quota);

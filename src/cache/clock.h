@@ -6,12 +6,13 @@
 #include "cache/cache.h"
 
 /* The entries whose eviction would ease a shortage. Only a close takes arenas. */
-enum pd_victims { PD_ANY_ENTRY, PD_ARENAS_TOO, PD_HOST_ENTRY, PD_DEVICE_ENTRY, PD_BUDGETED_ENTRY };
+enum pd_victims { PD_ANY_ENTRY, PD_ARENAS_TOO, PD_ENTRY_OF_ACCOUNT, PD_BUDGETED_ENTRY };
 
 /* What an eviction has still to free. */
 struct pd_quota {
     enum pd_victims victims;
     size_t entries, bytes;
+    uint32_t account; /* for PD_ENTRY_OF_ACCOUNT */
 };
 
 /* Retires entries until the quota is met, or none is left. Returns whether it retired any. */

@@ -12,6 +12,7 @@ enum { MOST_LOOKS = 8 };
 struct server {
     const struct pd_entry *entry;
     union pd_state state;
+    struct pd_span bytes; /* that it is to serve */
 };
 
 static bool take_server(void *found, struct pd_node *node, union pd_state state,
@@ -19,16 +20,19 @@ static bool take_server(void *found, struct pd_node *node, union pd_state state,
 {
     (void)span;
     const struct pd_entry *const entry = (const struct pd_entry *)node;
-    if (!pd_is_live(state) && !(state.life == PD_INACTIVE && entry->leading))
+    struct server *const server = found;
+    if ((!pd_is_live(state) && !(state.life == PD_INACTIVE && entry->leading)) ||
+        !pd_is_meant_for(entry, server->bytes))
         return true;
-    *(struct server *)found = (struct server){entry, state};
+    server->entry = entry;
+    server->state = state;
     return !pd_is_live(state);
 }
 
 /* A live entry that serves the query, or else one that leads and will. */
 static struct server find_server(const struct pd_contents *contents, const struct pd_query *query)
 {
-    struct server found = {0};
+    struct server found = {.bytes = query->bytes};
     pd_find_wanted(contents, query->bytes, pd_wanted_by(contents, query), take_server, &found,
                    &found.entry);
     return found;
@@ -96,7 +100,7 @@ bool pd_is_duplicate(const struct pd_contents *contents, const struct pd_entry *
                      const struct pd_query *query)
 {
     struct pd_query whole = *query;
-    whole.bytes = pd_node_span(&entry->node);
+    whole.bytes = pd_own_span(entry);
     whole.granted = pd_node_state(&entry->node).rights;
     return pd_is_live(find_server(contents, &whole).state);
 }
@@ -105,10 +109,12 @@ static bool retire_unless_better(void *ctx, struct pd_node *node, union pd_state
                                  struct pd_span span)
 {
     (void)span;
-    const struct pd_node *const own = ctx;
-    const union pd_state has = pd_node_state(own);
-    if (node != own && !(state.rights & ~has.rights) && state.opt_in >= has.opt_in)
-        pd_entry_retire((struct pd_entry *)node, state, PD_MERGED);
+    const struct pd_entry *const own = ctx;
+    struct pd_entry *const other = (struct pd_entry *)node;
+    const union pd_state has = pd_node_state(&own->node);
+    if (other != own && !(state.rights & ~has.rights) && state.opt_in >= has.opt_in &&
+        pd_is_meant_for(own, pd_own_span(other)))
+        pd_entry_retire(other, state, PD_MERGED);
     return true;
 }
 
@@ -121,5 +127,5 @@ void pd_retire_duplicates(const struct pd_contents *contents, const struct pd_en
             ? pd_both(pd_match_kind(contents, PD_KIND_ENTRY, flags), PD_WHERE(life, PD_LIVE))
             : pd_match_for(contents, state.rights & PD_REMOTE, flags);
     pd_index_find(&(struct pd_search){pd_node_span(&entry->node), PD_INSIDE, PD_FOR_GET, match,
-                                      retire_unless_better, (void *)&entry->node});
+                                      retire_unless_better, (void *)entry});
 }

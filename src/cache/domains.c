@@ -26,7 +26,7 @@ static int pin_on(struct pindown_cache *cache, struct pd_handles *handles, unsig
     registration->domain = domain;
     const int error =
         pd_pin(cache, &(struct pd_pinning){&cache->domains[domain], .may_evict = may_evict},
-               &handles->request, &registration->view.visible.handle);
+               &handles->request.visible, &registration->view.visible.handle);
     if (error) {
         free(registration);
         return pindown_fail(error, "domain %u: %s", domain, pindown_last_error());
@@ -55,7 +55,7 @@ static void try_on_helper(void *work, size_t domain)
     pin_unless_ready(work, (unsigned)domain, false);
 }
 
-int pd_pin_domains(struct pindown_cache *cache, const struct pindown_request *request,
+int pd_pin_domains(struct pindown_cache *cache, const struct pd_request *request,
                    enum pd_eagerness eagerness, void **handle)
 {
     struct work work = {cache, pd_handles_new(cache, request)};
@@ -107,7 +107,7 @@ static __attribute__((noinline)) int pin_late(struct pindown_cache *cache,
     struct pd_handles *const handles = ref->handle;
     struct pd_handle *const handle = &handles->on[domain];
     const int cancel = pd_hold_cancel();
-    const bool leads = await_turn(handle, handles->request.len);
+    const bool leads = await_turn(handle, handles->request.visible.len);
     const struct pd_registration *made = NULL, *none = NULL;
     int error = 0;
     if (!atomic_load(&handle->ready) && !(error = check_pages(ref)) &&

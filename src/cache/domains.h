@@ -3,7 +3,7 @@
 #ifndef PD_CACHE_DOMAINS_H
 #define PD_CACHE_DOMAINS_H
 
-#include "cache/cache.h"
+#include "cache/pieces.h"
 
 enum pd_eagerness {
     PD_WHEN_NEEDED, /* by pindown_ref_on() */
@@ -12,7 +12,7 @@ enum pd_eagerness {
 };
 
 /* As pd_pin(). The handle is a struct pd_handles. After an error no domain has the memory. */
-int pd_pin_domains(struct pindown_cache *cache, const struct pindown_request *request,
+int pd_pin_domains(struct pindown_cache *cache, const struct pd_request *request,
                    enum pd_eagerness eagerness, void **handle);
 
 #endif

@@ -21,8 +21,10 @@ static void leave_list(struct pd_contents *contents, const struct pd_entry *entr
     pd_entry_at(entry->next)->prev = entry->prev;
     if (*list_of(contents, entry) == id)
         *list_of(contents, entry) = next;
-    if (contents->sweep == id)
+    if (contents->sweep == id) {
         contents->sweep = next;
+        contents->sweep_piece = 0;
+    }
 }
 
 static void join_list(uint32_t *first, struct pd_entry *entry)
@@ -52,7 +54,7 @@ void pd_entry_move(struct pd_contents *contents, struct pd_entry *entry, enum pd
         pd_index_demote(&entry->node);
 }
 
-struct pd_entry *pd_entry_new(struct pd_contents *contents)
+struct pd_entry *pd_entry_new(struct pd_contents *contents, const struct pd_pieces *pieces)
 {
     if (!contents->free_entries.first)
         pd_caches_take_spares(contents);
@@ -60,6 +62,15 @@ struct pd_entry *pd_entry_new(struct pd_contents *contents)
     if (!entry)
         return NULL;
     atomic_store_explicit(&entry->ref.id, PD_REF_SLOW | PD_REF_COUNTED, memory_order_relaxed);
+    if (PD_UNLIKELY(pieces)) {
+        struct pd_extension *const extension = pd_extension_make(contents, entry);
+        if (!extension) {
+            pd_node_give(&contents->free_entries, &entry->node);
+            return NULL;
+        }
+        extension->identity = (uintptr_t)pieces;
+        extension->account = pieces->account;
+    }
     atomic_fetch_add(&entry->ref.count, 1);
     atomic_store_explicit(&entry->recent, false, memory_order_relaxed);
     entry->stage = PD_PINNING;

@@ -3,10 +3,13 @@
 #ifndef PD_CACHE_ENTRIES_H
 #define PD_CACHE_ENTRIES_H
 
-#include "cache/extension.h"
+#include "cache/pieces.h"
 
-/* The entry is PD_PINNING, with one counted reference, and not in the index yet. NULL: no room. */
-struct pd_entry *pd_entry_new(struct pd_contents *contents);
+/*
+ * The entry is PD_PINNING, with one counted reference, and not in the index yet. pieces is NULL for
+ * the host's memory. Returns NULL if there is no room.
+ */
+struct pd_entry *pd_entry_new(struct pd_contents *contents, const struct pd_pieces *pieces);
 void pd_entry_move(struct pd_contents *contents, struct pd_entry *entry, enum pd_stage stage);
 /* Ends a live entry whose pages are still in place. False if it is no longer as it was seen. */
 bool pd_entry_retire(struct pd_entry *entry, union pd_state seen, enum pd_ending ending);
@@ -34,6 +37,8 @@ static inline void pd_entry_end_validation(const struct pd_entry *entry, union p
 {
     if (PD_UNLIKELY(pd_needs_validator(state)))
         pd_monitor_end_validation(state, pd_identity_of(&entry->node));
+    else if (PD_UNLIKELY(state.device))
+        free(pd_pieces_of(entry));
 }
 
 /* Entries in the other stages need no list: the thread that pins or unpins them keeps track. */

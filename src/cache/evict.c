@@ -18,7 +18,8 @@ bool pd_evict_some(struct pd_contents *contents, const struct pd_shortage *short
     /* Batches grow while the device stays full, so that it is not asked again after every entry. */
     const unsigned doublings = shortage->round / 4;
     count <<= doublings < DOUBLINGS ? doublings : DOUBLINGS;
-    return pd_clock_evict(contents, (struct pd_quota){shortage->victims, count, shortage->bytes});
+    return pd_clock_evict(
+        contents, (struct pd_quota){shortage->victims, count, shortage->bytes, shortage->account});
 }
 
 /* Under the lock: whether another thread is about to free something. */
@@ -82,7 +83,7 @@ bool pd_evict_one(struct pindown_cache *cache)
 {
     struct pd_contents *const contents = pd_contents(cache);
     pd_lock(&contents->lock);
-    const bool evicted = pd_clock_evict(contents, (struct pd_quota){PD_ANY_ENTRY, 1, 0});
+    const bool evicted = pd_clock_evict(contents, (struct pd_quota){PD_ANY_ENTRY, .entries = 1});
     pd_unlock(&contents->lock);
     pd_reap(cache, PD_RETRY_NONE);
     return evicted;
@@ -92,7 +93,7 @@ int pd_unpin_idle(struct pindown_cache *cache, enum pd_victims victims)
 {
     struct pd_contents *const contents = pd_contents(cache);
     pd_lock(&contents->lock);
-    pd_clock_evict(contents, (struct pd_quota){victims, SIZE_MAX, 0});
+    pd_clock_evict(contents, (struct pd_quota){victims, .entries = SIZE_MAX});
     pd_unlock(&contents->lock);
     pd_reap_missed_puts(cache);
     int error = pd_reap(cache, PD_RETRY_ALL);

@@ -11,6 +11,7 @@ enum pd_sharers { PD_ALL_CACHES, PD_USER_LIMITED_CACHES, PD_CACHES_OF_BACKEND };
 /* A miss keeps one of these across its tries to get past a limit. */
 struct pd_shortage {
     enum pd_victims victims;
+    uint32_t account; /* for PD_ENTRY_OF_ACCOUNT */
     enum pd_sharers among;
     size_t bytes;
     uint64_t unpins; /* the cache's count of unpins when the miss last met the limit */

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * An entry fills its cache line, so what few entries need is in an extension record: an identity to
- * validate it by, its huge pages, and the waiters of pindown_invalidate_notify(). A waiter is due
- * when all entries that it is linked to are unpinned. All these records are nodes that never enter
- * the index.
+ * validate it by, its device, its huge pages, and the waiters of pindown_invalidate_notify(). A
+ * waiter is due when all entries that it is linked to are unpinned. All these records are nodes
+ * that never enter the index.
  *
  *     entry --> extension --> link --> link
  *                              |        |
@@ -27,6 +27,7 @@ struct pd_extension {
      * See charge.h: the records of its first and last huge page, or 0, and the rest of its charge.
      */
     uint32_t huge_pages[PD_ENDS];
+    uint32_t account; /* pd_account_of() its memory */
     size_t charge;
 };
 
@@ -70,6 +71,11 @@ static inline struct pd_extension *pd_extension(const struct pd_entry *entry)
 
 /* That of an entry's extension, or 0. It needs no lock, but means nothing if the entry has gone. */
 uint64_t pd_identity_of(const struct pd_node *node);
+
+static inline uint32_t pd_entry_account(const struct pd_entry *entry)
+{
+    return pd_is_on_device(entry) ? pd_extension(entry)->account : 0;
+}
 
 static inline struct pd_huge_page *pd_huge_page_at(uint32_t id)
 {

@@ -4,7 +4,7 @@
 #include "os/callbacks.h"
 
 struct pd_handles *pd_handles_new(const struct pindown_cache *cache,
-                                  const struct pindown_request *request)
+                                  const struct pd_request *request)
 {
     struct pd_handles *const handles =
         pd_alloc(1, sizeof *handles + cache->domain_count * sizeof *handles->on);
@@ -23,7 +23,7 @@ static void push(struct pd_handles *handles, struct pd_registration *registratio
 void pd_handles_add(const struct pindown_cache *cache, struct pd_handles *handles,
                     struct pd_registration *registration)
 {
-    const struct pindown_request *const request = &handles->request;
+    const struct pindown_request *const request = &handles->request.visible;
     push(handles, registration);
     atomic_fetch_add(&pd_contents(cache)->domain_pins, 1);
     atomic_fetch_add(&pd_contents(cache)->domain_bytes,

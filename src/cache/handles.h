@@ -3,7 +3,7 @@
 #ifndef PD_CACHE_HANDLES_H
 #define PD_CACHE_HANDLES_H
 
-#include "cache/cache.h"
+#include "cache/pieces.h"
 
 struct pd_registration {
     struct pd_ref view; /* its id is 0, so that a put of it does nothing */
@@ -12,7 +12,7 @@ struct pd_registration {
 };
 
 struct pd_handles {
-    struct pindown_request request; /* for each domain's pin */
+    struct pd_request request; /* for each domain's pin */
     /* All of them, with those that came too late to be used. They are unpinned with the entry. */
     struct pd_registration *_Atomic all;
     struct pd_handles *next_orphan;
@@ -24,7 +24,7 @@ struct pd_handles {
 
 /* It has no registration yet. NULL: no memory. */
 struct pd_handles *pd_handles_new(const struct pindown_cache *cache,
-                                  const struct pindown_request *request);
+                                  const struct pd_request *request);
 void pd_handles_add(const struct pindown_cache *cache, struct pd_handles *handles,
                     struct pd_registration *registration);
 /* Unpins all, and frees the handles. After an error they remain, with those that have failed. */

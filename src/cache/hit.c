@@ -8,9 +8,10 @@
 
 #include <errno.h>
 
-#include "cache/hints.h"
+#include "cache/device_hit.h"
 #include "cache/lookup.h"
-#include "cache/threads.h"
+#include "cache/sweep.h"
+#include "cache/take.h"
 
 #define OUT_OF_LINE __attribute__((noinline))
 
@@ -35,25 +36,12 @@ static PD_INLINE bool must_catch_up(const struct pindown_cache *cache)
            atomic_load_explicit(&pd_contents(cache)->client.owner.dead, memory_order_relaxed);
 }
 
-/* The get's half of the protocol in refs.h. */
 static PD_INLINE enum outcome take(const struct pindown_cache *cache, struct pd_ref *slot,
                                    struct pd_found found, struct pindown_ref **ref)
 {
-    pd_test_point(PD_AT_HIT_FOUND);
-    atomic_store_explicit(&slot->id, found.name, memory_order_relaxed);
-    atomic_signal_fence(memory_order_seq_cst);
-    pd_test_point(PD_AT_HIT_HELD);
-    if (PD_UNLIKELY(pd_node_state_explicit(&found.entry->node, memory_order_acquire).word !=
-                    found.state.word) &&
-        !pd_mutated(PD_MUTATION_NO_HIT_RECHECK))
+    if (PD_UNLIKELY(!pd_take_slot(slot, found)))
         return CHANGED;
-
-    slot->visible.handle = found.entry->ref.visible.handle;
-    *ref = &slot->visible;
-    _Atomic uint64_t *const hits = pd_self.thread->hits + pd_contents(cache)->client.owner.id;
-    atomic_store_explicit(hits, atomic_load_explicit(hits, memory_order_relaxed) + 1,
-                          memory_order_relaxed);
-    pd_mark_recent(found.entry);
+    pd_finish_hit(cache, slot, found.entry, ref);
     return HIT;
 }
 
@@ -97,42 +85,44 @@ static PD_INLINE enum outcome first_try(const struct pindown_cache *cache, const
     struct pd_found found;
     if (!find(cache, (uintptr_t)addr, len, access, wanted_by(cache, access, flags), &found))
         return NO_HIT;
-    /* The cursor stays on the slot that it gave last, which is often free again. */
-    struct pd_ref *slot = pd_self.cursor;
-    if (PD_UNLIKELY(!pd_slot_is_free(slot))) {
-        if (PD_UNLIKELY(!pd_slot_is_free(++slot)))
-            return NO_SLOT;
-        pd_self.cursor = slot;
-    }
+    struct pd_ref *slot;
+    if (PD_UNLIKELY(!pd_find_slot(&slot)))
+        return NO_SLOT;
     slot = (struct pd_ref *)pd_opaque((uintptr_t)slot);
     return take(cache, slot, found, ref);
 }
 
 static OUT_OF_LINE enum outcome second_try(const struct pindown_cache *cache,
-                                           const struct pindown_request *req,
+                                           const struct pindown_request *req, unsigned flags,
                                            struct pindown_ref **ref)
 {
     const struct pd_span bytes = {(uintptr_t)req->addr, (uintptr_t)req->addr + req->len};
     struct pd_found found;
     if (!pd_thread_is_usable(pd_self.thread) || must_catch_up(cache) ||
-        !pd_hints_find(cache, bytes, req->access, wanted_by(cache, req->access, req->flags),
-                       &found))
+        !pd_hints_find(cache, bytes, req->access, wanted_by(cache, req->access, flags), &found))
         return NO_HIT;
     struct pd_ref *const slot = pd_ring_advance(&pd_self.thread->ring, &pd_self.cursor);
     return slot ? take(cache, slot, found, ref) : NO_HIT;
 }
 
 /* Goes on from a first try that was no hit. */
-static PD_INLINE int go_on(enum outcome outcome, struct pindown_cache *cache,
-                           const struct pindown_request *req, const struct pd_answer *answer,
-                           struct pindown_ref **ref)
+static PD_INLINE bool hits_after_all(enum outcome outcome, const struct pindown_cache *cache,
+                                     const struct pindown_request *req, unsigned flags,
+                                     struct pindown_ref **ref)
 {
     /* The first try reads no hints above level 0. */
     if (outcome == NO_SLOT || (outcome == NO_HIT && pd_hint_levels(pd_contents(cache)) > 1))
-        outcome = second_try(cache, req, ref);
+        outcome = second_try(cache, req, flags, ref);
     if (outcome == CHANGED)
         pindown_put(&pd_self.cursor->visible);
-    return outcome == HIT ? 0 : pd_get(cache, req, answer, ref);
+    return outcome == HIT;
+}
+
+static PD_INLINE int go_on(enum outcome outcome, struct pindown_cache *cache,
+                           const struct pindown_request *req, struct pindown_ref **ref)
+{
+    return hits_after_all(outcome, cache, req, req->flags, ref) ? 0
+                                                                : pd_get(cache, req, 0, NULL, ref);
 }
 
 /* A cheap filter. It is false for each range that pd_check_range() refuses, and a few more. */
@@ -141,21 +131,64 @@ static PD_INLINE bool is_plausible(const struct pindown_request *req)
     return (((uintptr_t)req->addr - 1) | (req->len - 1)) <= UINTPTR_MAX / 4;
 }
 
-/* For a cache that has to ask identify() or the probe first, and for bad arguments. */
-static PD_INLINE int get_indirectly(struct pindown_cache *cache, const struct pindown_request *req,
-                                    struct pindown_ref **ref)
+static PD_INLINE int after_hit(struct pindown_cache *cache)
 {
-    /* identify() never sees a request that is refused anyway. */
-    if (!cache || !ref || req->access >= pd_contents(cache)->fast_once_identified ||
+    pd_sweep_for_hit(cache, atomic_load_explicit(pd_own_hits(cache), memory_order_relaxed));
+    return 0;
+}
+
+/* Goes on from pd_ask_and_hit(), which was no hit. */
+static OUT_OF_LINE int asked_go_on(struct pindown_cache *cache, const struct pindown_request *req,
+                                   unsigned flags, struct pd_answer *answer,
+                                   struct pindown_ref **ref)
+{
+    const bool host =
+        answer->error == -ENOENT || (!answer->error && answer->memory.kind == PINDOWN_MEMORY_HOST);
+    if (host && pd_contents(cache)->fast_on_host && hits_after_all(NO_HIT, cache, req, flags, ref))
+        return after_hit(cache);
+    return pd_get(cache, req, flags & PD_REQUEST_FOR_PEER, answer, ref);
+}
+
+static PD_INLINE int ask_and_get(struct pindown_cache *cache, const struct pindown_request *req,
+                                 unsigned flags, struct pd_answer *answer, struct pindown_ref **ref)
+{
+    return pd_ask_and_hit(cache, req, flags, answer, ref)
+               ? after_hit(cache)
+               : asked_go_on(cache, req, flags, answer, ref);
+}
+
+/*
+ * For a cache that has adapters or must probe, and for bad arguments. While an entry on the host's
+ * memory is live, its addresses cannot have passed to a device, so no adapter is asked before such
+ * a hit. But the identify of the options is promised every get.
+ */
+static PD_INLINE int get_indirectly(struct pindown_cache *cache, const struct pindown_request *req,
+                                    unsigned own_flags, struct pindown_ref **ref)
+{
+    /* No adapter sees a request that is refused anyway. */
+    if (!cache || !ref || req->access >= pd_contents(cache)->fast_on_device ||
         req->flags & ~(unsigned)FAST_FLAGS || !is_plausible(req))
-        return pd_get(cache, req, NULL, ref);
+        return pd_get(cache, req, own_flags, NULL, ref);
+    const unsigned flags = req->flags | own_flags;
     struct pd_answer answer;
-    pd_ask(cache, req->addr, &answer);
-    if (answer.error != -ENOENT)
-        return pd_get(cache, req, &answer, ref);
-    const enum outcome outcome =
-        first_try(cache, req->addr, req->len, req->access, req->flags, ref);
-    return outcome == HIT ? 0 : go_on(outcome, cache, req, &answer, ref);
+    if (cache->options.identify) {
+        struct pindown_allocation found;
+        answer.messages = pd_error_serial();
+        const int error = pd_ask_options(cache, (uintptr_t)req->addr, &found);
+        if (PD_UNLIKELY(error != -ENOENT)) {
+            answer.error = error;
+            answer.memory = pd_memory_of(&found);
+            return ask_and_get(cache, req, flags, &answer, ref);
+        }
+    }
+    if (pd_contents(cache)->fast_on_host) {
+        const enum outcome outcome = first_try(cache, req->addr, req->len, req->access, flags, ref);
+        if (outcome == HIT ||
+            (outcome != NO_HIT && hits_after_all(outcome, cache, req, flags, ref)))
+            return after_hit(cache);
+    }
+    answer.error = -ENOENT;
+    return ask_and_get(cache, req, flags, &answer, ref);
 }
 
 /* These take pindown_get()'s arguments as they are, so that it can jump to them. */
@@ -163,14 +196,14 @@ static OUT_OF_LINE int plain_indirectly(struct pindown_cache *cache, const void 
                                         unsigned access, struct pindown_ref **ref)
 {
     const struct pindown_request req = {sizeof req, (void *)addr, len, access, 0};
-    return get_indirectly(cache, &req, ref);
+    return get_indirectly(cache, &req, 0, ref);
 }
 
 static OUT_OF_LINE int plain_go_on(struct pindown_cache *cache, const void *addr, size_t len,
                                    unsigned access, struct pindown_ref **ref, enum outcome outcome)
 {
     const struct pindown_request req = {sizeof req, (void *)addr, len, access, 0};
-    return go_on(outcome, cache, &req, NULL, ref);
+    return go_on(outcome, cache, &req, ref);
 }
 
 static PD_INLINE bool is_direct(const struct pindown_cache *cache, unsigned access,
@@ -196,14 +229,14 @@ __attribute__((aligned(PD_LINE))) int pindown_get(struct pindown_cache *cache, c
 static OUT_OF_LINE int ex_go_on(struct pindown_cache *cache, const struct pindown_request *req,
                                 struct pindown_ref **ref, enum outcome outcome)
 {
-    return go_on(outcome, cache, req, NULL, ref);
+    return go_on(outcome, cache, req, ref);
 }
 
 static OUT_OF_LINE int ex_indirectly(struct pindown_cache *cache, const struct pindown_request *req,
                                      struct pindown_ref **ref)
 {
     const struct pindown_request own = *req; /* identify() could change the original */
-    return get_indirectly(cache, &own, ref);
+    return get_indirectly(cache, &own, 0, ref);
 }
 
 static PD_INLINE int get_ex(struct pindown_cache *cache, const struct pindown_request *req,
@@ -242,8 +275,8 @@ static PD_INLINE bool hits(const struct pindown_cache *cache, const void *addr, 
 {
     enum outcome outcome = first_try(cache, addr, len, access, flags, ref);
     if (PD_UNLIKELY(outcome == NO_SLOT || outcome == NO_HIT))
-        outcome =
-            second_try(cache, &(struct pindown_request){0, (void *)addr, len, access, flags}, ref);
+        outcome = second_try(cache, &(struct pindown_request){0, (void *)addr, len, access, flags},
+                             flags, ref);
     if (PD_UNLIKELY(outcome == CHANGED))
         pindown_put(&pd_self.cursor->visible);
     return outcome == HIT;
@@ -255,14 +288,7 @@ int pindown_get_for_peer(struct pindown_cache *cache, const void *addr, size_t l
     if (is_direct(cache, access, ref) && hits(cache, addr, len, access, PD_REQUEST_FOR_PEER, ref))
         return 0;
     const struct pindown_request req = {sizeof req, (void *)addr, len, access, 0};
-    if (!cache || !ref)
-        return pd_get(cache, &req, NULL, ref);
-    struct pd_query query;
-    const int error = pd_make_query(cache, &req, NULL, &query);
-    if (error)
-        return error;
-    query.flags |= PD_REQUEST_FOR_PEER;
-    return pd_run_query(cache, &query, ref);
+    return get_indirectly(cache, &req, PD_REQUEST_FOR_PEER, ref);
 }
 
 size_t pd_hit_list(struct pindown_cache *cache, const struct iovec *list, size_t count,

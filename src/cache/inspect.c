@@ -4,8 +4,8 @@
 
 #include "cache/budget.h"
 #include "cache/caches.h"
-#include "cache/extension.h"
 #include "cache/open.h"
+#include "cache/pieces.h"
 #include "cache/scan.h"
 #include "cache/threads.h"
 #include "cache/warn.h"
@@ -32,7 +32,9 @@ static int staleness(const struct pindown_cache *cache, const struct pd_entry *e
         return 1;
     if (state.validation == PD_UNMONITORED)
         return pindown_fail(-ENODATA, "nothing monitors the memory at %p", (void *)span.start);
-    if (sync != PD_SYNCED && !state.device)
+    if (state.device)
+        return !pd_pieces_hold(cache, pd_pieces_of(entry), pd_own_span(entry), NULL);
+    if (sync != PD_SYNCED)
         return 1;
     if (!pd_needs_validator(state))
         return 0;
@@ -68,7 +70,9 @@ static struct pindown_stats read_stats(struct pd_contents *contents)
         if (atomic_load(&entry->unpinned)) {
             stats.unpins++;
             stats.regions--;
-            stats.bytes_pinned -= pd_charge(pd_node_span(&entry->node));
+            const size_t charge = pd_charge(pd_node_span(&entry->node));
+            stats.bytes_pinned -= charge;
+            stats.device_bytes_pinned -= pd_is_on_device(entry) ? charge : 0;
         }
     }
     pd_unlock(&contents->lock);
@@ -183,6 +187,7 @@ int pindown_describe(struct pindown_cache *cache, struct pindown_monitor_info *i
     if (error)
         return error;
     struct pindown_monitor_info now = pd_monitor_describe(client);
+    pd_describe_adapters(cache, now.why, sizeof now.why);
     pd_explain_warnings(cache, now.why, sizeof now.why);
     return pd_write_struct("struct pindown_monitor_info", &now, sizeof now, info);
 }

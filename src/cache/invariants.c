@@ -6,6 +6,7 @@
 #include "cache/caches.h"
 #include "cache/charge.h"
 #include "cache/entries.h"
+#include "cache/limits.h"
 #include "cache/scan.h"
 #include "cache/threads.h"
 
@@ -105,7 +106,7 @@ static const char *check_entry(const struct pd_contents *contents, const struct 
 }
 
 struct totals {
-    size_t entries, bytes;
+    size_t entries, bytes, device_bytes;
     size_t budgeted, at_most_budgeted; /* these differ where entries can share a huge page */
 };
 
@@ -113,6 +114,7 @@ static void add_entry(struct totals *totals, const struct pd_entry *entry)
 {
     totals->entries++;
     totals->bytes += pd_charge(pd_node_span(&entry->node));
+    totals->device_bytes += pd_is_on_device(entry) ? pd_charge(pd_node_span(&entry->node)) : 0;
     if (!entry->budgeted)
         return;
     totals->budgeted += entry->charged_apart ? pd_extension(entry)->charge : pd_footprint(entry);
@@ -167,6 +169,14 @@ static const char *check_cache(const struct pindown_cache *cache, struct totals 
     PD_INVARIANT(stats->regions == own.entries && stats->pins - stats->unpins == own.entries &&
                      stats->bytes_pinned == own.bytes,
                  "the statistics count the entries and their bytes");
+    size_t in_accounts = 0;
+    for (uint32_t account = 0; account < PD_ACCOUNTS; account++) {
+        in_accounts += contents->device_bytes[account];
+        PD_INVARIANT(pd_account_bytes(contents, account) <= pd_account_limit(cache, account),
+                     "the host and each device are within their limits");
+    }
+    PD_INVARIANT(stats->device_bytes_pinned == own.device_bytes && in_accounts == own.device_bytes,
+                 "the accounts count the bytes of the devices' entries");
     PD_INVARIANT(own.entries <= cache->options.max_regions && own.bytes <= cache->options.max_bytes,
                  "a cache is within its limits");
     PD_INVARIANT(contents->budget_used >= own.budgeted &&

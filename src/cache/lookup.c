@@ -4,39 +4,62 @@
 
 #include <errno.h>
 
-#include "cache/extension.h"
-#include "cache/hints.h"
+#include "cache/device_hints.h"
 #include "cache/miss.h"
 #include "cache/open.h"
 #include "cache/put.h"
 #include "cache/reap.h"
 #include "cache/restore.h"
 #include "cache/shared_room.h"
+#include "cache/sweep.h"
 #include "cache/threads.h"
 #include "cache/warn.h"
 
 enum { KNOWN_FLAGS = PINDOWN_REQUEST_EXACT | PINDOWN_REQUEST_LOOKUP | PINDOWN_REQUEST_SHARED };
 
-static bool take_first(void *found, struct pd_node *node, union pd_state state, struct pd_span span)
+struct finding {
+    struct pd_span bytes;
+    struct pd_found *found;
+};
+
+static bool take_first(void *ctx, struct pd_node *node, union pd_state state, struct pd_span span)
 {
     (void)span;
+    const struct finding *const finding = ctx;
     struct pd_entry *const entry = (struct pd_entry *)node;
-    *(struct pd_found *)found = (struct pd_found){pd_entry_name(entry), entry, state};
+    if (state.device && !pd_is_meant_for(entry, finding->bytes))
+        return true;
+    *finding->found = (struct pd_found){pd_entry_name(entry), entry, state};
     return false;
+}
+
+static bool search(const struct pd_contents *contents, const struct pd_query *query,
+                   struct pd_wanted wanted, struct pd_found *found)
+{
+    found->entry = NULL;
+    pd_find_wanted(contents, query->bytes, wanted, take_first,
+                   &(struct finding){query->bytes, found},
+                   (const struct pd_entry *const *)&found->entry);
+    return found->entry;
 }
 
 static bool find(const struct pindown_cache *cache, const struct pd_query *query,
                  struct pd_found *found)
 {
-    const struct pd_contents *const contents = pd_contents(cache);
+    struct pd_contents *const contents = pd_contents(cache);
     const struct pd_wanted wanted =
         pd_wanted_if(pd_wanted_by(contents, query), PD_WHERE(life, PD_LIVE));
+    if (PD_UNLIKELY(query->flags & PINDOWN_REQUEST_DEVICE)) {
+        pd_lock(&contents->lock); /* for the pieces of entries that are not held */
+        search(contents, query, wanted, found);
+        pd_unlock(&contents->lock);
+        if (found->entry)
+            pd_device_hints_set(cache, query, found->entry, true);
+        return found->entry;
+    }
     if (pd_hints_find(cache, query->bytes, query->access, &wanted, found))
         return true;
-    found->entry = NULL;
-    pd_find_wanted(contents, query->bytes, wanted, take_first, found,
-                   (const struct pd_entry *const *)&found->entry);
-    if (found->entry)
+    if (search(contents, query, wanted, found))
         pd_hints_set(cache, query, found->entry, true);
     return found->entry;
 }
@@ -69,14 +92,16 @@ static struct pindown_ref *hold(struct pd_thread *self, struct pd_entry *entry,
 static bool is_valid(const struct pindown_cache *cache, const struct pd_query *query,
                      struct pd_entry *entry, union pd_state state)
 {
+    if (PD_UNLIKELY(state.device))
+        return pd_pieces_hold(cache, pd_pieces_of(entry), query->bytes,
+                              pd_is_for_arena(query) ? NULL : query->answer);
     const bool vouches = query->flags & PINDOWN_REQUEST_SHARED;
     if (!pd_needs_validator(state) || (vouches && state.validation == PD_BY_NOTIFICATION))
         return true;
     const struct pd_client *const client = &pd_contents(cache)->client;
     const struct pd_span pages = pd_pages(query->bytes.start, pd_span_len(query->bytes));
-    const struct pd_use use = {state,  pd_node_span(&entry->node), pd_extension(entry)->identity,
-                               true,   &query->allocation,         pages,
-                               vouches};
+    const struct pd_use use = {
+        state, pd_node_span(&entry->node), pd_extension(entry)->identity, true, pages, vouches};
     pd_test_point(PD_AT_HIT_VALIDATING);
     if (!pd_monitor_validate(client, &use) ||
         (pd_node_life(&entry->node) == PD_LOST && !pd_mutated(PD_MUTATION_NO_LAST_LOOK)))
@@ -110,9 +135,11 @@ static struct pindown_ref *look_up(struct pindown_cache *cache, const struct pd_
         if (ref == &found.entry->ref.visible)
             pd_warn(cache, PD_WARN_NO_SLOT, query->bytes);
         const size_t stripe = (uintptr_t)self / sizeof *self % PD_STRIPES;
-        atomic_fetch_add_explicit(&pd_contents(cache)->slow_hits[stripe].count, 1,
-                                  memory_order_relaxed);
+        const uint64_t hits = atomic_fetch_add_explicit(
+            &pd_contents(cache)->slow_hits[stripe].count, 1, memory_order_relaxed);
         pd_mark_recent(found.entry);
+        if (PD_UNLIKELY(cache->adapter_count))
+            pd_sweep_for_hit(cache, hits + 1);
         return ref;
     }
 }
@@ -140,6 +167,10 @@ static int look_up_or_miss(struct pindown_cache *cache, struct pd_query *query,
     if (query->flags & PINDOWN_REQUEST_LOOKUP)
         return pindown_fail(-ENOENT, "no entry covers %zu bytes at %p", pd_span_len(query->bytes),
                             (void *)query->bytes.start);
+    const int error =
+        PD_UNLIKELY(query->answer) && !pd_is_for_arena(query) ? pd_prepare_host(cache, query) : 0;
+    if (error)
+        return error;
     if (PD_UNLIKELY(atomic_load(&contents->arena_count)) && !pd_is_for_arena(query))
         return pd_miss_near_arenas(cache, query, patience, ref);
     return pd_miss(cache, query, patience, ref);
@@ -156,8 +187,20 @@ static int check(unsigned access, unsigned flags)
     return 0;
 }
 
+static int identify(const struct pindown_cache *cache, struct pd_answer *answer,
+                    struct pd_query *query)
+{
+    if (!answer->adapter)
+        pd_ask(cache, 0, query->bytes.start, answer);
+    if (answer->error == -ENOENT)
+        return 0;
+    query->answer = answer;
+    query->flags |= answer->memory.kind ? PINDOWN_REQUEST_DEVICE : 0;
+    return pd_check_answer(answer, query->bytes.start);
+}
+
 int pd_make_query(struct pindown_cache *cache, const struct pindown_request *req,
-                  const struct pd_answer *answer, struct pd_query *query)
+                  struct pd_answer *answer, struct pd_query *query)
 {
     const uintptr_t addr = (uintptr_t)req->addr;
     const size_t len = req->len;
@@ -174,7 +217,7 @@ int pd_make_query(struct pindown_cache *cache, const struct pindown_request *req
                                .granted = cache->granted[access],
                                .flags = flags,
                                .shared = (enum pindown_shared)cache->options.shared};
-    return cache->options.identify ? pd_identify(cache, answer, query) : 0;
+    return PD_UNLIKELY(cache->adapter_count) ? identify(cache, answer, query) : 0;
 }
 
 int pd_run_query(struct pindown_cache *cache, struct pd_query *query, struct pindown_ref **ref)
@@ -188,11 +231,17 @@ int pd_run_query(struct pindown_cache *cache, struct pd_query *query, struct pin
 }
 
 __attribute__((flatten)) int pd_get(struct pindown_cache *cache, const struct pindown_request *req,
-                                    const struct pd_answer *answer, struct pindown_ref **ref)
+                                    unsigned own_flags, struct pd_answer *answer,
+                                    struct pindown_ref **ref)
 {
     if (!cache || !ref)
         return pindown_fail(-EINVAL, "the cache, or the output pointer for the reference, is NULL");
+    struct pd_answer fresh;
+    fresh.adapter = NULL;
     struct pd_query query;
-    const int error = pd_make_query(cache, req, answer, &query);
-    return error ? error : pd_run_query(cache, &query, ref);
+    const int error = pd_make_query(cache, req, answer ? answer : &fresh, &query);
+    if (error)
+        return error;
+    query.flags |= own_flags;
+    return pd_run_query(cache, &query, ref);
 }

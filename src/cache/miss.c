@@ -9,14 +9,15 @@
 #include <errno.h>
 
 #include "cache/budget.h"
-#include "cache/device.h"
 #include "cache/domains.h"
 #include "cache/entries.h"
 #include "cache/evict.h"
+#include "cache/limits.h"
 #include "cache/log.h"
 #include "cache/pin.h"
 #include "cache/publish.h"
 #include "cache/sharing.h"
+#include "cache/sweep.h"
 #include "cache/warn.h"
 #include "os/populate.h"
 #include "os/process.h"
@@ -24,14 +25,12 @@
 /* Under the lock. */
 static bool try_to_count(struct pd_miss *miss)
 {
-    struct pindown_stats *const stats = &pd_contents(miss->cache)->stats;
-    miss->unpins = stats->unpins;
-    miss->counted = stats->regions < miss->cache->options.max_regions &&
-                    miss->charge <= miss->cache->options.max_bytes - stats->bytes_pinned;
-    if (miss->counted) {
-        stats->regions++;
-        stats->bytes_pinned += miss->charge;
-    }
+    struct pd_contents *const contents = pd_contents(miss->cache);
+    const uint32_t account = pd_plan_account(miss->plan);
+    miss->unpins = contents->stats.unpins;
+    miss->counted = pd_has_room(miss->cache, account, miss->charge);
+    if (miss->counted)
+        pd_count_region(contents, account, miss->charge, 1);
     return miss->counted;
 }
 
@@ -39,11 +38,13 @@ static int insert_entry(struct pd_miss *miss)
 {
     const struct pindown_cache *const cache = miss->cache;
     struct pd_contents *const contents = pd_contents(cache);
-    const bool device = miss->query->flags & PINDOWN_REQUEST_DEVICE;
+    const bool device = miss->plan->pieces;
     const union pd_state state = {
         .kind = pd_is_for_arena(miss->query) ? PD_KIND_ARENA : PD_KIND_ENTRY,
         .rights = miss->plan->access,
         .device = device,
+        /* A driver that unmaps what it frees lets the hooks hear of that. */
+        .notified = device && miss->plan->pieces->adapter->calls.identify,
         .moved_by_fork = cache->backend.flags & PINDOWN_BACKEND_FORK_MOVES && !device,
     };
     miss->leads = miss->uncached == PD_CACHEABLE && miss->query->sync == PD_SYNCED;
@@ -53,7 +54,7 @@ static int insert_entry(struct pd_miss *miss)
             pd_unlock(&contents->lock);
             return PD_LOOK_AGAIN;
         }
-        miss->entry = pd_entry_new(contents);
+        miss->entry = pd_entry_new(contents, miss->plan->pieces);
         if (miss->entry) {
             if (miss->leads)
                 pd_begin_leading(contents, miss->entry);
@@ -81,6 +82,11 @@ static bool keep_identity(const struct pd_miss *miss, uint64_t identity)
     return extension;
 }
 
+static bool is_unproved(const struct pd_miss *miss)
+{
+    return miss->plan->pieces && miss->plan->pieces->first.flags & PINDOWN_MEMORY_UNPROVED;
+}
+
 /* A range that will not be cached is monitored too, so that pindown_ref_stale() has an answer. */
 static int start_monitoring(struct pd_miss *miss)
 {
@@ -95,18 +101,20 @@ static int start_monitoring(struct pd_miss *miss)
     const bool may_last = miss->uncached == PD_CACHEABLE && !leaves_holes && !too_large;
     const struct pd_memory memory = {
         .pages = pd_pages(miss->plan->span.start, pd_span_len(miss->plan->span)),
-        .allocation = device ? &query->allocation : NULL,
         .sync = query->sync,
         .trust_shared = sharing.trusted,
         .checking = may_last ? sharing.checking : PD_CHECK_NEVER,
         .writes = miss->plan->access & PINDOWN_LOCAL_WRITE,
         .in_parallel = pd_is_for_arena(query),
+        .on_device = device,
     };
     struct pd_monitoring monitoring;
     const int error = pd_monitor_start(&pd_contents(miss->cache)->client, &miss->entry->node,
                                        &memory, &monitoring);
     if (error)
         return error;
+    if (PD_UNLIKELY(is_unproved(miss)))
+        monitoring.found.validation = PD_UNMONITORED;
     monitoring.found.opt_in &= !sharing.for_all_gets;
     miss->obstacle = monitoring.obstacle;
     miss->misses_truncation = monitoring.misses_truncation;
@@ -130,13 +138,21 @@ static int count_against_limits(struct pd_miss *miss)
 {
     struct pd_contents *const contents = pd_contents(miss->cache);
     const struct pindown_options *const options = &miss->cache->options;
-    for (struct pd_shortage shortage = {0}; !miss->counted;) {
+    const uint32_t account = pd_plan_account(miss->plan);
+    for (struct pd_shortage shortage = {.account = account}; !miss->counted;) {
+        size_t limit = pd_account_limit(miss->cache, account);
         pd_lock(&contents->lock);
+        size_t bytes = pd_account_bytes(contents, account);
+        const bool over_own = limit < options->max_bytes && miss->charge > limit - bytes;
+        if (!over_own) {
+            limit = options->max_bytes;
+            bytes = contents->stats.bytes_pinned;
+        }
+        const uint64_t regions = contents->stats.regions;
         const bool counted = try_to_count(miss);
-        const uint64_t regions = contents->stats.regions, bytes = contents->stats.bytes_pinned;
         pd_unlock(&contents->lock);
-        const size_t room = options->max_bytes - bytes;
-        shortage.bytes = miss->charge > room ? miss->charge - room : 0;
+        shortage.victims = over_own ? PD_ENTRY_OF_ACCOUNT : PD_ANY_ENTRY;
+        shortage.bytes = miss->charge > limit - bytes ? miss->charge - (limit - bytes) : 0;
         shortage.unpins = miss->unpins;
         if (counted || pd_make_room(miss->cache, &shortage))
             continue;
@@ -144,7 +160,7 @@ static int count_against_limits(struct pd_miss *miss)
             return pindown_fail(-ENOSPC,
                                 "%zu more bytes would pass the limit of %zu, and all %zu "
                                 "that are pinned are in use",
-                                miss->charge, options->max_bytes, (size_t)bytes);
+                                miss->charge, limit, bytes);
         return pindown_fail(-ENOSPC, "the limit of %zu regions is reached, and all are in use",
                             (size_t)regions);
     }
@@ -172,13 +188,13 @@ static void fault_in(const struct pd_miss *miss, const struct pindown_request *r
                         (request->access & PINDOWN_LOCAL_WRITE ? PD_POPULATE_WRITE : 0));
 }
 
-static int call_backend(struct pd_miss *miss, const struct pindown_request *request)
+static int call_backend(struct pd_miss *miss, const struct pd_request *request)
 {
     struct pindown_cache *const cache = miss->cache;
     void **const handle = &miss->entry->ref.visible.handle;
     const bool arena = pd_is_for_arena(miss->query);
     if (PD_UNLIKELY(arena))
-        fault_in(miss, request);
+        fault_in(miss, &request->visible);
     if (PD_UNLIKELY(cache->domain_count > 1)) {
         /* Where nothing is monitored, a later pin could get other pages, and nobody would know. */
         const enum pd_eagerness ordinary = miss->found.validation ? PD_WHEN_NEEDED : PD_IN_TURN;
@@ -186,7 +202,7 @@ static int call_backend(struct pd_miss *miss, const struct pindown_request *requ
     }
     const struct pd_pinning pinning = {cache->domains, !miss->plan->widened, miss->metering,
                                        &miss->cost};
-    return pd_pin(cache, &pinning, request, handle);
+    return pd_pin(cache, &pinning, &request->visible, handle);
 }
 
 static int pin(struct pd_miss *miss)
@@ -202,12 +218,19 @@ static int pin(struct pd_miss *miss)
         pd_end_leading(contents, miss->entry);
         pd_unlock(&contents->lock);
     }
-    const struct pindown_request request = {
-        sizeof request, (void *)miss->plan->span.start, pd_span_len(miss->plan->span),
-        query->flags & PINDOWN_REQUEST_EXACT ? pd_with_local_write(query->access)
-                                             : miss->plan->access,
-        query->flags & ~(unsigned)PD_REQUEST_FOR_PEER};
-    return call_backend(miss, &request);
+    const struct pd_request request = {
+        {sizeof request.visible, (void *)miss->plan->span.start, pd_span_len(miss->plan->span),
+         query->flags & PINDOWN_REQUEST_EXACT ? pd_with_local_write(query->access)
+                                              : miss->plan->access,
+         query->flags & ~(unsigned)PD_REQUEST_FOR_PEER},
+        miss->plan->pieces};
+    const int error = call_backend(miss, &request);
+    /* An adapter's ids may come back with their pages, as when a handle is mapped again. */
+    if (PD_UNLIKELY(!error && miss->found.validation == PD_BY_ADAPTER) &&
+        request.pieces->adapter->calls.identify &&
+        !pd_pieces_hold(miss->cache, request.pieces, pd_own_span(miss->entry), NULL))
+        pd_node_invalidate(&miss->entry->node, pd_node_state(&miss->entry->node));
+    return error;
 }
 
 static void abandon(const struct pd_miss *miss)
@@ -215,10 +238,8 @@ static void abandon(const struct pd_miss *miss)
     struct pd_contents *const contents = pd_contents(miss->cache);
     pd_entry_end_validation(miss->entry, miss->found);
     pd_lock(&contents->lock);
-    if (miss->counted) {
-        contents->stats.regions--;
-        contents->stats.bytes_pinned -= miss->charge;
-    }
+    if (miss->counted)
+        pd_count_region(contents, pd_plan_account(miss->plan), miss->charge, -1);
     atomic_fetch_sub(&miss->entry->ref.count, 1);
     struct pd_waiters due = {0};
     pd_end_leading(contents, miss->entry);
@@ -249,6 +270,8 @@ static int attempt(struct pindown_cache *cache, const struct pd_query *query,
         cache, query, plan, patience, .charge = pd_charge(plan->span), .uncached = PD_CACHEABLE};
     if (query->flags & PINDOWN_REQUEST_EXACT)
         pd_refuse_caching(&miss, PINDOWN_UNCACHED_EXACT);
+    if (PD_UNLIKELY(is_unproved(&miss)))
+        pd_refuse_caching(&miss, PINDOWN_UNCACHED_UNPROVED);
     pd_test_point(PD_AT_MISS_PLANNED);
     int error = insert_entry(&miss);
     if (error)
@@ -280,18 +303,20 @@ static int attempt(struct pindown_cache *cache, const struct pd_query *query,
     return 0;
 }
 
-int pd_miss(struct pindown_cache *cache, const struct pd_query *query, struct pd_patience *patience,
-            struct pindown_ref **ref)
+/* If it succeeds, the entry has the pieces. */
+static int miss_on(struct pindown_cache *cache, const struct pd_query *query,
+                   const struct pd_pieces *pieces, struct pd_patience *patience,
+                   struct pindown_ref **ref)
 {
     struct pd_plan plan;
+    plan.pieces = pieces;
     int error = pd_plan_narrow(cache, query, &plan);
     if (error)
         return error;
-    const int cancel = pd_hold_cancel();
     if (cache->budgeted && query->sync == PD_SYNCED)
         pd_budget_review(false);
-    if (cache->options.identify)
-        pd_sweep_allocations(cache);
+    if (cache->adapter_count)
+        pd_sweep_for_miss(cache, pieces);
     if (query->sync == PD_SYNCED && !(query->flags & PINDOWN_REQUEST_EXACT) &&
         !pd_is_for_arena(query))
         pd_plan_widen(cache, query, &plan);
@@ -304,6 +329,18 @@ int pd_miss(struct pindown_cache *cache, const struct pd_query *query, struct pd
     }
     if (error < 0 && query->role != PD_RESTORING)
         pd_log(&cache->options, PINDOWN_LOG_WARN, "%s", pindown_last_error());
+    return error;
+}
+
+int pd_miss(struct pindown_cache *cache, const struct pd_query *query, struct pd_patience *patience,
+            struct pindown_ref **ref)
+{
+    const int cancel = pd_hold_cancel();
+    struct pd_pieces *pieces = NULL;
+    int error =
+        query->flags & PINDOWN_REQUEST_DEVICE ? pd_pieces_collect(cache, query, &pieces) : 0;
+    if (!error && (error = miss_on(cache, query, pieces, patience, ref)))
+        free(pieces);
     pd_allow_cancel(cancel);
     return error;
 }

@@ -4,6 +4,7 @@
 
 #include <errno.h>
 
+#include "cache/adapters.h"
 #include "cache/arenas.h"
 #include "cache/budget.h"
 #include "cache/caches.h"
@@ -34,13 +35,16 @@ static int make_ready(void *ctx)
             pd_both(PD_WHERE(life, PD_LIVE), PD_WHERE(validation, PD_BY_NOTIFICATION));
         if (!(flags & PINDOWN_REQUEST_SHARED))
             unchecked = pd_both(unchecked, PD_WHERE(witnessed, false));
-        for (unsigned access = 0; access < PD_ACCESSES && !(flags & ~PD_MATCHED_FLAGS); access++)
-            contents->fast[PD_FAST_INDEX(access, flags)] = pd_wanted_if(
-                pd_wanted_in_any_life(contents, cache->granted[access], flags), unchecked);
+        for (unsigned access = 0; access < PD_ACCESSES && !(flags & ~PD_MATCHED_FLAGS); access++) {
+            const unsigned granted = cache->granted[access], index = PD_FAST_INDEX(access, flags);
+            contents->fast[index] =
+                pd_wanted_if(pd_wanted_in_any_life(contents, granted, flags), unchecked);
+            contents->on_device[index] = pd_wanted_if(
+                pd_wanted_in_any_life(contents, granted, flags | PINDOWN_REQUEST_DEVICE),
+                PD_WHERE(life, PD_LIVE));
+        }
     }
-    if (!pd_monitor_must_always_sync(&contents->client))
-        *(cache->options.identify ? &contents->fast_once_identified : &contents->fast_at_once) =
-            PD_ACCESSES;
+    pd_choose_fast_paths(cache);
     pd_budget_review(true);
     pd_caches_add(cache);
     return 0;
@@ -49,8 +53,8 @@ static int make_ready(void *ctx)
 static int attach(struct pindown_cache *cache)
 {
     pd_threads_choose_barrier();
-    const struct pd_attachment attachment = {cache->options.monitor, &cache->options,
-                                             pd_identity_of, make_ready, cache};
+    const struct pd_attachment attachment = {cache->options.monitor, pd_identity_of, make_ready,
+                                             cache};
     return pd_monitor_attach(&pd_contents(cache)->client, &attachment);
 }
 
@@ -171,10 +175,13 @@ int pindown_close(struct pindown_cache *cache)
         return 0;
     struct pd_contents *const contents = pd_contents(cache);
     bool may_unmap = true;
-    if (pd_monitor_is_attached(&contents->client)) {
-        const int error = empty(cache);
-        if (error)
-            return error;
+    const bool attached = pd_monitor_is_attached(&contents->client);
+    const int error = attached ? empty(cache) : 0;
+    if (error)
+        return error;
+    /* Until then an adapter may call pindown_adapter_freed(), which needs the cache attached. */
+    pd_release_adapters(cache);
+    if (attached) {
         may_unmap = hooks_have_let_go(cache);
         pd_arenas_free(cache);
         pd_caches_remove(cache);

@@ -16,20 +16,21 @@ enum pass { COUNT, COLD_AND_MOSTLY_COVERED, MOSTLY_COVERED, IDLE, ANY };
 
 struct thinning {
     const struct pd_node *own;
+    struct pd_span span;
     enum pass pass;
     size_t overlap; /* the sum of what the others have in common with it */
 };
 
 static bool is_too_deep(const struct thinning *thinning)
 {
-    return thinning->overlap / DEPTH > pd_span_len(pd_node_span(thinning->own));
+    return thinning->overlap / DEPTH > pd_span_len(thinning->span);
 }
 
 static enum pass pass_of(const struct pd_entry *entry, size_t common)
 {
     if (pd_looks_held(entry))
         return ANY;
-    if (common < pd_span_len(pd_node_span(&entry->node)) / 2)
+    if (common < pd_span_len(pd_own_span(entry)) / 2)
         return IDLE;
     return atomic_load_explicit(&entry->recent, memory_order_relaxed) ? MOSTLY_COVERED
                                                                       : COLD_AND_MOSTLY_COVERED;
@@ -39,9 +40,11 @@ static bool thin(void *ctx, struct pd_node *node, union pd_state state, struct p
 {
     struct thinning *const thinning = ctx;
     struct pd_entry *const entry = (struct pd_entry *)node;
-    if (node == thinning->own)
+    if (state.device)
+        span = pd_own_span(entry);
+    if (node == thinning->own || !pd_span_overlaps(span, thinning->span))
         return true;
-    const size_t common = pd_span_len(pd_span_common(span, pd_node_span(thinning->own)));
+    const size_t common = pd_span_len(pd_span_common(span, thinning->span));
     if (thinning->pass == COUNT)
         thinning->overlap += common;
     else if (pass_of(entry, common) <= thinning->pass && pd_entry_retire(entry, state, PD_EVICTED))
@@ -53,13 +56,11 @@ void pd_thin_overlaps(const struct pd_contents *contents, const struct pd_entry 
 {
     const union pd_state state = pd_node_state(&entry->node);
     const unsigned flags = PINDOWN_REQUEST_SHARED | (state.device ? PINDOWN_REQUEST_DEVICE : 0);
-    struct thinning thinning = {&entry->node, COUNT, 0};
-    const struct pd_search search = {pd_node_span(&entry->node),
-                                     PD_OVERLAPS,
-                                     PD_FOR_GET,
-                                     pd_match_for(contents, state.rights & PD_REMOTE, flags),
-                                     thin,
-                                     &thinning};
+    struct thinning thinning = {&entry->node, pd_own_span(entry), COUNT, 0};
+    const struct pd_search search = {
+        thinning.span, PD_OVERLAPS,
+        PD_FOR_GET,    pd_match_for(contents, state.rights & PD_REMOTE, flags),
+        thin,          &thinning};
     do
         pd_index_find(&search);
     while (is_too_deep(&thinning) && ++thinning.pass <= ANY);

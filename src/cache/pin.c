@@ -75,10 +75,10 @@ static bool is_past_lock_limit(const struct pindown_request *request, int error)
 static bool make_room(struct pindown_cache *cache, const struct pindown_request *request, int error,
                       struct pd_shortage *shortage, bool *freed_a_region)
 {
-    /* -ENOSPC is about the device's own table. Other errors are about one kind of memory. */
-    const bool device = request->flags & PINDOWN_REQUEST_DEVICE;
+    /* -ENOSPC is about the device's own table. Other errors are about one account's memory. */
     shortage->among = error == -ENOSPC ? PD_CACHES_OF_BACKEND : PD_ALL_CACHES;
-    shortage->victims = error == -ENOSPC ? PD_ANY_ENTRY : device ? PD_DEVICE_ENTRY : PD_HOST_ENTRY;
+    shortage->victims = error == -ENOSPC ? PD_ANY_ENTRY : PD_ENTRY_OF_ACCOUNT;
+    shortage->account = pd_account_of(pindown_pin_memory(request));
     return (!is_past_lock_limit(request, error) && pd_make_shared_room(cache, shortage)) ||
            (!(cache->backend.flags & PINDOWN_BACKEND_PLAIN_ERRORS) &&
             free_a_region(cache, freed_a_region));

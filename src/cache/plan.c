@@ -4,28 +4,24 @@
 #include <errno.h>
 
 #include "cache/budget.h"
+#include "cache/limits.h"
 #include "os/huge_pages.h"
 #include "pool/slabs.h"
 
 /* A merged entry takes at most a quarter of a byte limit, so that it never flushes the cache. */
 enum { MERGE_SHARE = 4 };
 
-static struct pd_span allocation_span(const struct pd_query *query)
-{
-    const uintptr_t base = (uintptr_t)query->allocation.base;
-    return (struct pd_span){base, base + query->allocation.len};
-}
-
 static struct pd_span aligned(const struct pindown_cache *cache, struct pd_span span)
 {
     return pd_round_out(span.start, pd_span_len(span), cache->backend.alignment - 1);
 }
 
-static bool fits(const struct pindown_cache *cache, struct pd_span span, size_t share)
+static bool fits(const struct pindown_cache *cache, uint32_t account, struct pd_span span,
+                 size_t share)
 {
     return pd_span_len(span) <= cache->backend.max_len &&
-           pd_charge(span) <= cache->options.max_bytes / share &&
-           pd_charge(span) <= pd_budget_for(cache) / share / cache->domain_count &&
+           pd_charge(span) <= pd_account_limit(cache, account) / share &&
+           (account || pd_charge(span) <= pd_budget_for(cache) / share / cache->domain_count) &&
            pd_span_covers(span, aligned(cache, span));
 }
 
@@ -33,10 +29,11 @@ static bool fits(const struct pindown_cache *cache, struct pd_span span, size_t 
  * A registration cannot be evicted while it is held, so under a limit each page that was not asked
  * for could be the one that makes a later get fail.
  */
-static bool may_add_pages(const struct pindown_cache *cache, bool device)
+static bool may_add_pages(const struct pindown_cache *cache, uint32_t account)
 {
     return cache->options.flags & PINDOWN_OPTION_WIDEN ||
-           (cache->options.max_bytes == SIZE_MAX && (device || pd_budget_for(cache) == SIZE_MAX));
+           (pd_account_limit(cache, account) == SIZE_MAX &&
+            (account || pd_budget_for(cache) == SIZE_MAX));
 }
 
 int pd_plan_narrow(const struct pindown_cache *cache, const struct pd_query *query,
@@ -46,8 +43,9 @@ int pd_plan_narrow(const struct pindown_cache *cache, const struct pd_query *que
     const bool device = query->flags & PINDOWN_REQUEST_DEVICE;
     const bool as_asked = query->granted & PD_REMOTE || query->flags & PINDOWN_REQUEST_EXACT ||
                           pd_is_for_arena(query);
+    /* A device's page may have other allocations in it, which a local key gives to nobody. */
     const struct pd_span most = as_asked ? bytes
-                                : device ? allocation_span(query)
+                                : device ? least
                                          : pd_pages(bytes.start, pd_span_len(bytes));
     if (!pd_span_covers(most, least))
         return pindown_fail(-EINVAL,
@@ -57,11 +55,12 @@ int pd_plan_narrow(const struct pindown_cache *cache, const struct pd_query *que
     if (pd_span_len(least) > cache->backend.max_len)
         return pindown_fail(-EMSGSIZE, "%zu bytes are more than the device's largest region, %zu",
                             pd_span_len(least), cache->backend.max_len);
-    if (pd_charge(least) > cache->options.max_bytes)
+    const size_t limit = pd_account_limit(cache, pd_plan_account(plan));
+    if (pd_charge(least) > limit)
         return pindown_fail(-EMSGSIZE, "%zu bytes of pages are more than the cache's limit, %zu",
-                            pd_charge(least), cache->options.max_bytes);
+                            pd_charge(least), limit);
 
-    plan->span = !device && pd_span_len(most) <= cache->backend.max_len ? most : least;
+    plan->span = pd_span_len(most) <= cache->backend.max_len ? most : least;
     plan->access = query->granted;
     plan->widened = plan->in_pool = plan->alone = false;
     plan->credit = 0;
@@ -132,12 +131,17 @@ static void merge(const struct pindown_cache *cache, const struct pd_query *quer
     if (plan->replaced_count == 0)
         return;
     /* The option for remote rights is a request to widen. */
-    const bool may_widen = plan->access & PD_REMOTE || may_add_pages(cache, false);
+    bool may_widen = plan->access & PD_REMOTE || may_add_pages(cache, 0);
+    /* What an adapter says of the host's memory holds only for its own piece. */
+    if (PD_UNLIKELY(query->answer))
+        may_widen &= pd_span_covers(
+            pd_pages((uintptr_t)query->answer->memory.base, query->answer->memory.len),
+            overlaps.hull);
     struct pd_contents *const contents = pd_contents(cache);
     const size_t cost = pd_span_len(overlaps.hull) - pd_span_len(plan->span);
     if (cost > atomic_load_explicit(&contents->merge_credit, memory_order_relaxed) +
                    PD_CREDIT_PER_BYTE * pd_span_len(plan->span) ||
-        (cost && !(may_widen && fits(cache, overlaps.hull, MERGE_SHARE)))) {
+        (cost && !(may_widen && fits(cache, 0, overlaps.hull, MERGE_SHARE)))) {
         find_overlaps(cache, query, plan, true);
         return;
     }
@@ -152,7 +156,7 @@ static void widen_to(const struct pindown_cache *cache, struct pd_span span, boo
 {
     if (!add_pages)
         span = pd_span_common(span, pd_pages(plan->span.start, pd_span_len(plan->span)));
-    if (!fits(cache, span, 1))
+    if (!fits(cache, pd_plan_account(plan), span, 1))
         return;
     plan->widened = !pd_span_covers(plan->span, span);
     plan->span = span;
@@ -169,9 +173,11 @@ void pd_plan_widen(const struct pindown_cache *cache, const struct pd_query *que
                    struct pd_plan *plan)
 {
     const bool local = !(plan->access & PD_REMOTE);
-    if (query->flags & PINDOWN_REQUEST_DEVICE) {
-        if (local && query->role == PD_APART)
-            widen_to(cache, allocation_span(query), may_add_pages(cache, true), plan);
+    const struct pd_pieces *const pieces = plan->pieces;
+    if (pieces) {
+        if (local && query->role == PD_APART && !(pieces->first.flags & PINDOWN_MEMORY_UNPROVED))
+            widen_to(cache, aligned(cache, pieces->hull), may_add_pages(cache, pieces->account),
+                     plan);
         return;
     }
     struct pd_slab_extent slab;
@@ -182,7 +188,7 @@ void pd_plan_widen(const struct pindown_cache *cache, const struct pd_query *que
             local || (slab.access & PD_REMOTE && (plan->access & PD_REMOTE) == pools);
         if (allowed)
             widen_to(cache, (struct pd_span){slab.start, slab.end},
-                     may_add_pages(cache, false) || is_indivisible(cache, &slab), plan);
+                     may_add_pages(cache, 0) || is_indivisible(cache, &slab), plan);
     }
     /* What an arena says of its memory does not hold for an entry that reaches out of it. */
     if ((local || cache->options.flags & PINDOWN_OPTION_MERGE_REMOTE) && !plan->in_pool &&

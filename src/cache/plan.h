@@ -3,11 +3,12 @@
 #ifndef PD_CACHE_PLAN_H
 #define PD_CACHE_PLAN_H
 
-#include "cache/query.h"
+#include "cache/pieces.h"
 
 enum { PD_MAX_MERGED = 16, PD_CREDIT_PER_BYTE = 3 };
 
 struct pd_plan {
+    const struct pd_pieces *pieces; /* the caller sets it first; NULL for the host's memory */
     struct pd_span span;
     unsigned access;
     bool widened;  /* it is more than the get needs, so a failure can fall back to a narrow plan */
@@ -22,10 +23,16 @@ struct pd_plan {
     } replaced[PD_MAX_MERGED];
 };
 
+static inline uint32_t pd_plan_account(const struct pd_plan *plan)
+{
+    return plan->pieces ? plan->pieces->account : 0;
+}
+
 /* Plans the least that serves the query. It refuses what can never be registered. */
 int pd_plan_narrow(const struct pindown_cache *cache, const struct pd_query *query,
                    struct pd_plan *plan);
-/* Grows a narrow plan to a slab, a device allocation or the entries that it overlaps. */
+/* Grows a narrow plan to a slab, the pieces of a device's memory, or the entries that it overlaps.
+ */
 void pd_plan_widen(const struct pindown_cache *cache, const struct pd_query *query,
                    struct pd_plan *plan);
 /* Whether the merged entries are still live, which shows that the added bytes are still mapped. */

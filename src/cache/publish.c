@@ -3,8 +3,8 @@
 
 #include "cache/budget.h"
 #include "cache/charge.h"
+#include "cache/device_hints.h"
 #include "cache/entries.h"
-#include "cache/hints.h"
 #include "cache/overlaps.h"
 #include "cache/reap.h"
 #include "cache/shared_room.h"
@@ -126,9 +126,11 @@ void pd_publish(struct pd_miss *miss)
     pd_end_leading(contents, entry);
     pd_unlock(&contents->lock);
 
-    if (cached)
+    if (cached && miss->plan->pieces)
+        pd_device_hints_set(miss->cache, miss->query, entry, false);
+    else if (cached)
         pd_hints_set(miss->cache, miss->query, entry, false);
-    if (cached && pd_is_for_arena(miss->query))
+    if (cached && pd_is_for_arena(miss->query) && !miss->plan->pieces)
         pd_fine_hints_cover(miss->cache, entry);
     if (pd_has_dead(contents))
         pd_reap(miss->cache, PD_RETRY_NONE);

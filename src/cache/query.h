@@ -5,11 +5,19 @@
 
 #include "cache/cache.h"
 
+/* What a cache's adapters have said of an address. */
+struct pd_answer {
+    int error;         /* -ENOENT: none of them knows it */
+    unsigned messages; /* pd_error_serial() before they were asked */
+    const struct pd_adapter *adapter;
+    struct pindown_memory memory;
+};
+
 struct pd_query {
     struct pd_span bytes;
     unsigned access, granted; /* the rights that were asked for, and those that this implies */
     unsigned flags;           /* PINDOWN_REQUEST_* */
-    struct pindown_allocation allocation; /* zeros without PINDOWN_REQUEST_DEVICE */
+    const struct pd_answer *answer; /* for its first byte; NULL if no adapter knows that */
     enum pd_sync sync;
     enum pindown_shared shared; /* the cache's, or that of the arena which it lies in */
     enum {

@@ -7,6 +7,7 @@
 #include "cache/charge.h"
 #include "cache/entries.h"
 #include "cache/handles.h"
+#include "cache/limits.h"
 #include "cache/log.h"
 #include "cache/scan.h"
 #include "cache/threads.h"
@@ -193,8 +194,8 @@ static int unpin_batch(struct pindown_cache *cache, struct batch batch)
     }
     for (struct pd_entry *entry; (entry = pop(&done));) {
         contents->stats.unpins++;
-        contents->stats.regions--;
-        contents->stats.bytes_pinned -= pd_charge(pd_node_span(&entry->node));
+        pd_count_region(contents, pd_entry_account(entry), pd_charge(pd_node_span(&entry->node)),
+                        -1);
         pd_entry_free(cache, entry, &due);
     }
     atomic_fetch_add(pd_all_unpins(), contents->stats.unpins - unpins);

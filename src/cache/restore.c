@@ -27,11 +27,8 @@ static void announce(const struct pindown_arena *arena, const struct pindown_ref
 static bool can_restore(const struct pindown_arena *arena, const struct pd_query *query,
                         struct pd_span piece)
 {
-    const uintptr_t base = (uintptr_t)query->allocation.base;
     return query->sync == PD_SYNCED && pd_arena_serves(arena, query->flags) &&
-           pd_span_covers(piece, query->bytes) &&
-           (!(query->flags & PINDOWN_REQUEST_DEVICE) ||
-            pd_span_covers((struct pd_span){base, base + query->allocation.len}, piece));
+           pd_span_covers(piece, query->bytes);
 }
 
 /*

@@ -48,6 +48,12 @@ static int read_shared(struct pindown_options *options)
     return error;
 }
 
+/* A given limit of 0 is none. */
+static size_t within(size_t limit, size_t given)
+{
+    return given && given < limit ? given : limit;
+}
+
 int pd_read_options(const struct pindown_options *given, struct pindown_cache *cache)
 {
     struct pindown_options *const options = &cache->options;
@@ -64,11 +70,18 @@ int pd_read_options(const struct pindown_options *given, struct pindown_cache *c
         error = pd_setting_amount("PINDOWN_MAX_BYTES", true, &options->max_bytes);
     if (!error && !options->max_regions)
         error = pd_setting_amount("PINDOWN_MAX_REGIONS", false, &options->max_regions);
+    if (!error && !options->max_host_bytes)
+        error = pd_setting_amount("PINDOWN_MAX_HOST_BYTES", true, &options->max_host_bytes);
+    if (!error && !options->max_device_bytes)
+        error = pd_setting_amount("PINDOWN_MAX_DEVICE_BYTES", true, &options->max_device_bytes);
     if (error)
         return error;
 
-    cache->budgeted = !options->max_bytes;
+    cache->budgeted = !options->max_bytes && !options->max_host_bytes;
+    cache->adapter_count = options->identify != NULL;
     options->max_bytes = options->max_bytes ? options->max_bytes : SIZE_MAX;
+    options->max_host_bytes = within(options->max_bytes, options->max_host_bytes);
+    options->max_device_bytes = within(options->max_bytes, options->max_device_bytes);
     options->max_regions = options->max_regions ? options->max_regions : SIZE_MAX;
     return 0;
 }
@@ -104,19 +117,13 @@ static int read_backend(const struct pindown_backend *given, struct pindown_back
     return 0;
 }
 
-static void lower_to(size_t *limit, size_t given)
-{
-    if (given && given < *limit)
-        *limit = given;
-}
-
 static void add_domain(struct pindown_cache *cache, const struct pindown_backend *one, void *ctx)
 {
     struct pindown_backend *const all = &cache->backend;
     cache->domains[cache->domain_count++] =
         (struct pd_domain){one->pin, one->unpin, one->release, ctx};
-    lower_to(&all->max_len, one->max_len);
-    lower_to(&cache->options.max_regions, one->max_regions);
+    all->max_len = within(all->max_len, one->max_len);
+    cache->options.max_regions = within(cache->options.max_regions, one->max_regions);
     all->alignment = one->alignment > all->alignment ? one->alignment : all->alignment;
     all->flags = (all->flags & (one->flags | HAZARDS)) | (one->flags & HAZARDS);
     all->implied_always |= one->implied_always;

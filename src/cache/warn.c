@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "cache/warn.h"
 
+#include "cache/adapters.h"
 #include "cache/log.h"
 #include "os/error.h"
 
@@ -25,7 +26,10 @@ static const char *const uncached[PINDOWN_UNCACHED_SLOTS] = {
         "only pool memory is cached, since a forked child would lack the pinned pages; use "
         "pindown_pool_alloc() or an arena, or do without RDMAV_FORK_SAFE and ibv_fork_init()",
     [PINDOWN_UNCACHED_INACCESSIBLE] =
-        "inaccessible memory is taken for a GPU's, and not cached; set pindown_options.identify",
+        "inaccessible memory is taken for a GPU's, and not cached; call pindown_cuda_attach() or "
+        "pindown_adapter_add(), or set pindown_options.identify",
+    [PINDOWN_UNCACHED_UNPROVED] =
+        "device memory is not cached where its adapter cannot vouch for it",
 };
 
 static const char *warning_for(unsigned cause)
@@ -56,9 +60,14 @@ static uint64_t first_of(_Atomic uint64_t *seen, uint64_t bits)
 void pd_warn(const struct pindown_cache *cache, unsigned cause, struct pd_span bytes)
 {
     const char *const warning = warning_for(cause);
-    if (warning && first_of(&pd_contents(cache)->warned, UINT64_C(1) << cause))
-        pd_log(&cache->options, PINDOWN_LOG_WARN, "%zu bytes at %p: %s", pd_span_len(bytes),
-               (void *)bytes.start, warning);
+    if (!warning || !first_of(&pd_contents(cache)->warned, UINT64_C(1) << cause))
+        return;
+    char text[2 * PD_MESSAGE_SIZE] = "";
+    pd_append(text, sizeof text, warning);
+    if (cause == PINDOWN_UNCACHED_UNPROVED)
+        pd_describe_adapters(cache, text, sizeof text);
+    pd_log(&cache->options, PINDOWN_LOG_WARN, "%zu bytes at %p: %s", pd_span_len(bytes),
+           (void *)bytes.start, text);
 }
 
 void pd_explain_warnings(const struct pindown_cache *cache, char *text, size_t size)

@@ -245,8 +245,8 @@ static int enter(struct pd_client *client, const struct pd_attachment *attachmen
         error = pd_owner_add(&client->owner);
     if (error)
         return error;
-    client->options = attachment->options;
-    if (attachment->identity_of)
+    client->is_cache = attachment->identity_of;
+    if (client->is_cache)
         pd_witnesses_init(attachment->identity_of);
     setup()->clients++;
     pd_hooks_set_active(true);

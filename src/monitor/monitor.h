@@ -26,7 +26,7 @@ struct pd_client {
     _Atomic bool attached;
     /* Only the monitor uses the rest. */
     uint32_t monitor, uses; /* enum pindown_monitor and PINDOWN_USES_*, as chosen at the attach */
-    const struct pindown_options *options; /* a cache's, for identify(); NULL for a watcher */
+    bool is_cache;
     char why[448];
 };
 
@@ -34,8 +34,7 @@ struct pd_client {
 int pd_monitor_read_setting(uint32_t *monitor);
 
 struct pd_attachment {
-    uint32_t monitor;                      /* enum pindown_monitor */
-    const struct pindown_options *options; /* see struct pd_client */
+    uint32_t monitor; /* enum pindown_monitor */
     /* A cache's, for any cache's node: the identity that it keeps, or 0. It is safe in a hook. */
     uint64_t (*identity_of)(const struct pd_node *node);
     /* Runs once the monitor works, under a lock that keeps other attaches out. It may fail. */
@@ -82,7 +81,10 @@ static inline uint32_t pd_monitor_alerts(void)
 /* Waits for the events that have been read. Later ones will find each node that is in the index. */
 void pd_monitor_flush_events(void);
 
-/* Puts a node in the index, INACTIVE. The caller sets kind, rights, device and moved_by_fork. */
+/*
+ * Puts a node in the index, INACTIVE. The caller sets kind, rights, device and moved_by_fork. For a
+ * device's memory it may set notified too.
+ */
 static inline void pd_monitor_insert(const struct pd_client *client, struct pd_node *node,
                                      struct pd_span span, union pd_state state)
 {
@@ -116,12 +118,12 @@ enum pd_obstacle {
 /* The memory under a node, and what its client knows about that. */
 struct pd_memory {
     struct pd_span pages;
-    const struct pindown_allocation *allocation; /* for a device's memory; else NULL */
-    enum pd_sync sync;                           /* unless PD_SYNCED, it will not be monitored */
+    enum pd_sync sync; /* unless PD_SYNCED, it will not be monitored */
     bool trust_shared; /* the caller vouches that no other process releases shared pages there */
     enum pd_checking checking;
     bool writes;      /* the device may write to it */
     bool in_parallel; /* threads may be started to fault it in */
+    bool on_device;   /* the client validates it by itself */
 };
 
 /* How that memory is monitored. */
@@ -151,11 +153,10 @@ static inline bool pd_monitor_publish(struct pd_node *node, union pd_state found
 struct pd_use {
     union pd_state state;
     struct pd_span span;
-    uint64_t identity; /* from pd_monitor_start() */
-    bool for_hit;      /* and not only to answer whether a reference or a watch is stale */
-    const struct pindown_allocation *allocation; /* for a hit: what identify() has just said */
-    struct pd_span pages;                        /* those of the span that the use is about */
-    bool vouches;                                /* as for pd_memory.trust_shared */
+    uint64_t identity;    /* from pd_monitor_start() */
+    bool for_hit;         /* and not only to answer whether a reference or a watch is stale */
+    struct pd_span pages; /* those of the span that the use is about */
+    bool vouches;         /* as for pd_memory.trust_shared */
 };
 
 /*
@@ -193,6 +194,12 @@ static inline void pd_monitor_demand_fences(void)
 static inline bool pd_monitor_demands_fences(void)
 {
     return pd_alerts(PD_ALERT_FENCE);
+}
+
+/* Either of the last two alerts, which also concern gets that do not rely on the monitor. */
+static inline bool pd_monitor_alerts_for_all(void)
+{
+    return pd_alerts(PD_ALERT_UNREAPED | PD_ALERT_FENCE);
 }
 
 struct pindown_monitor_info pd_monitor_describe(const struct pd_client *client);

@@ -29,7 +29,7 @@ static int refuse(const struct pd_memory *memory, enum pindown_uncached why,
                   struct pd_monitoring *monitoring)
 {
     monitoring->why = why;
-    return memory->allocation ? 0 : check_mapped(memory->pages);
+    return memory->on_device ? 0 : check_mapped(memory->pages);
 }
 
 /* For memory that is in no known mapping. It is out of line to keep the common miss short. */
@@ -120,8 +120,8 @@ int pd_monitor_start(const struct pd_client *client, struct pd_node *node,
                       memory->sync == PD_SYNC_BUSY ? PINDOWN_UNCACHED_RACE
                                                    : PINDOWN_UNCACHED_DISABLED,
                       monitoring);
-    if (memory->allocation) {
-        pd_choose_validator(&(struct pd_candidate){.client = client, .memory = memory}, monitoring);
+    if (memory->on_device) {
+        monitoring->found.validation = PD_BY_ADAPTER;
         return 0;
     }
     const uint32_t uses = pd_client_uses(client);

@@ -5,8 +5,8 @@
 #include "monitor/witness/witness.h"
 
 /* A node's validation is PD_FIRST_VALIDATOR plus its validator's place in this list. */
-extern const struct pd_validator pd_by_allocation, pd_by_mapping;
-static const struct pd_validator *const validators[] = {&pd_by_allocation, &pd_by_mapping};
+extern const struct pd_validator pd_by_mapping;
+static const struct pd_validator *const validators[] = {&pd_by_mapping};
 
 enum { VALIDATORS = sizeof validators / sizeof(const struct pd_validator *) };
 _Static_assert(PD_FIRST_VALIDATOR + VALIDATORS <= PD_VALIDATIONS, "the state has room for each");

@@ -10,15 +10,15 @@
 #include "monitor/monitor.h"
 #include "monitor/survey.h"
 
-/* A device's memory, or shared or file memory for which notifications are not enough. */
+/* Shared or file memory for which notifications are not enough. */
 struct pd_candidate {
     const struct pd_client *client;
-    uint32_t uses; /* for the host's memory: the PINDOWN_USES_* bits that work now */
+    uint32_t uses; /* the PINDOWN_USES_* bits that work now */
     const struct pd_memory *memory;
-    const struct pd_survey *survey; /* NULL for a device's memory */
+    const struct pd_survey *survey;
     /*
      * The caller has promised that no other process releases the pages, or they are a SysV segment.
-     * If this is false, accept the host's memory only if you would see such a release.
+     * If this is false, accept the memory only if you would see such a release.
      */
     bool trusted;
 };
@@ -27,10 +27,7 @@ struct pd_candidate {
 struct pd_validator {
     /* Whether it can vouch for the memory. If so, it sets the identity, which may be a pointer. */
     bool (*accepts)(const struct pd_candidate *candidate, uint64_t *identity);
-    /*
-     * Whether the memory still has its pages. For a device's memory, pd_sweep_allocations() calls
-     * this with no reference, so end() may run before or during it: read nothing that end() frees.
-     */
+    /* Whether the memory still has its pages. */
     bool (*validate)(const struct pd_client *client, const struct pd_use *use);
     /* Optional. It runs once for each identity after its last use, but not in a forked child. */
     void (*end)(uint64_t identity);

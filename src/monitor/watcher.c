@@ -41,8 +41,8 @@ static int attach(const struct pindown_watcher *watcher)
     struct pd_client *const client = client_of(watcher);
     if (pd_monitor_is_attached(client))
         return 0;
-    return pd_monitor_attach(client, &(struct pd_attachment){watcher->options.monitor, NULL, NULL,
-                                                             needs_a_monitor, client});
+    return pd_monitor_attach(
+        client, &(struct pd_attachment){watcher->options.monitor, NULL, needs_a_monitor, client});
 }
 
 int pindown_watcher_open(const struct pindown_watcher_options *options,
@@ -211,8 +211,8 @@ void pindown_watch_remove(struct pindown_watch *watch)
 
 const char *pindown_uncached_name(enum pindown_uncached reason)
 {
-    static const char *const names[] = {"disabled",   "exact",       "shared",     "unwatchable",
-                                        "race",       "map_count",   "lock_limit", "fork",
-                                        "single_use", "inaccessible"};
+    static const char *const names[] = {"disabled",   "exact",        "shared",     "unwatchable",
+                                        "race",       "map_count",    "lock_limit", "fork",
+                                        "single_use", "inaccessible", "unproved"};
     return (unsigned)reason < sizeof names / sizeof *names ? names[reason] : NULL;
 }

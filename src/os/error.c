@@ -14,7 +14,7 @@
 static pthread_key_t message_key;
 static pthread_once_t key_once = PTHREAD_ONCE_INIT;
 static bool have_key;
-static _Thread_local unsigned serial PD_FAST_TLS;
+_Thread_local unsigned pd_error_serial_ PD_FAST_TLS;
 
 static void make_key(void)
 {
@@ -29,7 +29,7 @@ static char *message_buffer(void)
 
 const char *pindown_last_error(void)
 {
-    if (serial == 0)
+    if (pd_error_serial_ == 0)
         return "no error";
     const char *const message = message_buffer();
     return message ? message : "out of memory, even for the message";
@@ -62,7 +62,7 @@ int pindown_fail(int error, const char *format, ...)
     pd_make_printable(text);
 
     const int saved = errno;
-    serial += serial == ~0U ? 2 : 1;
+    pd_error_serial_ += pd_error_serial_ == ~0U ? 2 : 1;
     char *message = message_buffer();
     if (!message && have_key) {
         message = malloc(sizeof text);
@@ -77,15 +77,10 @@ int pindown_fail(int error, const char *format, ...)
     return error;
 }
 
-unsigned pd_error_serial(void)
-{
-    return serial;
-}
-
 void pd_callback_error(int error, unsigned since, char cause[PD_MESSAGE_SIZE])
 {
     snprintf(cause, PD_MESSAGE_SIZE, "%s",
-             serial != since ? pindown_last_error() : pd_strerror(error));
+             pd_error_serial_ != since ? pindown_last_error() : pd_strerror(error));
 }
 
 const char *pd_strerror(long error)

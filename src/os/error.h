@@ -5,6 +5,8 @@
 
 #include <pindown/pindown.h>
 
+#include "os/memory.h"
+
 enum { PD_MESSAGE_SIZE = 512 };
 
 /* Replaces control characters with '?'. */
@@ -14,7 +16,11 @@ void pd_append(char *text, size_t size, const char *clause);
 /* For a negative errno. */
 const char *pd_strerror(long error);
 /* Counts this thread's pindown_fail() calls, to tell whether a callback made one. */
-unsigned pd_error_serial(void);
+extern _Thread_local unsigned pd_error_serial_ PD_FAST_TLS;
+static inline unsigned pd_error_serial(void)
+{
+    return pd_error_serial_;
+}
 /* Why a callback failed: in its own words, if it has left some since serial was read. */
 void pd_callback_error(int error, unsigned since, char cause[PD_MESSAGE_SIZE]);
 /* pd_sized_write(), but a failure is -EINVAL, with a message that names the struct as what. */

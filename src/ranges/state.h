@@ -49,6 +49,7 @@ enum pd_life {
 enum pd_validation {
     PD_UNMONITORED,     /* there is no way to know */
     PD_BY_NOTIFICATION, /* the monitor or the program invalidates it, so a hit checks nothing */
+    PD_BY_ADAPTER,      /* each use asks the driver for its ids: see cache/pieces.h */
     PD_BY_WITNESS,      /* each use checks the witness, even if its caller vouches for the file */
     PD_FIRST_VALIDATOR, /* from here on: each use asks one of the monitor's validators */
     PD_VALIDATIONS = 8,

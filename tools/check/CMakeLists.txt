@@ -20,11 +20,13 @@ if(TARGET pindown-uring)
 endif()
 
 if(have_check AND TARGET check-scenarios)
-  add_library(check-table STATIC check.c isolate.c print_json.c print_text.c report.c survey.c)
+  add_library(check-table STATIC check.c isolate.c json.c print_json.c print_text.c report.c
+              survey.c)
   target_link_libraries(check-table PUBLIC check-scenarios pindown-cli pindown-uring
                         PRIVATE PkgConfig::jansson)
   target_sources(pindown-command PRIVATE main.c)
   target_link_libraries(pindown-command PRIVATE check-table)
 endif()
 
+add_subdirectory(gpu)
 add_subdirectory(verbs)

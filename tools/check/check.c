@@ -22,6 +22,7 @@ static const char help[] =
     "scenario (a method of replacing pages) runs under each monitor, in a new process.\n\n"
     "  --json          print the report as JSON\n"
     "  --device NAME   pin with this RDMA device in place of io_uring\n"
+    "  --gpu           check an NVIDIA GPU's memory in place of the host's; needs no NIC\n"
     "  --way NAME      run only this scenario; may be repeated\n"
     "  --monitor NAME  run only this monitor, and the control; may be repeated\n"
     "  --all           also run the scenarios that auto is known to miss\n"
@@ -32,6 +33,7 @@ static const char help[] =
     "Examples:\n"
     "  pindown check\n"
     "  pindown check --monitor auto --way threads-munmap --rounds 1000000\n"
+    "  pindown check --gpu\n"
     "  pindown check --json --device mlx5_0\n\n"
     "Exit status: 0 if auto gave no stale hit, 1 if it gave one or met an error, 2 for a\n"
     "wrong command line, 3 if nothing could be checked.\n";
@@ -122,6 +124,7 @@ static int read_options(int argc, char **argv, struct plan *plan)
     static const struct option options[] = {
         {"json", no_argument, NULL, 'j'},
         {"device", required_argument, NULL, 'd'},
+        {"gpu", no_argument, NULL, 'h'}, /* it comes here only beside --help */
         {"way", required_argument, NULL, 'w'},
         {"monitor", required_argument, NULL, 'm'},
         {"all", no_argument, NULL, 'a'},
@@ -233,8 +236,9 @@ static void run_rows(const struct plan *plan, struct report *report)
 /* These variables would override the monitor and the limits that each column stands for. */
 static void ignore_settings(void)
 {
-    static const char *const names[] = {"PINDOWN_MONITOR", "PINDOWN_MAX_BYTES",
-                                        "PINDOWN_MAX_REGIONS", "PINDOWN_SHARED"};
+    static const char *const names[] = {"PINDOWN_MONITOR",        "PINDOWN_MAX_BYTES",
+                                        "PINDOWN_MAX_HOST_BYTES", "PINDOWN_MAX_DEVICE_BYTES",
+                                        "PINDOWN_MAX_REGIONS",    "PINDOWN_SHARED"};
     for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
         if (getenv(names[i]))
             cli_note("%s is set, and is ignored by this check", names[i]);
@@ -267,24 +271,38 @@ static int run_plan(const struct plan *plan)
     return report_status(&report);
 }
 
-static int exec_verbs_helper(char **argv)
+/* Returns only if the helper is missing, which is then reported, or cannot run. */
+static int exec_helper(const char *name, const char *option, const char *needs, char **argv)
 {
     char path[PATH_MAX];
-    if (cli_find_file(CLI_LIBEXEC, "pindown-check-verbs", path) != 0)
-        return cli_error(
-            "--device is not part of this installation; build pindown with libibverbs");
+    if (cli_find_file(CLI_LIBEXEC, name, path) != 0)
+        return cli_error("%s is not part of this installation; build pindown with %s", option,
+                         needs);
     execv(path, argv);
     return cli_error("cannot run %s: %s", path, strerror(errno));
 }
 
+/* --gpu has other scenarios, so it is looked for before any --way is judged. */
+static bool has_argument(char *const *argv, const char *argument)
+{
+    while (*argv && strcmp(*argv, argument) != 0)
+        argv++;
+    return *argv;
+}
+
 int check_run(int argc, char **argv, device_open_fn *open_named)
 {
+    if (has_argument(argv, "--gpu") && !has_argument(argv, "--help") && !has_argument(argv, "-h")) {
+        ignore_settings();
+        exec_helper("pindown-check-gpu", "--gpu", "cuda.h", argv);
+        return CHECK_NO_CLAIM;
+    }
     struct plan plan = {.setup.rounds = DEFAULT_ROUNDS, .reply_fd = -1, .in_helper = open_named};
     const int status = read_options(argc, argv, &plan);
     if (status != CONTINUE)
         return status;
     if (plan.setup.device_name && !open_named)
-        return exec_verbs_helper(argv);
+        return exec_helper("pindown-check-verbs", "--device", "libibverbs", argv);
     plan.setup.open = plan.setup.device_name ? open_named : device_open_uring;
     if (cli_find_file(CLI_LIBEXEC, "check-plugin.so", plan.plugin) == 0)
         plan.setup.plugin = plan.plugin;

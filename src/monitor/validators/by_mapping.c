@@ -10,10 +10,10 @@
 static bool accepts(const struct pd_candidate *candidate, uint64_t *identity)
 {
     const struct pd_survey *const survey = candidate->survey;
-    if (!survey || !candidate->trusted || survey->kinds & PD_VMA_ANONYMOUS)
+    if (!candidate->trusted || survey->kinds & PD_VMA_ANONYMOUS)
         return false;
-    /* A cache would make its gets slower than none. A watcher, with no options, has no choice. */
-    if (candidate->client->options && !pd_survey_is_cheap(survey->lines, survey->asked))
+    /* A cache would make its gets slower than none. A watcher has no choice. */
+    if (candidate->client->is_cache && !pd_survey_is_cheap(survey->lines, survey->asked))
         return false;
     /* Only a hook sees madvise() drop a private copy of a file's page. "strict" trusts no hook. */
     if (survey->kinds & PD_VMA_PRIVATE_FILE &&

@@ -3,7 +3,7 @@ if(NOT TARGET pindown-verbs)
 endif()
 
 # The backend's objects are linked in, so that the shim can also stand between the backend and libc.
-add_executable(test-verbs faults.c fork.c options.c pools.c rights.c fixture.c shim.c
+add_executable(test-verbs dmabuf.c faults.c fork.c options.c pools.c rights.c fixture.c shim.c
                ${PROJECT_SOURCE_DIR}/bench/patterns.c)
 target_link_libraries(test-verbs PRIVATE test-harness loopback pindown-verbs-objects pindown
                       ${CMAKE_DL_LIBS})

@@ -72,6 +72,18 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, ui
     return mr;
 }
 
+struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t length, uint64_t iova,
+                                 int fd, int access)
+{
+    shim.dmabuf_tries++;
+    if (!shim.maps_dmabuf)
+        return REAL(ibv_reg_dmabuf_mr)(pd, offset, length, iova, fd, access);
+    char *const pages = mmap(NULL, offset + length, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    return pages == MAP_FAILED
+               ? NULL
+               : ibv_reg_mr_iova2(pd, pages + offset, length, iova, (unsigned)access);
+}
+
 int ibv_dereg_mr(struct ibv_mr *mr)
 {
     int error = fault(SHIM_DEREGISTER);

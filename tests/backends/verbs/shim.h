@@ -21,6 +21,10 @@ struct shim {
     bool minus_one;                    /* a failed deregistration returns -1 and sets errno */
     unsigned refused_access;           /* bits that make a registration fail */
 
+    /* Soft-RoCE takes no dma-buf. With this, any file that can be mapped is taken as one. */
+    bool maps_dmabuf;
+    _Atomic int dmabuf_tries;
+
     uint64_t max_mr_size;
     int max_mr;
     enum { PAGING_REAL, PAGING_ABSENT, PAGING_PRETENDED } paging;

@@ -9,7 +9,7 @@
 
 enum { BUFFER_PAGES = 4 };
 
-enum source { FROM_MMAP, FROM_HEAP, FROM_MAPPED_CHUNK, FROM_SYSV, SOURCES, FROM_PEER };
+enum source { FROM_MMAP, FROM_HEAP, FROM_MAPPED_CHUNK, FROM_SYSV, SOURCES, FROM_PEER, FROM_GPU };
 
 struct buffer {
     char *pages;

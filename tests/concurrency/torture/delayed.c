@@ -44,9 +44,9 @@ TEST_EACH_FOR(no_violation_with_delays, torture_plan_names, 120)
 TEST(the_checker_catches_a_leak_while_the_run_goes_on)
 {
     pd_testing.mutations = 1U << PD_MUTATION_NO_PUT_SCAN;
-    const struct plan plan = {PINDOWN_MONITOR_AUTO, 0,    1000000,
-                              torture_seed(),       true, pd_check_invariants,
-                              PINDOWN_SHARED_AUTO};
+    const struct plan plan = {PINDOWN_MONITOR_AUTO, 0,     1000000,
+                              torture_seed(),       true,  pd_check_invariants,
+                              PINDOWN_SHARED_AUTO,  NO_GPU};
     const struct results found = torture(&plan);
     printf("    after %" PRIu64 " operations: %s\n", found.operations, found.violation);
     CHECK(strstr(found.violation, "an invariant does not hold"));
@@ -110,7 +110,8 @@ TEST_EACH_FOR(catches_mutation, mutation_names, 240)
                               torture_seed(),
                               leaks,
                               NULL,
-                              PINDOWN_SHARED_AUTO};
+                              PINDOWN_SHARED_AUTO,
+                              NO_GPU};
     const struct results found = torture(&plan);
     CHECK(found.violation[0]);
     printf("    after %" PRIu64 " operations: %s\n", found.operations, found.violation);

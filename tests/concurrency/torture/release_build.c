@@ -5,6 +5,8 @@
 #include "support/pinned.h"
 #include "torture.h"
 
+#include <string.h>
+
 #include <malloc.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -71,4 +73,11 @@ TEST_FOR(other_threads_releases_cost_few_hits, 120)
     CHECK_EQ(gets, 2 * THREADS * ROUNDS);
     CHECK_OP(stats.hits, >=, gets * 45 / 100);
     pinned_close(device);
+}
+
+TEST(control_one_id_for_several_pieces_is_caught)
+{
+    const struct plan plan = {PINDOWN_MONITOR_AUTO, .operations = 100000, .seed = torture_seed(),
+                              .gpu = WITH_FAULTY_GPU};
+    CHECK(strstr(torture(&plan).violation, "the device sees other pages"));
 }

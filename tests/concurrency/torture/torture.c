@@ -10,6 +10,7 @@
 #include "torture.h"
 
 #include "buffer.h"
+#include "gpu.h"
 #include "peer.h"
 #include "support/far_pages.h"
 #include "support/harness.h"
@@ -28,15 +29,18 @@
 enum {
     THREADS = 4,
     PRIVATE_BUFFERS = 10,
-    BUFFERS = PRIVATE_BUFFERS + PEER_BUFFERS,
+    HOST_BUFFERS = PRIVATE_BUFFERS + PEER_BUFFERS,
+    BUFFERS = HOST_BUFFERS + GPU_BUFFERS,
     FIXED_BUFFERS = 2,
     HANDED_OVER = 4,
     MAX_REGIONS = 20
 };
 enum { LONGEST_BURST = 200, LARGE_SIZE = 1 << 20, OPERATIONS_PER_CHECK = 250 };
 
-/* The first FIXED_BUFFERS never move, so a thread can get them without the lock. The last
- * PEER_BUFFERS lie in a memfd. The second of each kind is an arena for some of the time. */
+/*
+ * The first FIXED_BUFFERS never move, so a thread can get them without the lock. After the private
+ * ones come those in a memfd, and those of a GPU. The second of each kind is an arena at times.
+ */
 struct shared_buffer {
     pthread_rwlock_t lock;
     struct buffer buffer;
@@ -58,7 +62,8 @@ struct world {
     struct device *device;
     bool hooked;
     struct peer peer;
-    struct pindown_arena *arenas[2]; /* only thread 0 uses these */
+    struct gpu gpu;
+    struct pindown_arena *arenas[3]; /* only thread 0 uses these */
     struct shared_buffer buffers[BUFFERS];
     char *large; /* a mapping around buffers[0] that is large enough for coarse hints */
     struct shared_buffer reused; /* one page, which one thread unmaps and another maps again */
@@ -66,6 +71,7 @@ struct world {
     pthread_mutex_t handover_lock;
     struct reference handed_over[HANDED_OVER]; /* references that await any thread's put */
     _Atomic uint64_t operations, forks, opens, gets_in_bursts, by_peer, shared_hits, new_keys;
+    _Atomic uint64_t gpu_releases, gpu_hits;
     atomic_bool violated;
     struct results results;
 };
@@ -106,7 +112,8 @@ static size_t choose_pages(struct worker *self, struct shared_buffer *shared,
 
 static struct shared_buffer *any_buffer(struct worker *self)
 {
-    return &self->world->buffers[random_below(&self->rng, BUFFERS)];
+    return &self->world->buffers[random_below(&self->rng,
+                                              self->world->plan->gpu ? BUFFERS : HOST_BUFFERS)];
 }
 
 /* The caller holds the buffer's lock. */
@@ -141,7 +148,8 @@ static void put_handed_over(struct worker *self, const struct reference *held)
     pthread_rwlock_rdlock(&shared->lock);
     if (shared->releases == held->releases)
         verify(self, self->world->device, held, "a held reference");
-    else if (shared < self->world->buffers + FIXED_BUFFERS && pindown_ref_stale(held->ref) == 0)
+    else if ((shared < self->world->buffers + FIXED_BUFFERS || shared->buffer.source == FROM_GPU) &&
+             pindown_ref_stale(held->ref) == 0)
         verify(self, self->world->device, held, "a reference that is said not to be stale");
     pthread_rwlock_unlock(&shared->lock);
     pindown_put(held->ref);
@@ -239,6 +247,22 @@ static void get_shared_unlocked(struct worker *self)
     pindown_put(held.ref);
 }
 
+static void get_gpu_unlocked(struct worker *self)
+{
+    struct world *const world = self->world;
+    if (!world->plan->gpu)
+        return;
+    struct reference held;
+    const size_t len = choose_pages(
+        self, &world->buffers[HOST_BUFFERS + random_below(&self->rng, GPU_BUFFERS)], &held);
+    const struct pindown_request req = {sizeof req, held.addr, len, 0, PINDOWN_REQUEST_LOOKUP};
+    if (pindown_get_ex(world->device->cache, &req, &held.ref) == 0)
+        world->gpu_hits++;
+    else
+        CHECK_OK(pindown_get(world->device->cache, held.addr, len, 0, &held.ref));
+    pindown_put(held.ref);
+}
+
 static void count_new_key(void *world, const struct pindown_ref *ref)
 {
     CHECK(ref != NULL);
@@ -248,11 +272,12 @@ static void count_new_key(void *world, const struct pindown_ref *ref)
 static void add_or_remove_arena(struct worker *self)
 {
     struct world *const world = self->world;
-    const unsigned which = random_below(&self->rng, 2);
+    static const size_t firsts[] = {0, PRIVATE_BUFFERS, HOST_BUFFERS};
+    const unsigned which = random_below(&self->rng, world->plan->gpu ? 3 : 2);
     struct pindown_arena **const arena = &world->arenas[which];
-    const struct pindown_request req = {
-        sizeof req, world->buffers[which * PRIVATE_BUFFERS + 1].buffer.pages,
-        BUFFER_PAGES * (size_t)getpagesize(), PINDOWN_REMOTE_WRITE, 0};
+    const struct pindown_request req = {sizeof req, world->buffers[firsts[which] + 1].buffer.pages,
+                                        BUFFER_PAGES * (size_t)getpagesize(), PINDOWN_REMOTE_WRITE,
+                                        0};
     if (self->id > 0)
         return;
     if (*arena) {
@@ -280,7 +305,10 @@ static void release(struct worker *self)
     struct shared_buffer *const shared = any_buffer(self);
     pthread_rwlock_wrlock(&shared->lock);
     shared->releases++;
-    if (shared->buffer.source == FROM_PEER)
+    self->world->gpu_releases += shared->buffer.source == FROM_GPU;
+    if (shared->buffer.source == FROM_GPU)
+        gpu_release(&self->world->gpu, shared->buffer.pages, &self->rng);
+    else if (shared->buffer.source == FROM_PEER)
         self->world->by_peer += peer_release(&self->world->peer, shared->buffer.pages, &self->rng);
     else if (shared < self->world->buffers + FIXED_BUFFERS)
         release_in_place(self, &shared->buffer);
@@ -331,9 +359,17 @@ static void trim(struct worker *self)
     CHECK_OK(pindown_trim(self->world->device->cache));
 }
 
+static struct device *open_device(struct world *world)
+{
+    struct device *const device = pinned_open_with(&world->options);
+    if (world->plan->gpu)
+        CHECK_OK(pindown_adapter_add(device->cache, &gpu_adapter, &world->gpu));
+    return device;
+}
+
 static void use_another_cache(struct worker *self)
 {
-    struct device *const device = pinned_open_with(&self->world->options);
+    struct device *const device = open_device(self->world);
     for (int i = 0; i < 8; i++)
         pindown_put(get_and_verify_any(self, device).ref);
     pinned_close(device);
@@ -397,6 +433,7 @@ static void operate(struct worker *self)
         {burst, 100},
         {register_large, 40},
         {get_shared_unlocked, 100},
+        {get_gpu_unlocked, 100},
         {add_or_remove_arena, 20},
         {use, 2000},
     };
@@ -446,7 +483,9 @@ static void set_up(struct world *world, struct rng *rng)
     mallopt(M_TOP_PAD, 0);
 #endif
     peer_start(&world->peer);
-    world->device = pinned_open_with(&world->options);
+    gpu_start(&world->gpu);
+    world->gpu.one_id = world->plan->gpu == WITH_FAULTY_GPU;
+    world->device = open_device(world);
     struct pindown_monitor_info info = {.size = sizeof info};
     CHECK_OK(pindown_describe(world->device->cache, &info));
     if (info.monitor != world->plan->monitor)
@@ -462,6 +501,10 @@ static void set_up(struct world *world, struct rng *rng)
         const ptrdiff_t in_file = shared - world->buffers - PRIVATE_BUFFERS;
         if (in_file < 0)
             buffer_make(&shared->buffer, FROM_MMAP, rng);
+        else if (in_file >= PEER_BUFFERS)
+            shared->buffer = (struct buffer){world->gpu.pages + (in_file - PEER_BUFFERS) *
+                                                                    BUFFER_PAGES * getpagesize(),
+                                             FROM_GPU, NULL};
         else
             shared->buffer = (struct buffer){
                 world->peer.pages + in_file * BUFFER_PAGES * getpagesize(), FROM_PEER, NULL};
@@ -477,8 +520,8 @@ static void tear_down(struct world *world, struct rng *rng)
 {
     for (size_t i = 0; i < HANDED_OVER; i++)
         pindown_put(world->handed_over[i].ref);
-    CHECK_OK(pindown_arena_remove(world->arenas[0]));
-    CHECK_OK(pindown_arena_remove(world->arenas[1]));
+    for (size_t i = 0; i < 3; i++)
+        CHECK_OK(pindown_arena_remove(world->arenas[i]));
     for (size_t i = 0; i < PRIVATE_BUFFERS; i++)
         buffer_free(&world->buffers[i].buffer, rng);
     CHECK_OK(pindown_trim(world->device->cache));
@@ -520,6 +563,8 @@ struct results torture(const struct plan *plan)
     world.results.by_peer = world.by_peer;
     world.results.shared_hits = world.shared_hits;
     world.results.new_keys = world.new_keys;
+    world.results.gpu_releases = world.gpu_releases;
+    world.results.gpu_hits = world.gpu_hits;
     peer_stop(&world.peer);
     if (!world.violated)
         tear_down(&world, &rng);
@@ -549,9 +594,9 @@ void torture_must_pass(int index, uint64_t operations, checker *check)
 {
     static const struct plan plans[] = {
         {.monitor = PINDOWN_MONITOR_AUTO, .raw = RAW_UNMAP | RAW_DISCARD},
-        {.monitor = PINDOWN_MONITOR_AUTO, .raw = RAW_MAP | RAW_DISCARD},
+        {.monitor = PINDOWN_MONITOR_AUTO, .raw = RAW_MAP | RAW_DISCARD, .gpu = WITH_GPU},
         {.monitor = PINDOWN_MONITOR_STRICT, .raw = RAW_ALL},
-        {.monitor = PINDOWN_MONITOR_USERFAULTFD, .raw = RAW_ALL},
+        {.monitor = PINDOWN_MONITOR_USERFAULTFD, .raw = RAW_ALL, .gpu = WITH_GPU},
         {.monitor = PINDOWN_MONITOR_MEMHOOKS, .raw = RAW_MAP},
     };
     struct plan plan = plans[index];
@@ -563,8 +608,9 @@ void torture_must_pass(int index, uint64_t operations, checker *check)
            " invalidations, %" PRIu64 " evictions, %" PRIu64 " forks, %" PRIu64 " opens\n",
            plan.seed, found.operations, found.hits, found.invalidations, found.evictions,
            found.forks, found.opens);
-    printf("    %" PRIu64 " releases by another process, %" PRIu64 " new keys of arenas\n",
-           found.by_peer, found.new_keys);
+    printf("    %" PRIu64 " releases by another process, %" PRIu64 " on a GPU, %" PRIu64
+           " new keys of arenas\n",
+           found.by_peer, found.gpu_releases, found.new_keys);
     if (found.violation[0])
         FAIL("%s", found.violation);
     CHECK_OP(found.hits, >, found.operations / 20);
@@ -572,6 +618,9 @@ void torture_must_pass(int index, uint64_t operations, checker *check)
     CHECK_OP(found.evictions, >, 0);
     CHECK_OP(found.by_peer, >, found.operations / 100);
     CHECK_OP(found.new_keys, >, 0);
+    if (plan.gpu)
+        CHECK(found.gpu_releases > found.operations / 100 &&
+              found.gpu_hits > found.operations / 200);
     /* With no hooks, shared memory is cached only from Linux 6.11 on. */
     if (plan.monitor != PINDOWN_MONITOR_USERFAULTFD)
         CHECK_OP(found.shared_hits, >, found.operations / 200);

@@ -23,12 +23,18 @@ struct plan {
     bool expects_leaks;         /* the cache gets no limit on regions, which leaks would fill */
     checker *check;             /* optional; the threads stop for it every so often */
     enum pindown_shared shared; /* PINDOWN_SHARED_TRUST is wrong, since another process releases */
+    enum {
+        NO_GPU,
+        WITH_GPU,
+        WITH_FAULTY_GPU
+    } gpu; /* an adapter keeps hits from their shortest path */
 };
 
 struct results {
     uint64_t operations, hits, invalidations, evictions, forks, opens;
     uint64_t by_peer, shared_hits,
-        new_keys;        /* releases in shared memory, hits there; of the arena */
+        new_keys; /* releases in shared memory, hits there; of the arena */
+    uint64_t gpu_releases, gpu_hits;
     char violation[256]; /* the first, which ends the run; empty if there was none */
 };
 

@@ -1,5 +1,5 @@
 pindown_test(cache LIBS test-recorder
-             SOURCES arenas.c arguments.c children.c domains.c fast_hits.c hits.c inspect.c
+             SOURCES adapters.c arenas.c arguments.c children.c domains.c fast_hits.c hits.c inspect.c
                      invalidate.c limits.c lists.c mapping_kinds.c overlaps.c requests.c rights.c
                      settings.c shortages.c side_effects.c threads.c together.c warnings.c)
 pindown_test(invariants SOURCES corruptions.c ../../support/recorder.c LIBS pindown-testing test-host)

@@ -17,7 +17,7 @@ static unsigned accepted, ended;
 
 static bool accepts(const struct pd_candidate *candidate, uint64_t *identity)
 {
-    if (!candidate->survey || candidate->survey->kinds != PD_VMA_SHARED)
+    if (candidate->survey->kinds != PD_VMA_SHARED)
         return false;
     CHECK_OP(accepted, <, MOST);
     *identity = accepted++;

@@ -297,3 +297,62 @@ TEST(output_that_is_lost_is_a_failure)
         test_skip("/dev/full: %s", strerror(errno));
     CHECK_EQ(exit_status(start(WORDS("check", "--list"), full, full)), 1);
 }
+
+static void use_standin(const char *modes)
+{
+#ifdef STANDIN
+    CHECK(setenv("LD_LIBRARY_PATH", STANDIN, 1) == 0 && setenv("CUDA_STANDIN", modes, 1) == 0);
+#else
+    test_skip("pindown-cuda is not built, so there is no stand-in for the mode %s", modes);
+#endif
+}
+
+static const char *const gpu_modes[] = {"none", "id_of_reservation,block_id_reused,no_export",
+                                        NULL};
+
+TEST_EACH(each_way_of_replacing_a_gpus_memory_has_a_control_that_goes_stale, gpu_modes)
+{
+    use_standin(gpu_modes[variant]);
+    const json_t *const root = report(0, WORDS("check", "--gpu", "--json"));
+    const json_t *const ways = json_object_get(root, "ways");
+    CHECK_EQ(json_array_size(ways), 11);
+    for (size_t i = 0; i < json_array_size(ways); i++) {
+        const json_t *const way = json_array_get(ways, i);
+        const char *const name = text_at(way, "name");
+        const bool mapped = strncmp(name, "re", 2) == 0, managed = strcmp(name, "managed") == 0;
+        const bool pinned = strcmp(name, "pinned-host") == 0,
+                   cached = !managed && !(mapped && variant);
+        check_text(way, "result", cached ? "caught" : "not cached");
+        if (!pinned) /* whose address is the kernel's choice */
+            check_text(way, "control", "stale");
+        check_text(way, "held_by",
+                   mapped || pinned     ? "mapping"
+                   : managed || variant ? "nothing"
+                                        : "export");
+        check_text(way, "buffer_id",
+                   variant && strncmp(name, "remap", 5) == 0 ? "stayed" : "changed");
+        CHECK_EQ(json_is_object(json_object_get(way, "hit")), cached);
+    }
+}
+
+TEST(a_driver_that_fools_the_self_test_fails_the_check)
+{
+    use_standin("ids_run_out");
+    CHECK_EQ(run(STDOUT_FILENO, WORDS("check", "--way", "remap-middle", "--gpu")), 1);
+    check_says("GPU: stand-in\\x1b[2J, CUDA");
+    check_says("remap-middle   stale");
+    check_says("FAILED");
+}
+
+TEST(with_no_gpu_or_no_driver_there_is_no_claim)
+{
+    if (access("/dev/nvidiactl", F_OK) != 0)
+        CHECK_EQ(run(STDOUT_FILENO, WORDS("check", "--gpu")), 3);
+    use_standin("no_gpu");
+    CHECK_EQ(run(STDOUT_FILENO, WORDS("check", "--gpu")), 3);
+    check_says("cuInit: CUDA_ERROR_NO_DEVICE");
+    check_text(report(3, WORDS("check", "--gpu", "--json")), "result", "no claim");
+    CHECK_EQ(run(STDERR_FILENO, WORDS("check", "--gpu", "--device", "mlx5_0")), 2);
+    CHECK_EQ(run(STDERR_FILENO, WORDS("check", "--gpu", "--way", "munmap")), 2);
+    check_says("--gpu --list");
+}

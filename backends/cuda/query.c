@@ -1,0 +1,138 @@
+/* SPDX-License-Identifier: MIT */
+#include "query.h"
+
+#include <errno.h>
+#include <stdatomic.h>
+
+/* They order nothing. */
+static atomic_bool seen_running, inherited;
+
+/*
+ * The driver writes from 1 to 8 bytes of each value, whatever its manual says, or none at all. So
+ * each is a word of zeros; NVIDIA's hosts are all little-endian.
+ */
+union value {
+    uint64_t wide;
+    uint32_t narrow; /* to read all of a word that was just written in part would stall the CPU */
+};
+
+enum {
+    TYPE,
+    ORDINAL,
+    BUFFER_ID,
+    RANGE_START,
+    RANGE_SIZE,
+    DOCUMENTED,
+    BLOCK_ID = DOCUMENTED,
+    MAPPING_START,
+    MAPPING_SIZE
+};
+
+const CUpointer_attribute pd_cuda_attributes[PD_CUDA_ATTRIBUTES] = {
+    [TYPE] = CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+    [ORDINAL] = CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+    [BUFFER_ID] = CU_POINTER_ATTRIBUTE_BUFFER_ID,
+    [RANGE_START] = CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+    [RANGE_SIZE] = CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+    [BLOCK_ID] = CU_POINTER_ATTRIBUTE_MEMORY_BLOCK_ID,
+    [MAPPING_START] = CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR,
+    [MAPPING_SIZE] = CU_POINTER_ATTRIBUTE_MAPPING_SIZE,
+};
+
+static inline CUresult query(const CUpointer_attribute *names, unsigned count, const void *addr,
+                             union value *values)
+{
+    void *places[PD_CUDA_ATTRIBUTES];
+#pragma GCC unroll 8
+    for (unsigned i = 0; i < count; i++) {
+        values[i].wide = 0;
+        places[i] = &values[i];
+    }
+    return pd_cuda.cuPointerGetAttributes(count, (CUpointer_attribute *)names, places,
+                                          (uintptr_t)addr);
+}
+
+/* For what the manual allows a driver to refuse: a thread with no context, and the last names. */
+static __attribute__((noinline, cold)) CUresult query_again(CUresult result, const void *addr,
+                                                            union value *values)
+{
+    if (result == CUDA_ERROR_NOT_INITIALIZED)
+        return result;
+    seen_running = true;
+    struct pd_cuda_scope scope;
+    const int ordinal = result == CUDA_ERROR_INVALID_CONTEXT ? pd_cuda_next_in_use(0) : -1;
+    const bool entered = ordinal >= 0 && pd_cuda_enter(ordinal, NULL, &scope) == 0;
+    if (entered)
+        result = query(pd_cuda_attributes, PD_CUDA_ATTRIBUTES, addr, values);
+    if (result == CUDA_ERROR_INVALID_VALUE)
+        result = query(pd_cuda_attributes, DOCUMENTED, addr, values);
+    if (entered)
+        pd_cuda_leave(&scope);
+    return result;
+}
+
+/*
+ * An address that the driver cannot answer for goes to the monitor, as the host's. That caches no
+ * memory which the CPU cannot access, and lets host gets work after CUDA has failed or ended.
+ */
+int pd_cuda_identify(void *unused, const void *addr, struct pindown_memory *memory)
+{
+    (void)unused;
+    if (!pd_cuda_is_usable())
+        return -ENOENT;
+    union value values[PD_CUDA_ATTRIBUTES];
+    const CUresult result = query(pd_cuda_attributes, PD_CUDA_ATTRIBUTES, addr, values);
+    if ((result || !atomic_load_explicit(&seen_running, memory_order_relaxed)) &&
+        query_again(result, addr, values))
+        return -ENOENT;
+
+    /* A range may be a reservation with many mappings, and a mapping may have many allocations. */
+    const uint64_t mapping = values[MAPPING_START].wide,
+                   mapping_end = mapping + values[MAPPING_SIZE].wide;
+    uint64_t start = values[RANGE_START].wide, end = start + values[RANGE_SIZE].wide;
+    if (mapping_end) {
+        start = start > mapping ? start : mapping;
+        end = end < mapping_end ? end : mapping_end;
+    }
+    if (!values[TYPE].narrow || (uintptr_t)addr < start || (uintptr_t)addr >= end)
+        return -ENOENT;
+    memory->base = (void *)(uintptr_t)start;
+    memory->len = end - start;
+    memory->ids[PD_CUDA_BUFFER_ID] = values[BUFFER_ID].wide;
+    memory->ids[PD_CUDA_BLOCK_ID] = values[BLOCK_ID].wide;
+    memory->ids[PD_CUDA_PLACE] = mapping; /* since a block can be mapped again at another address */
+    if (values[TYPE].narrow != CU_MEMORYTYPE_HOST) {
+        memory->kind = PINDOWN_MEMORY_CUDA;
+        memory->device = (int32_t)values[ORDINAL].narrow < 0 ? 0 : values[ORDINAL].narrow;
+    }
+    return 0;
+}
+
+int pd_cuda_source_of(const void *addr, enum pd_cuda_source *source)
+{
+    enum { MANAGED = TYPE + 1, POOL, LEGACY_IPC, MAPPED, COUNT };
+    static const CUpointer_attribute names[COUNT] = {
+        CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
+        CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE, CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
+        CU_POINTER_ATTRIBUTE_MAPPED};
+    union value values[COUNT];
+    const int error = pd_cuda_error(query(names, COUNT, addr, values), "cuPointerGetAttributes");
+    *source = values[MANAGED].wide                      ? PD_CUDA_MANAGED
+              : values[TYPE].wide == CU_MEMORYTYPE_HOST ? PD_CUDA_PINNED
+              : values[POOL].wide                       ? PD_CUDA_POOL
+              : values[LEGACY_IPC].wide                 ? PD_CUDA_MALLOC
+                                                        : PD_CUDA_MAPPED;
+    if (!error && *source == PD_CUDA_MAPPED && !values[MAPPED].wide)
+        return pindown_fail(-EFAULT, "its addresses are reserved, and not mapped");
+    return error;
+}
+
+void pd_cuda_after_fork(void)
+{
+    inherited = seen_running;
+}
+
+bool pd_cuda_is_usable(void)
+{
+    return !atomic_load_explicit(&inherited, memory_order_relaxed);
+}
