@@ -69,13 +69,24 @@ static bool has(const char *text, const char *word)
     return text && strcasestr(text, word);
 }
 
+/* rxm can put "tcp;" before any other provider's name too, as in "tcp;verbs;ofi_rxm". */
+static bool is_over_tcp(const char *layers)
+{
+    if (!has(layers, "tcp"))
+        return false;
+    for (const char *name = layers; *name; name += strcspn(name, ";"), name += *name == ';')
+        if (strncasecmp(name, "tcp", 3) != 0 && strncasecmp(name, "ofi_", 4) != 0)
+            return false;
+    return true;
+}
+
 static void read_info(const struct fi_info *info, struct pd_ofi_domain *domain)
 {
     domain->mr_mode = modern_mr_mode(info);
     domain->key_size = info->domain_attr->mr_key_size;
     domain->verbs = has(info->fabric_attr->prov_name, "verbs");
     domain->hmem = info->caps & FI_HMEM;
-    domain->pins_nothing = has(info->fabric_attr->prov_name, "tcp");
+    domain->pins_nothing = is_over_tcp(info->fabric_attr->prov_name);
     /* An iWARP read is answered by a write into the reader's buffer. */
     if (has(info->fabric_attr->name, "iWARP") ||
         (info->ep_attr && info->ep_attr->protocol == FI_PROTO_IWARP))

@@ -2,19 +2,23 @@
 /* Tests transfers from shared pools and from arenas. Only on verbs does an endpoint cache. */
 #include "pair.h"
 
+#include <fcntl.h>
+#include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 enum { SIZE = 256 * KIB, ROUNDS = 4 };
 
 static struct pair p;
 static unsigned char *pool;
+static int file;
 
 static void set_up(void)
 {
     if (!on_verbs())
         test_skip("over tcp each registration is exact");
-    const int file = memfd_create("pool", 0);
+    file = memfd_create("pool", 0);
     CHECK_EQ(ftruncate(file, 2 * SIZE), 0);
     pool = mmap(NULL, 2 * SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     CHECK(pool != MAP_FAILED);
@@ -44,6 +48,25 @@ TEST(a_shared_pool_that_was_vouched_for_is_registered_once)
     }
     CHECK(stats_of(p.a).pins == pins && stats_of(p.a).uncached[PINDOWN_UNCACHED_SHARED] == 0);
     pair_close(&p);
+}
+
+TEST(a_shared_pool_that_another_process_punches_is_not_stale)
+{
+    setenv("PINDOWN_SHARED", "check", 1);
+    set_up();
+    unsigned char *const inbox = make_buffer(SIZE, 0);
+    for (uint64_t round = 1; round <= 2; round++) {
+        fill(pool, SIZE, round);
+        CHECK_OK(pindown_fabric_recv(p.b, p.to_a, inbox, SIZE, -1, NULL));
+        CHECK_OK(pindown_fabric_send(p.a, p.to_b, pool, SIZE, LONG_MS, PINDOWN_BLOCK));
+        CHECK(next_completion(p.b).error == 0 && holds(inbox, SIZE, round));
+        const pid_t child = fork();
+        if (child == 0)
+            _exit(fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, SIZE) != 0);
+        int status;
+        CHECK(waitpid(child, &status, 0) == child && status == 0);
+    }
+    CHECK_OP(stats_of(p.a).hits, >, 0);
 }
 
 /* What is held in the pool while its message waits to be read. */
