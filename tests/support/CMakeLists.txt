@@ -84,3 +84,8 @@ function(pindown_hazard_tests)
     set_tests_properties(${test} PROPERTIES ENVIRONMENT TEST_PERCENT=25)
   endforeach()
 endfunction()
+
+# libfabric's calls of libibverbs find these in the program first.
+add_library(test-gpu-buffers STATIC gpu_buffers.c)
+target_link_libraries(test-gpu-buffers PUBLIC test-harness ${CMAKE_DL_LIBS})
+target_link_options(test-gpu-buffers INTERFACE -rdynamic)

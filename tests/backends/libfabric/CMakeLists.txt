@@ -5,15 +5,15 @@ endif()
 add_library(test-net STATIC net.c)
 target_link_libraries(test-net PUBLIC test-harness PkgConfig::libfabric)
 
-pindown_test(libfabric-cache SOURCES cache.c LIBS test-net pindown-libfabric)
+pindown_test(libfabric-cache SOURCES cache.c gpu.c LIBS test-net test-gpu-buffers pindown-libfabric)
 pindown_test(libfabric-interleave SOURCES interleave.c
              LIBS test-net pindown-libfabric ${CMAKE_DL_LIBS})
 # This links statically, so that the library's own calls can be failed too.
-pindown_test(libfabric-modes SOURCES modes.c LIBS test-net pindown-libfabric-static)
+pindown_test(libfabric-modes SOURCES modes.c LIBS test-net test-gpu-buffers pindown-libfabric-static)
 target_link_options(test-libfabric-modes PRIVATE LINKER:--wrap=calloc,--wrap=getrandom)
 
-add_executable(test-libfabric-verbs cache.c monitors.c)
-target_link_libraries(test-libfabric-verbs PRIVATE test-net pindown-libfabric)
+add_executable(test-libfabric-verbs cache.c gpu.c monitors.c)
+target_link_libraries(test-libfabric-verbs PRIVATE test-net test-gpu-buffers pindown-libfabric)
 if(TARGET check-scenarios)
   target_sources(test-libfabric-verbs PRIVATE scenarios.c)
   target_link_libraries(test-libfabric-verbs PRIVATE check-scenarios)

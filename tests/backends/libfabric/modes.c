@@ -4,6 +4,7 @@
  * over a real tcp domain records each call, and can fail it.
  */
 #include "net.h"
+#include "support/gpu_buffers.h"
 #include "support/harness.h"
 
 #include <errno.h>
@@ -238,6 +239,22 @@ TEST(device_memory_names_its_interface)
     const struct region *const region = hold(device, PAGE, 0, &ref);
     CHECK(region->attr.iface == FI_HMEM_CUDA && region->attr.device.cuda == 3);
     CHECK_EQ(hold(map_pages(PAGE), PAGE, 0, &ref)->attr.iface, FI_HMEM_SYSTEM);
+}
+
+static const char *const capabilities[] = {"plain", "FI_HMEM", NULL};
+
+TEST_EACH(a_gpus_memory_names_its_own_interface_if_the_domain_has_any, capabilities)
+{
+    if (FI_VERSION_GE(fi_version(), FI_VERSION(1, 20)))
+        test_skip("the layer takes no dma-buf");
+    set_up(FI_MR_HMEM, 8, "layer");
+    net->info->caps |= variant ? FI_HMEM : 0;
+    CHECK_OK(open_cache(NULL));
+    CHECK_OK(pindown_adapter_add(cache, &gpu_buffers_adapter, NULL));
+    struct pindown_ref *ref;
+    const struct region *const region = hold(gpu_buffer_make(PAGE)->addr, PAGE, 0, &ref);
+    CHECK_EQ(region->attr.iface, variant ? FI_HMEM_CUDA : FI_HMEM_SYSTEM);
+    CHECK_EQ(region->attr.device.cuda, variant);
 }
 
 static const char *const implications[] = {"none", "rxm_send", "rxm_write_rendezvous", "iwarp",
