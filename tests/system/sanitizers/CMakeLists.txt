@@ -134,6 +134,24 @@ if(TARGET core-tsan)
   relinked(tsan torture-delayed no_violation)
 endif()
 
+# Here the adapter for CUDA is compiled under the tool too.
+foreach(tool asan tsan)
+  if(TARGET core-${tool} AND TARGET test-cuda)
+    set(sources)
+    foreach(target test-cuda pindown-cuda-objects)
+      get_target_property(own ${target} SOURCES)
+      get_target_property(folder ${target} SOURCE_DIR)
+      list(TRANSFORM own PREPEND ${folder}/)
+      list(APPEND sources ${own})
+    endforeach()
+    add_executable(test-${tool}-cuda ${sources})
+    target_compile_options(test-${tool}-cuda PRIVATE $<TARGET_PROPERTY:core-${tool},COMPILE_OPTIONS>)
+    target_link_libraries(test-${tool}-cuda PRIVATE core-${tool} test-pinned-testing cuda-standin)
+    set_target_properties(test-${tool}-cuda PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+    sanitized_test(${tool}-cuda "" test-${tool}-cuda !ucx !forked)
+  endif()
+endforeach()
+
 # From here on, pindown-libfabric and pindown-fabric are preloaded too. libfabric itself is not
 # instrumented, and the provider is tcp.
 if(NOT TARGET test-fabric)
