@@ -89,6 +89,12 @@ static int export_dmabuf(void *unused, const struct pindown_memory *memory, int 
     return error;
 }
 
+static void release(void *cache)
+{
+    pd_ucx_stop(cache);
+    pd_cuda_await_setup();
+}
+
 static void add_fork_handlers(void)
 {
     pthread_atfork(NULL, NULL, pd_cuda_after_fork);
@@ -113,7 +119,7 @@ static void set_up_contexts(void)
 int pindown_cuda_attach(struct pindown_cache *cache)
 {
     static const struct pindown_adapter adapter = {sizeof adapter, pd_cuda_identify, prepare,
-                                                   export_dmabuf,  pd_cuda_describe, pd_ucx_stop};
+                                                   export_dmabuf,  pd_cuda_describe, release};
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     int error = pd_cuda_load();
     if (!error)

@@ -5,7 +5,7 @@
 #include <stdatomic.h>
 
 /* They order nothing. */
-static atomic_bool seen_running, inherited;
+static atomic_bool seen_running, inherited, silent_without_context;
 
 /*
  * The driver writes from 1 to 8 bytes of each value, whatever its manual says, or none at all. So
@@ -58,8 +58,13 @@ static __attribute__((noinline, cold)) CUresult query_again(CUresult result, con
 {
     if (result == CUDA_ERROR_NOT_INITIALIZED)
         return result;
-    seen_running = true;
+    if (!seen_running)
+        seen_running = true;
     struct pd_cuda_scope scope;
+    CUcontext current = NULL;
+    if (!result && !values[TYPE].narrow && silent_without_context &&
+        (PD_CU(cuCtxGetCurrent, &current) || !current))
+        result = CUDA_ERROR_INVALID_CONTEXT;
     const int ordinal = result == CUDA_ERROR_INVALID_CONTEXT ? pd_cuda_next_in_use(0) : -1;
     const bool entered = ordinal >= 0 && pd_cuda_enter(ordinal, NULL, &scope) == 0;
     if (entered)
@@ -71,10 +76,7 @@ static __attribute__((noinline, cold)) CUresult query_again(CUresult result, con
     return result;
 }
 
-/*
- * An address that the driver cannot answer for goes to the monitor, as the host's. That caches no
- * memory which the CPU cannot access, and lets host gets work after CUDA has failed or ended.
- */
+/* No error fails a get, so that those on the host work after CUDA has failed or ended. */
 int pd_cuda_identify(void *unused, const void *addr, struct pindown_memory *memory)
 {
     (void)unused;
@@ -82,9 +84,10 @@ int pd_cuda_identify(void *unused, const void *addr, struct pindown_memory *memo
         return -ENOENT;
     union value values[PD_CUDA_ATTRIBUTES];
     const CUresult result = query(pd_cuda_attributes, PD_CUDA_ATTRIBUTES, addr, values);
-    if ((result || !atomic_load_explicit(&seen_running, memory_order_relaxed)) &&
+    if ((result || !values[TYPE].narrow ||
+         !atomic_load_explicit(&seen_running, memory_order_relaxed)) &&
         query_again(result, addr, values))
-        return -ENOENT;
+        return -ENODATA;
 
     /* A range may be a reservation with many mappings, and a mapping may have many allocations. */
     const uint64_t mapping = values[MAPPING_START].wide,
@@ -106,6 +109,17 @@ int pd_cuda_identify(void *unused, const void *addr, struct pindown_memory *memo
         memory->device = (int32_t)values[ORDINAL].narrow < 0 ? 0 : values[ORDINAL].narrow;
     }
     return 0;
+}
+
+void pd_cuda_learn_context_need(const void *addr)
+{
+    CUcontext context;
+    union value values[PD_CUDA_ATTRIBUTES];
+    if (PD_CU(cuCtxPopCurrent, &context) != CUDA_SUCCESS)
+        return;
+    if (query(pd_cuda_attributes, DOCUMENTED, addr, values) == CUDA_SUCCESS && !values[TYPE].narrow)
+        silent_without_context = true;
+    PD_CU(cuCtxPushCurrent, context);
 }
 
 int pd_cuda_source_of(const void *addr, enum pd_cuda_source *source)

@@ -27,6 +27,8 @@ extern const CUpointer_attribute pd_cuda_attributes[PD_CUDA_ATTRIBUTES];
 /* An adapter's identify. */
 int pd_cuda_identify(void *unused, const void *addr, struct pindown_memory *memory);
 
+/* Finds out whether a thread with no context is told of this memory. A context must be current. */
+void pd_cuda_learn_context_need(const void *addr);
 /* -EFAULT if the address is only reserved. */
 int pd_cuda_source_of(const void *addr, enum pd_cuda_source *source);
 

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "self_test.h"
 
+#include "../../common/gpu_direct.h"
 #include "../../common/maps.h"
 #include "sample.h"
 
@@ -19,6 +20,27 @@ static int look_at(CUdeviceptr addr, struct pindown_memory *memory, enum pd_cuda
     if (pd_cuda_identify(NULL, (void *)(uintptr_t)addr, memory))
         return pindown_fail(-EINVAL, "the driver does not describe it");
     return pd_cuda_source_of((void *)(uintptr_t)addr, seen_as);
+}
+
+/* A dma-buf is still good after this, but a peer-memory driver may have ended the registration. */
+static int test_same_block(const struct pd_cuda_sample *sample, enum pd_cuda_source *seen_as)
+{
+    struct pindown_memory before, now;
+    CUmemGenericAllocationHandle handle = 0;
+    int error = look_at(sample->addr, &before, seen_as);
+    if (!error)
+        error = PD_CU_TRY(cuMemRetainAllocationHandle, &handle, (void *)(uintptr_t)sample->addr);
+    if (error)
+        return error;
+    error = PD_CU_TRY(cuMemUnmap, sample->addr, sample->granule);
+    if (!error)
+        error = pd_cuda_map(sample, sample->addr, handle);
+    PD_CU(cuMemRelease, handle);
+    if (!error)
+        error = look_at(sample->addr, &now, seen_as);
+    if (!error && now.ids[PD_CUDA_BUFFER_ID] == before.ids[PD_CUDA_BUFFER_ID])
+        return pindown_fail(REFUTED, "a peer-memory driver could end a registration unseen");
+    return error;
 }
 
 /* One of the ids must go up each time: any that only differs may be one that comes round again. */
@@ -116,6 +138,10 @@ void pd_cuda_self_test(struct pd_cuda_verdict verdicts[PD_CUDA_SOURCES])
         int error = pd_cuda_sample_open(&sample);
         if (!error)
             error = source == PD_CUDA_PINNED ? test_pinned(&sample) : test_ids(&sample, &seen_as);
+        if (!error && source == PD_CUDA_MAPPED && pd_has_peer_memory())
+            error = test_same_block(&sample, &seen_as);
+        if (!error && source < PD_CUDA_PINNED)
+            pd_cuda_learn_context_need((void *)(uintptr_t)sample.addr);
         judge(&verdicts[source], error);
         if (error && seen_as != source)
             judge(&verdicts[seen_as],

@@ -15,7 +15,7 @@ enum { PATIENCE_SECONDS = 2, RETRY_SECONDS = 2, POLL_NS = 200000 };
 static struct {
     pthread_mutex_t lock;
     bool running, lacks_flag, saw_unknown;
-    double deadline, next_test; /* by seconds() */
+    double deadline, next_test; /* by seconds(); no get waits for the thread past the first */
     struct pd_cuda_verdict verdicts[PD_CUDA_SOURCES];
 } setup = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
@@ -32,12 +32,15 @@ static bool has_flag(void)
     return PD_CU(cuCtxGetFlags, &flags) == CUDA_SUCCESS && flags & CU_CTX_SYNC_MEMOPS;
 }
 
-/* Without it, a copy that has returned may not have arrived when a NIC reads the memory. */
+/*
+ * Without it, a copy that has returned may not have arrived when a NIC reads the memory. Every
+ * context reports CU_CTX_MAP_HOST, but that is not among the flags that may be set.
+ */
 static void set_flag(void)
 {
     unsigned flags = 0;
     if (!has_flag() && PD_CU(cuCtxGetFlags, &flags) == CUDA_SUCCESS)
-        PD_CU(cuCtxSetFlags, flags | CU_CTX_SYNC_MEMOPS);
+        PD_CU(cuCtxSetFlags, (flags & ~(unsigned)CU_CTX_MAP_HOST) | CU_CTX_SYNC_MEMOPS);
 }
 
 static void *run(void *context)
@@ -82,10 +85,10 @@ static void start(CUcontext context)
     setup.deadline = seconds() + PATIENCE_SECONDS;
 }
 
-/* Under the lock, which it drops meanwhile. Once the deadline has passed, nobody waits. */
-static void await_thread(void)
+/* Under the lock, which it drops meanwhile. */
+static void await_thread(double deadline)
 {
-    while (setup.running && seconds() < setup.deadline) {
+    while (setup.running && seconds() < deadline) {
         pthread_mutex_unlock(&setup.lock);
         nanosleep(&(struct timespec){.tv_nsec = POLL_NS}, NULL);
         pthread_mutex_lock(&setup.lock);
@@ -99,16 +102,23 @@ struct pd_cuda_readiness pd_cuda_set_up(CUcontext context, enum pd_cuda_source s
     const struct pd_cuda_verdict *const verdict = &setup.verdicts[source];
     pthread_mutex_lock(&setup.lock);
     if (verdict->state == PD_CUDA_UNTESTED || !flagged)
-        await_thread();
+        await_thread(setup.deadline);
     if (!setup.running && ((verdict->state == PD_CUDA_UNTESTED && seconds() >= setup.next_test) ||
                            (!flagged && !setup.lacks_flag))) {
         start(context);
-        await_thread();
+        await_thread(setup.deadline);
     }
     const struct pd_cuda_readiness found = {verdict->state == PD_CUDA_PROVED,
                                             flagged || setup.lacks_flag};
     pthread_mutex_unlock(&setup.lock);
     return (struct pd_cuda_readiness){found.proved, found.synchronizes || has_flag()};
+}
+
+void pd_cuda_await_setup(void)
+{
+    pthread_mutex_lock(&setup.lock);
+    await_thread(seconds() + PATIENCE_SECONDS);
+    pthread_mutex_unlock(&setup.lock);
 }
 
 void pd_cuda_note_unknown(void)
@@ -121,6 +131,7 @@ void pd_cuda_note_unknown(void)
 void pd_cuda_setup_after_fork(void)
 {
     pthread_mutex_init(&setup.lock, NULL);
+    setup.running = false;
 }
 
 static void add(char *text, size_t size, const char *name, const char *state, const char *why)

@@ -17,6 +17,8 @@ struct pd_cuda_readiness {
 /* For the context that is current. needs_flag is false if that is not worth a wait. */
 struct pd_cuda_readiness pd_cuda_set_up(CUcontext context, enum pd_cuda_source source,
                                         bool needs_flag);
+/* Waits for the thread, if it runs, since the program may be about to destroy its context. */
+void pd_cuda_await_setup(void);
 /* Notes, for the description, that there was memory from none of the known sources. */
 void pd_cuda_note_unknown(void);
 /* Call it in a forked child, in which another thread may have held the lock. */

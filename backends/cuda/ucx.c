@@ -34,7 +34,7 @@ void pd_ucx_listen(struct pindown_cache *cache)
         set(MEM_TYPE_FREE | NO_INSTALL, 0, on_free, cache);
 }
 
-void pd_ucx_stop(void *cache)
+void pd_ucx_stop(struct pindown_cache *cache)
 {
     void (*unset)(int events, handler *call, void *arg);
     unset = (__typeof__(unset))find("ucm_unset_event_handler");

@@ -9,7 +9,7 @@
 #include <pindown/pindown.h>
 
 void pd_ucx_listen(struct pindown_cache *cache);
-/* An adapter's release. No event is being handled for the cache once it has returned. */
-void pd_ucx_stop(void *cache);
+/* No event is being handled for the cache once it has returned. */
+void pd_ucx_stop(struct pindown_cache *cache);
 
 #endif

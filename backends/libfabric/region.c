@@ -204,7 +204,7 @@ int pd_ofi_register(const struct pd_ofi_domain *domain, const struct pindown_req
         populate(req);
 
     int error = make_mr(domain, req, &made->mr);
-    if (!error && (error = activate(domain, made)) != 0)
+    if (!error && made->mr && (error = activate(domain, made)) != 0)
         fi_close(&made->mr->fid);
     if (error) {
         free(made);

@@ -61,7 +61,9 @@ struct pindown_adapter {
     /*
      * Describes the piece at addr, or returns -ENOENT if the driver has none there. Each hit calls
      * it once for each piece, and it also sees addresses that were freed long ago. A fast hit on
-     * the host's memory does not call it. It may report host memory too, for prepare to see.
+     * the host's memory does not call it. It may report host memory too, for prepare to see. With
+     * -ENODATA, which says that it cannot tell just now, a get goes on as after -ENOENT, but no
+     * entry is taken to be freed.
      */
     int (*identify)(void *ctx, const void *addr, struct pindown_memory *memory);
     /* Readies the piece that identify gave for addr, before it is registered. It may add flags. */

@@ -29,6 +29,10 @@ extern "C" {
  * has done both, and before any kernel runs. Otherwise that work falls to the first get on a GPU,
  * which waits for it for at most 2 seconds; until it is done, gets there are not cached.
  *
+ * Close the cache before a context is destroyed: that waits as long again for the thread. Remove an
+ * arena before a part of it is unmapped for good, since a peer-memory driver may then end all of
+ * its registration, and transfers in the rest would fail.
+ *
  * Errors:
  *   -ENODEV  libcuda.so.1 cannot be loaded; the cache goes on as before
  *   -EEXIST  it is attached to this cache already

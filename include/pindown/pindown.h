@@ -305,8 +305,8 @@ PINDOWN_API int pindown_open_many(const struct pindown_backend *const *backends,
  * call pindown_get_ex() with PINDOWN_REQUEST_EXACT.
  *
  * Errors:
- *   -EINVAL    NULL, length 0, a range that wraps, unknown access bits, a range that starts in a
- *              device's memory and leaves it, or a range that the backend's alignment would widen:
+ *   -EINVAL    NULL, length 0, a range that wraps, unknown access bits, a range that is only partly
+ *              in one device's memory, or a range that the backend's alignment would widen:
  *              by any amount if the request has remote rights, or if it has none, beyond the
  *              range's own pages of the host
  *   -EFAULT    part of the range is not mapped; if it was unmapped without libc, the cache may

@@ -72,8 +72,16 @@ int pd_prepare(const struct pd_adapter *adapter, uintptr_t addr, struct pindown_
 
 int pd_prepare_host(const struct pindown_cache *cache, struct pd_query *query)
 {
-    if (!query->answer || query->flags & PINDOWN_REQUEST_DEVICE ||
-        cache->options.monitor == PINDOWN_MONITOR_MANUAL)
+    if (query->flags & PINDOWN_REQUEST_DEVICE || !pd_has_added_adapters(cache))
+        return 0;
+    /* A later hit on such an entry would ask no adapter. */
+    struct pd_answer last;
+    pd_ask(cache, cache->options.identify != NULL, query->bytes.end - 1, &last);
+    if (!last.error && last.memory.kind != PINDOWN_MEMORY_HOST)
+        return pindown_fail(-EINVAL,
+                            "%zu bytes at %p start in the host's memory and end in a device's",
+                            pd_span_len(query->bytes), (void *)query->bytes.start);
+    if (!query->answer || cache->options.monitor == PINDOWN_MONITOR_MANUAL)
         return 0;
     struct pindown_memory memory = query->answer->memory;
     const int error = pd_prepare(query->answer->adapter, query->bytes.start, &memory);

@@ -9,11 +9,18 @@
 #include "os/callbacks.h"
 #include "os/error.h"
 
+/* Whether the program has added any, beside the identify of its options. */
+static inline bool pd_has_added_adapters(const struct pindown_cache *cache)
+{
+    return cache->adapter_count > (cache->options.identify != NULL);
+}
+
 static inline int pd_ask_options(const struct pindown_cache *cache, uintptr_t addr,
                                  struct pindown_allocation *found)
 {
     *found = (struct pindown_allocation){0};
     pd_callback_begin();
+    /* NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): without it, no adapter stands for it. */
     const int error = cache->options.identify(cache->options.ctx, (const void *)addr, found);
     pd_callback_end();
     return error;
@@ -52,6 +59,8 @@ pd_ask(const struct pindown_cache *cache, unsigned first, uintptr_t addr, struct
     for (unsigned i = first; i < cache->adapter_count && answer->error == -ENOENT; i++) {
         answer->adapter = &cache->adapters[i];
         answer->error = pd_ask_one(cache, answer->adapter, addr, &answer->memory);
+        if (PD_UNLIKELY(answer->error == -ENODATA) && answer->adapter->calls.identify)
+            answer->error = -ENOENT;
     }
 }
 
@@ -64,7 +73,7 @@ static inline struct pd_span pd_span_of(const struct pindown_memory *memory)
 int pd_check_answer(const struct pd_answer *answer, uintptr_t addr);
 /* Calls the adapter's prepare, if it has one. */
 int pd_prepare(const struct pd_adapter *adapter, uintptr_t addr, struct pindown_memory *memory);
-/* Gives a get on the host's memory the treatment of shared memory that its adapter asks for. */
+/* For a miss on the host's memory: checks its end, and takes an adapter's word on sharing. */
 int pd_prepare_host(const struct pindown_cache *cache, struct pd_query *query);
 /* Appends what the adapters say of themselves. */
 void pd_describe_adapters(const struct pindown_cache *cache, char *text, size_t size);

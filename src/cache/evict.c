@@ -6,6 +6,7 @@
 #include "cache/budget.h"
 #include "cache/entries.h"
 #include "cache/handles.h"
+#include "cache/limits.h"
 #include "cache/reap.h"
 
 /* The victims of a batch share one membarrier(). A batch is too small to lower the hit rate. */
@@ -77,6 +78,43 @@ bool pd_make_room(struct pindown_cache *cache, struct pd_shortage *shortage)
                        unpins_of(pd_contents(cache)) != shortage->unpins;
     shortage->round++;
     return eased;
+}
+
+struct leaving {
+    uint32_t account;
+    bool found;
+};
+
+static bool find_leaving(void *ctx, struct pd_node *node, union pd_state state, struct pd_span span)
+{
+    (void)span;
+    struct leaving *const leaving = ctx;
+    const struct pd_entry *const entry = (const struct pd_entry *)node;
+    leaving->found =
+        pd_entry_account(entry) == leaving->account &&
+        (entry->stage == PD_UNPINNING
+             ? !pd_inside_unpin()
+             : entry->stage == PD_CACHED && !pd_is_live(state) && !pd_looks_held(entry));
+    return !leaving->found;
+}
+
+bool pd_make_room_in_account(struct pindown_cache *cache, struct pd_shortage *shortage)
+{
+    struct pd_contents *const contents = pd_contents(cache);
+    struct leaving leaving = {shortage->account, false};
+    pd_reap(cache, shortage->round == 0 ? PD_RETRY_ALL : PD_RETRY_NONE);
+    pd_lock(&contents->lock);
+    const bool eased = pd_account_bytes(contents, shortage->account) < shortage->account_bytes ||
+                       pd_evict_some(contents, shortage);
+    if (!eased)
+        pd_index_all(pd_owned_by(contents), find_leaving, &leaving);
+    pd_unlock(&contents->lock);
+    if (leaving.found) {
+        pd_back_off(shortage->round);
+        pd_reap_unqueued(cache);
+    }
+    shortage->round++;
+    return eased || leaving.found;
 }
 
 bool pd_evict_one(struct pindown_cache *cache)

@@ -14,12 +14,15 @@ struct pd_shortage {
     uint32_t account; /* for PD_ENTRY_OF_ACCOUNT */
     enum pd_sharers among;
     size_t bytes;
-    uint64_t unpins; /* the cache's count of unpins when the miss last met the limit */
+    uint64_t unpins;      /* the cache's count of unpins when the miss last met the limit */
+    size_t account_bytes; /* and what the account had pinned then */
     unsigned round;
 };
 
 /* Returns false if another try is useless: nothing has been unpinned since, and nothing can be. */
 bool pd_make_room(struct pindown_cache *cache, struct pd_shortage *shortage);
+/* The same for the limit of one account, which no other account's unpins can ease. */
+bool pd_make_room_in_account(struct pindown_cache *cache, struct pd_shortage *shortage);
 /* Unpins dead entries, or else evicts. False if it found neither. */
 bool pd_free_some(struct pindown_cache *cache, const struct pd_shortage *shortage);
 /* Waits a moment if another thread is about to free an entry. False if none is. */

@@ -167,8 +167,9 @@ static int look_up_or_miss(struct pindown_cache *cache, struct pd_query *query,
     if (query->flags & PINDOWN_REQUEST_LOOKUP)
         return pindown_fail(-ENOENT, "no entry covers %zu bytes at %p", pd_span_len(query->bytes),
                             (void *)query->bytes.start);
-    const int error =
-        PD_UNLIKELY(query->answer) && !pd_is_for_arena(query) ? pd_prepare_host(cache, query) : 0;
+    const int error = PD_UNLIKELY(cache->adapter_count) && !pd_is_for_arena(query)
+                          ? pd_prepare_host(cache, query)
+                          : 0;
     if (error)
         return error;
     if (PD_UNLIKELY(atomic_load(&contents->arena_count)) && !pd_is_for_arena(query))

@@ -106,6 +106,7 @@ static int start_monitoring(struct pd_miss *miss)
         .checking = may_last ? sharing.checking : PD_CHECK_NEVER,
         .writes = miss->plan->access & PINDOWN_LOCAL_WRITE,
         .in_parallel = pd_is_for_arena(query),
+        .maybe_device = pd_has_added_adapters(miss->cache),
         .on_device = device,
     };
     struct pd_monitoring monitoring;
@@ -154,7 +155,8 @@ static int count_against_limits(struct pd_miss *miss)
         shortage.victims = over_own ? PD_ENTRY_OF_ACCOUNT : PD_ANY_ENTRY;
         shortage.bytes = miss->charge > limit - bytes ? miss->charge - (limit - bytes) : 0;
         shortage.unpins = miss->unpins;
-        if (counted || pd_make_room(miss->cache, &shortage))
+        shortage.account_bytes = bytes;
+        if (counted || (over_own ? pd_make_room_in_account : pd_make_room)(miss->cache, &shortage))
             continue;
         if (shortage.bytes)
             return pindown_fail(-ENOSPC,
@@ -316,7 +318,7 @@ static int miss_on(struct pindown_cache *cache, const struct pd_query *query,
     if (cache->budgeted && query->sync == PD_SYNCED)
         pd_budget_review(false);
     if (cache->adapter_count)
-        pd_sweep_for_miss(cache, pieces);
+        pd_sweep_for_miss(cache, pieces, query->bytes);
     if (query->sync == PD_SYNCED && !(query->flags & PINDOWN_REQUEST_EXACT) &&
         !pd_is_for_arena(query))
         pd_plan_widen(cache, query, &plan);

@@ -50,9 +50,9 @@ bool pd_pieces_hold(const struct pindown_cache *cache, const struct pd_pieces *p
     }
 }
 
-bool pd_pieces_disagree(const struct pd_pieces *a, const struct pd_pieces *b)
+bool pd_pieces_disagree(const struct pd_pieces *a, const struct pd_pieces *b, struct pd_span bytes)
 {
-    const struct pd_span common = pd_span_common(a->hull, b->hull);
+    const struct pd_span common = pd_span_common(bytes, pd_span_common(a->hull, b->hull));
     for (uintptr_t at = common.start; at < common.end;) {
         const struct pd_piece *const of_a = piece_at(a, at), *const of_b = piece_at(b, at);
         if (a->account != b->account || !pd_has_ids(of_a, of_b->ids))

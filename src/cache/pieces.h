@@ -78,7 +78,7 @@ int pd_pieces_collect(const struct pindown_cache *cache, const struct pd_query *
 bool pd_pieces_hold(const struct pindown_cache *cache, const struct pd_pieces *pieces,
                     struct pd_span bytes, const struct pd_answer *answer);
 
-/* Whether two records have other ids for some address. */
-bool pd_pieces_disagree(const struct pd_pieces *a, const struct pd_pieces *b);
+/* Whether two records have other ids for one of these bytes. */
+bool pd_pieces_disagree(const struct pd_pieces *a, const struct pd_pieces *b, struct pd_span bytes);
 
 #endif

@@ -29,8 +29,9 @@ static struct step next_step(struct pd_contents *contents)
         return (struct step){0};
     struct pd_entry *const entry = pd_entry_at(contents->sweep);
     const struct pd_pieces *const pieces = pd_pieces_of(entry);
-    const struct step step = {entry, pd_node_state(&entry->node), pieces->adapter, pieces->account,
-                              pieces->each[contents->sweep_piece]};
+    struct step step = {entry, pd_node_state(&entry->node), pieces->adapter, pieces->account,
+                        pieces->each[contents->sweep_piece]};
+    step.piece.span = pd_span_common(step.piece.span, pd_node_span(&entry->node));
     if (++contents->sweep_piece == pieces->count) {
         contents->sweep = entry->next;
         contents->sweep_piece = 0;
@@ -52,9 +53,9 @@ static void sweep(struct pindown_cache *cache, size_t steps)
             break;
         first = first.entry ? first : step;
         struct pindown_memory now;
+        const int error = pd_ask_one(cache, step.adapter, addr, &now);
         /* Frees come in crowds, so one that is found pays for another step. */
-        if (pd_ask_one(cache, step.adapter, addr, &now) ||
-            !pd_is_same_piece(&step.piece, step.account, addr, &now))
+        if (error ? error != -ENODATA : !pd_is_same_piece(&step.piece, step.account, addr, &now))
             steps += pd_node_invalidate(&step.entry->node, step.state);
     }
     if (pd_has_dead(contents))
@@ -82,24 +83,31 @@ void pd_sweep_if_due(struct pindown_cache *cache, uint64_t hits)
         sweep(cache, steps);
 }
 
-static bool invalidate_if_outdated(void *newer, struct pd_node *node, union pd_state state,
+struct news {
+    const struct pd_pieces *pieces;
+    struct pd_span bytes; /* for which they have just been asked */
+};
+
+static bool invalidate_if_outdated(void *ctx, struct pd_node *node, union pd_state state,
                                    struct pd_span span)
 {
-    (void)span;
-    if (!newer || pd_pieces_disagree(pd_pieces_of((const struct pd_entry *)node), newer))
+    const struct news *const news = ctx;
+    if (!news || pd_pieces_disagree(pd_pieces_of((const struct pd_entry *)node), news->pieces,
+                                    pd_span_common(span, news->bytes)))
         pd_node_invalidate(node, state);
     return true;
 }
 
-void pd_sweep_for_miss(struct pindown_cache *cache, const struct pd_pieces *added)
+void pd_sweep_for_miss(struct pindown_cache *cache, const struct pd_pieces *added,
+                       struct pd_span bytes)
 {
     struct pd_contents *const contents = pd_contents(cache);
     if (added) {
         const struct pd_match live = pd_both(pd_both(pd_owned_by(contents), PD_WHERE(device, true)),
                                              PD_WHERE(life, PD_LIVE));
         pd_lock(&contents->lock);
-        pd_index_find(&(struct pd_search){added->hull, PD_OVERLAPS, PD_FOR_GET, live,
-                                          invalidate_if_outdated, (void *)added});
+        pd_index_find(&(struct pd_search){bytes, PD_OVERLAPS, PD_FOR_GET, live,
+                                          invalidate_if_outdated, &(struct news){added, bytes}});
         pd_unlock(&contents->lock);
     }
     sweep(cache,

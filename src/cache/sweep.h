@@ -9,8 +9,9 @@
 
 #include "cache/pieces.h"
 
-/* Hold no lock for these two. They unpin what they find. */
-void pd_sweep_for_miss(struct pindown_cache *cache, const struct pd_pieces *added);
+/* Hold no lock for these two. They unpin what they find. added is NULL for the host's bytes. */
+void pd_sweep_for_miss(struct pindown_cache *cache, const struct pd_pieces *added,
+                       struct pd_span bytes);
 void pd_sweep_if_due(struct pindown_cache *cache, uint64_t hits);
 
 enum { PD_HITS_PER_LOOK_AT_CLOCK = 16 };

@@ -121,9 +121,10 @@ struct pd_memory {
     enum pd_sync sync; /* unless PD_SYNCED, it will not be monitored */
     bool trust_shared; /* the caller vouches that no other process releases shared pages there */
     enum pd_checking checking;
-    bool writes;      /* the device may write to it */
-    bool in_parallel; /* threads may be started to fault it in */
-    bool on_device;   /* the client validates it by itself */
+    bool writes;       /* the device may write to it */
+    bool in_parallel;  /* threads may be started to fault it in */
+    bool maybe_device; /* an adapter may have failed to claim it */
+    bool on_device;    /* the client validates it by itself */
 };
 
 /* How that memory is monitored. */

@@ -59,7 +59,8 @@ survey_and_start(const struct pd_client *client, struct pd_node *node,
             pd_quota_charge_lines(survey.lines);
         pd_test_point(PD_AT_MISS_QUERIED);
         /* A GPU's driver reserves its addresses with PROT_NONE, and frees its memory unseen. */
-        if (survey.inaccessible && !manual && pd_is_entry(pd_node_state(node))) {
+        if (survey.inaccessible && (!manual || memory->maybe_device) &&
+            pd_is_entry(pd_node_state(node))) {
             monitoring->why = PINDOWN_UNCACHED_INACCESSIBLE;
             break;
         }

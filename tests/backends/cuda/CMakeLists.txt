@@ -13,4 +13,5 @@ if(TARGET test-pinned)
   # The adapter's objects are linked in, so that the cases can allocate as its self-test does.
   pindown_test(cuda SOURCES attach.c modes.c nic.c
                LIBS test-pinned pindown-cuda-objects cuda-standin ${CMAKE_DL_LIBS})
+  target_link_options(test-cuda PRIVATE LINKER:--wrap=access)
 endif()

@@ -307,7 +307,7 @@ static void *use_and_replace(void *seed)
     return NULL;
 }
 
-static const char *const thread_modes[] = {"id_of_reservation,revokes", "frees_unmap", NULL};
+static const char *const thread_modes[] = {"id_of_reservation", "revokes,frees_unmap", NULL};
 
 TEST_EACH(threads_race_to_the_self_test_and_for_each_others_addresses, thread_modes)
 {

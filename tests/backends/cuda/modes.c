@@ -28,6 +28,7 @@ static const char *const modes[] = {"none",
                                     "refuses_undocumented",
                                     "id_of_reservation,block_id_reused",
                                     "id_of_reservation,no_block_id",
+                                    "id_of_reservation,revokes",
                                     "id_of_pool,no_block_id",
                                     "malloc_id_reused,block_id_reused",
                                     "pool_looks_malloced,id_of_pool,block_id_reused",
@@ -38,7 +39,7 @@ static unsigned cached_in(const char *list)
     const bool weak_block = strstr(list, "block_id");
     unsigned cached = ALL;
     if (strstr(list, "mapping") || strstr(list, "undocumented") ||
-        (weak_block && strstr(list, "reservation")))
+        ((weak_block || strstr(list, "revokes")) && strstr(list, "reservation")))
         cached &= ~(unsigned)MAPPED;
     if (weak_block && strstr(list, "id_of_pool"))
         cached &= ~(unsigned)POOL;
@@ -102,18 +103,18 @@ TEST_EACH(a_part_that_outlives_its_neighbour_still_works, modes)
     }
 }
 
-TEST_EACH(blocks_that_change_places_miss, modes)
+TEST_EACH(blocks_are_mapped_again_in_the_same_place_and_in_another, modes)
 {
     start_all(modes[variant]);
     const struct pd_cuda_sample sample = allocate(PD_CUDA_MAPPED, 2 * GRANULE);
     CUmemGenericAllocationHandle handles[2];
     for (size_t i = 0; i < 2; i++)
         CHECK_CU(cuMemRetainAllocationHandle(&handles[i], (void *)(sample.addr + i * GRANULE)));
-    for (size_t round = 1; round < 5; round++) {
+    for (size_t round = 0; round < 6; round++) {
         CHECK_EQ(use_all_over(&sample), (cached_in(modes[variant]) & MAPPED) != 0);
         CHECK_CU(cuMemUnmap(sample.addr, sample.len));
         for (size_t i = 0; i < 2; i++)
-            CHECK_OK(pd_cuda_map(&sample, sample.addr + i * GRANULE, handles[(i + round) % 2]));
+            CHECK_OK(pd_cuda_map(&sample, sample.addr + i * GRANULE, handles[(i + round / 2) % 2]));
     }
 }
 
@@ -128,8 +129,7 @@ TEST_EACH(a_thread_with_no_context_can_use_any_gpu, modes)
 {
     start_all(modes[variant]);
     for (enum pd_cuda_source source = 0; source <= PD_CUDA_POOL; source++) {
-        const bool cached =
-            cached_in(modes[variant]) >> source & 1 && !strstr(modes[variant], "silent");
+        const bool cached = cached_in(modes[variant]) >> source & 1;
         enter_gpu(1);
         struct pd_cuda_sample sample = allocate(source, GRANULE);
         for (int round = 0; round < 2; round++) {
@@ -145,8 +145,7 @@ TEST_EACH(a_thread_with_no_context_can_use_any_gpu, modes)
         }
         leave_gpu();
     }
-    CHECK_EQ(nic.exports > 0,
-             !strstr(modes[variant], "no_export") && !strstr(modes[variant], "silent"));
+    CHECK_EQ(nic.exports > 0, !strstr(modes[variant], "no_export"));
 }
 
 static int identify_by_one_id(void *ctx, const void *addr, struct pindown_allocation *found)

@@ -18,6 +18,16 @@ struct pindown_cache *cache;
 struct nic nic;
 static struct device *ring;
 
+__typeof__(access) __real_access, __wrap_access;
+
+/* What revokes is a peer-memory driver, so one is loaded in just that mode. */
+int __wrap_access(const char *path, int how)
+{
+    if (!strstr(path, "peer"))
+        return __real_access(path, how);
+    return strstr(getenv("CUDA_STANDIN") ?: "", "revokes") ? 0 : -1;
+}
+
 static int pin(void *ctx, const struct pindown_request *req, void **handle)
 {
     (void)ctx;

@@ -4,6 +4,7 @@
 
 #include <pindown/adapter.h>
 
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -14,7 +15,7 @@ static char *base;
 static uint64_t ids[PIECES]; /* 0: freed */
 static size_t piece_len = PIECE;
 static uint32_t flags_of_all;
-static int error_of_prepare, releases;
+static int error_of_identify, error_of_prepare, releases;
 
 static char *piece(size_t index)
 {
@@ -25,6 +26,8 @@ static int identify(void *ctx, const void *addr, struct pindown_memory *memory)
 {
     (void)ctx;
     const size_t offset = (uintptr_t)addr - (uintptr_t)base, index = offset / PIECE;
+    if (error_of_identify)
+        return error_of_identify;
     if (index >= PIECES || !ids[index])
         return -ENOENT;
     *memory = (struct pindown_memory){base + offset / piece_len * piece_len,
@@ -266,6 +269,77 @@ TEST(a_reported_free_is_unpinned_by_the_next_call)
     pindown_adapter_freed(NULL, piece(0), 1);
     pindown_adapter_freed(cache, piece(0), 1);
     CHECK(first->live && use(piece(1), 8, 0) == second && !first->live);
+}
+
+TEST(a_driver_that_cannot_tell_ends_no_entry_and_no_gpu_pointer_is_cached_as_the_hosts)
+{
+    setenv("PINDOWN_MONITOR", "manual", 1);
+    open_with_adapter();
+    const struct pin *const kept = use(piece(0), 8, 0);
+    error_of_identify = -ENODATA;
+    char *const host = map_pages(1);
+    for (int i = 0; i < 1000; i++)
+        use(host, 8, 0);
+    CHECK(kept->live && recorder.count == 2);
+    CHECK(!use(piece(1), 8, 0)->live);
+}
+
+TEST(a_host_range_that_ends_on_a_device_is_refused)
+{
+    open_with_adapter();
+    replace_pages(piece(0), 2 * PIECE);
+    ids[0] = 0;
+    struct pindown_ref *ref;
+    CHECK_FAILS(pindown_get(cache, piece(0), PIECE + 1, 0, &ref), -EINVAL, "end in a device's");
+}
+
+static int identify_whole_reservation(void *ctx, const void *addr, struct pindown_allocation *found)
+{
+    (void)ctx;
+    *found = (struct pindown_allocation){base, (size_t)PIECES * PIECE,
+                                         1 + ((uintptr_t)addr - (uintptr_t)base) / PIECE};
+    return 0;
+}
+
+TEST(an_identify_with_one_range_and_an_id_for_each_mapping_still_hits)
+{
+    recorder.options.identify = identify_whole_reservation;
+    open_with_adapter();
+    for (size_t i = 0; i < 1000; i++)
+        use(piece(1 + i % 3), 8, PINDOWN_REMOTE_READ);
+    CHECK_EQ(recorder.count, 3);
+}
+
+static _Atomic enum { IDLE, UNPINNING, DONE } slow_unpin;
+
+static int unpin_slowly(const struct pin *pin)
+{
+    (void)pin;
+    for (slow_unpin = UNPINNING; slow_unpin == UNPINNING;)
+        usleep(100);
+    return 0;
+}
+
+static void *put(void *ref)
+{
+    pindown_put(ref);
+    return NULL;
+}
+
+TEST(a_device_that_is_full_does_not_wait_for_the_hosts_unpins)
+{
+    recorder.options.max_device_bytes = PIECE;
+    recorder.before_unpin = unpin_slowly;
+    open_with_adapter();
+    struct pindown_ref *ref = hold_with(map_pages(1), 8, 0, PINDOWN_REQUEST_EXACT);
+    hold(piece(0), PIECE, 0);
+    pthread_t thread;
+    CHECK_EQ(pthread_create(&thread, NULL, put, ref), 0);
+    while (slow_unpin != UNPINNING)
+        usleep(100);
+    CHECK_FAILS(pindown_get(cache, piece(1), 8, 0, &ref), -ENOSPC, "in use");
+    slow_unpin = DONE;
+    pthread_join(thread, NULL);
 }
 
 static char logged[1024];

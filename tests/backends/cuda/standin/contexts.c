@@ -144,7 +144,7 @@ CUresult cuCtxGetDevice(CUdevice *device)
 
 CUresult cuCtxGetFlags(unsigned *flags)
 {
-    *flags = current_context() ? current_context()->flags : 0;
+    *flags = current_context() ? current_context()->flags | CU_CTX_MAP_HOST : 0;
     return cuCtxSynchronize();
 }
 
@@ -152,6 +152,8 @@ CUresult cuCtxSetFlags(unsigned flags)
 {
     if (mode.no_context_flag)
         return CUDA_ERROR_NOT_SUPPORTED;
+    if (flags & CU_CTX_MAP_HOST)
+        return CUDA_ERROR_INVALID_VALUE;
     wait_for_kernel();
     if (current_context())
         current_context()->flags = flags;
