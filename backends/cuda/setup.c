@@ -33,8 +33,8 @@ static bool has_flag(void)
 }
 
 /*
- * Without it, a copy that has returned may not have arrived when a NIC reads the memory. Every
- * context reports CU_CTX_MAP_HOST, but that is not among the flags that may be set.
+ * Without it, a copy that has returned may not have arrived when a NIC reads the memory. A
+ * context may report CU_CTX_MAP_HOST, but that is not among the flags that may be set.
  */
 static void set_flag(void)
 {

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The fast path of a get that asks the adapters: one query for each piece, and no lock or search.
- */
+/* The fast path on a device: one query for each piece, and no lock or search. */
 #ifndef PD_CACHE_DEVICE_HIT_H
 #define PD_CACHE_DEVICE_HIT_H
 
