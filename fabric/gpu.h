@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A GPU's buffers, which only a NIC may touch. Every GPU driver reserves their addresses with no
- * access for the CPU, so that is what tells them, with no driver loaded.
+ * A GPU's buffers, which only a NIC may touch. They are told by the CPU having no access to them,
+ * which needs no driver. Memory that it can access is treated as the host's, whoever owns it.
  */
 #ifndef FABRIC_GPU_H
 #define FABRIC_GPU_H

@@ -90,3 +90,20 @@ TEST(gpu_buffers_are_regions_and_are_read_and_written_by_the_nic)
     CHECK_OK(pindown_remote_read(remote, 0, target->addr, LEN, LONG_MS, PINDOWN_BLOCK));
     CHECK(holds(target->pages, LEN, 2));
 }
+
+/* Linux 6.1's Soft-RoCE cuts transfers at 8 MiB, and the CPU would copy a short last piece. */
+TEST(a_gpu_buffer_is_not_cut_into_a_short_last_piece)
+{
+    enum { LARGE = 8 * MIB + 8 };
+    struct pair p;
+    open_on_nic(&p);
+    const struct gpu_buffer *const from = gpu_buffer_make(LARGE);
+    unsigned char *const target = make_buffer(LARGE, 0);
+    struct pindown_region *region;
+    CHECK_OK(pindown_region_expose(p.b, target, LARGE, READ_WRITE, &region));
+    struct pindown_remote *const remote = pair_remote(&p, region);
+    fill(from->pages + LARGE - LEN, LEN, 1);
+    CHECK_OK(pindown_remote_write(remote, 0, from->addr, LARGE, LONG_MS, PINDOWN_BLOCK));
+    CHECK_OK(pindown_remote_flush(remote, 0, LARGE, PINDOWN_FLUSH_VISIBLE, LONG_MS, PINDOWN_BLOCK));
+    CHECK(holds(target + LARGE - LEN, LEN, 1));
+}

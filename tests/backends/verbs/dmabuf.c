@@ -7,11 +7,13 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/udmabuf.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <unistd.h>
+#if __has_include(<linux/udmabuf.h>)
+#include <linux/udmabuf.h>
+#endif
 
 enum { SIZE = 256 << 10, SKEW = 4096 + 24 };
 
@@ -55,12 +57,16 @@ static struct fixture open_with_buffer(bool accessible, uint32_t flags)
 
 static void make_udmabuf(void)
 {
+#ifdef UDMABUF_CREATE
     const int device = open("/dev/udmabuf", O_RDWR | O_CLOEXEC);
     if (device < 0)
         test_skip("/dev/udmabuf: %s", strerror(errno));
     buffer.dmabuf =
         ioctl(device, UDMABUF_CREATE, &(struct udmabuf_create){(__u32)buffer.file, .size = SIZE});
     CHECK(buffer.dmabuf >= 0);
+#else
+    test_skip("the kernel's headers are older than udmabuf");
+#endif
 }
 
 static void check_peer_reads(struct fixture *fixture)
