@@ -119,7 +119,8 @@ static void set_up_contexts(void)
 int pindown_cuda_attach(struct pindown_cache *cache)
 {
     static const struct pindown_adapter adapter = {sizeof adapter, pd_cuda_identify, prepare,
-                                                   export_dmabuf,  pd_cuda_describe, release};
+                                                   export_dmabuf,  pd_cuda_describe, release,
+                                                   pd_cuda_has_ids};
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     int error = pd_cuda_load();
     if (!error)

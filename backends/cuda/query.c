@@ -25,10 +25,17 @@ enum {
     DOCUMENTED,
     BLOCK_ID = DOCUMENTED,
     MAPPING_START,
-    MAPPING_SIZE
+    MAPPING_SIZE,
+    ATTRIBUTES
 };
 
-const CUpointer_attribute pd_cuda_attributes[PD_CUDA_ATTRIBUTES] = {
+const CUpointer_attribute pd_cuda_ids[PD_CUDA_IDS] = {
+    [PD_CUDA_BUFFER_ID] = CU_POINTER_ATTRIBUTE_BUFFER_ID,
+    [PD_CUDA_BLOCK_ID] = CU_POINTER_ATTRIBUTE_MEMORY_BLOCK_ID,
+    [PD_CUDA_PLACE] = CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR,
+};
+
+static const CUpointer_attribute attributes[ATTRIBUTES] = {
     [TYPE] = CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
     [ORDINAL] = CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
     [BUFFER_ID] = CU_POINTER_ATTRIBUTE_BUFFER_ID,
@@ -42,7 +49,7 @@ const CUpointer_attribute pd_cuda_attributes[PD_CUDA_ATTRIBUTES] = {
 static inline CUresult query(const CUpointer_attribute *names, unsigned count, const void *addr,
                              union value *values)
 {
-    void *places[PD_CUDA_ATTRIBUTES];
+    void *places[ATTRIBUTES];
 #pragma GCC unroll 8
     for (unsigned i = 0; i < count; i++) {
         values[i].wide = 0;
@@ -68,9 +75,9 @@ static __attribute__((noinline, cold)) CUresult query_again(CUresult result, con
     const int ordinal = result == CUDA_ERROR_INVALID_CONTEXT ? pd_cuda_next_in_use(0) : -1;
     const bool entered = ordinal >= 0 && pd_cuda_enter(ordinal, NULL, &scope) == 0;
     if (entered)
-        result = query(pd_cuda_attributes, PD_CUDA_ATTRIBUTES, addr, values);
+        result = query(attributes, ATTRIBUTES, addr, values);
     if (result == CUDA_ERROR_INVALID_VALUE)
-        result = query(pd_cuda_attributes, DOCUMENTED, addr, values);
+        result = query(attributes, DOCUMENTED, addr, values);
     if (entered)
         pd_cuda_leave(&scope);
     return result;
@@ -82,8 +89,8 @@ int pd_cuda_identify(void *unused, const void *addr, struct pindown_memory *memo
     (void)unused;
     if (!pd_cuda_is_usable())
         return -ENOENT;
-    union value values[PD_CUDA_ATTRIBUTES];
-    const CUresult result = query(pd_cuda_attributes, PD_CUDA_ATTRIBUTES, addr, values);
+    union value values[ATTRIBUTES];
+    const CUresult result = query(attributes, ATTRIBUTES, addr, values);
     if ((result || !values[TYPE].narrow ||
          !atomic_load_explicit(&seen_running, memory_order_relaxed)) &&
         query_again(result, addr, values))
@@ -103,7 +110,7 @@ int pd_cuda_identify(void *unused, const void *addr, struct pindown_memory *memo
     memory->len = end - start;
     memory->ids[PD_CUDA_BUFFER_ID] = values[BUFFER_ID].wide;
     memory->ids[PD_CUDA_BLOCK_ID] = values[BLOCK_ID].wide;
-    memory->ids[PD_CUDA_PLACE] = mapping; /* since a block can be mapped again at another address */
+    memory->ids[PD_CUDA_PLACE] = mapping;
     if (values[TYPE].narrow != CU_MEMORYTYPE_HOST) {
         memory->kind = PINDOWN_MEMORY_CUDA;
         memory->device = (int32_t)values[ORDINAL].narrow < 0 ? 0 : values[ORDINAL].narrow;
@@ -111,13 +118,22 @@ int pd_cuda_identify(void *unused, const void *addr, struct pindown_memory *memo
     return 0;
 }
 
+/* The self-test has seen an id above 0, so the zeros for an unknown address never match. */
+int pd_cuda_has_ids(void *unused, const void *addr, const uint64_t ids[3])
+{
+    (void)unused;
+    union value values[PD_CUDA_IDS];
+    return query(pd_cuda_ids, PD_CUDA_IDS, addr, values) == CUDA_SUCCESS &&
+           values[0].wide == ids[0] && values[1].wide == ids[1] && values[2].wide == ids[2];
+}
+
 void pd_cuda_learn_context_need(const void *addr)
 {
     CUcontext context;
-    union value values[PD_CUDA_ATTRIBUTES];
+    union value values[ATTRIBUTES];
     if (PD_CU(cuCtxPopCurrent, &context) != CUDA_SUCCESS)
         return;
-    if (query(pd_cuda_attributes, DOCUMENTED, addr, values) == CUDA_SUCCESS && !values[TYPE].narrow)
+    if (query(attributes, DOCUMENTED, addr, values) == CUDA_SUCCESS && !values[TYPE].narrow)
         silent_without_context = true;
     PD_CU(cuCtxPushCurrent, context);
 }

@@ -18,14 +18,14 @@ enum pd_cuda_source {
 };
 
 /* The places in pindown_memory.ids. */
-enum { PD_CUDA_BUFFER_ID, PD_CUDA_BLOCK_ID, PD_CUDA_PLACE };
+enum { PD_CUDA_BUFFER_ID, PD_CUDA_BLOCK_ID, PD_CUDA_PLACE, PD_CUDA_IDS };
 
-/* What a hit asks for, in one call. */
-enum { PD_CUDA_ATTRIBUTES = 8 };
-extern const CUpointer_attribute pd_cuda_attributes[PD_CUDA_ATTRIBUTES];
+/* What a hit asks for, in one call. The place counts, since a block can be mapped elsewhere. */
+extern const CUpointer_attribute pd_cuda_ids[PD_CUDA_IDS];
 
-/* An adapter's identify. */
+/* An adapter's identify and has_ids. */
 int pd_cuda_identify(void *unused, const void *addr, struct pindown_memory *memory);
+int pd_cuda_has_ids(void *unused, const void *addr, const uint64_t ids[3]);
 
 /* Finds out whether a thread with no context is told of this memory. A context must be current. */
 void pd_cuda_learn_context_need(const void *addr);

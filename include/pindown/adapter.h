@@ -60,10 +60,10 @@ struct pindown_adapter {
     size_t size;
     /*
      * Describes the piece at addr, or returns -ENOENT if the driver has none there. Each hit calls
-     * it once for each piece, and it also sees addresses that were freed long ago. A fast hit on
-     * the host's memory does not call it. It may report host memory too, for prepare to see. With
-     * -ENODATA, which says that it cannot tell just now, a get goes on as after -ENOENT, but no
-     * entry is taken to be freed.
+     * it, or has_ids, once for each piece, and it also sees addresses that were freed long ago. A
+     * fast hit on the host's memory calls neither. It may report host memory too, for prepare to
+     * see. With -ENODATA, which says that it cannot tell just now, a get goes on as after -ENOENT,
+     * but no entry is taken to be freed.
      */
     int (*identify)(void *ctx, const void *addr, struct pindown_memory *memory);
     /* Readies the piece that identify gave for addr, before it is registered. It may add flags. */
@@ -77,6 +77,11 @@ struct pindown_adapter {
     void (*describe)(void *ctx, char *text, size_t size);
     /* Frees ctx in a successful pindown_close(), in a forked child too. */
     void (*release)(void *ctx);
+    /*
+     * A quicker test for hits, in place of identify: 1 if that would give these ids for addr, which
+     * is the get's last byte in the piece. After 0, identify decides.
+     */
+    int (*has_ids)(void *ctx, const void *addr, const uint64_t ids[3]);
 };
 
 /**

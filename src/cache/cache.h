@@ -134,7 +134,7 @@ struct pd_contents {
 };
 
 /* See hints.h and device_hints.h. */
-enum { PD_COARSE_HINTS = 1 << 18, PD_FINE_HINTS = 1 << 22, PD_DEVICE_HINTS = 1 << 18 };
+enum { PD_COARSE_HINTS = 1 << 18, PD_FINE_HINTS = 1 << 22, PD_DEVICE_HINTS = 1 << 20 };
 
 struct pd_layout {
     struct pindown_cache settings;

@@ -1,51 +1,47 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Hints for a device's memory. They go by the ids of a get's first piece, so that one hint serves
- * all slices of a pool, and small allocations in one page do not take turns in a hint.
+ * Hints for a device's memory. They have a table of their own, since small allocations share a
+ * page, and so that they never slow a hit on the host's memory.
  */
 #ifndef PD_CACHE_DEVICE_HINTS_H
 #define PD_CACHE_DEVICE_HINTS_H
 
 #include "cache/hints.h"
-#include "cache/pieces.h"
 
-/* A get reads them in this order. One hint serves all of a piece, a MiB of it, or 512 bytes. */
-enum pd_reach { PD_ALL_OF_PIECE, PD_LARGE_PART, PD_SMALL_PART, PD_REACHES };
+/* A hint serves the gets that start and end in the same two granules: 2 MiB, 32 KiB or 512 B. */
+enum { PD_COARSEST_SHIFT = 21, PD_SHIFT_STEP = 6, PD_FINEST_SHIFT = 9 };
 
 static PD_INLINE _Atomic uint32_t *pd_device_hint(const struct pindown_cache *cache,
-                                                  const struct pindown_memory *first,
                                                   struct pd_span bytes, unsigned access,
-                                                  enum pd_reach reach)
+                                                  unsigned shift)
 {
-    /* Ids mostly come from counters, so the first try does without the time of a multiplication. */
-    uint64_t cell = first->ids[0] + 8 * first->ids[1];
-    /* Gets that start in one piece may need other entries if they end in others. */
-    if (PD_UNLIKELY(bytes.end > pd_span_of(first).end))
-        cell = pd_opaque(cell + (bytes.end >> 16) * 0x9e37);
-    if (reach != PD_ALL_OF_PIECE)
-        cell = ((cell + first->ids[2]) * 0x9e3779b97f4a7c15U >> 32) +
-               (bytes.start >> (reach == PD_LARGE_PART ? PD_COARSE_SHIFT : 9));
-    return pd_hint_in(cache, offsetof(struct pd_layout, device_hints), PD_DEVICE_HINTS, cell,
-                      access);
+    const uintptr_t first = bytes.start >> shift, more = ((bytes.end - 1) >> shift) - first;
+    return pd_hint_in(cache, offsetof(struct pd_layout, device_hints), PD_DEVICE_HINTS,
+                      first + more * 0x9e377, access);
 }
 
-/* As pd_hints_set(). It reads nothing but the entry's range, so that need not be held. */
+/*
+ * Sets the coarsest hint that the entry's own bytes are large enough for, and that no other entry
+ * there has. It reads only nodes, so the entry need not be held.
+ */
 static inline void pd_device_hints_set(const struct pindown_cache *cache,
-                                       const struct pd_query *query, const struct pd_entry *entry,
-                                       bool searched)
+                                       const struct pd_query *query, const struct pd_entry *entry)
 {
-    const struct pindown_memory *const first = &query->answer->memory;
-    const struct pd_span span = pd_node_span(&entry->node);
-    const enum pd_reach reach = pd_span_covers(span, pd_span_of(first)) || pd_is_arena(entry)
-                                    ? PD_ALL_OF_PIECE
-                                : pd_is_large(span) ? PD_LARGE_PART
-                                                    : PD_SMALL_PART;
-    _Atomic uint32_t *const hint = pd_device_hint(cache, first, query->bytes, query->access, reach);
-    /* Where two live entries want one hint, each gets a finer one too. */
-    if (searched && pd_entry_is_live(pd_entry_named(pd_hint_load(hint))))
-        pd_hint_store(pd_device_hint(cache, first, query->bytes, query->access, PD_SMALL_PART),
-                      pd_entry_name(entry));
-    pd_hint_store(hint, pd_entry_name(entry));
+    const size_t of_entry = pd_span_len(pd_node_span(&entry->node));
+    const size_t of_piece = pd_span_len(query->bytes) + query->answer->memory.len;
+    const size_t len = of_entry < of_piece ? of_entry : of_piece;
+    for (unsigned shift = PD_COARSEST_SHIFT;; shift -= PD_SHIFT_STEP) {
+        _Atomic uint32_t *const hint = pd_device_hint(cache, query->bytes, query->access, shift);
+        const struct pd_entry *const other = pd_entry_named(pd_hint_load(hint));
+        const struct pd_span granules = pd_round_out(query->bytes.start, pd_span_len(query->bytes),
+                                                     ((uintptr_t)1 << shift) - 1);
+        const bool taken = other != entry && pd_entry_is_live(other) &&
+                           pd_span_overlaps(pd_node_span(&other->node), granules);
+        if (shift == PD_FINEST_SHIFT || (len >> (shift - 2) && !taken)) {
+            pd_hint_store(hint, pd_entry_name(entry));
+            return;
+        }
+    }
 }
 
 #endif

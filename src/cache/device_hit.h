@@ -5,11 +5,8 @@
 
 #include "cache/query.h"
 
-/*
- * answer->error is what the identify of the options said, with its memory if that is 0, or -ENOENT
- * if there is none. Unless the get is a hit on a device, the answer is complete afterwards.
- */
-bool pd_ask_and_hit(const struct pindown_cache *cache, const struct pindown_request *req,
-                    unsigned flags, struct pd_answer *answer, struct pindown_ref **ref);
+/* answer is NULL, unless the identify of the options has claimed the first byte. */
+bool pd_device_hit(const struct pindown_cache *cache, const struct pindown_request *req,
+                   unsigned flags, const struct pd_answer *answer, struct pindown_ref **ref);
 
 #endif

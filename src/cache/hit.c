@@ -137,24 +137,25 @@ static PD_INLINE int after_hit(struct pindown_cache *cache)
     return 0;
 }
 
-/* Goes on from pd_ask_and_hit(), which was no hit. */
-static OUT_OF_LINE int asked_go_on(struct pindown_cache *cache, const struct pindown_request *req,
+/* For what the identify of the options has said, unless that is -ENOENT. */
+static OUT_OF_LINE int get_claimed(struct pindown_cache *cache, const struct pindown_request *req,
                                    unsigned flags, struct pd_answer *answer,
                                    struct pindown_ref **ref)
 {
-    const bool host =
-        answer->error == -ENOENT || (!answer->error && answer->memory.kind == PINDOWN_MEMORY_HOST);
-    if (host && pd_contents(cache)->fast_on_host && hits_after_all(NO_HIT, cache, req, flags, ref))
+    if (!answer->error && pd_device_hit(cache, req, flags, answer, ref))
         return after_hit(cache);
     return pd_get(cache, req, flags & PD_REQUEST_FOR_PEER, answer, ref);
 }
 
-static PD_INLINE int ask_and_get(struct pindown_cache *cache, const struct pindown_request *req,
-                                 unsigned flags, struct pd_answer *answer, struct pindown_ref **ref)
+/* For a get that is no hit on a device, nor at the first try on the host. */
+static OUT_OF_LINE int get_unclaimed(struct pindown_cache *cache, const struct pindown_request *req,
+                                     unsigned flags, struct pindown_ref **ref)
 {
-    return pd_ask_and_hit(cache, req, flags, answer, ref)
-               ? after_hit(cache)
-               : asked_go_on(cache, req, flags, answer, ref);
+    if (pd_contents(cache)->fast_on_host && hits_after_all(NO_HIT, cache, req, flags, ref))
+        return after_hit(cache);
+    struct pd_answer answer = {.adapter = cache->adapters};
+    pd_ask(cache, cache->options.identify != NULL, (uintptr_t)req->addr, &answer);
+    return pd_get(cache, req, flags & PD_REQUEST_FOR_PEER, &answer, ref);
 }
 
 /*
@@ -170,16 +171,14 @@ static PD_INLINE int get_indirectly(struct pindown_cache *cache, const struct pi
         req->flags & ~(unsigned)FAST_FLAGS || !is_plausible(req))
         return pd_get(cache, req, own_flags, NULL, ref);
     const unsigned flags = req->flags | own_flags;
-    struct pd_answer answer;
     if (cache->options.identify) {
         struct pindown_allocation found;
-        answer.messages = pd_error_serial();
+        const unsigned messages = pd_error_serial();
         const int error = pd_ask_options(cache, (uintptr_t)req->addr, &found);
-        if (PD_UNLIKELY(error != -ENOENT)) {
-            answer.error = error;
-            answer.memory = pd_memory_of(&found);
-            return ask_and_get(cache, req, flags, &answer, ref);
-        }
+        if (PD_UNLIKELY(error != -ENOENT))
+            return get_claimed(
+                cache, req, flags,
+                &(struct pd_answer){error, messages, cache->adapters, pd_memory_of(&found)}, ref);
     }
     if (pd_contents(cache)->fast_on_host) {
         const enum outcome outcome = first_try(cache, req->addr, req->len, req->access, flags, ref);
@@ -187,8 +186,9 @@ static PD_INLINE int get_indirectly(struct pindown_cache *cache, const struct pi
             (outcome != NO_HIT && hits_after_all(outcome, cache, req, flags, ref)))
             return after_hit(cache);
     }
-    answer.error = -ENOENT;
-    return ask_and_get(cache, req, flags, &answer, ref);
+    if (pd_has_added_adapters(cache) && pd_device_hit(cache, req, flags, NULL, ref))
+        return after_hit(cache);
+    return get_unclaimed(cache, req, flags, ref);
 }
 
 /* These take pindown_get()'s arguments as they are, so that it can jump to them. */

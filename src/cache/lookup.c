@@ -54,7 +54,7 @@ static bool find(const struct pindown_cache *cache, const struct pd_query *query
         search(contents, query, wanted, found);
         pd_unlock(&contents->lock);
         if (found->entry)
-            pd_device_hints_set(cache, query, found->entry, true);
+            pd_device_hints_set(cache, query, found->entry);
         return found->entry;
     }
     if (pd_hints_find(cache, query->bytes, query->access, &wanted, found))

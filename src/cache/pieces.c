@@ -3,26 +3,6 @@
 
 #include <string.h>
 
-#include "cache/hints.h"
-
-/* The address must lie in the hull. Pieces mostly have one size, which makes the guess right. */
-static inline const struct pd_piece *piece_at(const struct pd_pieces *pieces, uintptr_t addr)
-{
-    const struct pd_piece *const each = pieces->each;
-    if (addr < each->span.end)
-        return each;
-    size_t low = 1, high = pieces->count - 1;
-    size_t guess = 1 + (addr - each->span.end) / pd_span_len(each[1].span);
-    for (guess = guess < high ? guess : high;; guess = (low + high) / 2) {
-        if (addr < each[guess].span.start)
-            high = guess - 1;
-        else if (addr >= each[guess].span.end)
-            low = guess + 1;
-        else
-            return &each[guess];
-    }
-}
-
 static inline uintptr_t lower(uintptr_t a, uintptr_t b)
 {
     return a < b ? a : b;
@@ -33,18 +13,15 @@ bool pd_pieces_hold(const struct pindown_cache *cache, const struct pd_pieces *p
 {
     if (answer && answer->adapter != pieces->adapter)
         return false;
-    const struct pd_piece *piece = piece_at(pieces, bytes.start);
+    const struct pd_piece *piece = pd_piece_under(pieces, bytes.start);
     struct pindown_memory asked;
     const struct pindown_memory *now = answer ? &answer->memory : &asked;
     for (uintptr_t at = bytes.start;; now = &asked) {
         if ((now == &asked && pd_ask_one(cache, pieces->adapter, at, &asked)) ||
             !pd_is_same_piece(piece, pieces->account, at, now))
             return false;
-        /* It is a branch, so that the next query need not wait for this one's answer. */
-        if (PD_UNLIKELY(pd_span_of(now).end < piece->span.end))
-            at = pd_opaque(pd_span_of(now).end);
-        else
-            at = piece++->span.end;
+        at = lower(piece->span.end, pd_span_of(now).end);
+        piece += at == piece->span.end;
         if (at >= bytes.end)
             return true;
     }
@@ -54,7 +31,8 @@ bool pd_pieces_disagree(const struct pd_pieces *a, const struct pd_pieces *b, st
 {
     const struct pd_span common = pd_span_common(bytes, pd_span_common(a->hull, b->hull));
     for (uintptr_t at = common.start; at < common.end;) {
-        const struct pd_piece *const of_a = piece_at(a, at), *const of_b = piece_at(b, at);
+        const struct pd_piece *const of_a = pd_piece_under(a, at);
+        const struct pd_piece *const of_b = pd_piece_under(b, at);
         if (a->account != b->account || !pd_has_ids(of_a, of_b->ids))
             return true;
         at = lower(of_a->span.end, of_b->span.end);

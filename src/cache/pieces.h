@@ -43,6 +43,24 @@ static inline bool pd_pieces_serve(const struct pd_pieces *pieces, struct pd_spa
     return pd_span_covers(pieces->hull, bytes) && pd_span_covers(bytes, pieces->core);
 }
 
+/* The address must lie in the hull. Pieces mostly have one size, which makes the guess right. */
+static inline const struct pd_piece *pd_piece_under(const struct pd_pieces *pieces, uintptr_t addr)
+{
+    const struct pd_piece *const each = pieces->each;
+    if (addr < each->span.end)
+        return each;
+    size_t low = 1, high = pieces->count - 1;
+    size_t guess = 1 + (addr - each->span.end) / pd_span_len(each[1].span);
+    for (guess = guess < high ? guess : high;; guess = (low + high) / 2) {
+        if (addr < each[guess].span.start)
+            high = guess - 1;
+        else if (addr >= each[guess].span.end)
+            low = guess + 1;
+        else
+            return &each[guess];
+    }
+}
+
 /* Whether an entry that has the range and the rights for these bytes is meant for them. */
 static inline bool pd_is_meant_for(const struct pd_entry *entry, struct pd_span bytes)
 {

@@ -127,7 +127,7 @@ void pd_publish(struct pd_miss *miss)
     pd_unlock(&contents->lock);
 
     if (cached && miss->plan->pieces)
-        pd_device_hints_set(miss->cache, miss->query, entry, false);
+        pd_device_hints_set(miss->cache, miss->query, entry);
     else if (cached)
         pd_hints_set(miss->cache, miss->query, entry, false);
     if (cached && pd_is_for_arena(miss->query) && !miss->plan->pieces)

@@ -170,3 +170,21 @@ TEST(control_one_id_for_a_whole_reservation_goes_stale)
     CHECK_OK(pindown_get(cache, (void *)sample.addr, sample.len, 0, &ref));
     CHECK(stats().hits == 1 && !sees_new_bytes(ref, sample.addr, sample.len));
 }
+
+TEST_EACH(a_block_that_is_mapped_again_in_part_misses, modes)
+{
+    start_all(modes[variant]);
+    struct pd_cuda_sample sample = allocate(PD_CUDA_MAPPED, 2 * GRANULE);
+    const CUmemAllocationProp properties = {CU_MEM_ALLOCATION_TYPE_PINNED,
+                                            .location = sample.location};
+    CUmemGenericAllocationHandle handle;
+    CHECK_OK(pd_cuda_sample_free(&sample));
+    CHECK_CU(cuMemCreate(&handle, sample.len, &properties, 0));
+    CHECK_CU(cuMemMap(sample.addr, sample.len, 0, handle, 0));
+    for (int i = 0; i < 3; i++)
+        use(sample.addr, sample.len, 0);
+    CHECK_CU(cuMemUnmap(sample.addr, sample.len));
+    CHECK_OK(pd_cuda_map(&sample, sample.addr, handle));
+    CHECK_OK(pd_cuda_sample_remap(&sample, 1));
+    CHECK(!use(sample.addr, sample.len, 0));
+}

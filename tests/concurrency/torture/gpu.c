@@ -28,7 +28,13 @@ static int identify(void *ctx, const void *addr, struct pindown_memory *memory)
     return 0;
 }
 
-const struct pindown_adapter gpu_adapter = {.size = sizeof gpu_adapter, .identify = identify};
+static int has_ids(void *ctx, const void *addr, const uint64_t ids[3])
+{
+    struct pindown_memory memory;
+    return identify(ctx, addr, &memory) == 0 && memory.ids[0] == ids[0] && memory.ids[1] == ids[1];
+}
+
+const struct pindown_adapter gpu_adapter = {sizeof gpu_adapter, identify, .has_ids = has_ids};
 
 void gpu_start(struct gpu *gpu)
 {

@@ -67,8 +67,8 @@ static void release(void *ctx)
     releases++;
 }
 
-static const struct pindown_adapter adapter = {sizeof adapter, identify, prepare,
-                                               export_dmabuf,  describe, release};
+static const struct pindown_adapter adapter = {sizeof adapter, identify, prepare, export_dmabuf,
+                                               describe,       release,  NULL};
 
 static void open_with_adapter(void)
 {

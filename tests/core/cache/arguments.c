@@ -239,6 +239,6 @@ TEST(read_struct_fills_in_zeros_and_checks_the_size)
 ENDS_AT(pindown_request, flags, 3 * 8 + 2 * 4);
 ENDS_AT(pindown_backend, implied_by_remote_write, 8 * 8 + 4 * 4);
 ENDS_AT(pindown_options, max_device_bytes, 9 * 8 + 4 * 4);
-ENDS_AT(pindown_adapter, release, 6 * 8);
+ENDS_AT(pindown_adapter, has_ids, 7 * 8);
 ENDS_AT(pindown_memory, reserved, 5 * 8 + 4 * 4);
 #endif

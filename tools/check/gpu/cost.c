@@ -19,15 +19,14 @@ static double time_hits(struct pindown_cache *cache, const struct pd_cuda_sample
 
 static double time_queries(const struct pd_cuda_sample *sample, unsigned queries)
 {
-    uint64_t values[PD_CUDA_ATTRIBUTES];
-    void *places[PD_CUDA_ATTRIBUTES];
-    for (size_t i = 0; i < PD_CUDA_ATTRIBUTES; i++)
+    uint64_t values[PD_CUDA_IDS];
+    void *places[PD_CUDA_IDS];
+    for (size_t i = 0; i < PD_CUDA_IDS; i++)
         places[i] = &values[i];
     const uint64_t start = cli_now_ns();
     for (int i = 0; i < CALLS; i++)
         for (unsigned piece = 0; piece < queries; piece++)
-            pd_cuda.cuPointerGetAttributes(PD_CUDA_ATTRIBUTES,
-                                           (CUpointer_attribute *)pd_cuda_attributes, places,
+            pd_cuda.cuPointerGetAttributes(PD_CUDA_IDS, (CUpointer_attribute *)pd_cuda_ids, places,
                                            sample->addr + piece * sample->granule);
     return queries ? (double)(cli_now_ns() - start) / CALLS : 0;
 }
