@@ -4,7 +4,8 @@ set(arguments --pindown $<TARGET_FILE:bench-rows> --heap $<TARGET_FILE:bench-hea
 
 set(rows rows.c rows_hits.c rows_misses.c rows_threads.c)
 set(heap heap.c)
-foreach(name rows heap)
+set(device device.c)
+foreach(name rows heap device)
   add_executable(bench-${name} ${${name}})
   target_link_libraries(bench-${name} PRIVATE pindown Threads::Threads)
 endforeach()
@@ -63,7 +64,7 @@ if(TARGET pindown-check-gpu)
        $<TARGET_FILE:pindown-check-gpu> --way malloc --way remap-swap --way remap-all --way pinned-host)
   list(APPEND programs cuda-standin pindown-check-gpu)
 endif()
-add_custom_target(bench ${commands} COMMAND bench-eviction --json=eviction.json
+add_custom_target(bench ${commands} COMMAND bench-device COMMAND bench-eviction --json=eviction.json
                   DEPENDS ${programs} USES_TERMINAL)
 
 # A count belongs to one compiler and its flags; this is the one that CI uses.
