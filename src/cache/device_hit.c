@@ -43,9 +43,10 @@ bool pd_device_hit(const struct pindown_cache *cache, const struct pindown_reque
             !(pd_thread_is_usable(pd_self.thread) &&
               (slot = pd_ring_advance(&pd_self.thread->ring, &pd_self.cursor))))
             return false;
-        const bool meant =
-            pd_take_slot(slot, found) && pd_pieces_serve(pd_pieces_of(found.entry), bytes);
-        if (meant && is_valid(cache, pd_pieces_of(found.entry), bytes, answer)) {
+        const struct pd_pieces *const pieces =
+            pd_take_slot(slot, found) ? pd_pieces_of(found.entry) : NULL;
+        const bool meant = pieces && pd_pieces_serve(pieces, bytes);
+        if (meant && is_valid(cache, pieces, bytes, answer)) {
             pd_finish_hit(cache, slot, found.entry, ref);
             return true;
         }
