@@ -54,7 +54,8 @@ struct pindown_memory {
 
 /*
  * All but identify are optional. They return 0 or a negative errno, run inside the program's own
- * pindown calls with no pindown lock held, and may run on several threads at once.
+ * pindown calls with no pindown lock held, and may run on several threads at once. A hit does not
+ * turn thread cancellation off, so identify and has_ids must not reach a cancellation point.
  */
 struct pindown_adapter {
     size_t size;
@@ -79,7 +80,8 @@ struct pindown_adapter {
     void (*release)(void *ctx);
     /*
      * A quicker test for hits, in place of identify: 1 if that would give these ids for addr, which
-     * is the get's last byte in the piece. After 0, identify decides.
+     * is the get's last byte in the piece. After any other result, identify decides. If a piece can
+     * lose its first pages and keep the rest, its base must be one of the ids.
      */
     int (*has_ids)(void *ctx, const void *addr, const uint64_t ids[3]);
 };

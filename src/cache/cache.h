@@ -90,8 +90,9 @@ struct pd_contents {
      * one comparison checks both the argument and the cache's mode.
      */
     uint32_t fast_at_once, fast_on_device;
-    bool fast_on_host;            /* in a cache with adapters, where fast_at_once is 0 */
-    _Atomic uint32_t hint_levels; /* bit n: there have been coarse hints of level n */
+    bool fast_on_host;              /* in a cache with adapters, where fast_at_once is 0 */
+    atomic_bool has_coarsest_hints; /* see device_hints.h */
+    _Atomic uint32_t hint_levels;   /* bit n: there have been coarse hints of level n */
     struct pd_client client;
     struct pd_wanted on_device[PD_FAST_INDEX(PD_ACCESSES, PD_MATCHED_FLAGS)]; /* as "fast" */
 

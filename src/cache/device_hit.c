@@ -9,15 +9,16 @@ static PD_INLINE bool is_valid(const struct pindown_cache *cache, const struct p
                                struct pd_span bytes, const struct pd_answer *answer)
 {
     const struct pd_adapter *const adapter = pieces->adapter;
+    /* With no answer, the identify of the options has just disowned the bytes. */
     if (PD_UNLIKELY(answer || !adapter->calls.has_ids))
-        return pd_pieces_hold(cache, pieces, bytes, answer);
+        return (answer || adapter->calls.identify) && pd_pieces_hold(cache, pieces, bytes, answer);
     bool same, last;
     pd_callback_begin();
     const struct pd_piece *piece = pd_piece_under(pieces, bytes.start);
     do {
         last = bytes.end <= piece->span.end;
-        same = adapter->calls.has_ids(
-            adapter->ctx, (const void *)((last ? bytes.end : piece->span.end) - 1), piece->ids);
+        const uintptr_t end = last ? bytes.end : piece->span.end;
+        same = adapter->calls.has_ids(adapter->ctx, (const void *)(end - 1), piece->ids) == 1;
         piece++;
     } while (same && !last);
     pd_callback_end();
@@ -33,7 +34,8 @@ bool pd_device_hit(const struct pindown_cache *cache, const struct pindown_reque
         return false;
     const struct pd_span bytes = {(uintptr_t)req->addr, (uintptr_t)req->addr + req->len};
     const struct pd_wanted *const wanted = &contents->on_device[PD_FAST_INDEX(req->access, flags)];
-    for (unsigned shift = PD_COARSEST_SHIFT; shift >= PD_FINEST_SHIFT; shift -= PD_SHIFT_STEP) {
+    for (int shift = pd_first_device_shift(contents); shift >= PD_FINEST_SHIFT;
+         shift -= PD_SHIFT_STEP) {
         const uint32_t name = pd_hint_load(pd_device_hint(cache, bytes, req->access, shift));
         struct pd_found found;
         struct pd_ref *slot;

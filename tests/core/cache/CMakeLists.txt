@@ -1,7 +1,8 @@
 pindown_test(cache LIBS test-recorder
-             SOURCES adapters.c arenas.c arguments.c children.c domains.c fast_hits.c hits.c inspect.c
-                     invalidate.c limits.c lists.c mapping_kinds.c overlaps.c requests.c rights.c
-                     settings.c shortages.c side_effects.c threads.c together.c warnings.c)
+             SOURCES adapters.c arenas.c arguments.c children.c device_hits.c domains.c fast_hits.c
+                     hits.c inspect.c invalidate.c limits.c lists.c mapping_kinds.c overlaps.c
+                     requests.c rights.c settings.c shortages.c side_effects.c threads.c together.c
+                     warnings.c)
 pindown_test(invariants SOURCES corruptions.c ../../support/recorder.c LIBS pindown-testing test-host)
 
 if(NOT TARGET test-pinned)
