@@ -97,6 +97,8 @@ TEST_EACH(a_part_that_outlives_its_neighbour_still_works, modes)
     struct pd_cuda_sample sample = allocate(PD_CUDA_MAPPED, 3 * GRANULE);
     for (size_t i = 0; i < 2; i++) {
         use(sample.addr, sample.len, rights[i]);
+        CHECK_EQ(use(sample.addr, sample.len, rights[i]),
+                 (cached_in(modes[variant]) & MAPPED) != 0);
         CHECK_OK(pd_cuda_sample_remap(&sample, 2));
         use(sample.addr + 8, 8, rights[i]);
         use(sample.addr + 8, GRANULE, rights[i]);
@@ -182,7 +184,7 @@ TEST_EACH(a_block_that_is_mapped_again_in_part_misses, modes)
     CHECK_CU(cuMemCreate(&handle, sample.len, &properties, 0));
     CHECK_CU(cuMemMap(sample.addr, sample.len, 0, handle, 0));
     for (int i = 0; i < 3; i++)
-        use(sample.addr, sample.len, 0);
+        CHECK_EQ(use(sample.addr, sample.len, 0), i && cached_in(modes[variant]) & MAPPED);
     CHECK_CU(cuMemUnmap(sample.addr, sample.len));
     CHECK_OK(pd_cuda_map(&sample, sample.addr, handle));
     CHECK_OK(pd_cuda_sample_remap(&sample, 1));
