@@ -10,6 +10,10 @@ foreach(name rows heap device)
   target_link_libraries(bench-${name} PRIVATE pindown Threads::Threads)
 endforeach()
 
+# This only shows that it runs, and that its gets are hits.
+add_test(NAME bench-device COMMAND bench-device)
+set_tests_properties(bench-device PROPERTIES LABELS all)
+
 # UCX is only ever the yardstick: the system's, or the one under PINDOWN_UCX_PREFIX.
 if(DEFINED ENV{PINDOWN_UCX_PREFIX})
   set(PINDOWN_UCX_PREFIX $ENV{PINDOWN_UCX_PREFIX} CACHE PATH "Where UCX is installed" FORCE)

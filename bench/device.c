@@ -3,6 +3,7 @@
  * What a hit on a slice of a GPU's pool costs beyond the driver's queries. The driver here is a
  * table of ids behind a mutex, since the stand-in for CUDA has no room for pools of this size.
  */
+#include "null_backend.h"
 #include "samples.h"
 
 #include <pindown/adapter.h>
@@ -62,25 +63,6 @@ static int has_ids(void *ctx, const void *addr, const uint64_t ids[3])
 {
     (void)ctx;
     return query(addr) == ids[0];
-}
-
-static int pin_nothing(void *ctx, const struct pindown_request *req, void **handle)
-{
-    (void)ctx;
-    *handle = req->addr;
-    return 0;
-}
-
-static int unpin_nothing(void *ctx, void *handle)
-{
-    (void)ctx, (void)handle;
-    return 0;
-}
-
-static void need(int error)
-{
-    if (error)
-        errx(EXIT_FAILURE, "%s", pindown_last_error());
 }
 
 /* With no cache, it makes only the queries. Each turn has other slices than the one before. */

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "patterns.h"
 
+#include "null_backend.h"
 #include "samples.h"
 
 #include <err.h>
@@ -21,12 +22,6 @@ const struct pattern patterns[PATTERNS] = {
      .access = {PINDOWN_LOCAL_WRITE, PINDOWN_LOCAL_WRITE}},
     {"20,000 remote-read windows within 3 MiB", 3 * MIB, 20000, .windows = true},
 };
-
-static void need(int error)
-{
-    if (error)
-        errx(EXIT_FAILURE, "%s", pindown_last_error());
-}
 
 char *pattern_map(size_t size, bool shared)
 {

@@ -4,6 +4,7 @@
  * costs beside a registration, and how long it takes to add an arena. Each measurement has a
  * process of its own, and a time is the median over the turns.
  */
+#include "null_backend.h"
 #include "patterns.h"
 #include "samples.h"
 #include "workload.h"
@@ -24,25 +25,6 @@ enum { TURNS = 3, ROUNDS = 20, SLOW_DOMAINS = 8, SLOW_PIN_US = 200000 };
 
 /* It is shared with the process that measures. */
 static double *results;
-
-static void need(int error)
-{
-    if (error)
-        errx(EXIT_FAILURE, "%s", pindown_last_error());
-}
-
-/* The ctx is the time that a pin takes. */
-static int pin_nothing(void *us, const struct pindown_request *req, void **handle)
-{
-    *handle = req->addr;
-    return us ? usleep((useconds_t)(uintptr_t)us) : 0;
-}
-
-static int unpin_nothing(void *ctx, void *handle)
-{
-    (void)ctx, (void)handle;
-    return 0;
-}
 
 static struct pindown_cache *open_counting(size_t domains, uintptr_t pin_us, uint64_t backend_flags,
                                            uint32_t flags)
