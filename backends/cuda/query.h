@@ -32,9 +32,9 @@ void pd_cuda_learn_context_need(const void *addr);
 /* -EFAULT if the address is only reserved. */
 int pd_cuda_source_of(const void *addr, enum pd_cuda_source *source);
 
-/* Call it in a forked child. If the parent had used CUDA, the child must not: false from then on.
- */
+/* Call it in a forked child. */
 void pd_cuda_after_fork(void);
+/* False in a child whose parent had used CUDA: it must not call the driver. */
 bool pd_cuda_is_usable(void);
 
 #endif

@@ -105,7 +105,7 @@ PINDOWN_API int pindown_adapter_add(struct pindown_cache *cache,
 /**
  * Report that device memory is being freed.
  *
- * The entries on it are invalidated, and the cache's next call unpins them. Unlike
+ * The entries on it are invalidated, and the cache's next get unpins them. Unlike
  * pindown_invalidate(), this takes no lock and calls nothing, so a driver's callback may use it.
  * Without it, they only stay registered for longer. NULL is ignored.
  */

@@ -6,7 +6,7 @@ void pd_choose_fast_paths(struct pindown_cache *cache)
     struct pd_contents *const contents = pd_contents(cache);
     contents->fast_on_host = !pd_monitor_must_always_sync(&contents->client);
     contents->fast_at_once = contents->fast_on_host && !cache->adapter_count ? PD_ACCESSES : 0;
-    contents->fast_on_device = cache->adapter_count ? PD_ACCESSES : 0;
+    contents->fast_with_adapters = cache->adapter_count ? PD_ACCESSES : 0;
 }
 
 int pindown_adapter_add(struct pindown_cache *cache, const struct pindown_adapter *adapter,

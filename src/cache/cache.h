@@ -89,7 +89,7 @@ struct pd_contents {
      * A get can be fast if its access is below one of these, each of which is PD_ACCESSES or 0. So
      * one comparison checks both the argument and the cache's mode.
      */
-    uint32_t fast_at_once, fast_on_device;
+    uint32_t fast_at_once, fast_with_adapters;
     bool fast_on_host;              /* in a cache with adapters, where fast_at_once is 0 */
     atomic_bool has_coarsest_hints; /* see device_hints.h */
     _Atomic uint32_t hint_levels;   /* bit n: there have been coarse hints of level n */

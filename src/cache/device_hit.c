@@ -9,9 +9,11 @@ static PD_INLINE bool is_valid(const struct pindown_cache *cache, const struct p
                                struct pd_span bytes, const struct pd_answer *answer)
 {
     const struct pd_adapter *const adapter = pieces->adapter;
-    /* With no answer, the identify of the options has just disowned the bytes. */
+    /* The entry came from the identify of the options, which has just said -ENOENT. */
+    if (PD_UNLIKELY(!answer && !adapter->calls.has_ids && !adapter->calls.identify))
+        return false;
     if (PD_UNLIKELY(answer || !adapter->calls.has_ids))
-        return (answer || adapter->calls.identify) && pd_pieces_hold(cache, pieces, bytes, answer);
+        return pd_pieces_unchanged(cache, pieces, bytes, answer);
     bool same, last;
     pd_callback_begin();
     const struct pd_piece *piece = pd_piece_under(pieces, bytes.start);

@@ -167,7 +167,7 @@ static PD_INLINE int get_indirectly(struct pindown_cache *cache, const struct pi
                                     unsigned own_flags, struct pindown_ref **ref)
 {
     /* No adapter sees a request that is refused anyway. */
-    if (!cache || !ref || req->access >= pd_contents(cache)->fast_on_device ||
+    if (!cache || !ref || req->access >= pd_contents(cache)->fast_with_adapters ||
         req->flags & ~(unsigned)FAST_FLAGS || !is_plausible(req))
         return pd_get(cache, req, own_flags, NULL, ref);
     const unsigned flags = req->flags | own_flags;

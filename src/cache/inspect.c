@@ -33,7 +33,7 @@ static int staleness(const struct pindown_cache *cache, const struct pd_entry *e
     if (state.validation == PD_UNMONITORED)
         return pindown_fail(-ENODATA, "nothing monitors the memory at %p", (void *)span.start);
     if (state.device)
-        return !pd_pieces_hold(cache, pd_pieces_of(entry), pd_own_span(entry), NULL);
+        return !pd_pieces_unchanged(cache, pd_pieces_of(entry), pd_own_span(entry), NULL);
     if (sync != PD_SYNCED)
         return 1;
     if (!pd_needs_validator(state))

@@ -27,6 +27,7 @@ static bool take_first(void *ctx, struct pd_node *node, union pd_state state, st
     (void)span;
     const struct finding *const finding = ctx;
     struct pd_entry *const entry = (struct pd_entry *)node;
+    /* A search on the host has no lock, so it must not look at the node's state again. */
     if (state.device && !pd_is_meant_for(entry, finding->bytes))
         return true;
     *finding->found = (struct pd_found){pd_entry_name(entry), entry, state};
@@ -93,8 +94,8 @@ static bool is_valid(const struct pindown_cache *cache, const struct pd_query *q
                      struct pd_entry *entry, union pd_state state)
 {
     if (PD_UNLIKELY(state.device))
-        return pd_pieces_hold(cache, pd_pieces_of(entry), query->bytes,
-                              pd_is_for_arena(query) ? NULL : query->answer);
+        return pd_pieces_unchanged(cache, pd_pieces_of(entry), query->bytes,
+                                   pd_is_for_arena(query) ? NULL : query->answer);
     const bool vouches = query->flags & PINDOWN_REQUEST_SHARED;
     if (!pd_needs_validator(state) || (vouches && state.validation == PD_BY_NOTIFICATION))
         return true;

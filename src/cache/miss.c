@@ -43,7 +43,7 @@ static int insert_entry(struct pd_miss *miss)
         .kind = pd_is_for_arena(miss->query) ? PD_KIND_ARENA : PD_KIND_ENTRY,
         .rights = miss->plan->access,
         .device = device,
-        /* A driver that unmaps what it frees lets the hooks hear of that. */
+        /* The hooks hear of a free that unmaps. The identify of the options goes by ids alone. */
         .notified = device && miss->plan->pieces->adapter->calls.identify,
         .moved_by_fork = cache->backend.flags & PINDOWN_BACKEND_FORK_MOVES && !device,
     };
@@ -230,7 +230,7 @@ static int pin(struct pd_miss *miss)
     /* An adapter's ids may come back with their pages, as when a handle is mapped again. */
     if (PD_UNLIKELY(!error && miss->found.validation == PD_BY_ADAPTER) &&
         request.pieces->adapter->calls.identify &&
-        !pd_pieces_hold(miss->cache, request.pieces, pd_own_span(miss->entry), NULL))
+        !pd_pieces_unchanged(miss->cache, request.pieces, pd_own_span(miss->entry), NULL))
         pd_node_invalidate(&miss->entry->node, pd_node_state(&miss->entry->node));
     return error;
 }

@@ -8,8 +8,8 @@ static inline uintptr_t lower(uintptr_t a, uintptr_t b)
     return a < b ? a : b;
 }
 
-bool pd_pieces_hold(const struct pindown_cache *cache, const struct pd_pieces *pieces,
-                    struct pd_span bytes, const struct pd_answer *answer)
+bool pd_pieces_unchanged(const struct pindown_cache *cache, const struct pd_pieces *pieces,
+                         struct pd_span bytes, const struct pd_answer *answer)
 {
     if (answer && answer->adapter != pieces->adapter)
         return false;

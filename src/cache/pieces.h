@@ -93,8 +93,8 @@ static inline bool pd_is_same_piece(const struct pd_piece *piece, uint32_t accou
 int pd_pieces_collect(const struct pindown_cache *cache, const struct pd_query *query,
                       struct pd_pieces **pieces);
 /* Whether those under the bytes are unchanged. If there is an answer, it is for the first byte. */
-bool pd_pieces_hold(const struct pindown_cache *cache, const struct pd_pieces *pieces,
-                    struct pd_span bytes, const struct pd_answer *answer);
+bool pd_pieces_unchanged(const struct pindown_cache *cache, const struct pd_pieces *pieces,
+                         struct pd_span bytes, const struct pd_answer *answer);
 
 /* Whether two records have other ids for one of these bytes. */
 bool pd_pieces_disagree(const struct pd_pieces *a, const struct pd_pieces *b, struct pd_span bytes);

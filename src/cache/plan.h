@@ -31,8 +31,7 @@ static inline uint32_t pd_plan_account(const struct pd_plan *plan)
 /* Plans the least that serves the query. It refuses what can never be registered. */
 int pd_plan_narrow(const struct pindown_cache *cache, const struct pd_query *query,
                    struct pd_plan *plan);
-/* Grows a narrow plan to a slab, the pieces of a device's memory, or the entries that it overlaps.
- */
+/* Grows a narrow plan to a slab, a device's pieces, or the entries that it overlaps. */
 void pd_plan_widen(const struct pindown_cache *cache, const struct pd_query *query,
                    struct pd_plan *plan);
 /* Whether the merged entries are still live, which shows that the added bytes are still mapped. */

@@ -5,7 +5,7 @@
 #include "os/process.h"
 
 /*
- * A step is one query of the driver, of about 100 ns. So a busy program spends under a nanosecond
+ * A step is one query of the driver. If that takes 100 ns, a busy program spends under a nanosecond
  * a hit on them, and a quiet one a few thousandths of its time.
  */
 enum { HITS_PER_STEP = 256, STEPS_PER_MS = 16, MOST_STEPS_FOR_TIME = 256 };

@@ -197,7 +197,7 @@ static inline bool pd_monitor_demands_fences(void)
     return pd_alerts(PD_ALERT_FENCE);
 }
 
-/* Either of the last two alerts, which also concern gets that do not rely on the monitor. */
+/* The alerts that concern even a get which does not rely on the monitor, such as a device's. */
 static inline bool pd_monitor_alerts_for_all(void)
 {
     return pd_alerts(PD_ALERT_UNREAPED | PD_ALERT_FENCE);

@@ -23,11 +23,8 @@ struct plan {
     bool expects_leaks;         /* the cache gets no limit on regions, which leaks would fill */
     checker *check;             /* optional; the threads stop for it every so often */
     enum pindown_shared shared; /* PINDOWN_SHARED_TRUST is wrong, since another process releases */
-    enum {
-        NO_GPU,
-        WITH_GPU,
-        WITH_FAULTY_GPU
-    } gpu; /* an adapter keeps hits from their shortest path */
+    /* Some plans have none, since a cache with an adapter never takes a hit's shortest path. */
+    enum { NO_GPU, WITH_GPU, WITH_FAULTY_GPU } gpu;
 };
 
 struct results {
