@@ -87,15 +87,20 @@ int pd_wiped_once(void *_Atomic *slot, size_t size)
     return error;
 }
 
+size_t pd_address_space_share(unsigned parts)
+{
+    struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
+    getrlimit(RLIMIT_AS, &limit);
+    return limit.rlim_cur / parts;
+}
+
 int pd_zone_reserve(struct pd_zone *zone, size_t size)
 {
     if (atomic_load(&zone->base))
         return 0;
-    /* A reservation counts in full against RLIMIT_AS, which is there for the program. */
-    struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
-    getrlimit(RLIMIT_AS, &limit);
-    if (size > limit.rlim_cur / ZONE_SHARE)
-        size = pd_round_out(0, limit.rlim_cur / ZONE_SHARE, ZONE_STEP - 1).end;
+    const size_t most = pd_address_space_share(ZONE_SHARE);
+    if (size > most)
+        size = pd_round_out(0, most, ZONE_STEP - 1).end;
     char *base = NULL;
     int error;
     while ((error = reserve(size, 0, &base)) == -ENOMEM && size >= 16 * ZONE_STEP)

@@ -86,6 +86,9 @@ static inline void *pd_alloc(size_t count, size_t size)
 int pd_wiped_map(size_t size, size_t kept, void **memory);
 /* Inaccessible address space that mlockall(MCL_FUTURE) does not lock, or a negative errno. */
 long pd_reserve(size_t size, int flags);
+
+/* One of so many parts of RLIMIT_AS, against which a reservation counts in full. */
+size_t pd_address_space_share(unsigned parts);
 void pd_unmap(void *memory, size_t size);
 /* Stores a pd_wiped_map() in *slot, unless another thread has. It is never unmapped. */
 int pd_wiped_once(void *_Atomic *slot, size_t size);

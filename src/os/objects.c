@@ -70,6 +70,22 @@ bool pd_object_name_at(uintptr_t addr, char *name, size_t size)
     return dl_iterate_phdr(name_if_holder, &naming) != 0;
 }
 
+static int add_tls(struct dl_phdr_info *info, size_t size, void *sum)
+{
+    (void)size;
+    for (unsigned i = 0; i < info->dlpi_phnum; i++)
+        if (info->dlpi_phdr[i].p_type == PT_TLS)
+            *(size_t *)sum += info->dlpi_phdr[i].p_memsz + info->dlpi_phdr[i].p_align;
+    return 0;
+}
+
+size_t pd_objects_tls_size(void)
+{
+    size_t sum = 0;
+    dl_iterate_phdr(add_tls, &sum);
+    return sum;
+}
+
 size_t pd_function_count(const struct pd_object *object)
 {
     return object->functions ? (uint32_t)object->functions[COUNT_WORD] : 0;

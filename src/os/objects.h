@@ -18,6 +18,8 @@ struct pd_object pd_object_read(const struct dl_phdr_info *info);
 const char *pd_object_name(const struct dl_phdr_info *info);
 /* Names the object that holds addr; false if none does. Takes the loader's list lock. */
 bool pd_object_name_at(uintptr_t addr, char *name, size_t size);
+/* The thread-local storage of all objects together. Takes the loader's list lock. */
+size_t pd_objects_tls_size(void);
 
 size_t pd_function_count(const struct pd_object *object);
 /* The functions are numbered in order of address. */

@@ -16,6 +16,7 @@
 
 enum { BUCKET_BITS = 22, BUCKETS = 1 << BUCKET_BITS, STRIPES = 64, CLASSES = 26, SMALLEST = 12 };
 enum { TREE = CLASSES, NO_CLASS }; /* the tree counts as one more class */
+enum { TABLE_SHARE = 256 };        /* of RLIMIT_AS */
 enum { LONG_CHAIN = 16, FEW_GRANULES = 64 };
 /* A block is 512 granules of one class, or at the second level 512 blocks. */
 enum { BLOCK_BITS = 9, LEVELS = 2, BLOCK_COUNTS = 1 << 18 };
@@ -33,15 +34,27 @@ struct index {
     } stripes[STRIPES];
     /* The nodes in chains, by a hash of their block, so that a long walk skips the empty blocks. */
     _Atomic uint32_t in_block[BLOCK_COUNTS];
-    _Atomic uint32_t buckets[BUCKETS]; /* 0: empty */
+    _Atomic uint32_t buckets[]; /* 0: empty */
 };
 
 static void *_Atomic the_index;
+static _Atomic uint32_t bucket_mask; /* set once, before the_index */
 _Alignas(PD_LINE) _Atomic uint64_t pd_index_insertions_;
 
 static struct index *get_index(void)
 {
     return atomic_load_explicit(&the_index, memory_order_relaxed);
+}
+
+/* RLIMIT_AS also bounds the number of nodes, so a smaller table has no longer chains. */
+static uint32_t choose_buckets(void)
+{
+    const size_t most = pd_address_space_share(TABLE_SHARE) / sizeof(uint32_t);
+    uint32_t count = BUCKETS, none = 0;
+    while (count > most && count > BUCKETS >> 8)
+        count /= 2;
+    atomic_compare_exchange_strong(&bucket_mask, &none, count - 1);
+    return atomic_load(&bucket_mask) + 1;
 }
 
 int pd_index_init(void)
@@ -50,7 +63,8 @@ int pd_index_init(void)
     if (!error)
         error = pd_nodes_init();
     if (!error)
-        error = pd_wiped_once(&the_index, sizeof(struct index));
+        error =
+            pd_wiped_once(&the_index, sizeof(struct index) + choose_buckets() * sizeof(uint32_t));
     if (!error && !atomic_load(&get_index()->inherited))
         atomic_store(&get_index()->inherited, pd_node_count());
     return error;
@@ -72,7 +86,8 @@ static unsigned shift_of(unsigned size_class)
 static uint32_t bucket_of(unsigned size_class, uintptr_t granule)
 {
     const uintptr_t window = (granule >> BUCKET_BITS) * CLASSES + size_class;
-    return (uint32_t)(granule + window * 0x278dde6dU) % BUCKETS;
+    return (uint32_t)(granule + window * 0x278dde6dU) &
+           atomic_load_explicit(&bucket_mask, memory_order_relaxed);
 }
 
 /* The bucket in whose chain a node with this span lies. */

@@ -6,8 +6,8 @@ endif()
 # The preload library takes only headers from libibverbs and liburing, so that libpindown is the
 # only other library that tracing adds to a program.
 add_library(pindown-preload MODULE
-            preload/arena.c preload/backing.c preload/interpose.c preload/last_thread.c
-            preload/libfabric.c preload/one_thread.c preload/record.c preload/regions.c
+            preload/arena.c preload/backing.c interpose.c preload/last_thread.c
+            preload/libfabric.c preload/make_way.c preload/record.c preload/regions.c
             preload/releases.c preload/segment.c preload/session.c preload/uring.c preload/verbs.c
             preload/verbs_post.c preload/watcher.c)
 target_include_directories(pindown-preload PRIVATE . ${libibverbs_INCLUDE_DIRS}
@@ -23,7 +23,7 @@ set_target_properties(pindown-preload PROPERTIES C_VISIBILITY_PRESET hidden LINK
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${PINDOWN_HELPER_DIR}
                       INSTALL_RPATH $ORIGIN/${to_lib})
 install(TARGETS pindown-preload DESTINATION ${PINDOWN_HELPER_DIR} COMPONENT command)
-set_source_files_properties(preload/interpose.c PROPERTIES COMPILE_OPTIONS
+set_source_files_properties(interpose.c PROPERTIES COMPILE_OPTIONS
                             "-O2;-foptimize-sibling-calls;-fno-sanitize=all;-fno-stack-protector")
 
 # An unwinder from before GCC 12 and glibc 2.35 takes the loader's lock, which a hook must not do.

@@ -23,13 +23,11 @@
 enum {
     MAX_FRAMES = 30,
     MAX_PROCESSES = 1 << 12,
-    MAX_MODULES = 1 << 17,
-    MAX_STACKS = 1 << 15,
     MAX_SITES = 1 << 15,
     MAX_RELEASES = 1 << 15,
     MAX_FINDINGS = 1 << 12,
     MAX_EXPOSURES = 1 << 12,
-    MAX_TEXT = 8 << 20,
+    HEAP_WORDS = (20 << 20) / sizeof(uint64_t),
     NO_DETAILS = MAX_RELEASES, /* a release that the journal had no room for */
 };
 
@@ -87,23 +85,22 @@ enum fabric_state {
 struct process_row {
     _Atomic uint32_t process; /* its own index */
     int32_t pid;
-    uint32_t program;      /* an offset in journal.text */
-    uint32_t fabric;       /* an enum fabric_state */
-    uint32_t fabric_error; /* an offset in journal.text */
+    uint32_t program;         /* text in the heap */
+    uint32_t fabric;          /* an enum fabric_state */
+    uint32_t fabric_error;    /* text in the heap */
+    _Atomic uint32_t modules; /* the newest of a list in the heap */
     uint64_t fabric_hits, fabric_misses;
     _Atomic uint64_t counts[COUNTERS];
 };
 
 struct module_row {
-    _Atomic uint32_t process;
-    uint32_t path; /* an offset in journal.text */
+    uint32_t older, path; /* in the heap */
     uint64_t bias, start, end;
 };
 
+/* In the heap it has room only for "depth" frames. */
 struct stack_row {
-    _Atomic uint32_t process;
-    uint32_t modules; /* n_modules at the time, since an address may get another module later */
-    uint32_t depth;
+    uint32_t process, depth;
     uint64_t frames[MAX_FRAMES]; /* addresses inside the calling instructions */
 };
 
@@ -159,20 +156,21 @@ struct journal {
     _Atomic uint32_t wakeups; /* a futex, incremented after a finding is published */
     _Atomic uint32_t root_loaded, programs, monitored, unmonitored;
     _Atomic uint32_t monitor_uses;
-    _Atomic uint32_t monitor_error; /* an offset in text */
+    _Atomic uint32_t monitor_error; /* text in the heap */
 
     /* The rows claimed so far. A count can exceed the size of its table. */
-    _Atomic uint32_t n_processes, n_modules, n_stacks, n_sites, n_releases, n_findings, n_exposures,
-        n_text;
+    _Atomic uint32_t n_processes, n_sites, n_releases, n_findings, n_exposures, n_heap;
 
     struct process_row processes[MAX_PROCESSES]; /* processes that found it full share row 0 */
-    struct module_row modules[MAX_MODULES];
-    struct stack_row stacks[MAX_STACKS];
     struct site_row sites[MAX_SITES];
     struct release_row releases[MAX_RELEASES];
     struct finding_row findings[MAX_FINDINGS];
     struct exposure_row exposures[MAX_EXPOSURES];
-    char text[MAX_TEXT];
+    /*
+     * Modules, stacks and text, each known by the index of its first word. It comes last, so that a
+     * process that is short of address space can unmap its end.
+     */
+    uint64_t heap[HEAP_WORDS];
 };
 
 static inline void journal_wake_reporter(struct journal *journal)

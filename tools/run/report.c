@@ -77,17 +77,25 @@ uint32_t report_rows(const _Atomic uint32_t *claimed, uint32_t limit)
     return count < limit ? count + 1 : limit;
 }
 
-static void copy_text(const struct journal *journal, uint32_t offset, char text[PATH_MAX])
+/* Bytes past the heap's end read as zeros. */
+static void copy_from_heap(const struct journal *journal, uint32_t index, void *to, size_t size)
 {
-    offset = offset < MAX_TEXT ? offset : 0;
-    const uint32_t room = MAX_TEXT - offset < PATH_MAX ? MAX_TEXT - offset : PATH_MAX - 1;
-    snprintf(text, PATH_MAX, "%.*s", (int)room, journal->text + offset);
+    const size_t room = index < HEAP_WORDS ? (HEAP_WORDS - index) * sizeof *journal->heap : 0;
+    memset(to, 0, size);
+    if (room)
+        memcpy(to, &journal->heap[index], size < room ? size : room);
 }
 
-json_t *report_text(const struct journal *journal, uint32_t offset)
+static void copy_text(const struct journal *journal, uint32_t index, char text[PATH_MAX])
+{
+    copy_from_heap(journal, index, text, PATH_MAX);
+    text[PATH_MAX - 1] = '\0';
+}
+
+json_t *report_text(const struct journal *journal, uint32_t index)
 {
     char text[PATH_MAX];
-    copy_text(journal, offset, text);
+    copy_text(journal, index, text);
     return printable(text);
 }
 
@@ -104,17 +112,20 @@ static json_t *range_json(struct span range)
 
 /*
  * Finds the module that held an address when the stack was taken: the last one recorded by then, or
- * else the first one recorded since.
+ * else the first one recorded since. The heap fills in order, so an index tells the time.
  */
-static const struct module_row *module_at(const struct journal *journal,
-                                          const struct stack_row *stack, uint64_t address)
+static struct module_row module_at(const struct journal *journal, uint32_t process, uint32_t stack,
+                                   uint64_t address)
 {
-    const struct module_row *best = NULL;
-    const uint32_t end = report_rows(&journal->n_modules, MAX_MODULES);
-    for (uint32_t i = 1; i < end && (i <= stack->modules || !best); i++) {
-        const struct module_row *const row = &journal->modules[i];
-        if (row->process == stack->process && address >= row->start && address < row->end)
-            best = row;
+    struct module_row best = {0}, row;
+    uint32_t at = process < MAX_PROCESSES ? journal->processes[process].modules : 0;
+    for (; at; at = row.older < at ? row.older : 0) {
+        copy_from_heap(journal, at, &row, sizeof row);
+        if (address < row.start || address >= row.end)
+            continue;
+        best = row;
+        if (at < stack)
+            break;
     }
     return best;
 }
@@ -129,14 +140,13 @@ static bool ends_in_main(const json_t *frames)
 static json_t *stack_json(const struct journal *journal, uint32_t index)
 {
     json_t *const frames = json_array();
-    const struct stack_row *const stack = &journal->stacks[index < MAX_STACKS ? index : 0];
-    for (uint32_t i = 0; stack->process && i < stack->depth && i < MAX_FRAMES; i++) {
-        const struct module_row *const module = module_at(journal, stack, stack->frames[i]);
+    struct stack_row stack;
+    copy_from_heap(journal, index, &stack, sizeof stack);
+    for (uint32_t i = 0; stack.process && i < stack.depth && i < MAX_FRAMES; i++) {
+        const struct module_row module = module_at(journal, stack.process, index, stack.frames[i]);
         char path[PATH_MAX];
-        if (module)
-            copy_text(journal, module->path, path);
-        symbols_append(frames, module ? path : NULL,
-                       stack->frames[i] - (module ? module->bias : 0));
+        copy_text(journal, module.path, path);
+        symbols_append(frames, module.end ? path : NULL, stack.frames[i] - module.bias);
         if (ends_in_main(frames))
             break;
     }

@@ -13,7 +13,7 @@
 /* The index past the last claimed row of a table. */
 uint32_t report_rows(const _Atomic uint32_t *claimed, uint32_t limit);
 
-json_t *report_text(const struct journal *journal, uint32_t offset);
+json_t *report_text(const struct journal *journal, uint32_t index);
 
 /* NULL if the row is not published yet. */
 json_t *report_finding(const struct journal *journal, uint32_t index);

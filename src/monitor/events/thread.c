@@ -13,6 +13,7 @@
 #include "monitor/userfaultfd/record.h"
 #include "os/error.h"
 #include "os/lock.h"
+#include "os/objects.h"
 #include "os/syscall.h"
 
 /*
@@ -23,30 +24,40 @@
  */
 #define STACK_SIZE ((size_t)16 << 20)
 #define STACK_AT PD_MAX_PAGE
-#define STOP_PAGE_AT (STACK_AT + STACK_SIZE + PD_MAX_PAGE)
-#define MEMORY_SIZE (STOP_PAGE_AT + 2 * PD_MAX_PAGE)
+#define STOP_PAGE_AT(stack_size) (STACK_AT + (stack_size) + PD_MAX_PAGE)
+#define MEMORY_SIZE(stack_size) (STOP_PAGE_AT(stack_size) + 2 * PD_MAX_PAGE)
+enum { STACK_SHARE = 128 }; /* of RLIMIT_AS */
 
 /* The setup lock guards it. */
 struct thread {
     pthread_t id;
     char *memory;
+    size_t stack_size;
     struct pd_event_loop loop;
 };
 static PD_WIPED(the_thread, struct thread);
 
 static struct pd_span stop_page(const struct thread *thread)
 {
-    return pd_pages((uintptr_t)thread->memory + STOP_PAGE_AT, PD_MAX_PAGE);
+    return pd_pages((uintptr_t)thread->memory + STOP_PAGE_AT(thread->stack_size), PD_MAX_PAGE);
+}
+
+static size_t choose_stack_size(void)
+{
+    const size_t most = pd_address_space_share(STACK_SHARE);
+    return most >= STACK_SIZE ? STACK_SIZE
+                              : pd_round_out(0, most + pd_objects_tls_size(), PD_MAX_PAGE - 1).end;
 }
 
 static int map_memory(struct thread *thread)
 {
-    long result = pd_reserve(MEMORY_SIZE, MAP_STACK);
+    const size_t size = thread->stack_size = choose_stack_size();
+    long result = pd_reserve(MEMORY_SIZE(size), MAP_STACK);
     if (!pd_failed(result)) {
         char *const memory = thread->memory = (char *)result;
-        result = pd_syscall(SYS_mprotect, memory + STACK_AT, STACK_SIZE, PROT_READ | PROT_WRITE);
+        result = pd_syscall(SYS_mprotect, memory + STACK_AT, size, PROT_READ | PROT_WRITE);
         if (result == 0)
-            result = pd_syscall(SYS_mprotect, memory + STOP_PAGE_AT, PD_MAX_PAGE, PROT_READ);
+            result = pd_syscall(SYS_mprotect, memory + STOP_PAGE_AT(size), PD_MAX_PAGE, PROT_READ);
     }
     if (result)
         return pindown_fail(-ENOMEM, "no stack for the event thread: %s", pd_strerror(result));
@@ -65,7 +76,7 @@ static int start_thread(struct thread *thread)
     thread->loop = (struct pd_event_loop){.uffd = *pd_uffd_file(), .stop_address = UINTPTR_MAX};
     int error = -pd_fault(PD_FAULT_THREAD, 0, 0);
     if (!error && !(error = pthread_attr_init(&attributes))) {
-        pthread_attr_setstack(&attributes, thread->memory + STACK_AT, STACK_SIZE);
+        pthread_attr_setstack(&attributes, thread->memory + STACK_AT, thread->stack_size);
         pthread_sigmask(SIG_SETMASK, &all, &before);
         error = pthread_create(&thread->id, &attributes, pd_event_loop, &thread->loop);
         pthread_sigmask(SIG_SETMASK, &before, NULL);
@@ -120,7 +131,7 @@ static void close_descriptor(const struct thread *thread)
 static void free_memory(struct thread *thread)
 {
     if (thread->memory)
-        pd_unmap(thread->memory, MEMORY_SIZE);
+        pd_unmap(thread->memory, MEMORY_SIZE(thread->stack_size));
     thread->memory = NULL;
     pd_alert_clear(PD_ALERT_EVENTS_LOST);
 }

@@ -8,7 +8,7 @@ add_subdirectory(subjects)
 set(python env PINDOWN=$<TARGET_FILE:pindown-command>
            SUBJECTS=${CMAKE_CURRENT_BINARY_DIR}/subjects CC=${CMAKE_C_COMPILER}
            ${Python3_EXECUTABLE} -B)
-foreach(name findings passthrough)
+foreach(name findings passthrough footprint)
   add_test(NAME run-${name} COMMAND ${python} ${CMAKE_CURRENT_SOURCE_DIR}/test_${name}.py -v)
   set_tests_properties(run-${name} PROPERTIES TIMEOUT 600)
 endforeach()

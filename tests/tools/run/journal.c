@@ -13,7 +13,8 @@ enum { ROWS = 24, TEXT = 256 };
 /* Most words are small numbers, which are valid indexes and so reach more of the reporter. */
 static void scribble(void *memory, size_t size, uint64_t *seed)
 {
-    static const uint32_t edges[] = {MAX_PROCESSES, MAX_STACKS, MAX_TEXT - 1, MAX_TEXT, UINT32_MAX};
+    static const uint32_t edges[] = {MAX_PROCESSES, MAX_SITES, HEAP_WORDS - 1, HEAP_WORDS,
+                                     UINT32_MAX};
     for (size_t at = 0; at + sizeof(uint32_t) <= size; at += sizeof(uint32_t)) {
         const uint64_t dice = test_random(seed);
         const uint32_t large = dice & 8 ? edges[(dice >> 8) % 5] : (uint32_t)(dice >> 32);
@@ -28,14 +29,13 @@ static struct journal *scribbled_journal(uint64_t seed)
     CHECK(journal);
     scribble(journal, offsetof(struct journal, processes), &seed);
     scribble(journal->processes, ROWS * sizeof *journal->processes, &seed);
-    scribble(journal->modules, ROWS * sizeof *journal->modules, &seed);
-    scribble(journal->stacks, ROWS * sizeof *journal->stacks, &seed);
     scribble(journal->sites, ROWS * sizeof *journal->sites, &seed);
     scribble(journal->releases, ROWS * sizeof *journal->releases, &seed);
     scribble(journal->findings, ROWS * sizeof *journal->findings, &seed);
     scribble(journal->exposures, ROWS * sizeof *journal->exposures, &seed);
-    memset(journal->text, '\033', TEXT);
-    memset(journal->text + MAX_TEXT - TEXT, 0xff, TEXT);
+    scribble(journal->heap, TEXT, &seed);
+    memset(&journal->heap[5], '\033', sizeof *journal->heap);
+    memset((char *)(journal->heap + HEAP_WORDS) - TEXT, 0xff, TEXT);
     return journal;
 }
 

@@ -6,7 +6,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-enum { SMALLEST = 128, CLASSES = 14, LARGEST = SMALLEST << (CLASSES - 1), CHUNK = 16 << 20 };
+enum { SMALLEST = 128, CLASSES = 12, LARGEST = SMALLEST << (CLASSES - 1), CHUNK = 1 << 20 };
 
 struct free_block {
     struct free_block *next;

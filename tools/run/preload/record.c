@@ -94,13 +94,18 @@ static uint32_t claim_rows(_Atomic uint32_t *claimed, uint32_t count, uint32_t l
     return first + count <= limit ? first : 0;
 }
 
+static uint32_t words_for(size_t size)
+{
+    return (uint32_t)((size + sizeof *journal->heap - 1) / sizeof *journal->heap);
+}
+
 uint32_t record_text(const char *text)
 {
-    const uint32_t size = (uint32_t)strnlen(text, PATH_MAX) + 1;
-    const uint32_t offset = claim_rows(&journal->n_text, size, MAX_TEXT);
-    if (offset)
-        memcpy(journal->text + offset, text, size - 1);
-    return offset;
+    const size_t length = strnlen(text, PATH_MAX);
+    const uint32_t index = claim_rows(&journal->n_heap, words_for(length + 1), journal_heap_words);
+    if (index)
+        memcpy(&journal->heap[index], text, length);
+    return index;
 }
 
 static uint32_t record_path(const char *name)
@@ -154,7 +159,8 @@ static _Atomic uint32_t *slot_for(uint64_t hash)
  * Finds the row with this hash, or claims one and returns true: the caller then fills it in and
  * publishes it. A thread that loses the race for a hash leaves its own row unpublished.
  */
-static bool is_new_row(uint64_t hash, _Atomic uint32_t *claimed, uint32_t limit, uint32_t *index)
+static bool are_new_rows(uint64_t hash, _Atomic uint32_t *claimed, uint32_t count, uint32_t limit,
+                         uint32_t *index)
 {
     *index = 0;
     if (record_process() == journal->processes)
@@ -162,7 +168,7 @@ static bool is_new_row(uint64_t hash, _Atomic uint32_t *claimed, uint32_t limit,
     _Atomic uint32_t *const slot = slot_for(hash);
     if (slot && (*index = atomic_load(slot)))
         return false;
-    const uint32_t fresh = slot ? claim_rows(claimed, 1, limit) : 0;
+    const uint32_t fresh = slot ? claim_rows(claimed, count, limit) : 0;
     if (!fresh) {
         record_count(COUNT_DROPPED, 1);
         return false;
@@ -171,6 +177,16 @@ static bool is_new_row(uint64_t hash, _Atomic uint32_t *claimed, uint32_t limit,
         return false;
     *index = fresh;
     return true;
+}
+
+static bool is_new_row(uint64_t hash, _Atomic uint32_t *claimed, uint32_t limit, uint32_t *index)
+{
+    return are_new_rows(hash, claimed, 1, limit, index);
+}
+
+static bool is_new_in_heap(uint64_t hash, size_t size, uint32_t *index)
+{
+    return are_new_rows(hash, &journal->n_heap, words_for(size), journal_heap_words, index);
 }
 
 static int record_module(struct dl_phdr_info *module, size_t size, void *loads)
@@ -184,13 +200,12 @@ static int record_module(struct dl_phdr_info *module, size_t size, void *loads)
     for (const char *at = module->dlpi_name; *at; at++)
         hash = hash_mix(hash, (unsigned char)*at);
     uint32_t index;
-    if (is_new_row(hash, &journal->n_modules, MAX_MODULES, &index)) {
-        struct module_row *const row = &journal->modules[index];
-        row->path = record_path(module->dlpi_name);
-        row->bias = module->dlpi_addr;
-        row->start = bounds.start;
-        row->end = bounds.end;
-        atomic_store(&row->process, state->process);
+    if (is_new_in_heap(hash, sizeof(struct module_row), &index)) {
+        _Atomic uint32_t *const newest = &record_process()->modules;
+        const struct module_row row = {*newest, record_path(module->dlpi_name), module->dlpi_addr,
+                                       bounds.start, bounds.end};
+        memcpy(&journal->heap[index], &row, sizeof row);
+        atomic_store(newest, index); /* the loader's lock keeps other writers out */
     }
     return 0;
 }
@@ -210,12 +225,10 @@ static uint32_t record_stack(void)
     for (uint32_t i = 0; i < stack.depth; i++)
         hash = hash_mix(hash, stack.frames[i]);
     uint32_t index;
-    if (is_new_row(hash, &journal->n_stacks, MAX_STACKS, &index)) {
-        struct stack_row *const row = &journal->stacks[index];
-        row->modules = atomic_load(&journal->n_modules);
-        row->depth = stack.depth;
-        memcpy(row->frames, stack.frames, sizeof row->frames);
-        atomic_store(&row->process, state->process);
+    const size_t size = offsetof(struct stack_row, frames) + stack.depth * sizeof *stack.frames;
+    if (is_new_in_heap(hash, size, &index)) {
+        stack.process = state->process;
+        memcpy(&journal->heap[index], &stack, size);
     }
     return index;
 }

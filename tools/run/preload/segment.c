@@ -4,10 +4,26 @@
 
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/shm.h>
 
+enum { HEAP_SHARE = 128 }; /* of RLIMIT_AS */
+
 struct journal *journal;
+uint32_t journal_heap_words = HEAP_WORDS;
 static pid_t attached_by;
+
+static void shorten_heap(struct journal *found)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_AS, &limit) != 0 || limit.rlim_cur / HEAP_SHARE >= sizeof found->heap)
+        return;
+    journal_heap_words = (uint32_t)(limit.rlim_cur / HEAP_SHARE / sizeof *found->heap);
+    const uintptr_t last_kept = (uintptr_t)&found->heap[journal_heap_words];
+    const uintptr_t unused = (last_kept | ((uintptr_t)getpagesize() - 1)) + 1;
+    if (unused < (uintptr_t)(found + 1))
+        munmap((void *)unused, (uintptr_t)(found + 1) - unused);
+}
 
 bool segment_attach(void)
 {
@@ -28,6 +44,7 @@ bool segment_attach(void)
         return false;
     }
     madvise(found, sizeof *found, MADV_DONTDUMP);
+    shorten_heap(found);
     journal = found;
     attached_by = getpid();
     return true;

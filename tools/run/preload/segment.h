@@ -7,6 +7,8 @@
 
 /* NULL unless the process runs under pindown run. Read it only after session_start(). */
 extern struct journal *journal;
+/* How much of its heap this process has mapped. */
+extern uint32_t journal_heap_words;
 
 /* Sets "journal" to the segment that the environment names. Returns false if there is none. */
 bool segment_attach(void);

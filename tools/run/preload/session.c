@@ -33,6 +33,18 @@ bool session_start(void)
     return journal != NULL;
 }
 
+static _Thread_local unsigned depth __attribute__((tls_model("initial-exec")));
+
+bool session_enter(void)
+{
+    return depth++ == 0 && session_start();
+}
+
+void session_leave(void)
+{
+    depth--;
+}
+
 /*
  * The monitor starts early because creating its thread calls malloc. Later, that block could sit at
  * the top of the heap and prevent a trim, which would hide the program's bug.

@@ -11,4 +11,12 @@
  */
 bool session_start(void);
 
+/*
+ * These bracket a wrapper's work. A library's entry points call each other, so session_enter()
+ * returns true only in the outermost, and only if the process is traced. session_leave() must
+ * follow whatever it returned.
+ */
+bool session_enter(void);
+void session_leave(void);
+
 #endif

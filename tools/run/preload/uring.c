@@ -47,7 +47,7 @@ struct change {
 
 static struct change begin(uintptr_t owner)
 {
-    const bool traced = interpose_enter();
+    const bool traced = session_enter();
     return (struct change){owner, traced, cli_now_ns()};
 }
 
@@ -89,7 +89,7 @@ static int finish(const struct change *change, enum call call, unsigned first,
         regions_finish_owner(change->owner, true);
         set_buffers(call, change->owner, 0, buffers, count, ns);
     }
-    interpose_leave();
+    session_leave();
     errno = error;
     return result;
 }
@@ -101,7 +101,7 @@ static int finish_unregister(const struct change *change, int result)
         record_count(COUNT_DEREGISTER_NS, (int64_t)(cli_now_ns() - change->began));
         regions_finish_owner(change->owner, true);
     }
-    interpose_leave();
+    session_leave();
     errno = error;
     return result;
 }
@@ -166,7 +166,7 @@ INTERPOSE(int, io_uring_register, unsigned fd, unsigned opcode, const void *arg,
     case IORING_UNREGISTER_BUFFERS:
         return finish_unregister(&change, result);
     default:
-        interpose_leave();
+        session_leave();
         return result;
     }
 }

@@ -55,7 +55,7 @@ struct attempt {
 static struct attempt begin(enum call call, const void *addr, size_t length, uint64_t iova,
                             unsigned access)
 {
-    const bool traced = interpose_enter();
+    const bool traced = session_enter();
     return (struct attempt){call, {(uintptr_t)addr, length}, iova, access, traced, cli_now_ns()};
 }
 
@@ -69,7 +69,7 @@ static struct ibv_mr *finish(const struct attempt *attempt, struct ibv_mr *mr)
     } else if (attempt->traced) {
         regions_add_failure(ns);
     }
-    interpose_leave();
+    session_leave();
     errno = error;
     return mr;
 }
@@ -160,7 +160,7 @@ INTERPOSE(int, ibv_rereg_mr, struct ibv_mr *mr, int flags, struct ibv_pd *pd, vo
         errno = ENOSYS;
         return IBV_REREG_MR_ERR_INPUT;
     }
-    struct region *const old = interpose_enter() ? regions_take(name_of(mr)) : NULL;
+    struct region *const old = session_enter() ? regions_take(name_of(mr)) : NULL;
     const uint64_t began = cli_now_ns();
     const int result = REAL(ibv_rereg_mr)(mr, flags, pd, addr, length, access);
     const int error = errno;
@@ -171,7 +171,7 @@ INTERPOSE(int, ibv_rereg_mr, struct ibv_mr *mr, int flags, struct ibv_pd *pd, vo
         regions_put_back(old);
         regions_add_failure(ns);
     }
-    interpose_leave();
+    session_leave();
     errno = error;
     return result;
 }
@@ -180,7 +180,7 @@ INTERPOSE(int, ibv_dereg_mr, struct ibv_mr *mr)
 {
     if (!REAL(ibv_dereg_mr))
         return ENOSYS;
-    struct region *const region = interpose_enter() ? regions_take(name_of(mr)) : NULL;
+    struct region *const region = session_enter() ? regions_take(name_of(mr)) : NULL;
     const uint64_t began = cli_now_ns();
     const int result = REAL(ibv_dereg_mr)(mr);
     const int error = errno;
@@ -190,7 +190,7 @@ INTERPOSE(int, ibv_dereg_mr, struct ibv_mr *mr)
         regions_finish(region);
     else
         regions_put_back(region);
-    interpose_leave();
+    session_leave();
     errno = error;
     return result;
 }

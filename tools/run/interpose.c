@@ -10,8 +10,6 @@
  */
 #include "interpose.h"
 
-#include "session.h"
-
 #include <dlfcn.h>
 #include <link.h>
 #include <stdatomic.h>
@@ -21,18 +19,6 @@ enum { VERSION_HIDDEN = 0x8000 };
 
 extern struct interposed __start_interposed[] __attribute__((visibility("hidden")));
 extern struct interposed __stop_interposed[] __attribute__((visibility("hidden")));
-
-static _Thread_local unsigned depth __attribute__((tls_model("initial-exec")));
-
-bool interpose_enter(void)
-{
-    return depth++ == 0 && session_start();
-}
-
-void interpose_leave(void)
-{
-    depth--;
-}
 
 static bool same_name(const char *a, const char *b)
 {

@@ -39,12 +39,4 @@ void *interpose_real_in_libc(struct interposed *entry);
 /* For functions that return a negative errno. */
 #define CALL_REAL(name, ...) (REAL(name) ? REAL(name)(__VA_ARGS__) : -ENOSYS)
 
-/*
- * These bracket a wrapper's work. A library's entry points call each other, so interpose_enter()
- * returns true only in the outermost, and only if the process is traced. interpose_leave() must
- * follow whatever it returned.
- */
-bool interpose_enter(void);
-void interpose_leave(void);
-
 #endif
