@@ -38,6 +38,7 @@ target_compile_definitions(pindown-preload PRIVATE UNWINDER_TAKES_NO_LOCK=${lock
                            LIBFABRIC_BACKEND="libpindown-libfabric.so.${PROJECT_VERSION_MAJOR}")
 
 add_library(run-report STATIC print.c report.c reporter.c symbols.c)
+add_subdirectory(failures)
 target_include_directories(run-report PUBLIC .)
 target_link_libraries(run-report PUBLIC pindown-cli PkgConfig::libdw PkgConfig::jansson
                       Threads::Threads ${CMAKE_DL_LIBS})

@@ -10,6 +10,8 @@
 #ifndef RUN_JOURNAL_H
 #define RUN_JOURNAL_H
 
+#include "failures/row.h"
+
 #include <linux/futex.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -166,6 +168,7 @@ struct journal {
     struct release_row releases[MAX_RELEASES];
     struct finding_row findings[MAX_FINDINGS];
     struct exposure_row exposures[MAX_EXPOSURES];
+    struct failure_table failures;
     /*
      * Modules, stacks and text, each known by the index of its first word. It comes last, so that a
      * process that is short of address space can unmap its end.

@@ -13,29 +13,29 @@
 
 enum { TOP_SITES = 5, MAX_LISTED = 10 };
 
-static const char *text_of(const json_t *object, const char *key)
+const char *text_of(const json_t *object, const char *key)
 {
     const char *const text = json_string_value(json_object_get(object, key));
     return text ? text : "";
 }
 
-static uint64_t number_of(const json_t *object, const char *key)
+uint64_t number_of(const json_t *object, const char *key)
 {
     return (uint64_t)json_integer_value(json_object_get(object, key));
 }
 
-static bool says(const json_t *object, const char *key, const char *text)
+bool says(const json_t *object, const char *key, const char *text)
 {
     return strcmp(text_of(object, key), text) == 0;
 }
 
-static const char *base_name(const char *path)
+const char *base_name(const char *path)
 {
     const char *const slash = strrchr(path, '/');
     return slash ? slash + 1 : path;
 }
 
-static const char *plural(uint64_t count)
+const char *plural(uint64_t count)
 {
     return count == 1 ? "" : "s";
 }
@@ -57,8 +57,7 @@ static struct time_text format_time(uint64_t ns)
     return time;
 }
 
-__attribute__((format(printf, 2, 3))) static void headline(enum cli_style style, const char *format,
-                                                           ...)
+void headline(enum cli_style style, const char *format, ...)
 {
     va_list args;
     va_start(args, format);
@@ -81,7 +80,7 @@ static json_t *frame_text(const json_t *frame, bool short_paths)
                         *module ? "+" : "", text_of(frame, "address"));
 }
 
-static void print_stack(const json_t *event)
+void print_stack(const json_t *event)
 {
     const json_t *const stack = json_object_get(event, "stack");
     for (size_t i = 0; i < json_array_size(stack); i++) {
@@ -130,7 +129,7 @@ static bool names_caller(const json_t *frame)
 }
 
 /* A stack in one line: where the call was made, and the program's own code that led there. */
-static json_t *stack_text(const json_t *event, const char *program)
+json_t *stack_text(const json_t *event, const char *program)
 {
     const json_t *const stack = json_object_get(event, "stack");
     const json_t *top = NULL, *own = NULL;

@@ -99,12 +99,12 @@ json_t *report_text(const struct journal *journal, uint32_t index)
     return printable(text);
 }
 
-static json_t *number(uint64_t value)
+json_t *number(uint64_t value)
 {
     return json_integer(value > INT64_MAX ? INT64_MAX : (json_int_t)value);
 }
 
-static json_t *range_json(struct span range)
+json_t *range_json(struct span range)
 {
     return json_pack("{s:o, s:o}", "addr", json_sprintf("0x%" PRIx64, range.addr), "len",
                      number(range.len));
@@ -153,7 +153,7 @@ static json_t *stack_json(const struct journal *journal, uint32_t index)
     return frames;
 }
 
-static json_t *call_json(const struct journal *journal, uint32_t call, uint32_t stack)
+json_t *call_json(const struct journal *journal, uint32_t call, uint32_t stack)
 {
     return json_pack("{s:s, s:o}", "call", NAME_IN(call_names, call), "stack",
                      stack_json(journal, stack));
@@ -165,7 +165,7 @@ static json_t *with_range(json_t *object, struct span range)
     return object;
 }
 
-static json_t *registration_json(const struct journal *journal, uint32_t index)
+json_t *registration_json(const struct journal *journal, uint32_t index)
 {
     const struct site_row *const site = &journal->sites[index < MAX_SITES ? index : 0];
     return call_json(journal, site->process ? site->call : CALLS, site->stack);

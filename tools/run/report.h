@@ -15,6 +15,13 @@ uint32_t report_rows(const _Atomic uint32_t *claimed, uint32_t limit);
 
 json_t *report_text(const struct journal *journal, uint32_t index);
 
+json_t *number(uint64_t value);
+json_t *range_json(struct span range);
+
+/* Each gives an object with "call" and "stack". The second takes a row of journal->sites. */
+json_t *call_json(const struct journal *journal, uint32_t call, uint32_t stack);
+json_t *registration_json(const struct journal *journal, uint32_t index);
+
 /* NULL if the row is not published yet. */
 json_t *report_finding(const struct journal *journal, uint32_t index);
 

@@ -3,6 +3,7 @@
 #include "reporter.h"
 
 #include "cli.h"
+#include "failures/json.h"
 #include "print.h"
 #include "report.h"
 
@@ -101,11 +102,12 @@ static void announce_new_findings(struct reporter *reporter)
         reporter->announced[i] = changed[process] = true;
         announce_finding(reporter, i, process);
     }
+    announce_failures(journal, &reporter->failures, changed);
     /* Files are written now as well as at the end, since a job that hangs often gets SIGKILL. */
     for (uint32_t process = 1; reporter->json_folder && process < MAX_PROCESSES; process++) {
         if (!changed[process])
             continue;
-        json_t *const report = report_process(journal, process);
+        json_t *const report = with_failures(report_process(journal, process), journal, process);
         write_json(reporter, &reporter->json_files[process], report);
         json_decref(report);
     }
@@ -152,7 +154,7 @@ static json_t *report_all(struct reporter *reporter, struct summary *summary)
         const struct process_row *const row = &journal->processes[process];
         if (process ? !row->process : !row->counts[COUNT_DROPPED])
             continue;
-        json_t *const report = report_process(journal, process);
+        json_t *const report = with_failures(report_process(journal, process), journal, process);
         write_json(reporter, &reporter->json_files[process], report);
         free(reporter->json_files[process]);
         json_array_append_new(reports, report);
@@ -160,7 +162,8 @@ static json_t *report_all(struct reporter *reporter, struct summary *summary)
         has_root |= row->pid == reporter->pid;
     }
     if (!has_root) {
-        json_t *const report = report_idle_process(journal, reporter->pid, reporter->program);
+        json_t *const report = with_failures(
+            report_idle_process(journal, reporter->pid, reporter->program), journal, 0);
         char *path = NULL;
         write_json(reporter, &path, report);
         free(path);
@@ -181,6 +184,7 @@ bool reporter_finish(struct reporter *reporter, uint64_t still_running)
     struct summary summary = {.journal = reporter->journal, .still_running = still_running};
     json_t *const reports = report_all(reporter, &summary);
     summary.processes = reports;
+    print_failure_summary(reports);
     print_summary(&summary);
     json_decref(reports);
     return summary.counts[COUNT_STALE] || reporter->printed;

@@ -3,6 +3,7 @@
 #ifndef RUN_REPORTER_H
 #define RUN_REPORTER_H
 
+#include "failures/text.h"
 #include "journal.h"
 
 #include <pthread.h>
@@ -19,6 +20,7 @@ struct reporter {
     _Atomic bool stop;
     unsigned printed;
     bool announced[MAX_FINDINGS];
+    struct failure_log failures;
     char *json_files[MAX_PROCESSES];
 };
 

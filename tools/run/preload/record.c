@@ -179,7 +179,7 @@ static bool are_new_rows(uint64_t hash, _Atomic uint32_t *claimed, uint32_t coun
     return true;
 }
 
-static bool is_new_row(uint64_t hash, _Atomic uint32_t *claimed, uint32_t limit, uint32_t *index)
+bool is_new_row(uint64_t hash, _Atomic uint32_t *claimed, uint32_t limit, uint32_t *index)
 {
     return are_new_rows(hash, claimed, 1, limit, index);
 }
@@ -237,6 +237,12 @@ static uint64_t hash_row(enum kind kind, uint32_t a, uint32_t b, uint32_t c, uin
 {
     const uint64_t hash = hash_mix(hash_mix(0, kind), (uint64_t)a << 32 | b);
     return hash_mix(hash, (uint64_t)c << 32 | d);
+}
+
+uint32_t record_caller(void)
+{
+    record_modules();
+    return record_stack();
 }
 
 uint32_t record_site(enum call call)

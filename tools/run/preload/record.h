@@ -26,7 +26,11 @@ struct process_row *record_process(void);
 void record_count(enum counter counter, int64_t change);
 uint32_t record_text(const char *text);
 
-/* These two record the caller's stack. Do not call them underneath malloc, or with a lock held. */
+/* Sets *index to the row with this hash. Returns true if it is new: the caller then fills it in. */
+bool is_new_row(uint64_t hash, _Atomic uint32_t *claimed, uint32_t limit, uint32_t *index);
+
+/* These record the caller's stack. Do not call them underneath malloc, or with a lock held. */
+uint32_t record_caller(void);
 uint32_t record_site(enum call call);
 void record_finding(const struct finding_row *finding);
 

@@ -264,6 +264,14 @@ void regions_finish(struct region *region)
     end_region(region, true);
 }
 
+void regions_visit(void (*visit)(void *ctx, const struct registration *registration), void *ctx)
+{
+    lock_table();
+    for (const struct region *at = TAILQ_FIRST(&table->live); at; at = TAILQ_NEXT(at, by_age))
+        visit(ctx, &at->is);
+    unlock_table();
+}
+
 void regions_finish_owner(uintptr_t owner, bool deregistered)
 {
     struct queue ended = TAILQ_HEAD_INITIALIZER(ended);

@@ -46,6 +46,9 @@ void regions_put_back_changed(struct region *region, const struct registration *
 
 const struct registration *region_registration(const struct region *region);
 
+/* Visits each live registration, with the table locked. */
+void regions_visit(void (*visit)(void *ctx, const struct registration *registration), void *ctx);
+
 /* Ends all of an owner's regions. Unless "deregistered", they count as never deregistered. */
 void regions_finish_owner(uintptr_t owner, bool deregistered);
 

@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /* Wraps liburing: records buffers as they are registered, and checks entries at submission. */
 #include "../../common/now.h"
+#include "failures/explain.h"
 #include "interpose.h"
+#include "program_memory.h"
 #include "record.h"
 #include "regions.h"
 #include "session.h"
@@ -89,6 +91,8 @@ static int finish(const struct change *change, enum call call, unsigned first,
         regions_finish_owner(change->owner, true);
         set_buffers(call, change->owner, 0, buffers, count, ns);
     }
+    if (change->traced && (result < 0 || (call == CALL_UPDATE_BUFFERS && (unsigned)result < count)))
+        explain_uring(&(struct uring_request){call, change->owner, first, buffers, count}, result);
     session_leave();
     errno = error;
     return result;
@@ -125,7 +129,7 @@ INTERPOSE(int, io_uring_register_buffers_tags, struct io_uring *ring, const stru
 INTERPOSE(int, io_uring_register_buffers_sparse, struct io_uring *ring, unsigned count)
 {
     const struct change change = begin(owner_of(ring));
-    return finish(&change, CALL_REGISTER_BUFFERS, 0, NULL, 0,
+    return finish(&change, CALL_REGISTER_BUFFERS, 0, NULL, count,
                   CALL_REAL(io_uring_register_buffers_sparse, ring, count));
 }
 
@@ -148,13 +152,12 @@ INTERPOSE(int, io_uring_register, unsigned fd, unsigned opcode, const void *arg,
 {
     const struct change change = begin(fd);
     const int result = CALL_REAL(io_uring_register, fd, opcode, arg, count);
-    /* The argument is read only if the kernel could read it. */
-    const struct new_table table = result >= 0 && opcode == REGISTER_TABLE
-                                       ? *(const struct new_table *)arg
-                                       : (struct new_table){0};
-    const struct table_update update = result >= 0 && opcode == UPDATE_TABLE
-                                           ? *(const struct table_update *)arg
-                                           : (struct table_update){0};
+    struct new_table table = {0};
+    struct table_update update = {0};
+    if (opcode == REGISTER_TABLE)
+        copy_argument(&table, arg, sizeof table, result);
+    if (opcode == UPDATE_TABLE)
+        copy_argument(&update, arg, sizeof update, result);
     switch (opcode) {
     case IORING_REGISTER_BUFFERS:
         return finish(&change, CALL_REGISTER_BUFFERS, 0, arg, count, result);
@@ -178,13 +181,6 @@ INTERPOSE(void, io_uring_queue_exit, struct io_uring *ring)
         regions_finish_owner(owner_of(ring), true);
     if (REAL(io_uring_queue_exit))
         REAL(io_uring_queue_exit)(ring);
-}
-
-/* A bad pointer in an entry must end in the kernel's EFAULT, not in a crash here. */
-static bool copy_from_program(void *to, uint64_t from, size_t size)
-{
-    const struct iovec local = {to, size}, remote = {(void *)from, size};
-    return process_vm_readv(getpid(), &local, 1, &remote, 1, 0) == (ssize_t)size;
 }
 
 static void check_vector(enum call call, struct region_name name, uint64_t vector, size_t count,

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Wraps the functions that libibverbs exports. verbs_post.c handles posting. */
 #include "../../common/now.h"
+#include "failures/explain.h"
 #include "interpose.h"
 #include "record.h"
 #include "regions.h"
@@ -50,16 +51,19 @@ struct attempt {
     unsigned access;
     bool traced;
     uint64_t began;
+    struct dmabuf_place dmabuf;
 };
 
 static struct attempt begin(enum call call, const void *addr, size_t length, uint64_t iova,
                             unsigned access)
 {
     const bool traced = session_enter();
-    return (struct attempt){call, {(uintptr_t)addr, length}, iova, access, traced, cli_now_ns()};
+    return (struct attempt){call,   {(uintptr_t)addr, length}, iova, access, traced, cli_now_ns(),
+                            {-1, 0}};
 }
 
-static struct ibv_mr *finish(const struct attempt *attempt, struct ibv_mr *mr)
+static struct ibv_mr *finish(const struct attempt *attempt, const struct ibv_pd *pd,
+                             struct ibv_mr *mr)
 {
     const int error = errno;
     const uint64_t ns = cli_now_ns() - attempt->began;
@@ -68,6 +72,9 @@ static struct ibv_mr *finish(const struct attempt *attempt, struct ibv_mr *mr)
         add_region(attempt->call, mr, attempt->range, attempt->iova, attempt->access, ns);
     } else if (attempt->traced) {
         regions_add_failure(ns);
+        explain_verbs(&(struct verbs_request){attempt->call, pd->context, attempt->range,
+                                              attempt->access, attempt->dmabuf},
+                      error);
     }
     session_leave();
     errno = error;
@@ -80,7 +87,7 @@ INTERPOSE(struct ibv_mr *, ibv_reg_mr, struct ibv_pd *pd, void *addr, size_t len
         return missing();
     const struct attempt attempt =
         begin(CALL_REG_MR, addr, length, (uintptr_t)addr, (unsigned)access);
-    return finish(&attempt, REAL(ibv_reg_mr)(pd, addr, length, access));
+    return finish(&attempt, pd, REAL(ibv_reg_mr)(pd, addr, length, access));
 }
 
 INTERPOSE(struct ibv_mr *, ibv_reg_mr_iova, struct ibv_pd *pd, void *addr, size_t length,
@@ -89,7 +96,7 @@ INTERPOSE(struct ibv_mr *, ibv_reg_mr_iova, struct ibv_pd *pd, void *addr, size_
     if (!REAL(ibv_reg_mr_iova))
         return missing();
     const struct attempt attempt = begin(CALL_REG_MR, addr, length, iova, (unsigned)access);
-    return finish(&attempt, REAL(ibv_reg_mr_iova)(pd, addr, length, iova, access));
+    return finish(&attempt, pd, REAL(ibv_reg_mr_iova)(pd, addr, length, iova, access));
 }
 
 INTERPOSE(struct ibv_mr *, ibv_reg_mr_iova2, struct ibv_pd *pd, void *addr, size_t length,
@@ -98,7 +105,7 @@ INTERPOSE(struct ibv_mr *, ibv_reg_mr_iova2, struct ibv_pd *pd, void *addr, size
     if (!REAL(ibv_reg_mr_iova2))
         return missing();
     const struct attempt attempt = begin(CALL_REG_MR, addr, length, iova, access);
-    return finish(&attempt, REAL(ibv_reg_mr_iova2)(pd, addr, length, iova, access));
+    return finish(&attempt, pd, REAL(ibv_reg_mr_iova2)(pd, addr, length, iova, access));
 }
 
 INTERPOSE(struct ibv_mr *, ibv_reg_dmabuf_mr, struct ibv_pd *pd, uint64_t offset, size_t length,
@@ -106,8 +113,9 @@ INTERPOSE(struct ibv_mr *, ibv_reg_dmabuf_mr, struct ibv_pd *pd, uint64_t offset
 {
     if (!REAL(ibv_reg_dmabuf_mr))
         return missing();
-    const struct attempt attempt = begin(CALL_REG_DMABUF_MR, NULL, length, iova, (unsigned)access);
-    return finish(&attempt, REAL(ibv_reg_dmabuf_mr)(pd, offset, length, iova, fd, access));
+    struct attempt attempt = begin(CALL_REG_DMABUF_MR, NULL, length, iova, (unsigned)access);
+    attempt.dmabuf = (struct dmabuf_place){fd, offset};
+    return finish(&attempt, pd, REAL(ibv_reg_dmabuf_mr)(pd, offset, length, iova, fd, access));
 }
 
 INTERPOSE(struct ibv_mr *, ibv_reg_mr_ex, struct ibv_pd *pd, struct mr_attributes *attributes)
@@ -116,10 +124,12 @@ INTERPOSE(struct ibv_mr *, ibv_reg_mr_ex, struct ibv_pd *pd, struct mr_attribute
         return missing();
     const uint64_t given = attributes->given;
     const void *const addr = given & GIVEN_ADDR ? attributes->addr : NULL;
-    const struct attempt attempt = begin(
+    struct attempt attempt = begin(
         given & GIVEN_FD ? CALL_REG_DMABUF_MR : CALL_REG_MR, addr, attributes->length,
         given & GIVEN_IOVA ? attributes->iova : (uintptr_t)addr, (unsigned)attributes->access);
-    return finish(&attempt, REAL(ibv_reg_mr_ex)(pd, attributes));
+    if (given & GIVEN_FD)
+        attempt.dmabuf = (struct dmabuf_place){attributes->fd, attributes->fd_offset};
+    return finish(&attempt, pd, REAL(ibv_reg_mr_ex)(pd, attributes));
 }
 
 INTERPOSE(struct ibv_mr *, ibv_reg_buf_mr, struct ibv_pd *pd, void *buf, void *addr, size_t length,
@@ -129,7 +139,7 @@ INTERPOSE(struct ibv_mr *, ibv_reg_buf_mr, struct ibv_pd *pd, void *buf, void *a
         return missing();
     const struct attempt attempt =
         begin(CALL_REG_MR, addr, length, (uintptr_t)addr, (unsigned)access);
-    return finish(&attempt, REAL(ibv_reg_buf_mr)(pd, buf, addr, length, access));
+    return finish(&attempt, pd, REAL(ibv_reg_buf_mr)(pd, buf, addr, length, access));
 }
 
 static void note_rereg(struct region *old, const struct ibv_mr *mr, int flags, struct span range,
@@ -168,8 +178,17 @@ INTERPOSE(int, ibv_rereg_mr, struct ibv_mr *mr, int flags, struct ibv_pd *pd, vo
     if (old && (result == 0 || result == IBV_REREG_MR_ERR_DO_FORK_OLD)) {
         note_rereg(old, mr, flags, (struct span){(uintptr_t)addr, length}, (unsigned)access, ns);
     } else if (old) {
+        const struct registration *const was = region_registration(old);
+        const struct verbs_request request = {
+            CALL_REREG_MR,
+            mr->context,
+            flags & IBV_REREG_MR_CHANGE_TRANSLATION ? (struct span){(uintptr_t)addr, length}
+                                                    : was->range,
+            flags & IBV_REREG_MR_CHANGE_ACCESS ? (unsigned)access : was->access,
+            {-1, 0}};
         regions_put_back(old);
         regions_add_failure(ns);
+        explain_verbs(&request, error);
     }
     session_leave();
     errno = error;

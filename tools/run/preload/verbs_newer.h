@@ -12,6 +12,8 @@ struct mr_attributes {
     int access;
     uint64_t given, iova;
     void *addr;
+    int fd;
+    uint64_t fd_offset;
 };
 
 enum { GIVEN_IOVA = 1 << 0, GIVEN_ADDR = 1 << 1, GIVEN_FD = 1 << 2 };

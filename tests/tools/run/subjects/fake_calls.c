@@ -49,7 +49,7 @@ static struct ibv_mr *register_extended(uint64_t given, uint64_t iova)
     struct ibv_mr *(*const reg)(struct ibv_pd *, struct mr_attributes *) =
         dlsym(library, "ibv_reg_mr_ex");
     struct ibv_mr *const mr =
-        reg(pd, &(struct mr_attributes){buffer_bytes(), 0, given, iova, buffer});
+        reg(pd, &(struct mr_attributes){buffer_bytes(), 0, given, iova, buffer, -1, 0});
     discard(buffer);
     return mr;
 }
