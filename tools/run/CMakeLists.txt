@@ -6,9 +6,10 @@ endif()
 # The preload library takes only headers from libibverbs and liburing, so that libpindown is the
 # only other library that tracing adds to a program.
 add_library(pindown-preload MODULE
-            preload/arena.c preload/backing.c interpose.c preload/last_thread.c
-            preload/libfabric.c preload/make_way.c preload/record.c preload/regions.c
-            preload/releases.c preload/segment.c preload/session.c preload/uring.c preload/verbs.c
+            interpose.c preload/arena.c preload/backing.c preload/gpu_driver.c preload/gpu_frees.c
+            preload/last_thread.c preload/libfabric.c preload/make_way.c preload/offers.c
+            preload/record.c preload/regions.c preload/releases.c preload/segment.c
+            preload/session.c preload/sockets.c preload/ucx.c preload/uring.c preload/verbs.c
             preload/verbs_post.c preload/watcher.c)
 target_include_directories(pindown-preload PRIVATE . ${libibverbs_INCLUDE_DIRS}
                            ${liburing_INCLUDE_DIRS})

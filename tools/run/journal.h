@@ -74,7 +74,24 @@ enum call {
     CALL_WRITEV_FIXED,
     CALL_SEND_ZC,
     CALL_SENDMSG_ZC,
+    CALL_WR_SET_INLINE_DATA,
+    CALL_WR_SET_INLINE_DATA_LIST,
+    CALL_SEND,
+    CALL_SENDTO,
+    CALL_SENDMSG,
+    CALL_FI_MR_REG,
+    CALL_UCT_MKEY_PACK,
     CALLS
+};
+
+/* Causes of a release, besides those of enum pindown_cause. */
+enum { CAUSE_GPU_FREE = 64, CAUSE_GPU_FREE_ASYNC, CAUSE_GPU_UNMAP };
+
+/* How a stale registration came to be used. */
+enum use {
+    USE_LOCAL,    /* an operation of this process names it */
+    USE_OFFERED,  /* its remote key and an address are in an outgoing message */
+    USE_RETURNED, /* a library's cache gave it out */
 };
 
 enum fabric_state {
@@ -131,6 +148,7 @@ struct span {
 struct finding_row {
     _Atomic uint32_t process;
     uint32_t site, release, call, stack, key;
+    uint32_t use; /* an enum use */
     struct span used, registered, released;
     _Atomic uint64_t count;
 };

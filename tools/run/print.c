@@ -109,12 +109,18 @@ static void print_event(const char *verb, const json_t *event)
 void print_finding(const json_t *finding, int pid, const char *program)
 {
     const json_t *const use = json_object_get(finding, "use");
-    const bool is_verbs = strncmp(text_of(use, "call"), "ibv_", 4) == 0;
-    headline(CLI_RED,
-             is_verbs ? "stale registration in %s (process %d), lkey 0x%" PRIx64
-                      : "stale registration in %s (process %d), buffer index %" PRIu64,
-             base_name(program), pid, number_of(finding, "key"));
-    print_event("used", use);
+    const uint64_t key = number_of(finding, "key");
+    char name[40];
+    if (strncmp(text_of(use, "call"), "IORING_", 7) == 0)
+        snprintf(name, sizeof name, "buffer index %" PRIu64, key);
+    else
+        snprintf(name, sizeof name, "%s 0x%" PRIx64,
+                 says(finding, "kind", "local") ? "lkey" : "rkey", key);
+    headline(CLI_RED, "stale registration in %s (process %d), %s", base_name(program), pid, name);
+    print_event(says(finding, "kind", "offered")    ? "offered to a peer"
+                : says(finding, "kind", "returned") ? "taken from a cache"
+                                                    : "used",
+                use);
     print_event("released", json_object_get(finding, "release"));
     print_event("registered", json_object_get(finding, "registration"));
     fputc('\n', stderr);

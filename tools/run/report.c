@@ -56,14 +56,30 @@ static const char *const call_names[CALLS] = {
     [CALL_WRITEV_FIXED] = "IORING_OP_WRITEV_FIXED",
     [CALL_SEND_ZC] = "IORING_OP_SEND_ZC",
     [CALL_SENDMSG_ZC] = "IORING_OP_SENDMSG_ZC",
+    [CALL_WR_SET_INLINE_DATA] = "ibv_wr_set_inline_data",
+    [CALL_WR_SET_INLINE_DATA_LIST] = "ibv_wr_set_inline_data_list",
+    [CALL_SEND] = "send",
+    [CALL_SENDTO] = "sendto",
+    [CALL_SENDMSG] = "sendmsg",
+    [CALL_FI_MR_REG] = "fi_mr_reg",
+    [CALL_UCT_MKEY_PACK] = "uct_md_mkey_pack_v2",
 };
 
 static const char *const cause_names[] = {
-    [PINDOWN_CAUSE_MUNMAP] = "munmap", [PINDOWN_CAUSE_MMAP] = "mmap",
-    [PINDOWN_CAUSE_MREMAP] = "mremap", [PINDOWN_CAUSE_MADVISE] = "madvise",
-    [PINDOWN_CAUSE_BRK] = "brk",       [PINDOWN_CAUSE_SHMAT] = "shmat",
+    [PINDOWN_CAUSE_MUNMAP] = "munmap",
+    [PINDOWN_CAUSE_MMAP] = "mmap",
+    [PINDOWN_CAUSE_MREMAP] = "mremap",
+    [PINDOWN_CAUSE_MADVISE] = "madvise",
+    [PINDOWN_CAUSE_BRK] = "brk",
+    [PINDOWN_CAUSE_SHMAT] = "shmat",
     [PINDOWN_CAUSE_SHMDT] = "shmdt",
+    [CAUSE_GPU_FREE] = "cuMemFree",
+    [CAUSE_GPU_FREE_ASYNC] = "cuMemFreeAsync",
+    [CAUSE_GPU_UNMAP] = "cuMemUnmap",
 };
+
+static const char *const use_names[] = {
+    [USE_LOCAL] = "local", [USE_OFFERED] = "offered", [USE_RETURNED] = "returned"};
 
 /* Some C libraries have no names for the last two. */
 static const char *const advice_names[] = {
@@ -188,8 +204,8 @@ json_t *report_finding(const struct journal *journal, uint32_t index)
     const struct finding_row *const row = &journal->findings[index];
     if (!row->process)
         return NULL;
-    return json_pack("{s:o, s:o, s:o, s:o, s:o}", "count", number(row->count), "key",
-                     number(row->key), "use",
+    return json_pack("{s:o, s:s, s:o, s:o, s:o, s:o}", "count", number(row->count), "kind",
+                     NAME_IN(use_names, row->use), "key", number(row->key), "use",
                      with_range(call_json(journal, row->call, row->stack), row->used), "release",
                      with_range(release_json(journal, row->release), row->released), "registration",
                      with_range(registration_json(journal, row->site), row->registered));

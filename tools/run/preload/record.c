@@ -304,8 +304,8 @@ void record_finding(const struct finding_row *finding)
 {
     record_modules();
     const uint32_t stack = record_stack();
-    const uint64_t hash =
-        hash_row(KIND_FINDING, finding->site, finding->release, finding->call, stack);
+    const uint64_t hash = hash_row(KIND_FINDING, finding->site, finding->release,
+                                   finding->use * CALLS + finding->call, stack);
     uint32_t index;
     const bool is_new = is_new_row(hash, &journal->n_findings, MAX_FINDINGS, &index);
     struct finding_row *const row = &journal->findings[index];
@@ -317,6 +317,7 @@ void record_finding(const struct finding_row *finding)
     row->call = finding->call;
     row->stack = stack;
     row->key = finding->key;
+    row->use = finding->use;
     row->used = finding->used;
     row->registered = finding->registered;
     row->released = finding->released;

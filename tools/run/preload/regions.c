@@ -13,11 +13,13 @@
 #include <time.h>
 
 enum { BUCKETS = 1 << 15, MAX_REMEMBERED = 1 << 14 };
+/* Below this, an address is an offset, which any small number in a message would resemble. */
+#define LOWEST_ADDRESS 0x10000U
 
 struct region {
     struct registration is;
     struct releases releases;
-    LIST_ENTRY(region) by_name, by_range;
+    LIST_ENTRY(region) by_name, by_range, by_remote_key;
     TAILQ_ENTRY(region) by_age; /* in "live" or in "remembered" */
     bool is_latest; /* the latest of the registrations that are alike, and in by_range */
     bool is_remembered;
@@ -32,10 +34,13 @@ TAILQ_HEAD(queue, region);
  */
 static struct {
     pthread_rwlock_t lock; /* guards all below and the regions' links; the monitor never takes it */
-    struct bucket by_name[BUCKETS], by_range[BUCKETS];
+    struct bucket by_name[BUCKETS], by_range[BUCKETS], by_remote_key[BUCKETS];
     struct queue live, remembered;
     size_t remembered_count;
     uint64_t pinned;
+    /* These only grow, and are read without the lock. */
+    _Atomic uint64_t lowest_remote, remote_end;
+    _Atomic bool any_on_gpu;
 } * table;
 
 bool regions_start(void)
@@ -73,6 +78,11 @@ static struct bucket *range_bucket(struct span range)
     return &table->by_range[hash_mix(hash_mix(0, range.addr), range.len) % BUCKETS];
 }
 
+static struct bucket *remote_key_bucket(uint32_t key)
+{
+    return &table->by_remote_key[hash_mix(0, key) % BUCKETS];
+}
+
 static struct region *find_by_name(struct region_name name)
 {
     struct region *region = LIST_FIRST(name_bucket(name));
@@ -95,14 +105,35 @@ static struct region *find_alike(const struct registration *registration)
     return region;
 }
 
+static bool can_be_offered(const struct registration *is)
+{
+    return is->remote_access && !is->on_demand && is->device_addr >= LOWEST_ADDRESS;
+}
+
+static void link_offerable(struct region *region)
+{
+    const struct registration *const is = &region->is;
+    LIST_INSERT_HEAD(remote_key_bucket(is->remote_key), region, by_remote_key);
+    if (!table->lowest_remote || is->device_addr < table->lowest_remote)
+        table->lowest_remote = is->device_addr;
+    if (is->device_addr + is->range.len > table->remote_end)
+        table->remote_end = is->device_addr + is->range.len;
+}
+
 static void link_live(struct region *region)
 {
+    if (can_be_offered(&region->is))
+        link_offerable(region);
+    if (region->is.gpu_id)
+        table->any_on_gpu = true;
     LIST_INSERT_HEAD(name_bucket(region->is.name), region, by_name);
     TAILQ_INSERT_TAIL(&table->live, region, by_age);
 }
 
 static void unlink_live(struct region *region)
 {
+    if (can_be_offered(&region->is))
+        LIST_REMOVE(region, by_remote_key);
     LIST_REMOVE(region, by_name);
     TAILQ_REMOVE(&table->live, region, by_age);
 }
@@ -169,7 +200,7 @@ static bool publish(struct region *region)
     const bool repeated = earlier && !atomic_load(&earlier->releases.changed);
     if (earlier)
         earlier = forget(earlier);
-    region->is_latest = region->releases.watch != NULL;
+    region->is_latest = releases_are_followed(&region->releases);
     if (region->is_latest)
         LIST_INSERT_HEAD(range_bucket(region->is.range), region, by_range);
     link_live(region);
@@ -216,7 +247,8 @@ void regions_add(const struct registration *registration)
         return;
     }
     region->is = *registration;
-    if (pinned_by(registration)) {
+    if (registration->range.len && !registration->on_demand) {
+        region->releases.gpu_id = registration->gpu_id;
         region->releases.range = registration->range;
         region->releases.site = registration->site;
         region->releases.remote_write = registration->remote_write;
@@ -295,10 +327,11 @@ static enum outcome examine(struct region *region, struct span used, struct find
     if (!region)
         return OUTCOME_UNCHECKED;
     const struct registration *const is = &region->is;
-    if (is->unpinned)
+    if (is->on_demand)
         return OUTCOME_EXEMPT;
     const uint64_t offset = used.addr - is->device_addr;
-    if (!region->releases.watch || offset >= is->range.len || used.len > is->range.len - offset)
+    if (!releases_are_followed(&region->releases) || offset >= is->range.len ||
+        used.len > is->range.len - offset)
         return OUTCOME_UNCHECKED;
     pindown_watcher_sync(watcher_get());
     finding->used = (struct span){is->range.addr + offset, used.len};
@@ -307,7 +340,7 @@ static enum outcome examine(struct region *region, struct span used, struct find
     finding->release = releases_find(&region->releases, finding->used, &finding->released);
     if (finding->release)
         return OUTCOME_STALE;
-    return atomic_load(&region->releases.in_doubt) ? OUTCOME_UNCHECKED : OUTCOME_CHECKED;
+    return releases_in_doubt(&region->releases) ? OUTCOME_UNCHECKED : OUTCOME_CHECKED;
 }
 
 void regions_check(enum call call, struct region_name name, struct span used, enum outcome *outcome)
@@ -338,4 +371,52 @@ void regions_count_operation(enum outcome outcome)
     record_count(counters[outcome], 1);
     if (outcome == OUTCOME_STALE)
         record_count(COUNT_STALE, 1);
+}
+
+struct span regions_suspect_addresses(void)
+{
+    const uint64_t end = table->remote_end, lowest = table->lowest_remote;
+    if (!end)
+        return (struct span){0, 0};
+    pindown_watcher_sync(watcher_get());
+    return (struct span){lowest, releases_any_damage() ? end - lowest : 0};
+}
+
+enum outcome regions_examine_offer(uint32_t remote_key, struct span offered,
+                                   struct finding_row *finding)
+{
+    struct bucket *const bucket = remote_key_bucket(remote_key);
+    /* Most of the numbers that are tried are no keys, and should not cost a lock. */
+    if (!__atomic_load_n(&LIST_FIRST(bucket), __ATOMIC_RELAXED) ||
+        pthread_rwlock_rdlock(&table->lock) != 0)
+        return OUTCOME_EXEMPT;
+    enum outcome outcome = OUTCOME_EXEMPT;
+    for (struct region *at = LIST_FIRST(bucket); at; at = LIST_NEXT(at, by_remote_key)) {
+        const uint64_t offset = offered.addr - at->is.device_addr;
+        if (at->is.remote_key != remote_key || offset >= at->is.range.len)
+            continue;
+        const bool fits = offered.len && offered.len <= at->is.range.len - offset;
+        outcome = examine(at, (struct span){offered.addr, fits ? offered.len : 1}, finding);
+        finding->key = remote_key;
+        if (outcome != OUTCOME_STALE) /* two devices can give out the same key */
+            break;
+    }
+    unlock_table();
+    return outcome;
+}
+
+bool regions_any_on_gpu(void)
+{
+    return table->any_on_gpu;
+}
+
+void regions_record_gpu_release(const struct pindown_release *release)
+{
+    if (pthread_rwlock_rdlock(&table->lock) != 0)
+        return;
+    for (struct region *at = TAILQ_FIRST(&table->live); at; at = TAILQ_NEXT(at, by_age))
+        releases_record_gpu(&at->releases, release);
+    for (struct region *at = TAILQ_FIRST(&table->remembered); at; at = TAILQ_NEXT(at, by_age))
+        releases_record_gpu(&at->releases, release);
+    unlock_table();
 }

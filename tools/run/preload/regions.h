@@ -5,6 +5,8 @@
 
 #include "journal.h"
 
+#include <pindown/monitor.h>
+
 /* A device context and an lkey, or a ring and a buffer index. */
 struct region_name {
     uintptr_t owner;
@@ -17,8 +19,11 @@ struct registration {
     uint64_t device_addr; /* how operations address the range's first byte */
     uintptr_t domain;     /* with range and access, what makes two registrations alike */
     uint32_t access, site;
-    bool remote_write;
-    bool unpinned; /* on demand, or not the process's memory: it cannot go stale */
+    uint32_t remote_key;
+    bool remote_access, remote_write;
+    bool on_demand;  /* it cannot go stale */
+    bool unpinned;   /* on demand, or a dma-buf */
+    uint64_t gpu_id; /* see gpu_allocation_id() */
     uint64_t ns;
 };
 
@@ -56,5 +61,22 @@ void regions_finish_owner(uintptr_t owner, bool deregistered);
 void regions_check(enum call call, struct region_name name, struct span used,
                    enum outcome *outcome);
 void regions_count_operation(enum outcome outcome);
+
+/*
+ * Bounds for the addresses by which peers know this process's regions. They are empty unless some
+ * region has lost pages.
+ */
+struct span regions_suspect_addresses(void);
+
+/*
+ * Looks for a region with this remote key that holds the first byte of a range. The result is
+ * OUTCOME_EXEMPT if there is none, and with OUTCOME_STALE all of *finding but its call is filled
+ * in. If the range is empty or overruns the region, only its first byte is judged.
+ */
+enum outcome regions_examine_offer(uint32_t remote_key, struct span offered,
+                                   struct finding_row *finding);
+
+bool regions_any_on_gpu(void);
+void regions_record_gpu_release(const struct pindown_release *release);
 
 #endif

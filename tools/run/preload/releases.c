@@ -3,6 +3,7 @@
 #include "releases.h"
 
 #include "arena.h"
+#include "gpu_driver.h"
 #include "record.h"
 #include "segment.h"
 
@@ -23,6 +24,8 @@
 #define PENDING 0x80000000U
 
 enum { WATCH_TRIES = 5000, WATCH_PAUSE_NS = 200000 };
+
+static _Atomic size_t damaged; /* the registered ranges whose "damage" is DAMAGED */
 
 struct page_range {
     size_t first, end;
@@ -81,16 +84,16 @@ static int add_watch(struct pindown_watcher *watcher, struct releases *releases,
 
 void releases_watch(struct releases *releases, struct pindown_watcher *watcher)
 {
-    if (watcher)
+    if (watcher || releases->gpu_id)
         releases->marks = arena_alloc(page_count(releases) * sizeof *releases->marks);
-    if (releases->marks && add_watch(watcher, releases, 0) == -EOPNOTSUPP &&
+    if (releases->marks && !releases->gpu_id && add_watch(watcher, releases, 0) == -EOPNOTSUPP &&
         add_watch(watcher, releases, PINDOWN_WATCH_BEST_EFFORT) == 0) {
         const struct span range = releases->range;
         record_count(COUNT_PARTLY_WATCHED, 1);
         releases->is_shared = backing_of(range.addr, range.addr + range.len, &releases->backing);
     }
     atomic_store(&releases->phase, PHASE_REGISTERED);
-    if (!releases->watch)
+    if (!releases_are_followed(releases))
         record_count(COUNT_UNWATCHED, 1);
 }
 
@@ -106,9 +109,26 @@ static void open_exposure(struct releases *releases, uint32_t release)
     }
 }
 
+/* The count goes up first, so that a releases_end() on another thread cannot take it below zero. */
+static void count_damage(struct releases *releases)
+{
+    if (atomic_load(&releases->damage) != WHOLE)
+        return;
+    atomic_fetch_add(&damaged, 1);
+    if (!atomic_compare_exchange_strong(&releases->damage, &(enum damage){WHOLE}, DAMAGED))
+        atomic_fetch_sub(&damaged, 1);
+}
+
+bool releases_any_damage(void)
+{
+    return atomic_load(&damaged);
+}
+
 void releases_end(struct releases *releases)
 {
     atomic_store(&releases->phase, PHASE_ENDED);
+    if (atomic_exchange(&releases->damage, NOT_COUNTED) == DAMAGED)
+        atomic_fetch_sub(&damaged, 1);
     /* The new value is not 0, so that a late callback cannot open another exposure. */
     const uint32_t row = atomic_exchange(&releases->exposure, MAX_EXPOSURES);
     if (row)
@@ -141,8 +161,10 @@ static void mark_pages(struct releases *releases, const struct pindown_release *
                 next = mark; /* the first release is the one that made the page stale */
             }
         } while (next != mark && !atomic_compare_exchange_weak(&releases->marks[i], &mark, next));
-        if (lost && next != mark)
+        if (lost && next != mark) {
             open_exposure(releases, next);
+            count_damage(releases);
+        }
     }
 }
 
@@ -163,6 +185,36 @@ void releases_record(void *ctx, void *tag, const struct pindown_release *release
         mark_pages(releases, release);
     if (in_doubt && !atomic_exchange(&releases->in_doubt, true))
         record_count(COUNT_DOUBTS, 1);
+}
+
+/* The driver also frees without a call that we wrap, as when a context is destroyed. */
+bool releases_in_doubt(struct releases *releases)
+{
+    if (releases->gpu_id && !atomic_load(&releases->gpu_free_began) &&
+        gpu_allocation_id(releases->range.addr) != releases->gpu_id)
+        releases_record(NULL, releases, &(struct pindown_release){.cause = PINDOWN_CAUSE_UNKNOWN});
+    return atomic_load(&releases->in_doubt);
+}
+
+void releases_record_gpu(struct releases *releases, const struct pindown_release *release)
+{
+    /* Small allocations share a page, so it is lost only with all of its registered bytes. */
+    const uint64_t first = releases->range.addr, end = first + releases->range.len;
+    const uint64_t freed = (uintptr_t)release->addr, freed_end = freed + release->len;
+    const uint64_t from = freed <= first ? first : page_start(freed + page_size() - 1);
+    const uint64_t to = freed_end >= end ? end : page_start(freed_end);
+    if (!releases->gpu_id || !releases->marks || from >= to)
+        return;
+    /* Another thread may have been given the addresses, and registered them, since the call began.
+     */
+    if (release->flags & PINDOWN_RELEASE_BEFORE)
+        atomic_store(&releases->gpu_free_began, true);
+    else if (!atomic_load(&releases->gpu_free_began))
+        return;
+    struct pindown_release part = *release;
+    part.addr = (void *)from;
+    part.len = to - from;
+    releases_record(NULL, releases, &part);
 }
 
 static bool punched_a_hole(uint32_t release)

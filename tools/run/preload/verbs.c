@@ -2,6 +2,7 @@
 /* Wraps the functions that libibverbs exports. verbs_post.c handles posting. */
 #include "../../common/now.h"
 #include "failures/explain.h"
+#include "gpu_driver.h"
 #include "interpose.h"
 #include "record.h"
 #include "regions.h"
@@ -27,9 +28,16 @@ static bool lets_peers_write(unsigned access)
     return access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC);
 }
 
+static bool lets_peers_in(unsigned access)
+{
+    return lets_peers_write(access) || access & IBV_ACCESS_REMOTE_READ;
+}
+
 static void add_region(enum call call, const struct ibv_mr *mr, struct span range, uint64_t iova,
                        unsigned access, uint64_t ns)
 {
+    if (call == CALL_REG_DMABUF_MR)
+        range.addr = iova; /* by convention, the address at which the program knows the buffer */
     regions_add(&(struct registration){
         .name = name_of(mr),
         .range = range,
@@ -37,6 +45,10 @@ static void add_region(enum call call, const struct ibv_mr *mr, struct span rang
         .domain = (uintptr_t)mr->pd,
         .access = access,
         .site = record_site(call),
+        .remote_key = mr->rkey,
+        .remote_access = lets_peers_in(access),
+        .on_demand = access & IBV_ACCESS_ON_DEMAND,
+        .gpu_id = gpu_allocation_id(range.addr),
         .remote_write = lets_peers_write(access),
         .unpinned = access & IBV_ACCESS_ON_DEMAND || call == CALL_REG_DMABUF_MR,
         .ns = ns,
@@ -158,6 +170,8 @@ static void note_rereg(struct region *old, const struct ibv_mr *mr, int flags, s
     now.name = name_of(mr);
     now.domain = (uintptr_t)mr->pd;
     now.access = access;
+    now.remote_key = mr->rkey;
+    now.remote_access = lets_peers_in(access);
     now.remote_write = lets_peers_write(access);
     regions_put_back_changed(old, &now);
     record_count(COUNT_REGISTER_NS, (int64_t)ns);

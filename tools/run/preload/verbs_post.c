@@ -8,61 +8,88 @@
  */
 #include "verbs_post.h"
 
+#include "offers.h"
 #include "record.h"
 #include "regions.h"
 
 #include <errno.h>
 
-enum operation { POST_SEND, POST_RECV, POST_SRQ_RECV, SET_SGE, SET_SGE_LIST, OPERATIONS };
+enum operation {
+    POST_SEND,
+    POST_RECV,
+    POST_SRQ_RECV,
+    SET_SGE,
+    SET_SGE_LIST,
+    SET_INLINE,
+    SET_INLINE_LIST,
+    OPERATIONS
+};
 enum { TRAMPOLINES = 8, MAX_SGE = 1024 /* more than any device takes */ };
 
 static void *_Atomic originals[OPERATIONS][TRAMPOLINES];
 
+enum { NAMES_REGIONS = 1, IS_SENT = 2 }; /* what a request does with its list */
+
 /* This runs before the post. Afterwards, a completion could let another thread free the list. */
 static void check_list(enum call call, const struct ibv_context *context,
-                       const struct ibv_sge *list, size_t count)
+                       const struct ibv_sge *list, size_t count, unsigned role)
 {
     const int error = errno;
-    enum outcome outcome = count > MAX_SGE ? OUTCOME_UNCHECKED : OUTCOME_EXEMPT;
-    for (size_t i = 0; list && count <= MAX_SGE && i < count; i++)
-        regions_check(call, (struct region_name){(uintptr_t)context, list[i].lkey},
-                      (struct span){list[i].addr, list[i].length}, &outcome);
+    enum outcome outcome =
+        role & NAMES_REGIONS && count > MAX_SGE ? OUTCOME_UNCHECKED : OUTCOME_EXEMPT;
+    for (size_t i = 0; role && list && count <= MAX_SGE && i < count; i++) {
+        const struct span bytes = {list[i].addr, list[i].length};
+        if (role & NAMES_REGIONS)
+            regions_check(call, (struct region_name){(uintptr_t)context, list[i].lkey}, bytes,
+                          &outcome);
+        if (role & IS_SENT && offers_check_message(call, bytes))
+            outcome = OUTCOME_STALE;
+    }
     regions_count_operation(outcome);
     errno = error;
 }
 
-/* The list of a request that moves no registered bytes may hold anything. */
-static bool uses_its_list(const struct ibv_send_wr *wr)
+static void check_inline(enum call call, const struct ibv_data_buf *list, size_t count)
+{
+    for (size_t i = 0; i < count && i < MAX_SGE; i++) {
+        if (offers_check_message(call, (struct span){(uintptr_t)list[i].addr, list[i].length})) {
+            regions_count_operation(OUTCOME_STALE);
+            return;
+        }
+    }
+}
+
+/* The list of any other request may hold anything. */
+static unsigned role_of_list(const struct ibv_send_wr *wr)
 {
     switch (wr->opcode) {
     case IBV_WR_RDMA_READ:
     case IBV_WR_ATOMIC_CMP_AND_SWP:
     case IBV_WR_ATOMIC_FETCH_AND_ADD:
     case IBV_WR_TSO:
-        return true;
+        return NAMES_REGIONS;
     case IBV_WR_RDMA_WRITE:
     case IBV_WR_RDMA_WRITE_WITH_IMM:
     case IBV_WR_SEND:
     case IBV_WR_SEND_WITH_IMM:
     case IBV_WR_SEND_WITH_INV:
-        return !(wr->send_flags & IBV_SEND_INLINE);
+        return wr->send_flags & IBV_SEND_INLINE ? IS_SENT : IS_SENT | NAMES_REGIONS;
     default:
-        return false;
+        return 0;
     }
 }
 
 static void check_sends(const struct ibv_context *context, const struct ibv_send_wr *wr)
 {
     for (; wr; wr = wr->next)
-        check_list(CALL_POST_SEND, context, wr->sg_list,
-                   uses_its_list(wr) ? (size_t)wr->num_sge : 0);
+        check_list(CALL_POST_SEND, context, wr->sg_list, (size_t)wr->num_sge, role_of_list(wr));
 }
 
 static void check_receives(enum call call, const struct ibv_context *context,
                            const struct ibv_recv_wr *wr)
 {
     for (; wr; wr = wr->next)
-        check_list(call, context, wr->sg_list, (size_t)wr->num_sge);
+        check_list(call, context, wr->sg_list, (size_t)wr->num_sge, NAMES_REGIONS);
 }
 
 #define ORIGINAL(operation, n, trampoline)                                                         \
@@ -87,13 +114,25 @@ static void check_receives(enum call call, const struct ibv_context *context,
     static void set_sge_##n(struct ibv_qp_ex *qp, uint32_t lkey, uint64_t addr, uint32_t length)   \
     {                                                                                              \
         const struct ibv_sge sge = {.addr = addr, .length = length, .lkey = lkey};                 \
-        check_list(CALL_WR_SET_SGE, qp->qp_base.context, &sge, 1);                                 \
+        check_list(CALL_WR_SET_SGE, qp->qp_base.context, &sge, 1, NAMES_REGIONS | IS_SENT);        \
         ORIGINAL(SET_SGE, n, set_sge_##n)(qp, lkey, addr, length);                                 \
     }                                                                                              \
     static void set_list_##n(struct ibv_qp_ex *qp, size_t count, const struct ibv_sge *list)       \
     {                                                                                              \
-        check_list(CALL_WR_SET_SGE_LIST, qp->qp_base.context, list, count);                        \
+        check_list(CALL_WR_SET_SGE_LIST, qp->qp_base.context, list, count,                         \
+                   NAMES_REGIONS | IS_SENT);                                                       \
         ORIGINAL(SET_SGE_LIST, n, set_list_##n)(qp, count, list);                                  \
+    }                                                                                              \
+    static void set_inline_##n(struct ibv_qp_ex *qp, void *addr, size_t length)                    \
+    {                                                                                              \
+        check_inline(CALL_WR_SET_INLINE_DATA, &(struct ibv_data_buf){addr, length}, 1);            \
+        ORIGINAL(SET_INLINE, n, set_inline_##n)(qp, addr, length);                                 \
+    }                                                                                              \
+    static void set_inlines_##n(struct ibv_qp_ex *qp, size_t count,                                \
+                                const struct ibv_data_buf *list)                                   \
+    {                                                                                              \
+        check_inline(CALL_WR_SET_INLINE_DATA_LIST, list, count);                                   \
+        ORIGINAL(SET_INLINE_LIST, n, set_inlines_##n)(qp, count, list);                            \
     }
 
 DEFINE_TRAMPOLINES(0)
@@ -109,9 +148,13 @@ DEFINE_TRAMPOLINES(7)
     name##_0, name##_1, name##_2, name##_3, name##_4, name##_5, name##_6, name##_7
 
 static void *const trampolines[OPERATIONS][TRAMPOLINES] = {
-    [POST_SEND] = {ALL_TRAMPOLINES(post_send)},    [POST_RECV] = {ALL_TRAMPOLINES(post_recv)},
-    [POST_SRQ_RECV] = {ALL_TRAMPOLINES(post_srq)}, [SET_SGE] = {ALL_TRAMPOLINES(set_sge)},
+    [POST_SEND] = {ALL_TRAMPOLINES(post_send)},
+    [POST_RECV] = {ALL_TRAMPOLINES(post_recv)},
+    [POST_SRQ_RECV] = {ALL_TRAMPOLINES(post_srq)},
+    [SET_SGE] = {ALL_TRAMPOLINES(set_sge)},
     [SET_SGE_LIST] = {ALL_TRAMPOLINES(set_list)},
+    [SET_INLINE] = {ALL_TRAMPOLINES(set_inline)},
+    [SET_INLINE_LIST] = {ALL_TRAMPOLINES(set_inlines)},
 };
 
 static void redirect(enum operation operation, void *field)
@@ -143,4 +186,6 @@ void verbs_follow_qp(struct ibv_qp_ex *qp)
 {
     redirect(SET_SGE, &qp->wr_set_sge);
     redirect(SET_SGE_LIST, &qp->wr_set_sge_list);
+    redirect(SET_INLINE, &qp->wr_set_inline_data);
+    redirect(SET_INLINE_LIST, &qp->wr_set_inline_data_list);
 }
