@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * libfabric's one slot for an imported monitor. It is never given back: libfabric crashes if its
- * monitor is closed before the last domain, and programs exit with domains open.
+ * monitor is closed before the last domain, and programs exit with domains open. One other
+ * library's monitor, the guest, can share the slot: it gets every call that ours gets.
  */
 #include "import.h"
 #include "../../common/sized.h"
@@ -24,6 +25,7 @@ enum mode {
 
 /* libfabric calls start() and stop() with its own locks held, so our lock does not guard this. */
 static _Atomic enum mode mode;
+static struct fid_mem_monitor *_Atomic guest;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static bool imported, installed; /* under lock */
 static _Thread_local uint64_t questions;
@@ -33,44 +35,67 @@ uint64_t pd_ofi_import_questions(void)
     return questions;
 }
 
+bool pd_ofi_import_running(void)
+{
+    return atomic_load(&mode) == RUNNING;
+}
+
 static int start(struct fid_mem_monitor *monitor)
 {
     (void)monitor;
     enum mode was = READY;
-    atomic_compare_exchange_strong(&mode, &was, RUNNING);
-    return was == OFF ? -FI_ENOSYS : 0;
+    if (!atomic_compare_exchange_strong(&mode, &was, RUNNING))
+        return was == OFF ? -FI_ENOSYS : 0;
+    struct fid_mem_monitor *const other = atomic_load(&guest);
+    const int result = other ? other->export_ops->start(other) : 0;
+    if (result)
+        atomic_store(&mode, READY);
+    return result;
 }
 
 static void stop(struct fid_mem_monitor *monitor)
 {
     (void)monitor;
     enum mode was = RUNNING;
-    if (atomic_compare_exchange_strong(&mode, &was, READY))
-        pd_ofi_ranges_forget_all();
+    if (!atomic_compare_exchange_strong(&mode, &was, READY))
+        return;
+    pd_ofi_ranges_forget_all();
+    struct fid_mem_monitor *const other = atomic_load(&guest);
+    if (other)
+        other->export_ops->stop(other);
 }
 
 /*
  * The mode is checked again, since a domain that opens while another domain's start() is failing
- * can get a cache all the same.
+ * can get a cache all the same. Both monitors are asked whatever the other says, since libfabric
+ * can report the removal of a refused entry to both.
  */
 static int subscribe(struct fid_mem_monitor *monitor, const void *addr, size_t len)
 {
     (void)monitor;
     questions++;
-    return atomic_load(&mode) != OFF && pd_ofi_ranges_admit(addr, len) ? 0 : -FI_EAGAIN;
+    if (atomic_load(&mode) == OFF)
+        return -FI_EAGAIN;
+    struct fid_mem_monitor *const other = atomic_load(&guest);
+    const int result = other ? other->export_ops->subscribe(other, addr, len) : 0;
+    return pd_ofi_ranges_admit(addr, len) ? result : -FI_EAGAIN;
 }
 
 static void unsubscribe(struct fid_mem_monitor *monitor, const void *addr, size_t len)
 {
     (void)monitor;
     pd_ofi_ranges_entry_gone(addr, len);
+    struct fid_mem_monitor *const other = atomic_load(&guest);
+    if (other)
+        other->export_ops->unsubscribe(other, addr, len);
 }
 
 static bool valid(struct fid_mem_monitor *monitor, const void *addr, size_t len)
 {
     (void)monitor;
     questions++;
-    return pd_ofi_ranges_valid(addr, len);
+    struct fid_mem_monitor *const other = atomic_load(&guest);
+    return (!other || other->export_ops->valid(other, addr, len)) && pd_ofi_ranges_valid(addr, len);
 }
 
 static struct fi_ops_mem_monitor operations = {
@@ -106,7 +131,7 @@ static int import(void)
     fi_freeparams(params);
 
     struct fid *cache;
-    result = fi_open(FI_VERSION(1, 13), "mr_cache", NULL, 0, 0, &cache, NULL);
+    result = fi_open(FI_VERSION(1, 13), "mr_cache", NULL, 0, 0, &cache, PD_OFI_OWN_OPEN);
     if (result)
         return pd_ofi_fail(result, "fi_open of mr_cache");
     result = fi_import_fid(cache, &slot.fid, 0);
@@ -177,13 +202,69 @@ int pindown_libfabric_install_monitor(const struct pindown_libfabric_monitor_opt
     return error;
 }
 
-int pindown_libfabric_monitor_stats(struct pindown_libfabric_monitor_stats *stats)
+static int check_installed(void)
 {
     pthread_mutex_lock(&lock);
     const bool known = installed;
     pthread_mutex_unlock(&lock);
-    if (!known)
-        return pindown_fail(-ENOENT, "pindown is not installed as libfabric's monitor");
+    return known ? 0 : pindown_fail(-ENOENT, "pindown is not installed as libfabric's monitor");
+}
+
+/* Open MPI calls this from its hooks, where libfabric's lock or ours may be held. */
+static void guest_saw_release(struct fid_mem_monitor *monitor, const void *addr, size_t len)
+{
+    (void)monitor;
+    pd_ofi_ranges_release(addr, len);
+}
+
+static int close_guest(struct fid *fid)
+{
+    (void)fid;
+    atomic_store(&guest, NULL);
+    return 0;
+}
+
+/* It refuses what libfabric's own import would, with the same errors. */
+static int import_guest(struct fid *cache, struct fid *fid, uint64_t flags)
+{
+    static struct fi_ops fid_ops = {.size = sizeof fid_ops, .close = close_guest};
+    static struct fi_ops_mem_notify notify_ops = {sizeof notify_ops, guest_saw_release};
+    (void)cache;
+    struct fid_mem_monitor *const monitor = (struct fid_mem_monitor *)fid, *none = NULL;
+    if (flags || fid->fclass != FI_CLASS_MEM_MONITOR ||
+        monitor->export_ops->size < sizeof *monitor->export_ops)
+        return -FI_EINVAL;
+    monitor->fid.ops = &fid_ops;
+    monitor->import_ops = &notify_ops;
+    return atomic_load(&mode) != RUNNING && atomic_compare_exchange_strong(&guest, &none, monitor)
+               ? 0
+               : -FI_EBUSY;
+}
+
+static int close_shared_slot(struct fid *fid)
+{
+    (void)fid;
+    return 0;
+}
+
+int pindown_libfabric_share_monitor(struct fid **mr_cache)
+{
+    static struct fi_ops ops = {
+        .size = sizeof ops, .close = close_shared_slot, .bind = import_guest};
+    static struct fid shared_slot = {.fclass = FI_CLASS_MR_CACHE, .ops = &ops};
+    if (!mr_cache)
+        return pindown_fail(-EINVAL, "the output is NULL");
+    const int error = check_installed();
+    if (!error)
+        *mr_cache = &shared_slot;
+    return error;
+}
+
+int pindown_libfabric_monitor_stats(struct pindown_libfabric_monitor_stats *stats)
+{
+    const int error = check_installed();
+    if (error)
+        return error;
     struct pindown_libfabric_monitor_stats counts;
     pd_ofi_ranges_count(&counts);
     if (!pd_sized_write(&counts, sizeof counts, stats))

@@ -14,14 +14,16 @@ enum {
     CAPACITY = 1 << BUCKET_BITS,
     MAX_INDEXED = CAPACITY - CAPACITY / 8, /* the rest is for ranges that wait to be dropped */
     WORDS = CAPACITY / 64,
+    CHUNK_BITS = 21,
+    HINTS = 1024,
 };
 
 enum state { FREE, LIVE, DEAD };
 
 struct range {
     LIST_ENTRY(range) link; /* in the spare list, a bucket, or (only with drop) the dead list */
-    uintptr_t start, end;
-    struct pindown_watch *watch;
+    _Atomic uintptr_t start, end; /* written under lock; pd_ofi_ranges_release() reads without */
+    struct pindown_watch *watch;  /* of a dead range: for the entries that will follow the old */
     uint64_t serial;
     enum state state;
     bool recent;
@@ -44,7 +46,9 @@ static pd_ofi_drop_fn *drop;
 /* Under lock. */
 static struct range ranges[CAPACITY];
 static struct range_list buckets[CAPACITY], spare, dead;
-static size_t used, live, indexed, hand;
+static const struct range *admitted[HINTS]; /* for each 2 MiB, the last range admitted there */
+static _Atomic size_t used;                 /* also read without the lock */
+static size_t live, indexed, hand;
 static uint64_t last_serial;
 static bool has_thread, just_refused;
 static struct pindown_libfabric_monitor_stats counts;
@@ -86,6 +90,20 @@ static void released(void *ctx, void *tag, const struct pindown_release *release
         sem_post(&wake);
 }
 
+/*
+ * A range that changes during the scan is one that is only now being watched. Its registration is
+ * still to come, and so follows the release.
+ */
+void pd_ofi_ranges_release(const void *addr, size_t len)
+{
+    const uintptr_t start = (uintptr_t)addr;
+    for (size_t i = 0, count = used; i < count; i++) {
+        const uintptr_t first = ranges[i].start;
+        if (ranges[i].end > start && (first < start || first - start < len))
+            released(NULL, &ranges[i], NULL);
+    }
+}
+
 static struct range_list *bucket(uintptr_t start, uintptr_t end)
 {
     return &buckets[(start + (uint64_t)(end - start) * 31) * 0x9e3779b97f4a7c15U >>
@@ -114,12 +132,15 @@ static void recycle(struct range *range)
                               memory_order_relaxed);
     atomic_store_explicit(&range->entries, 0, memory_order_relaxed);
     range->watch = NULL;
+    range->end = 0;
     range->state = FREE;
     LIST_INSERT_HEAD(&spare, range, link);
 }
 
 static void retire(struct range *range)
 {
+    pindown_watch_remove(range->watch);
+    range->watch = NULL;
     if (range->state != LIVE)
         return;
     live--;
@@ -129,8 +150,6 @@ static void retire(struct range *range)
         return;
     }
     range->state = DEAD;
-    pindown_watch_remove(range->watch);
-    range->watch = NULL;
     if (drop) {
         unindex(range);
         LIST_INSERT_HEAD(&dead, range, link);
@@ -221,6 +240,13 @@ static void make_room(void)
     }
 }
 
+static int add_watch(struct range *range)
+{
+    range->serial = ++last_serial;
+    return pindown_watch_add(watcher, (const void *)range->start, range->end - range->start, 0,
+                             range, &range->watch);
+}
+
 static int watch(uintptr_t start, uintptr_t end)
 {
     make_room();
@@ -232,15 +258,13 @@ static int watch(uintptr_t start, uintptr_t end)
     else
         return -EAGAIN;
 
-    const int error =
-        pindown_watch_add(watcher, (const void *)start, end - start, 0, range, &range->watch);
+    range->start = start;
+    range->end = end;
+    const int error = add_watch(range);
     if (error) {
         recycle(range);
         return error;
     }
-    range->start = start;
-    range->end = end;
-    range->serial = ++last_serial;
     range->state = LIVE;
     range->recent = false;
     LIST_INSERT_HEAD(bucket(start, end), range, link);
@@ -263,6 +287,50 @@ static void leave(void)
     pthread_mutex_unlock(&lock);
 }
 
+static void hint_at(const struct range *range)
+{
+    const uintptr_t first = range->start >> CHUNK_BITS, last = (range->end - 1) >> CHUNK_BITS;
+    for (uintptr_t chunk = first; chunk <= last && chunk - first < HINTS; chunk++)
+        admitted[chunk % HINTS] = range;
+}
+
+/* A wrong answer costs either a needless watch or a second registration. */
+static bool looks_cached(uintptr_t start, uintptr_t end)
+{
+    const struct range *const around = admitted[(start >> CHUNK_BITS) % HINTS];
+    return around && around->state == LIVE && has_entries(around) && around->start <= start &&
+           around->end >= end;
+}
+
+uint64_t pd_ofi_ranges_before_call(const void *addr, size_t len)
+{
+    const uintptr_t start = (uintptr_t)addr, end = start + len;
+    const uint64_t before = seen_serial;
+    if (!len)
+        return before;
+    enter();
+    struct range *const range = find(start, end);
+    if (!range && !looks_cached(start, end))
+        watch(start, end);
+    else if (range && !range->watch)
+        add_watch(range);
+    const bool drops_are_due = !LIST_EMPTY(&dead);
+    leave();
+    /* Left to our thread, a drop could come late, and take the new entry along with the old. */
+    while (drops_are_due && drop_one())
+        continue;
+    return before;
+}
+
+/*
+ * A watch is trusted only within the call that it preceded. Calls nest: EFA registers a range with
+ * its device, then with its shm domain, and only then asks about the first registration.
+ */
+void pd_ofi_ranges_after_call(uint64_t before)
+{
+    seen_serial = before;
+}
+
 /*
  * libfabric registers first and asks afterwards. So the watch must be older than the registration:
  *
@@ -282,6 +350,7 @@ bool pd_ofi_ranges_admit(const void *addr, size_t len)
     if (admit) {
         atomic_fetch_add_explicit(&range->entries, 1, memory_order_relaxed);
         range->recent = true;
+        hint_at(range);
         counts.kept++;
     } else if (error == 0 || error == -EAGAIN) {
         counts.deferred++;
@@ -306,8 +375,13 @@ void pd_ofi_ranges_entry_gone(const void *addr, size_t len)
     if (range && has_entries(range) &&
         atomic_fetch_sub_explicit(&range->entries, 1, memory_order_relaxed) == 1 &&
         range->state == DEAD) {
-        unindex(range);
-        recycle(range);
+        if (range->watch) {
+            range->state = LIVE;
+            live++;
+        } else {
+            unindex(range);
+            recycle(range);
+        }
         counts.dropped++;
     }
     pthread_mutex_unlock(&lock);

@@ -23,6 +23,16 @@ typedef void pd_ofi_drop_fn(const void *addr, size_t len);
 int pd_ofi_ranges_open(uint32_t monitor, pd_ofi_drop_fn *drop);
 void pd_ofi_ranges_close(void);
 
+/*
+ * These bracket a call that registers memory, without libfabric's lock. The first watches the
+ * range, unless len is 0, and its result goes to the second.
+ */
+uint64_t pd_ofi_ranges_before_call(const void *addr, size_t len);
+void pd_ofi_ranges_after_call(uint64_t before);
+
+/* Reports a release that someone else has seen. It takes no lock, so a hook may call it. */
+void pd_ofi_ranges_release(const void *addr, size_t len);
+
 /* Whether the registration that this thread has just made may be cached. */
 bool pd_ofi_ranges_admit(const void *addr, size_t len);
 

@@ -59,8 +59,7 @@ static int random_key(size_t size, uint64_t *key)
     }
 }
 
-/* FI_MR_DMABUF and its struct, which older headers lack, though the library may have them. */
-#define DMABUF_FLAG (UINT64_C(1) << 40)
+/* What goes with PD_OFI_MR_DMABUF. */
 struct dmabuf {
     int fd;
     uint64_t offset;
@@ -126,7 +125,7 @@ static int by_dmabuf(void *ctx, int fd, uint64_t offset)
     return register_device(
         what,
         &(struct dmabuf){fd, offset, what->req->len, (void *)((uintptr_t)what->req->addr - offset)},
-        DMABUF_FLAG);
+        PD_OFI_MR_DMABUF);
 }
 
 static int by_address(void *ctx)

@@ -17,8 +17,10 @@ extern "C" {
 #endif
 
 struct fi_info;
+struct fid;
 struct fid_domain;
 struct fid_ep;
+struct fid_fabric;
 struct fid_mr;
 
 /* Flags of pindown_libfabric_options. */
@@ -201,6 +203,35 @@ PINDOWN_API struct fid_mr *pindown_libfabric_mr(const struct pindown_ref *ref);
  */
 PINDOWN_API int
 pindown_libfabric_install_monitor(const struct pindown_libfabric_monitor_options *options);
+
+/**
+ * Let the installed monitor see a fabric's registrations before they are made.
+ *
+ * libfabric asks a monitor about a range only after registering it, which is too late to cache that
+ * registration safely. On the domains that this fabric opens from now on, the range is watched
+ * first, so a new buffer is registered once and not twice. The call replaces fabric->ops, so no
+ * other thread may be using the fabric. Calling it again does nothing.
+ *
+ * Errors:
+ *   -EINVAL      NULL
+ *   -EOPNOTSUPP  the fabric's table of operations has a size that this version does not know
+ *   -ENOMEM      no memory
+ */
+PINDOWN_API int pindown_libfabric_follow(struct fid_fabric *fabric);
+
+/**
+ * Let another monitor work beside the installed one.
+ *
+ * libfabric has room for one imported monitor. Use *mr_cache as you would the result of fi_open()
+ * for "mr_cache": import one monitor into it with fi_import_fid() before the first domain opens,
+ * and close it with fi_close(). A registration is then reused only if both monitors allow it. The
+ * other monitor's notify() takes no lock, and takes effect at the next registration.
+ *
+ * Errors:
+ *   -EINVAL  NULL
+ *   -ENOENT  pindown_libfabric_install_monitor() has not succeeded
+ */
+PINDOWN_API int pindown_libfabric_share_monitor(struct fid **mr_cache);
 
 /**
  * Read the counters of the installed monitor.
