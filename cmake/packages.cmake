@@ -38,7 +38,8 @@ endforeach()
 set(uring ${libraries})
 list(FILTER uring INCLUDE REGEX uring)
 package(command pindown utils "pindown check and pindown run" pindown ${uring})
-package(verbs-tools pindown-verbs-tools utils "pindown check --device" command pindown-verbs)
+package(verbs-tools pindown-verbs-tools utils "pindown check --device, and the cache of pindown run"
+        command pindown-verbs)
 package(fabric-tools pindown-fabric-tools utils "pindown serve, write, read and stress" command
         pindown-fabric)
 include(CPack)

@@ -6,8 +6,9 @@ endif()
 # The preload library takes only headers from libibverbs and liburing, so that libpindown is the
 # only other library that tracing adds to a program.
 add_library(pindown-preload MODULE
-            interpose.c preload/arena.c preload/backing.c preload/gpu_driver.c preload/gpu_frees.c
-            preload/last_thread.c preload/libfabric.c preload/make_way.c preload/offers.c
+            interpose.c last_thread.c preload/arena.c preload/backing.c preload/cache.c
+            preload/gpu_driver.c preload/gpu_frees.c
+            preload/libfabric.c preload/make_way.c preload/offers.c
             preload/record.c preload/regions.c preload/releases.c preload/segment.c
             preload/session.c preload/sockets.c preload/ucx.c preload/uring.c preload/verbs.c
             preload/verbs_post.c preload/watcher.c)
@@ -27,6 +28,24 @@ install(TARGETS pindown-preload DESTINATION ${PINDOWN_HELPER_DIR} COMPONENT comm
 set_source_files_properties(interpose.c PROPERTIES COMPILE_OPTIONS
                             "-O2;-foptimize-sibling-calls;-fno-sanitize=all;-fno-stack-protector")
 
+# The cache under an unchanged program. It too adds no library but libpindown until it is needed.
+if(TARGET pindown-verbs)
+  add_library(pindown-cache MODULE interpose.c last_thread.c cache/domains.c cache/setup.c
+              cache/verbs.c)
+  target_include_directories(pindown-cache PRIVATE . ${libibverbs_INCLUDE_DIRS})
+  target_compile_definitions(pindown-cache PRIVATE
+                             VERBS_BACKEND="$<TARGET_SONAME_FILE_NAME:pindown-verbs>")
+  target_link_libraries(pindown-cache PRIVATE pindown Threads::Threads ${CMAKE_DL_LIBS})
+  set(map ${CMAKE_CURRENT_SOURCE_DIR}/cache/cache.map)
+  target_link_options(pindown-cache PRIVATE LINKER:--version-script=${map} LINKER:-z,now
+                      LINKER:-z,nodelete)
+  set_target_properties(pindown-cache PROPERTIES C_VISIBILITY_PRESET hidden LINK_DEPENDS ${map}
+                        INSTALL_RPATH $ORIGIN)
+  install(TARGETS pindown-cache DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT verbs-tools)
+  add_dependencies(pindown-cache pindown-verbs)
+  add_dependencies(pindown-command pindown-cache)
+endif()
+
 # An unwinder from before GCC 12 and glibc 2.35 takes the loader's lock, which a hook must not do.
 execute_process(COMMAND ${CMAKE_C_COMPILER} -print-file-name=libgcc_eh.a
                 OUTPUT_VARIABLE unwinder OUTPUT_STRIP_TRAILING_WHITESPACE)
@@ -38,7 +57,7 @@ string(COMPARE NOTEQUAL "${lock_free}" "" lock_free)
 target_compile_definitions(pindown-preload PRIVATE UNWINDER_TAKES_NO_LOCK=${lock_free}
                            LIBFABRIC_BACKEND="libpindown-libfabric.so.${PROJECT_VERSION_MAJOR}")
 
-add_library(run-report STATIC print.c report.c reporter.c symbols.c)
+add_library(run-report STATIC print.c print_cache.c report.c reporter.c symbols.c)
 add_subdirectory(failures)
 target_include_directories(run-report PUBLIC .)
 target_link_libraries(run-report PUBLIC pindown-cli PkgConfig::libdw PkgConfig::jansson

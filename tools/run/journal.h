@@ -43,6 +43,10 @@ enum counter {
     COUNT_PEAK_PINNED,
     COUNT_REPEATED,
     COUNT_REPEATED_NS,
+    COUNT_LOCAL_REPEATS,  /* the repeats that --cache would save */
+    COUNT_REMOTE_REPEATS, /* those that only --cache=remote would */
+    COUNT_CACHE_HITS,
+    COUNT_CACHE_MISSES,
     COUNT_LEFT, /* not deregistered so far */
     COUNT_LEFT_BYTES,
     COUNT_CHECKED,
@@ -104,10 +108,11 @@ enum fabric_state {
 struct process_row {
     _Atomic uint32_t process; /* its own index */
     int32_t pid;
-    uint32_t program;         /* text in the heap */
-    uint32_t fabric;          /* an enum fabric_state */
-    uint32_t fabric_error;    /* text in the heap */
-    _Atomic uint32_t modules; /* the newest of a list in the heap */
+    uint32_t program;               /* text in the heap */
+    uint32_t fabric;                /* an enum fabric_state */
+    uint32_t fabric_error;          /* text in the heap */
+    _Atomic uint32_t cache_warning; /* text in the heap */
+    _Atomic uint32_t modules;       /* the newest of a list in the heap */
     uint64_t fabric_hits, fabric_misses;
     _Atomic uint64_t counts[COUNTERS];
 };
@@ -170,6 +175,7 @@ struct journal {
     /* Set by the command. */
     uint64_t token;
     uint32_t options, monitor;
+    uint32_t cache; /* an enum cache_mode */
     int32_t root_pid;
     _Atomic uint32_t closed;
 

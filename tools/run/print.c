@@ -379,10 +379,10 @@ static void print_verdict(const struct summary *summary)
     print_gap(counts[COUNT_DROPPED], "record",
               "did not fit in the report's tables, so details are missing");
     print_gap(summary->still_running, "program", "still running, and no longer reported on");
-    fputs(
-        "  never seen: static and setuid programs, direct verbs, a peer's accesses, and io_uring\n"
-        "  without a shared liburing (as in fio)\n",
-        stderr);
+    fputs("  never seen: static and setuid programs, direct verbs, a peer's use of a key that it "
+          "already\n"
+          "  has, and io_uring without a shared liburing (as in fio)\n",
+          stderr);
 }
 
 void print_summary(const struct summary *summary)

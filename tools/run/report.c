@@ -27,6 +27,10 @@ static const struct {
     [COUNT_PEAK_PINNED] = {"registrations", "peak_pinned_bytes"},
     [COUNT_REPEATED] = {"registrations", "repeated"},
     [COUNT_REPEATED_NS] = {"registrations", "repeated_ns"},
+    [COUNT_LOCAL_REPEATS] = {"cache", "local_repeats"},
+    [COUNT_REMOTE_REPEATS] = {"cache", "remote_repeats"},
+    [COUNT_CACHE_HITS] = {"cache", "hits"},
+    [COUNT_CACHE_MISSES] = {"cache", "misses"},
     [COUNT_LEFT] = {"registrations", "left"},
     [COUNT_LEFT_BYTES] = {"registrations", "left_bytes"},
     [COUNT_CHECKED] = {"operations", "checked"},
@@ -283,12 +287,15 @@ static json_t *document(const struct journal *journal, const struct process_row 
     uint64_t counts[COUNTERS];
     for (size_t i = 0; i < COUNTERS; i++)
         counts[i] = atomic_load(&row->counts[i]);
-    json_t *const report =
-        json_pack("{s:i, s:i, s:o, s:s, s:{}, s:{}, s:{}}", "format", 1, "pid", row->pid, "program",
-                  program, "verdict", verdict(counts), "operations", "registrations", "gaps");
+    json_t *const report = json_pack(
+        "{s:i, s:i, s:o, s:s, s:{}, s:{}, s:{}, s:{}}", "format", 1, "pid", row->pid, "program",
+        program, "verdict", verdict(counts), "operations", "registrations", "gaps", "cache");
     for (size_t i = 0; i < COUNTERS; i++)
         json_object_set_new(json_object_get(report, counter_names[i].group), counter_names[i].name,
                             number(counts[i]));
+    if (row->cache_warning)
+        json_object_set_new(json_object_get(report, "cache"), "warning",
+                            report_text(journal, row->cache_warning));
     if (journal->options & OPTION_LIBFABRIC)
         json_object_set_new(report, "libfabric", libfabric_json(journal, row));
     json_object_set_new(report, "findings", findings_json(journal, process));

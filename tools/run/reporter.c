@@ -5,6 +5,7 @@
 #include "cli.h"
 #include "failures/json.h"
 #include "print.h"
+#include "print_cache.h"
 #include "report.h"
 
 #include <errno.h>
@@ -186,6 +187,7 @@ bool reporter_finish(struct reporter *reporter, uint64_t still_running)
     summary.processes = reports;
     print_failure_summary(reports);
     print_summary(&summary);
+    print_cache(&summary);
     json_decref(reports);
     return summary.counts[COUNT_STALE] || reporter->printed;
 }

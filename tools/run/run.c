@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* pindown run: its command line, and the environment that it gives the program. */
+#include "cache/interface.h"
 #include "cli.h"
 #include "commands.h"
 #include "launch.h"
@@ -19,10 +20,13 @@
 
 static const char help[] =
     "Usage: pindown run [OPTION]... [--] PROGRAM [ARGUMENT]...\n"
-    "Run a program unchanged, and report each use of a stale registration: a work request or a\n"
-    "fixed-buffer operation on bytes whose pages were replaced after they were registered.\n"
-    "At the end, say what registration cost. Children are followed.\n\n"
+    "Run a program unchanged, and report each use of a stale registration: an operation on\n"
+    "bytes whose pages were replaced after they were registered, or an offer of them to a peer.\n"
+    "Explain failed registrations, and say what registration cost. Children are followed.\n\n"
     "Options:\n"
+    "      --cache             cache verbs registrations that give a peer no rights\n"
+    "      --cache=remote      cache the others too, in place of libfabric, UCX and Open MPI;\n"
+    "                          a remote key then stays valid after it is deregistered\n"
     "      --error-exitcode N  exit with N (1 to 255) if a stale registration was used\n"
     "      --json DIR          also write a JSON report in DIR for each process\n"
     "      --log FILE          append the report to FILE, and leave stderr to the program\n"
@@ -33,10 +37,11 @@ static const char help[] =
     "Examples:\n"
     "  pindown run -- ./server --port 7471\n"
     "  pindown run --error-exitcode 9 --json reports -- make check\n"
-    "  mpirun -n 2 pindown run -- ./solver\n\n"
+    "  mpirun -n 2 pindown run -- ./solver\n"
+    "  mpirun -n 2 pindown run --cache=remote -- ./solver\n\n"
     "It follows libibverbs and liburing as shared libraries. It cannot see static and setuid\n"
-    "programs, direct verbs, a peer's accesses, or io_uring system calls made without liburing\n"
-    "(as in fio). A run that checked no operation is not a clean one.\n\n"
+    "programs, direct verbs, a peer's use of a key that it already has, or io_uring without\n"
+    "liburing (as in fio). A run that checked no operation is not a clean one.\n\n"
     "Exit status: the program's, or N; 126 if it cannot be run, and 127 if it is not found;\n"
     "1 if the run cannot start or a report cannot be written; 2 for a wrong command line.\n";
 
@@ -44,6 +49,7 @@ struct options {
     uint64_t error_status;
     const char *json_folder, *log;
     uint32_t flags, monitor;
+    enum cache_mode cache;
     bool help;
 };
 
@@ -55,9 +61,18 @@ static int parse_monitor(const char *name, uint32_t *monitor)
     return cli_usage_error("--monitor takes auto, strict, userfaultfd or memhooks, not '%s'", name);
 }
 
+static int parse_cache(const char *form, enum cache_mode *mode)
+{
+    *mode = form && strcmp(form, "remote") == 0 ? CACHE_REMOTE : CACHE_LOCAL;
+    if (!form || *mode == CACHE_REMOTE || strcmp(form, "local") == 0)
+        return CLI_OK;
+    return cli_usage_error("--cache takes local or remote, not '%s'", form);
+}
+
 static int parse_options(int argc, char **argv, struct options *options)
 {
     static const struct option known[] = {
+        {"cache", optional_argument, NULL, 'c'},
         {"error-exitcode", required_argument, NULL, 'e'},
         {"json", required_argument, NULL, 'j'},
         {"log", required_argument, NULL, 'l'},
@@ -69,7 +84,9 @@ static int parse_options(int argc, char **argv, struct options *options)
     };
     int status = CLI_OK;
     for (int option; !status && (option = getopt_long(argc, argv, "+:h", known, NULL)) != -1;) {
-        if (option == 'e')
+        if (option == 'c')
+            status = parse_cache(optarg, &options->cache);
+        else if (option == 'e')
             status = cli_parse_count("--error-exitcode", optarg, 1, 255, &options->error_status);
         else if (option == 'j')
             options->json_folder = optarg;
@@ -120,6 +137,7 @@ static struct journal *create_journal(const struct options *options, int *segmen
         return NULL;
     journal->options = options->flags;
     journal->monitor = options->monitor;
+    journal->cache = options->cache;
     journal->monitor_uses = UINT32_MAX;
     return journal;
 }
@@ -135,20 +153,35 @@ static int set_joined(const char *variable, const char *first, const char *secon
     return failed ? cli_error("cannot set %s: %s", variable, strerror(errno)) : CLI_OK;
 }
 
-static int set_environment(const struct journal *journal, int segment)
+static int add_preload(enum cli_place place, const char *name, const char *remedy)
 {
-    char library[PATH_MAX], setting[48];
-    const int error = cli_find_file(CLI_LIBEXEC, PRELOAD_LIBRARY, library);
+    char library[PATH_MAX];
+    const int error = cli_find_file(place, name, library);
     if (error)
-        return cli_error("cannot find " PRELOAD_LIBRARY ": %s; install pindown again",
-                         strerror(-error));
+        return cli_error("cannot find %s: %s; %s", name, strerror(-error), remedy);
     if (strpbrk(library, " :"))
         return cli_error("LD_PRELOAD cannot name %s; move pindown to a path with no space or colon",
                          library);
+    return set_joined("LD_PRELOAD", getenv("LD_PRELOAD"), library);
+}
+
+/* The cache comes before the tracer, which so sees the registrations that are really made. */
+static int add_cache(const struct journal *journal)
+{
+    const enum pindown_monitor monitor = journal->monitor;
+    return add_preload(CLI_LIB, CACHE_LIBRARY, "--cache needs pindown's verbs tools") ||
+           set_joined(CACHE_VARIABLE, journal->cache == CACHE_REMOTE ? "remote" : "local", NULL) ||
+           (monitor && set_joined("PINDOWN_MONITOR", pindown_monitor_name(monitor), NULL));
+}
+
+static int set_environment(const struct journal *journal, int segment)
+{
+    char setting[48];
     snprintf(setting, sizeof setting, "%d:%" PRIu64, segment, journal->token);
     /* Unless told not to, AddressSanitizer stops a program that loads another library first. */
-    return set_joined(JOURNAL_VARIABLE, setting, NULL) ||
-           set_joined("LD_PRELOAD", getenv("LD_PRELOAD"), library) ||
+    return (journal->cache && add_cache(journal)) ||
+           add_preload(CLI_LIBEXEC, PRELOAD_LIBRARY, "install pindown again") ||
+           set_joined(JOURNAL_VARIABLE, setting, NULL) ||
            set_joined("ASAN_OPTIONS", "verify_asan_link_order=0", getenv("ASAN_OPTIONS"));
 }
 

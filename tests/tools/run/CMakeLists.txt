@@ -18,5 +18,9 @@ foreach(name ways programs)
 endforeach()
 pindown_rdma_test(run-verbs GUEST TIMEOUT 1200
                   COMMAND ${python} ${CMAKE_CURRENT_SOURCE_DIR}/test_verbs.py -v)
+foreach(name OpenMpi4 OpenMpi5 Mpich5 SystemUcx NewUcx)
+  pindown_rdma_test(run-sender-${name} GUEST TIMEOUT 600
+                    COMMAND ${python} ${CMAKE_CURRENT_SOURCE_DIR}/test_senders.py -v ${name})
+endforeach()
 
 pindown_test(run-journal SOURCES journal.c LIBS run-report)

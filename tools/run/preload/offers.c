@@ -94,8 +94,12 @@ __attribute__((noinline)) static bool search(struct span buffer, struct span sus
     struct message message;
     message.size = buffer.len < SEARCHED ? buffer.len : SEARCHED;
     message.swapped = false;
-    if (!copy_from_program(message.bytes, buffer.addr, message.size))
+    if (!copy_from_program(message.bytes, buffer.addr, message.size)) {
+        /* A GPU's memory holds no header. But a seccomp filter may refuse every copy. */
+        if (!copy_from_program(message.bytes, (uintptr_t)&suspects, 1))
+            regions_count_operation(OUTCOME_UNCHECKED);
         return false;
+    }
     if (find_stale(&message, suspects, finding))
         return true;
     message.swapped = true;

@@ -7,6 +7,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -14,7 +15,8 @@ static inline bool copy_from_program(void *to, uint64_t from, size_t size)
 {
     const int error = errno;
     const struct iovec local = {to, size}, remote = {(void *)from, size};
-    const bool copied = process_vm_readv(getpid(), &local, 1, &remote, 1, 0) == (ssize_t)size;
+    const bool copied =
+        process_vm_readv((pid_t)syscall(SYS_gettid), &local, 1, &remote, 1, 0) == (ssize_t)size;
     errno = error;
     return copied;
 }

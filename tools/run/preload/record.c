@@ -3,6 +3,7 @@
 #include "record.h"
 
 #include "arena.h"
+#include "cache/interface.h"
 #include "segment.h"
 
 #include <limits.h>
@@ -31,6 +32,8 @@ struct bounds {
 
 /* This library and libpindown. Their frames are left off the top of each stack. */
 static struct bounds own_code[2];
+/* The cache library. All frames above the last of its own are left off too. */
+static struct bounds cache_code;
 
 static bool holds(struct bounds bounds, uintptr_t address)
 {
@@ -61,6 +64,8 @@ static int find_own_code(struct dl_phdr_info *module, size_t size, void *unused)
         own_code[0] = bounds;
     if (holds(bounds, (uintptr_t)pindown_version()))
         own_code[1] = bounds;
+    if (strstr(module->dlpi_name, CACHE_LIBRARY))
+        cache_code = bounds;
     return 0;
 }
 
@@ -71,7 +76,9 @@ static _Unwind_Reason_Code add_frame(struct _Unwind_Context *context, void *argu
     const uintptr_t address = _Unwind_GetIPInfo(context, &interrupted);
     if (!address)
         return _URC_END_OF_STACK;
-    if (stack->depth || !(holds(own_code[0], address) || holds(own_code[1], address)))
+    if (holds(cache_code, address))
+        stack->depth = 0;
+    else if (stack->depth || !(holds(own_code[0], address) || holds(own_code[1], address)))
         stack->frames[stack->depth++] = address - !interrupted;
     return stack->depth < MAX_FRAMES ? _URC_NO_REASON : _URC_END_OF_STACK;
 }

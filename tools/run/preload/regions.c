@@ -187,6 +187,10 @@ static void count_registration(const struct registration *registration, bool rep
         record_count(COUNT_REPEATED, 1);
         record_count(COUNT_REPEATED_NS, (int64_t)registration->ns);
         atomic_fetch_add(&site->repeated, 1);
+        if (registration->cached_by)
+            record_count(registration->cached_by == CACHE_LOCAL ? COUNT_LOCAL_REPEATS
+                                                                : COUNT_REMOTE_REPEATS,
+                         1);
     }
     count_left(registration, 1);
 }

@@ -3,6 +3,7 @@
 #ifndef RUN_REGIONS_H
 #define RUN_REGIONS_H
 
+#include "cache/interface.h"
 #include "journal.h"
 
 #include <pindown/monitor.h>
@@ -21,9 +22,10 @@ struct registration {
     uint32_t access, site;
     uint32_t remote_key;
     bool remote_access, remote_write;
-    bool on_demand;  /* it cannot go stale */
-    bool unpinned;   /* on demand, or a dma-buf */
-    uint64_t gpu_id; /* see gpu_allocation_id() */
+    bool on_demand;            /* it cannot go stale */
+    bool unpinned;             /* on demand, or a dma-buf */
+    uint64_t gpu_id;           /* see gpu_allocation_id() */
+    enum cache_mode cached_by; /* the first form of --cache that would take it */
     uint64_t ns;
 };
 

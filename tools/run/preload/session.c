@@ -3,6 +3,7 @@
 #include "session.h"
 
 #include "arena.h"
+#include "last_thread.h"
 #include "record.h"
 #include "regions.h"
 #include "segment.h"
@@ -54,5 +55,7 @@ __attribute__((constructor)) static void start_on_load(void)
     const int saved = errno;
     if (session_start() && !(journal->options & OPTION_LATE_MONITOR))
         watcher_open_early();
+    if (journal)
+        last_thread_follow_main();
     errno = saved;
 }

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Wraps the functions that libibverbs exports. verbs_post.c handles posting. */
 #include "../../common/now.h"
+#include "cache/access.h"
 #include "failures/explain.h"
 #include "gpu_driver.h"
 #include "interpose.h"
@@ -51,6 +52,8 @@ static void add_region(enum call call, const struct ibv_mr *mr, struct span rang
         .gpu_id = gpu_allocation_id(range.addr),
         .remote_write = lets_peers_write(access),
         .unpinned = access & IBV_ACCESS_ON_DEMAND || call == CALL_REG_DMABUF_MR,
+        .cached_by =
+            call == CALL_REG_MR && iova == range.addr ? cache_mode_for(access) : CACHE_NONE,
         .ns = ns,
     });
 }

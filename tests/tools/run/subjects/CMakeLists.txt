@@ -32,8 +32,27 @@ subject(verbs-calls SOURCES verbs_calls.c LIBS loopback)
 subject(ways SOURCES scenarios.c LIBS check-scenarios pindown-uring)
 target_compile_definitions(run-ways PRIVATE PLUGIN="$<TARGET_FILE:check-plugin>")
 subject(on-libfabric SOURCES on_libfabric.c LIBS PkgConfig::libfabric)
-subject(on-ucx SOURCES on_ucx.c LIBS PkgConfig::ucx)
+subject(on-ucx SOURCES on_ucx.c ucx_pair.c LIBS PkgConfig::ucx)
 subject(on-mpi SOURCES on_mpi.c LIBS PkgConfig::ompi-c)
+subject(mpi-sender-openmpi4 SOURCES mpi_sender.c sender.c LIBS PkgConfig::ompi-c)
+
+# in_prefix(NAME SOURCES VARIABLE LIBRARY...): built against the prefix that the variable names. The
+# program runs on that prefix's libibverbs too.
+function(in_prefix name sources variable)
+  set(prefix "$ENV{${variable}}")
+  if(prefix AND EXISTS "${prefix}/include" AND NOT CMAKE_CROSSCOMPILING)
+    subject(${name} SOURCES ${sources})
+    target_include_directories(run-${name} SYSTEM PRIVATE ${prefix}/include)
+    list(TRANSFORM ARGN PREPEND ${prefix}/lib/)
+    target_link_libraries(run-${name} PRIVATE ${ARGN})
+    target_link_options(run-${name} PRIVATE LINKER:--allow-shlib-undefined)
+  endif()
+endfunction()
+
+in_prefix(mpi-sender-openmpi5 "mpi_sender.c;sender.c" PINDOWN_OPENMPI5_PREFIX libmpi.so)
+in_prefix(mpi-sender-mpich5 "mpi_sender.c;sender.c" PINDOWN_MPICH_PREFIX libmpi.so)
+subject(ucx-sender SOURCES ucx_sender.c sender.c ucx_pair.c LIBS PkgConfig::ucx)
+in_prefix(ucx-sender-new "ucx_sender.c;sender.c;ucx_pair.c" PINDOWN_UCX_PREFIX libucp.so)
 # librpma.pc links librdmacm without requiring it, and so does Debian's package.
 subject(on-rpma SOURCES on_rpma.c LIBS PkgConfig::librpma PkgConfig::librdmacm)
 

@@ -4,12 +4,13 @@
  * last thread, but the monitor's thread would keep it alive for ever. So pthread_exit() in the main
  * thread starts a thread that calls exit() once the program has none of its own left.
  */
-#include "session.h"
+#include "last_thread.h"
 
 #include <dirent.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -66,9 +67,9 @@ static void main_thread_exits(void *unused)
 }
 
 /* A key's destructor runs at pthread_exit(), and not at exit(). */
-__attribute__((constructor)) static void follow_main_thread(void)
+void last_thread_follow_main(void)
 {
     static pthread_key_t key;
-    if (session_start() && pthread_key_create(&key, main_thread_exits) == 0)
+    if (pthread_key_create(&key, main_thread_exits) == 0)
         pthread_setspecific(key, &key);
 }
