@@ -63,6 +63,9 @@ set(commands COMMAND ${python} ${CMAKE_CURRENT_SOURCE_DIR}/compare.py ${argument
 if(TARGET bench-io)
   list(APPEND commands COMMAND bench-io --json=io.json COMMAND bench-no-cache COMMAND bench-pools)
 endif()
+if(TARGET bench-preload)
+  list(APPEND commands COMMAND ${preload})
+endif()
 if(TARGET pindown-check-gpu)
   list(APPEND commands COMMAND ${CMAKE_COMMAND} -E env LD_LIBRARY_PATH=$<TARGET_FILE_DIR:cuda-standin>
        $<TARGET_FILE:pindown-check-gpu> --way malloc --way remap-swap --way remap-all --way pinned-host)

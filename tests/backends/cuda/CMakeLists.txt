@@ -6,6 +6,7 @@ add_library(cuda-standin SHARED
             standin/attributes.c standin/contexts.c standin/host.c standin/memory.c)
 target_include_directories(cuda-standin PUBLIC ${PROJECT_SOURCE_DIR}/tools/common)
 target_link_libraries(cuda-standin PUBLIC cuda-header PRIVATE Threads::Threads)
+target_link_options(cuda-standin PRIVATE LINKER:-Bsymbolic-functions)
 set_target_properties(cuda-standin PROPERTIES OUTPUT_NAME cuda SOVERSION 1
                       LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/standin)
 

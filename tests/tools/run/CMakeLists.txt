@@ -8,7 +8,7 @@ add_subdirectory(subjects)
 set(python env PINDOWN=$<TARGET_FILE:pindown-command>
            SUBJECTS=${CMAKE_CURRENT_BINARY_DIR}/subjects CC=${CMAKE_C_COMPILER}
            ${Python3_EXECUTABLE} -B)
-foreach(name findings passthrough footprint)
+foreach(name findings passthrough footprint offers)
   add_test(NAME run-${name} COMMAND ${python} ${CMAKE_CURRENT_SOURCE_DIR}/test_${name}.py -v)
   set_tests_properties(run-${name} PROPERTIES TIMEOUT 600)
 endforeach()
@@ -18,6 +18,13 @@ foreach(name ways programs)
 endforeach()
 pindown_rdma_test(run-verbs GUEST TIMEOUT 1200
                   COMMAND ${python} ${CMAKE_CURRENT_SOURCE_DIR}/test_verbs.py -v)
+if(TARGET pindown-cache)
+  set(with_cache env CACHE_LIBRARY=$<TARGET_FILE:pindown-cache> ${python})
+  add_test(NAME run-cache-setup
+           COMMAND ${with_cache} ${CMAKE_CURRENT_SOURCE_DIR}/test_cache_setup.py -v)
+  pindown_rdma_test(run-cache GUEST TIMEOUT 1200
+                    COMMAND ${with_cache} ${CMAKE_CURRENT_SOURCE_DIR}/test_cache.py -v)
+endif()
 foreach(name OpenMpi4 OpenMpi5 Mpich5 SystemUcx NewUcx)
   pindown_rdma_test(run-sender-${name} GUEST TIMEOUT 600
                     COMMAND ${python} ${CMAKE_CURRENT_SOURCE_DIR}/test_senders.py -v ${name})

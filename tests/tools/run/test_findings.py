@@ -212,9 +212,9 @@ class FakeVerbs(Case):
     def test_an_entry_point_that_calls_another_counts_once(self):
         self.assertEqual(self.play("plain").total("registrations", "count"), 1)
 
-    def test_on_demand_and_dmabuf_regions_are_exempt(self):
+    def test_on_demand_regions_are_exempt(self):
         run = self.play("exempt")
-        self.assertEqual((run.status, run.total("operations", "exempt")), (0, 4), run.err)
+        self.assertEqual((run.status, run.total("operations", "exempt")), (0, 2), run.err)
         self.assertEqual(run.total("registrations", "peak_pinned_bytes"), 0)
 
     def test_memory_that_a_peer_can_write_is_listed_apart(self):

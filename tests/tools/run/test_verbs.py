@@ -42,6 +42,19 @@ class Planted(Case):
                 self.assertEqual(self.assert_caught(run)["use"]["call"], call)
                 self.assertEqual(run.total("registrations", "count"), 2 if scene == "chain" else 1)
 
+    def test_a_key_is_found_in_each_kind_of_message(self):
+        scenes = {
+            "offer-by-write": "ibv_post_send",
+            "offer-inline": "ibv_post_send",
+            "offer-by-sge": "ibv_wr_set_sge",
+            "offer-by-data": "ibv_wr_set_inline_data",
+            "offer-by-data-list": "ibv_wr_set_inline_data_list",
+        }
+        for scene, call in scenes.items():
+            with self.subTest(scene):
+                found = self.assert_caught(self.trace(subject("verbs-calls"), scene))
+                self.assertEqual((found["kind"], found["use"]["call"]), ("offered", call))
+
     def test_an_inline_send_is_exempt(self):
         run = self.trace(subject("verbs-calls"), "inline")
         self.assertEqual((run.status, run.total("operations", "exempt")), (0, 1), run.err)

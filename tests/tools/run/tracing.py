@@ -51,7 +51,8 @@ class Run:
 
     def __init__(self, case, command, options=(), env=None, **popen):
         self.folder = case.scratch() / "reports"
-        words = [PINDOWN, "run", "--error-exitcode", FOUND, "--json", self.folder, *options, "--"]
+        words = [PINDOWN, "run", "--error-exitcode", FOUND, "--json", self.folder]
+        words += [*case.options, *options, "--"]
         streams = dict(stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
         self.process = subprocess.Popen(
             [str(word) for word in [*words, *command]],
@@ -87,6 +88,8 @@ class Run:
 
 
 class Case(unittest.TestCase):
+    options = ()
+
     def scratch(self):
         folder = tempfile.TemporaryDirectory()
         self.addCleanup(folder.cleanup)

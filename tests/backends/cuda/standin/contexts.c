@@ -50,6 +50,17 @@ CUresult cuDriverGetVersion(int *version)
     return CUDA_SUCCESS;
 }
 
+/* As the driver's does, it gives the library's own functions, whatever is preloaded. */
+CUresult cuGetProcAddress(const char *name, void **function, int version, cuuint64_t flags,
+                          CUdriverProcAddressQueryResult *status)
+{
+    (void)version, (void)flags, (void)status;
+    *function = strcmp(name, "cuGetProcAddress") == 0 ? (void *)cuGetProcAddress
+                : strcmp(name, "cuMemFree") == 0      ? (void *)cuMemFree
+                                                      : NULL;
+    return *function ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
+}
+
 CUresult cuGetErrorName(CUresult error, const char **name)
 {
     *name = error == CUDA_ERROR_OUT_OF_MEMORY ? "CUDA_ERROR_OUT_OF_MEMORY"

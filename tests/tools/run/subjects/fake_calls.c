@@ -77,8 +77,25 @@ static void exempt(void)
 {
     post(register_and_discard(IBV_ACCESS_ON_DEMAND), buffer);
     post(VERB(ibv_reg_mr)(pd, NULL, SIZE_MAX, IBV_ACCESS_ON_DEMAND), buffer);
-    post(VERB(ibv_reg_dmabuf_mr)(pd, 0, buffer_bytes(), (uintptr_t)buffer, 0, 0), buffer);
-    post(register_extended(GIVEN_FD | GIVEN_IOVA, (uintptr_t)buffer), buffer);
+}
+
+static void dmabuf(void)
+{
+    const struct ibv_mr *const mr =
+        AT("registration", VERB(ibv_reg_dmabuf_mr)(pd, 0, buffer_bytes(), (uintptr_t)buffer, 0, 0));
+    post(mr, buffer);
+    AT("release", munmap(buffer, buffer_bytes()));
+    AT("use", post(mr, map_buffer(buffer)));
+}
+
+static void extended_dmabuf(void)
+{
+    AT("use", post(register_extended(GIVEN_FD | GIVEN_IOVA, (uintptr_t)buffer), buffer));
+}
+
+static void dmabuf_by_offset(void)
+{
+    post(VERB(ibv_reg_dmabuf_mr)(pd, 0, buffer_bytes(), 0, 0, 0), NULL);
 }
 
 static void rereg_translation(void)
@@ -189,6 +206,9 @@ int main(int argc, char **argv)
         {"extended-iova", extended_iova},
         {"providers-buffer", providers_buffer},
         {"exempt", exempt},
+        {"dmabuf", dmabuf},
+        {"extended-dmabuf", extended_dmabuf},
+        {"dmabuf-by-offset", dmabuf_by_offset},
         {"rereg-translation", rereg_translation},
         {"rereg-access", rereg_access},
         {"failures", failures},

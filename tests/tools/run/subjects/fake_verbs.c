@@ -39,9 +39,10 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, ui
                                 unsigned access)
 {
     (void)iova, (void)access;
+    const uint32_t key = next_key++;
     struct ibv_mr *const mr = length ? malloc(sizeof *mr) : NULL;
     if (mr)
-        *mr = (struct ibv_mr){pd->context, pd, addr, length, .lkey = next_key++};
+        *mr = (struct ibv_mr){pd->context, pd, addr, length, .lkey = key, .rkey = 0x4200 + key};
     else
         errno = EDOM;
     return mr;

@@ -126,6 +126,56 @@ static void inline_send(void)
     ibv_post_send(loop.near.qp, &wr, &(struct ibv_send_wr *){NULL});
 }
 
+/* The message itself is in good pages. */
+static struct ibv_sge stale_offer(void)
+{
+    uint64_t *const message = (uint64_t *)map_buffer(NULL);
+    const struct ibv_mr *const own = ibv_reg_mr(pd, message, buffer_bytes(), 0);
+    const struct ibv_mr *const offered =
+        AT("registration", ibv_reg_mr(pd, buffer, buffer_bytes(), IBV_ACCESS_REMOTE_READ));
+    REQUIRE(own && offered);
+    AT("release", discard(buffer));
+    message[0] = (uintptr_t)buffer;
+    message[1] = offered->rkey;
+    return (struct ibv_sge){(uintptr_t)message, 16, own->lkey};
+}
+
+static void post_offer(enum ibv_wr_opcode opcode, unsigned flags)
+{
+    struct ibv_sge sge = stale_offer();
+    struct ibv_send_wr wr = {.sg_list = &sge, .num_sge = 1, .opcode = opcode, .send_flags = flags};
+    AT("use", ibv_post_send(loop.near.qp, &wr, &(struct ibv_send_wr *){NULL}));
+}
+
+static void offer_by_write(void)
+{
+    post_offer(IBV_WR_RDMA_WRITE, 0);
+}
+
+static void offer_inline(void)
+{
+    post_offer(IBV_WR_SEND, IBV_SEND_INLINE);
+}
+
+static void offer_by_sge(void)
+{
+    const struct ibv_sge sge = stale_offer();
+    AT("use", ibv_wr_set_sge(extended_qp(), sge.lkey, sge.addr, sge.length));
+}
+
+static void offer_by_data(void)
+{
+    const struct ibv_sge sge = stale_offer();
+    AT("use", ibv_wr_set_inline_data(extended_qp(), (void *)sge.addr, sge.length));
+}
+
+static void offer_by_data_list(void)
+{
+    const struct ibv_sge sge = stale_offer();
+    const struct ibv_data_buf data = {(void *)sge.addr, sge.length};
+    AT("use", ibv_wr_set_inline_data_list(extended_qp(), 1, &data));
+}
+
 static void peer_writable(void)
 {
     const int remote = LOCAL | IBV_ACCESS_REMOTE_WRITE;
@@ -146,6 +196,11 @@ int main(int argc, char **argv)
         {"set-sge", set_sge},
         {"set-sge-list", set_sge_list},
         {"inline", inline_send},
+        {"offer-by-write", offer_by_write},
+        {"offer-inline", offer_inline},
+        {"offer-by-sge", offer_by_sge},
+        {"offer-by-data", offer_by_data},
+        {"offer-by-data-list", offer_by_data_list},
         {"peer-writable", peer_writable},
         {NULL, NULL},
     };
