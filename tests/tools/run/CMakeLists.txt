@@ -25,9 +25,7 @@ if(TARGET pindown-cache)
   pindown_rdma_test(run-cache GUEST TIMEOUT 1200
                     COMMAND ${with_cache} ${CMAKE_CURRENT_SOURCE_DIR}/test_cache.py -v)
 endif()
-foreach(name OpenMpi4 OpenMpi5 Mpich5 SystemUcx NewUcx)
-  pindown_rdma_test(run-sender-${name} GUEST TIMEOUT 600
-                    COMMAND ${python} ${CMAKE_CURRENT_SOURCE_DIR}/test_senders.py -v ${name})
-endforeach()
+pindown_rdma_test(run-senders GUEST TIMEOUT 1200
+                  COMMAND ${python} ${CMAKE_CURRENT_SOURCE_DIR}/test_senders.py -v)
 
 pindown_test(run-journal SOURCES journal.c LIBS run-report)

@@ -67,10 +67,7 @@ class Calls(Case):
                 self.assertGreaterEqual(run.total("cache", "hits"), hits, run.err)
 
     def test_a_region_can_be_registered_again(self):
-        self.alone("reregister")
-        for option in "--cache", "--cache=remote":
-            with self.subTest(option):
-                self.assertIn("moved", self.play("reregister", option).out)
+        self.assertIn("moved", self.play("reregister", "--cache=remote").out)
 
     def test_other_kinds_and_errors_pass_through(self):
         run = self.play("pass-through", "--cache=remote")

@@ -1,8 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/*
- * cached-calls SCENE: a verbs program that registers for each transfer. Each scene must pass on a
- * real device with no cache too.
- */
+/* cached-calls SCENE: a verbs program that registers for each transfer, on a real device. */
 #include "loopback.h"
 #include "subject.h"
 
@@ -86,19 +83,22 @@ static void old_key(void)
            write_with(register_in(pd, buffer, 8, 0), key) ? "is dead" : "works");
 }
 
-/* Soft-RoCE cannot change a region's range. A cached one can always be replaced. */
+/* A region for memory windows is not cached, so the program's ibv_mr comes to stand for a real one.
+ */
 static void move(struct ibv_mr *mr)
 {
+    const int both = IBV_REREG_MR_CHANGE_TRANSLATION | IBV_REREG_MR_CHANGE_ACCESS;
     char *const other = memset(map_buffer(NULL), 'm', 64);
-    REQUIRE(munmap(mr->addr, mr->length) == 0);
-    if (ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_TRANSLATION, NULL, other, 64, 0) != 0)
-        return;
+    REQUIRE(ibv_rereg_mr(mr, both, NULL, (void *)page_bytes(), 64, 0) == IBV_REREG_MR_ERR_INPUT);
+    REQUIRE(errno == EFAULT && munmap(mr->addr, mr->length) == 0);
+    REQUIRE(ibv_rereg_mr(mr, both, NULL, other, 64, IBV_ACCESS_MW_BIND) == 0);
     REQUIRE(mr->addr == other && mr->length == 64 && mr->pd == pd);
     REQUIRE(write_with(mr, register_in(loop.far.pd, inbox, 64, REMOTE)->rkey) == 0);
     REQUIRE(inbox[63] == 'm' && ibv_dereg_mr(mr) == 0);
     puts("moved");
 }
 
+/* This needs the cache, since Soft-RoCE cannot register a region again. */
 static void reregister(void)
 {
     const int access = IBV_REREG_MR_CHANGE_ACCESS;
