@@ -29,3 +29,5 @@ pindown_rdma_test(run-senders GUEST TIMEOUT 1200
                   COMMAND ${python} ${CMAKE_CURRENT_SOURCE_DIR}/test_senders.py -v)
 
 pindown_test(run-journal SOURCES journal.c LIBS run-report)
+
+add_subdirectory(failures)

@@ -1,4 +1,5 @@
 # Explains failed registrations. The tracer gathers the facts, and the command puts them in words.
-target_sources(pindown-preload PRIVATE ../preload/failures/rows.c ../preload/failures/uring.c
-               ../preload/failures/verbs.c)
-target_sources(run-report PRIVATE json.c text.c)
+set(tracer cgroup.c gpu.c lines.c lock_limit.c memory.c rows.c uring.c verbs.c)
+list(TRANSFORM tracer PREPEND ../preload/failures/)
+target_sources(pindown-preload PRIVATE ${tracer})
+target_sources(run-report PRIVATE json.c text.c wording.c)

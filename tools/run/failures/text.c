@@ -1,9 +1,105 @@
 /* SPDX-License-Identifier: MIT */
+/* A failure is explained at once, since a job that cannot register often hangs and is killed. */
 #include "text.h"
 
 #include "../print.h"
 #include "../report.h"
 #include "json.h"
+
+#include <inttypes.h>
+
+static struct cli_size_text size_of(const json_t *object, const char *key)
+{
+    return cli_format_size(number_of(object, key));
+}
+
+static void print_holders(const json_t *lock, const char *program)
+{
+    const json_t *const sites = json_object_get(lock, "sites");
+    const json_t *const processes = json_object_get(lock, "processes");
+    fprintf(stderr, "    the limit is %s for the %s, and this call needs %s\n",
+            size_of(lock, "limit").text, text_of(lock, "charged_to"), size_of(lock, "needed").text);
+    fprintf(stderr, "    this process holds %s\n", size_of(lock, "own").text);
+    for (size_t i = 0; i < json_array_size(sites); i++) {
+        const json_t *const site = json_array_get(sites, i);
+        json_t *const place = stack_text(site, program);
+        fprintf(stderr, "      %s in %" PRIu64 " registration%s at %s\n",
+                size_of(site, "bytes").text, number_of(site, "count"),
+                plural(number_of(site, "count")), json_string_value(place));
+        json_decref(place);
+    }
+    if (json_array_size(processes))
+        fprintf(stderr, "    the user's other processes hold %s\n", size_of(lock, "others").text);
+    for (size_t i = 0; i < json_array_size(processes); i++) {
+        const json_t *const process = json_array_get(processes, i);
+        fprintf(stderr, "      %s in %s (process %" PRIu64 ")\n", size_of(process, "bytes").text,
+                text_of(process, "name"), number_of(process, "pid"));
+    }
+}
+
+static void print_failure(const json_t *failure, int pid, const char *program)
+{
+    const json_t *const range = json_object_get(failure, "range");
+    const json_t *const lock = json_object_get(failure, "lock_limit");
+    if (number_of(failure, "errno"))
+        headline(CLI_YELLOW, "%s failed in %s (process %d): %s (errno %d)",
+                 text_of(failure, "call"), base_name(program), pid, text_of(failure, "error"),
+                 (int)number_of(failure, "errno"));
+    else
+        headline(CLI_YELLOW, "%s failed in %s (process %d), with no errno",
+                 text_of(failure, "call"), base_name(program), pid);
+    if (range) {
+        fprintf(stderr, "  %" PRIu64 " bytes at %s", number_of(range, "len"),
+                text_of(range, "addr"));
+        if (number_of(failure, "buffers") > 1)
+            fprintf(stderr, ", at index %" PRIu64 " of the call's %" PRIu64 " buffers",
+                    number_of(failure, "buffer"), number_of(failure, "buffers"));
+        fputc('\n', stderr);
+    }
+    print_stack(failure);
+    fprintf(stderr, "  cause: %s\n", text_of(failure, "reason"));
+    if (lock)
+        print_holders(lock, program);
+    if (lock && says(failure, "cause", "unknown"))
+        fputs(
+            "    That fits, but Linux also charges what is not counted here: all of a huge page,\n"
+            "    processes that cannot be seen, and in some versions the rings themselves.\n",
+            stderr);
+    if (*text_of(failure, "remedy"))
+        fprintf(stderr, "  remedy: %s\n", text_of(failure, "remedy"));
+    fputc('\n', stderr);
+}
+
+/* Failures with the same label are explained once, even if every rank of a job has one. */
+static json_t *label_of(const json_t *failure, const char *program)
+{
+    json_t *const place = stack_text(failure, program);
+    json_t *const label =
+        json_sprintf("%s at %s: %s (errno %d)", text_of(failure, "call"), json_string_value(place),
+                     text_of(failure, "cause"), (int)number_of(failure, "errno"));
+    json_decref(place);
+    return label;
+}
+
+static bool is_due(struct failure_log *log, const json_t *failure, const char *program)
+{
+    if (says(failure, "cause", "probe") || log->explained > MAX_EXPLAINED)
+        return false;
+    json_t *const label = label_of(failure, program);
+    uint64_t hash = 0;
+    for (const char *at = json_string_value(label); at && *at; at++)
+        hash = hash * 131 + (unsigned char)*at;
+    json_decref(label);
+    for (unsigned i = 0; i < log->explained; i++)
+        if (log->labels[i] == hash)
+            return false;
+    if (log->explained++ == MAX_EXPLAINED) {
+        cli_note("further failed registrations are only counted; --json explains them all");
+        return false;
+    }
+    log->labels[log->explained - 1] = hash;
+    return true;
+}
 
 void announce_failures(const struct journal *journal, struct failure_log *log,
                        bool changed[MAX_PROCESSES])
@@ -15,17 +111,56 @@ void announce_failures(const struct journal *journal, struct failure_log *log,
             continue;
         log->announced[i] = changed[process] = true;
         json_t *const failure = failure_json(journal, i);
-        headline(CLI_YELLOW, "%s failed", text_of(failure, "call"));
-        print_stack(failure);
+        json_t *const program = report_text(journal, journal->processes[process].program);
+        if (is_due(log, failure, json_string_value(program)))
+            print_failure(failure, journal->processes[process].pid, json_string_value(program));
+        json_decref(program);
         json_decref(failure);
     }
 }
 
+static void add_count(json_t *counts, const json_t *failure, const char *program)
+{
+    json_t *const label = label_of(failure, program);
+    const char *const key = json_string_value(label);
+    json_object_set_new(counts, key, number(number_of(counts, key) + number_of(failure, "count")));
+    json_decref(label);
+}
+
+static void print_counts(json_t *counts)
+{
+    if (json_object_size(counts))
+        headline(CLI_BOLD, "failed registrations");
+    void *at = json_object_iter(counts);
+    for (unsigned shown = 0; at && shown < MAX_EXPLAINED; shown++) {
+        const char *const label = json_object_iter_key(at);
+        fprintf(stderr, "  %8" PRIu64 "  %s\n", number_of(counts, label), label);
+        at = json_object_iter_next(counts, at);
+    }
+    if (at)
+        fprintf(stderr, "    and %zu more; --json has them all\n",
+                json_object_size(counts) - MAX_EXPLAINED);
+}
+
 void print_failure_summary(const json_t *processes)
 {
-    size_t count = 0;
-    for (size_t i = 0; i < json_array_size(processes); i++)
-        count += json_array_size(json_object_get(json_array_get(processes, i), "failures"));
-    if (count)
-        headline(CLI_BOLD, "registration failed at %zu call site%s", count, plural(count));
+    json_t *const counts = json_object();
+    uint64_t probes = 0;
+    for (size_t i = 0; i < json_array_size(processes); i++) {
+        const json_t *const process = json_array_get(processes, i);
+        const json_t *const failures = json_object_get(process, "failures");
+        for (size_t j = 0; j < json_array_size(failures); j++) {
+            const json_t *const failure = json_array_get(failures, j);
+            if (says(failure, "cause", "probe"))
+                probes += number_of(failure, "count");
+            else
+                add_count(counts, failure, text_of(process, "program"));
+        }
+    }
+    print_counts(counts);
+    json_decref(counts);
+    if (probes)
+        headline(CLI_PLAIN,
+                 "%" PRIu64 " failed call%s only tested for dma-buf support (not an error)", probes,
+                 plural(probes));
 }

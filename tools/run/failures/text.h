@@ -7,12 +7,16 @@
 
 #include <jansson.h>
 
+enum { MAX_EXPLAINED = 20 };
+
 /* What has been printed so far. It starts as zero. */
 struct failure_log {
     bool announced[MAX_FAILURES];
+    unsigned explained;
+    uint64_t labels[MAX_EXPLAINED]; /* their hashes */
 };
 
-/* Prints the failures that are new, and marks their processes in "changed". */
+/* Explains the failures that are new, and marks their processes in "changed". */
 void announce_failures(const struct journal *journal, struct failure_log *log,
                        bool changed[MAX_PROCESSES]);
 
