@@ -13,6 +13,44 @@ static struct cli_size_text size_of(const json_t *object, const char *key)
     return cli_format_size(number_of(object, key));
 }
 
+/* The frames of a stack from the first in which another differs. */
+static json_t *frames_apart(const json_t *stack, const json_t *other)
+{
+    json_t *const frames = json_array();
+    for (size_t i = 0; i < json_array_size(stack); i++)
+        if (json_array_size(frames) ||
+            !json_equal(json_array_get(stack, i), json_array_get(other, i)))
+            json_array_append(frames, json_array_get(stack, i));
+    return frames;
+}
+
+/* Sites that register through one function of the program's are told apart by its callers. */
+static void print_site(const json_t *sites, size_t index, const char *program)
+{
+    const json_t *const site = json_array_get(sites, index);
+    const json_t *const stack = json_object_get(site, "stack");
+    json_t *const place = stack_text(site, program);
+    fprintf(stderr, "      %s in %" PRIu64 " registration%s at %s", size_of(site, "bytes").text,
+            number_of(site, "count"), plural(number_of(site, "count")), json_string_value(place));
+    for (size_t i = 0; i < json_array_size(sites); i++) {
+        const json_t *const other = json_array_get(sites, i);
+        json_t *const other_place = stack_text(other, program);
+        const bool alike = i != index && json_equal(place, other_place);
+        json_decref(other_place);
+        if (!alike)
+            continue;
+        json_t *const rest =
+            json_pack("{s:o}", "stack", frames_apart(stack, json_object_get(other, "stack")));
+        json_t *const caller = stack_text(rest, program);
+        fprintf(stderr, ", by way of %s", json_string_value(caller));
+        json_decref(caller);
+        json_decref(rest);
+        break;
+    }
+    fputc('\n', stderr);
+    json_decref(place);
+}
+
 static void print_holders(const json_t *lock, const char *program)
 {
     const json_t *const sites = json_object_get(lock, "sites");
@@ -20,14 +58,8 @@ static void print_holders(const json_t *lock, const char *program)
     fprintf(stderr, "    the limit is %s for the %s, and this call needs %s\n",
             size_of(lock, "limit").text, text_of(lock, "charged_to"), size_of(lock, "needed").text);
     fprintf(stderr, "    this process holds %s\n", size_of(lock, "own").text);
-    for (size_t i = 0; i < json_array_size(sites); i++) {
-        const json_t *const site = json_array_get(sites, i);
-        json_t *const place = stack_text(site, program);
-        fprintf(stderr, "      %s in %" PRIu64 " registration%s at %s\n",
-                size_of(site, "bytes").text, number_of(site, "count"),
-                plural(number_of(site, "count")), json_string_value(place));
-        json_decref(place);
-    }
+    for (size_t i = 0; i < json_array_size(sites); i++)
+        print_site(sites, i, program);
     if (json_array_size(processes))
         fprintf(stderr, "    the user's other processes hold %s\n", size_of(lock, "others").text);
     for (size_t i = 0; i < json_array_size(processes); i++) {
@@ -70,34 +102,30 @@ static void print_failure(const json_t *failure, int pid, const char *program)
     fputc('\n', stderr);
 }
 
-/* Failures with the same label are explained once, even if every rank of a job has one. */
-static json_t *label_of(const json_t *failure, const char *program)
+static uint64_t hash_text(uint64_t hash, const char *text)
 {
-    json_t *const place = stack_text(failure, program);
-    json_t *const label =
-        json_sprintf("%s at %s: %s (errno %d)", text_of(failure, "call"), json_string_value(place),
-                     text_of(failure, "cause"), (int)number_of(failure, "errno"));
-    json_decref(place);
-    return label;
+    for (; *text; text++)
+        hash = hash * 131 + (unsigned char)*text;
+    return hash;
 }
 
-static bool is_due(struct failure_log *log, const json_t *failure, const char *program)
+/* A failure is explained once, even if every rank of a job has it. */
+static bool is_due(struct failure_log *log, const json_t *failure)
 {
     if (says(failure, "cause", "probe") || log->explained > MAX_EXPLAINED)
         return false;
-    json_t *const label = label_of(failure, program);
-    uint64_t hash = 0;
-    for (const char *at = json_string_value(label); at && *at; at++)
-        hash = hash * 131 + (unsigned char)*at;
-    json_decref(label);
+    const json_t *const stack = json_object_get(failure, "stack");
+    uint64_t hash = hash_text(number_of(failure, "errno"), text_of(failure, "cause"));
+    for (size_t i = 0; i < json_array_size(stack); i++)
+        hash = hash_text(hash, text_of(json_array_get(stack, i), "address"));
     for (unsigned i = 0; i < log->explained; i++)
-        if (log->labels[i] == hash)
+        if (log->hashes[i] == hash)
             return false;
     if (log->explained++ == MAX_EXPLAINED) {
         cli_note("further failed registrations are only counted; --json explains them all");
         return false;
     }
-    log->labels[log->explained - 1] = hash;
+    log->hashes[log->explained - 1] = hash;
     return true;
 }
 
@@ -112,7 +140,7 @@ void announce_failures(const struct journal *journal, struct failure_log *log,
         log->announced[i] = changed[process] = true;
         json_t *const failure = failure_json(journal, i);
         json_t *const program = report_text(journal, journal->processes[process].program);
-        if (is_due(log, failure, json_string_value(program)))
+        if (is_due(log, failure))
             print_failure(failure, journal->processes[process].pid, json_string_value(program));
         json_decref(program);
         json_decref(failure);
@@ -121,10 +149,13 @@ void announce_failures(const struct journal *journal, struct failure_log *log,
 
 static void add_count(json_t *counts, const json_t *failure, const char *program)
 {
-    json_t *const label = label_of(failure, program);
+    json_t *const place = stack_text(failure, program);
+    json_t *const label = json_sprintf("%s at %s: %s", text_of(failure, "call"),
+                                       json_string_value(place), text_of(failure, "cause"));
     const char *const key = json_string_value(label);
     json_object_set_new(counts, key, number(number_of(counts, key) + number_of(failure, "count")));
     json_decref(label);
+    json_decref(place);
 }
 
 static void print_counts(json_t *counts)

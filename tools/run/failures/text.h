@@ -13,7 +13,7 @@ enum { MAX_EXPLAINED = 20 };
 struct failure_log {
     bool announced[MAX_FAILURES];
     unsigned explained;
-    uint64_t labels[MAX_EXPLAINED]; /* their hashes */
+    uint64_t hashes[MAX_EXPLAINED]; /* of their causes and stacks */
 };
 
 /* Explains the failures that are new, and marks their processes in "changed". */

@@ -6,7 +6,8 @@ add_library(run-small-device SHARED small_device.c)
 target_include_directories(run-small-device PUBLIC ${libibverbs_INCLUDE_DIRS})
 
 subject(failing-uring SOURCES failing.c on_uring.c LIBS PkgConfig::liburing)
-subject(failing-verbs SOURCES failing.c on_verbs.c LIBS PkgConfig::libibverbs)
+subject(failing-verbs SOURCES failing.c on_verbs.c
+        LIBS PkgConfig::libibverbs PkgConfig::liburing)
 subject(failing-small-device SOURCES failing.c on_small_device.c LIBS run-small-device)
 
 set(settings PYTHONPATH=${CMAKE_CURRENT_SOURCE_DIR}/.. FAILING=${CMAKE_CURRENT_BINARY_DIR})

@@ -82,7 +82,7 @@ class Explaining(Case):
         return self.assert_at(run, scene, failure)
 
     def explain(self, device, scenes):
-        """Each scene has one failure, which is explained in the JSON. Returns the run."""
+        """Each scene has one failure, which the JSON and the text explain. Returns the run."""
         run = self.play(device, *scenes)
         for scene, why in scenes.items():
             with self.subTest(scene):
@@ -92,17 +92,13 @@ class Explaining(Case):
         return run
 
     def assert_printed(self, run, scene, failure, place):
-        """The text explains the failure, or an earlier one from the same line with its cause."""
-        label = f"{failure['cause']} (errno {failure['errno']})\n"
-        self.assertIn(label, run.err.partition("pindown run: failed registrations\n")[2])
         mark = f"(process {printed(run, scene, 'pid')})"
-        for block in run.err.split("\n\n"):
-            if mark in block.partition("\n")[0]:
-                self.assertIn(place, block)
-                self.assertIn(f"  cause: {failure['reason']}", block)
-                self.assertIn(failure["remedy"], block)
-                return
-        self.assertRegex(run.err, rf"\n +[2-9]  .*: {re.escape(label)}")
+        (block,) = [text for text in run.err.split("\n\n") if mark in text.partition("\n")[0]]
+        self.assertIn(place, block)
+        self.assertIn(f"  cause: {failure['reason']}", block)
+        self.assertIn(failure["remedy"], block)
+        summary = run.err.partition("pindown run: failed registrations\n")[2]
+        self.assertIn(f": {failure['cause']}\n", summary)
 
     def assert_holders(self, run, charged_to):
         """The scene lock-limit names its three largest call sites, in order."""
@@ -112,6 +108,6 @@ class Explaining(Case):
         self.assertEqual((lock["charged_to"], pages), (charged_to, [256, 100, 161, 0]))
         held = [(site["count"], site["bytes"] // PAGE) for site in lock["sites"]]
         self.assertEqual(held, [(1, 100), (4, 40), (1, 20)])
-        for place, site in zip(("first", "second", "third"), lock["sites"]):
-            self.assert_at(run, f"{place}-holder", site)
-        self.assertRegex(run.err, r"this process holds .*\n.* in 1 registration at .*\n.* in 4 reg")
+        for rank, site in zip(("first", "second", "third"), lock["sites"]):
+            place = self.assert_at(run, f"{rank}-holder", site)
+            self.assertRegex(run.err, rf"KiB in {site['count']} registrations? at .* {place}")

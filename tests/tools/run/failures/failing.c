@@ -31,7 +31,8 @@ char *map_pages(size_t count, int protection)
 static void set_lock_limit(size_t soft_pages, size_t hard_pages)
 {
     const struct rlimit limit = {soft_pages * page_bytes(), hard_pages * page_bytes()};
-    REQUIRE(setrlimit(RLIMIT_MEMLOCK, &limit) == 0);
+    if (setrlimit(RLIMIT_MEMLOCK, &limit) != 0)
+        subject_skip("the hard lock limit is too low");
 }
 
 static void become_user(void)

@@ -4,6 +4,7 @@
 
 #include <fcntl.h>
 #include <infiniband/verbs.h>
+#include <liburing.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -47,6 +48,20 @@ static void zero_limit(void)
     device_open();
     REQUIRE(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){0, 0}) == 0);
     FAILS(EPERM, device_pin(map_buffer(NULL), 1));
+}
+
+/* A ring's buffers count against verbs, but regions do not count against io_uring. */
+static void with_a_ring(void)
+{
+    become_limited_user();
+    device_open();
+    struct io_uring rings[2];
+    const struct iovec buffer = {map_pages(200, PROT_READ | PROT_WRITE), 200 * page_bytes()};
+    REQUIRE(io_uring_queue_init(1, &rings[0], 0) == 0 && io_uring_queue_init(1, &rings[1], 0) == 0);
+    REQUIRE(device_pin(buffer.iov_base, 100 * page_bytes()) == 0);
+    REQUIRE(io_uring_register_buffers(&rings[0], &buffer, 1) == 0);
+    REQUIRE(io_uring_register_buffers(&rings[1], &buffer, 1) == -ENOMEM);
+    REQUIRE(device_pin(buffer.iov_base, 1) == ENOMEM);
 }
 
 static void too_large(void)
@@ -153,6 +168,7 @@ static void full_cgroup(void)
 const struct scene device_scenes[] = {
     {"only-reading", only_reading},
     {"zero-limit", zero_limit},
+    {"with-a-ring", with_a_ring},
     {"too-large", too_large},
     {"empty", empty},
     {"bad-access", bad_access},

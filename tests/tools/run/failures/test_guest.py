@@ -13,6 +13,7 @@ from explaining import (
     LIMITS,
     LOCK_LIMIT,
     MEMORY,
+    PAGE,
     UNKNOWN,
     Explaining,
     Why,
@@ -46,6 +47,13 @@ class Verbs(Explaining):
             "full-cgroup": Why("too_many_regions", "cgroup /job has all of the 3 ", "rdma.max"),
         }
         self.assert_holders(self.explain("verbs", {**LIMITS, **scenes}), "process")
+
+    def test_verbs_and_io_uring_are_charged_differently(self):
+        failures = failures_of(self.play("verbs", "with-a-ring"), "with-a-ring")
+        self.assertEqual([each["cause"] for each in failures], ["lock_limit"] * 2)
+        locks = [each["lock_limit"] for each in failures]
+        held = [(lock["charged_to"], lock["own"] // PAGE, len(lock["sites"])) for lock in locks]
+        self.assertEqual(held, [("user", 200, 1), ("process", 300, 2)])
 
     def test_wrong_arguments(self):
         scenes = {

@@ -113,6 +113,14 @@ class Repeats(Explaining):
         self.assertEqual(run.err.count("cause:"), 1)
         self.assertRegex(run.err, r"failed registrations\n +8  ")
 
+    def test_only_the_first_twenty_different_failures_are_printed(self):
+        scenes = [*MEMORY, "empty", "too-many", "too-large", "bad-array", "bad-tags", "no-table"]
+        scenes += ["past-table", "second-table", "third-of-four", "update-stops", "by-system-call"]
+        run = self.play("uring", *scenes, "two-causes", "same-again", "others-again")
+        self.assertEqual(sum(len(report["failures"]) for report in run.reports), 21)
+        self.assertEqual(run.err.count("cause:"), 20)
+        self.assertIn("further failed registrations are only counted", run.err)
+
     def test_examining_is_no_cancellation_point(self):
         (failure,) = failures_of(self.play("uring", "cancelled"), "cancelled")
         self.assertEqual(failure["cause"], "read_only")

@@ -19,6 +19,7 @@
 #include <sys/vfs.h>
 
 enum {
+    LOW_ADDRESS = 1 << 20,
     DMABUF_FILE_SYSTEM = 0x444d4142,
     NEEDS_LOCAL_WRITE = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC,
     PINS_FOR_WRITING = NEEDS_LOCAL_WRITE | IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND,
@@ -46,7 +47,8 @@ static struct ibv_device_attr device_limits(struct ibv_context *context)
 
 /*
  * Whether libibverbs marks registered pages MADV_DONTFORK. ibv_is_fork_initialized() does not say
- * on newer kernels, so libibverbs is asked to mark a scratch page.
+ * on newer kernels, so libibverbs is asked to mark a scratch page. That page needs a low address:
+ * once a mark has failed, rdma-core 44 makes no more marks above it.
  */
 static bool marks_pages(void)
 {
@@ -55,7 +57,8 @@ static bool marks_pages(void)
     int (*const mark)(void *, size_t) = interpose_real(&mark_entry);
     int (*const unmark)(void *, size_t) = interpose_real(&unmark_entry);
     const size_t page = (size_t)getpagesize();
-    char *const scratch = mmap(NULL, 3 * page, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    char *const scratch =
+        mmap((void *)LOW_ADDRESS, 3 * page, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (scratch == MAP_FAILED)
         return false;
     bool marked = false;
