@@ -81,8 +81,9 @@ static void print_failure(const json_t *failure, int pid, const char *program)
         headline(CLI_YELLOW, "%s failed in %s (process %d), with no errno",
                  text_of(failure, "call"), base_name(program), pid);
     if (range) {
-        fprintf(stderr, "  %" PRIu64 " bytes at %s", number_of(range, "len"),
-                text_of(range, "addr"));
+        const uint64_t len = number_of(range, "len"); /* JSON's integers end at INT64_MAX */
+        fprintf(stderr, "  %" PRIu64 "%s byte%s at %s", len, len == INT64_MAX ? " or more" : "",
+                plural(len), text_of(range, "addr"));
         if (number_of(failure, "buffers") > 1)
             fprintf(stderr, ", at index %" PRIu64 " of the call's %" PRIu64 " buffers",
                     number_of(failure, "buffer"), number_of(failure, "buffers"));
