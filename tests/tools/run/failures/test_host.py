@@ -25,6 +25,7 @@ from explaining import (
     failures_of,
     printed,
 )
+
 from tracing import TIMEOUT, Run
 
 
@@ -56,7 +57,9 @@ class Uring(Explaining):
         self.explain("uring", scenes)
 
     def test_another_threads_ring(self):
-        self.explain("uring", {"wrong-thread": Why("wrong_thread", "SINGLE_ISSUER", "that submits")})
+        self.explain(
+            "uring", {"wrong-thread": Why("wrong_thread", "SINGLE_ISSUER", "that submits")}
+        )
 
     def test_the_buffer_at_fault_is_named(self):
         scenes = {"third-of-four": READ_ONLY, "update-stops": READ_ONLY, "by-system-call": HOLE}
