@@ -209,6 +209,170 @@ TEST(a_watch_younger_than_the_registration_is_not_trusted)
     CHECK(!admitted(page));
 }
 
+static const char *const versions[] = {"1.17", "2.6", NULL};
+
+/* A followed domain, whose provider looks in its cache, registers, and then asks the monitor. */
+static struct fid_domain *followed;
+static struct {
+    const char *entry;
+    void (*meanwhile)(char *page); /* runs once, between the registration and the question */
+} provider;
+
+static int provider_reg(struct fid *domain, const void *addr, size_t len, uint64_t access,
+                        uint64_t offset, uint64_t key, uint64_t flags, struct fid_mr **mr,
+                        void *context)
+{
+    (void)domain, (void)access, (void)offset, (void)key, (void)flags, (void)mr;
+    char *const page = (char *)addr - 8;
+    if (context || len != 100) /* a domain with no cache, or a hit on a part of an entry */
+        return 0;
+    if (provider.entry == page && last_dropped != addr) {
+        if (valid(page))
+            return 0;
+        entry_goes(page);
+    }
+    last_dropped = NULL;
+    if (provider.meanwhile)
+        provider.meanwhile(page);
+    provider.meanwhile = NULL;
+    provider.entry = admitted(page) ? page : NULL;
+    return 0;
+}
+
+static int provider_domain(struct fid_fabric *fabric, struct fi_info *info,
+                           struct fid_domain **domain, void *context)
+{
+    static struct fi_ops_mr ops = {.size = sizeof ops, .reg = provider_reg};
+    static struct fid_domain only = {.mr = &ops};
+    (void)fabric, (void)info, (void)context;
+    *domain = &only;
+    return 0;
+}
+
+static void set_up_followed(int version)
+{
+    static struct fi_ops_fabric ops = {.size = sizeof ops, .domain = provider_domain};
+    static struct fid_fabric fabric = {.ops = &ops};
+    version_claimed = version ? FI_VERSION(2, 6) : version_claimed;
+    set_up();
+    for (int twice = 0; twice < 2; twice++)
+        CHECK_OK(pindown_libfabric_follow(&fabric));
+    CHECK_EQ(fi_domain(&fabric, NULL, &followed, NULL), 0);
+}
+
+static void register_followed(const char *addr, size_t len, void *context)
+{
+    CHECK_EQ(fi_mr_reg(followed, addr, len, 0, 0, 0, 0, NULL, context), 0);
+}
+
+TEST_EACH(a_followed_domain_registers_new_pages_once, versions)
+{
+    set_up_followed(variant);
+    char *const page = map_pages(PAGE);
+    for (uint64_t round = 1; round <= 20; round++) {
+        register_followed(page + 8, 100, NULL);
+        register_followed(page + 8, 100, NULL);
+        CHECK(stats().kept == round && stats().hits == round && stats().deferred == 0);
+        for (size_t len = 1; len < 10; len++)
+            register_followed(page + 16, len, NULL);
+        CHECK_EQ(stats().watches, 1);
+        discard(page);
+    }
+}
+
+/* EFA registers with its shm domain at this point. */
+static void discard_and_register_below(char *page)
+{
+    discard(page);
+    register_followed(page + 8, 100, &provider);
+}
+
+TEST_EACH(a_release_during_a_followed_call_is_not_missed, versions)
+{
+    set_up_followed(variant);
+    char *const page = map_pages(PAGE);
+    for (int round = 0; round < 4; round++) {
+        register_followed(page + 8, 100, NULL);
+        CHECK(provider.entry == page);
+        discard(page);
+        provider.meanwhile = round % 2 ? discard : discard_and_register_below;
+        register_followed(page + 8, 100, NULL);
+        CHECK(!provider.meanwhile && !provider.entry);
+    }
+}
+
+static struct {
+    int running, entries;
+    bool refuses;
+} guest;
+
+static int guest_start(struct fid_mem_monitor *self)
+{
+    (void)self;
+    guest.running += !guest.refuses;
+    return guest.refuses ? -FI_ENOSYS : 0;
+}
+
+static void guest_stop(struct fid_mem_monitor *self)
+{
+    (void)self;
+    guest.running--;
+}
+
+static int guest_subscribe(struct fid_mem_monitor *self, const void *addr, size_t len)
+{
+    (void)self, (void)addr, (void)len;
+    guest.entries++;
+    return guest.refuses ? -FI_EFAULT : 0;
+}
+
+static void guest_unsubscribe(struct fid_mem_monitor *self, const void *addr, size_t len)
+{
+    (void)self, (void)addr, (void)len;
+    guest.entries--;
+}
+
+static bool guest_valid(struct fid_mem_monitor *self, const void *addr, size_t len)
+{
+    (void)self, (void)addr, (void)len;
+    return !guest.refuses;
+}
+
+TEST(either_monitor_in_a_shared_slot_can_refuse)
+{
+    static struct fi_ops_mem_monitor ops = {sizeof ops,      guest_start,       guest_stop,
+                                            guest_subscribe, guest_unsubscribe, guest_valid};
+    struct fid_mem_monitor other = {.fid.fclass = FI_CLASS_MEM_MONITOR, .export_ops = &ops};
+    struct fid *slot;
+    version_claimed = FI_VERSION(2, 6);
+    CHECK_EQ(pindown_libfabric_share_monitor(&slot), -ENOENT);
+    set_up();
+    CHECK_OK(pindown_libfabric_share_monitor(&slot));
+    CHECK_EQ(fi_import_fid(slot, &other.fid, 0), -FI_EBUSY);
+    monitor->export_ops->stop(monitor);
+    CHECK_EQ(fi_import_fid(slot, &other.fid, 0), 0);
+    CHECK_EQ(fi_import_fid(slot, &other.fid, 0), -FI_EBUSY);
+
+    guest.refuses = true;
+    CHECK_EQ(start(), -FI_ENOSYS);
+    guest.refuses = false;
+    CHECK(start() == 0 && guest.running == 1);
+    char *const page = cached_page(), *const untouched = cached_page();
+    guest.refuses = true;
+    CHECK(!valid(page) && !admitted(page));
+    guest.refuses = false;
+    CHECK(valid(page) && guest.entries == 2);
+    other.import_ops->notify(&other, page, 8);
+    other.import_ops->notify(&other, page + 108, 8);
+    CHECK(valid(page));
+    other.import_ops->notify(&other, page, 9);
+    CHECK(!valid(page) && valid(untouched));
+
+    monitor->export_ops->stop(monitor);
+    CHECK(fi_close(&other.fid) == 0 && fi_close(slot) == 0);
+    CHECK(start() == 0 && guest.running == 0);
+}
+
 TEST(a_release_is_passed_on_with_no_further_call)
 {
     set_up();
@@ -227,8 +391,6 @@ TEST(memory_that_cannot_be_watched_is_never_cached)
     CHECK(monitor->export_ops->subscribe(monitor, shared, SIZE_MAX) != 0);
     CHECK(stats().unwatched == 4 && stats().watches == 0);
 }
-
-static const char *const versions[] = {"1.17", "2.6", NULL};
 
 TEST_EACH(watches_are_bounded_and_no_entry_outlives_its_watch, versions)
 {

@@ -4,6 +4,7 @@ if(NOT found OR NOT TARGET pindown-preload OR NOT Python3_FOUND)
   return()
 endif()
 add_subdirectory(subjects)
+add_subdirectory(libfabric)
 
 set(python env PINDOWN=$<TARGET_FILE:pindown-command>
            SUBJECTS=${CMAKE_CURRENT_BINARY_DIR}/subjects CC=${CMAKE_C_COMPILER}
