@@ -9,29 +9,41 @@
 #include <pindown/adapter.h>
 #include <rdma/fi_domain.h>
 #include <stdlib.h>
-#include <string.h>
-#include <strings.h>
 
 /* FI_MR_BASIC, FI_MR_SCALABLE and FI_LOCAL_MR, whose names draw warnings from newer headers. */
 enum { OLD_BASIC = 1, OLD_SCALABLE = 2, OLD_LOCAL_BIT = 55 };
-enum { WRITE_RIGHTS = PINDOWN_REMOTE_WRITE | PINDOWN_REMOTE_ATOMIC };
+
+/* The remote rights that an exact request would get although it has not asked for them. */
+static uint32_t unwanted_rights(const struct pd_ofi_domain *domain,
+                                const struct pindown_request *req)
+{
+    const uint32_t rights = PINDOWN_REMOTE_READ | PINDOWN_REMOTE_WRITE;
+    const bool export = (req->flags & PINDOWN_REQUEST_EXACT) && (req->access & rights);
+    return export ? domain->traits.always & rights & ~req->access : 0;
+}
 
 static int pin(void *ctx, const struct pindown_request *req, void **handle)
 {
     const struct pd_ofi_domain *const domain = ctx;
-    if ((req->access & WRITE_RIGHTS) == PINDOWN_REMOTE_ATOMIC)
+    if ((req->access & PD_OFI_WRITE_RIGHTS) == PINDOWN_REMOTE_ATOMIC)
         return pindown_fail(-EINVAL, "libfabric has one right for remote atomics and writes: "
                                      "ask for PINDOWN_REMOTE_WRITE");
     if (domain->provider_cache && (req->flags & PINDOWN_REQUEST_EXACT))
-        return pindown_fail(-EPERM, "the provider's own cache would keep the key alive, with full "
-                                    "rights: set FI_MR_CACHE_MAX_COUNT=0");
+        return pindown_fail(-EPERM,
+                            "the provider's own cache would keep the key alive, with full "
+                            "rights: set %s",
+                            domain->traits.cache_off);
+    const uint32_t unwanted = unwanted_rights(domain, req);
+    if (unwanted)
+        return pindown_fail(-EPERM, "this provider lets a peer %s every region: ask for that too",
+                            unwanted & PINDOWN_REMOTE_WRITE ? "write to" : "read");
     const struct pindown_memory *const memory = pindown_pin_memory(req);
     const bool of_gpu = memory->kind > PINDOWN_MEMORY_OTHER;
     if (of_gpu && domain->provider_cache)
-        return pindown_fail(
-            -EPERM,
-            "the provider's own cache can be stale on a GPU's memory: set FI_MR_CACHE_MAX_COUNT=0");
-    if (of_gpu && domain->pins_nothing && !domain->hmem &&
+        return pindown_fail(-EPERM,
+                            "the provider's own cache can be stale on a GPU's memory: set %s",
+                            domain->traits.cache_off);
+    if (of_gpu && !(domain->traits.flags & PD_OFI_MAY_PIN) && !domain->hmem &&
         !(memory->flags & PINDOWN_MEMORY_MANAGED))
         return pindown_fail(
             -EOPNOTSUPP,
@@ -57,52 +69,6 @@ static int modern_mr_mode(const struct fi_info *info)
            (info->mode >> OLD_LOCAL_BIT & 1 ? FI_MR_LOCAL : 0);
 }
 
-static bool variable_is_true(const char *name)
-{
-    const char *const value = getenv(name);
-    return value && (!strcmp(value, "1") || !strcasecmp(value, "true") ||
-                     !strcasecmp(value, "yes") || !strcasecmp(value, "on"));
-}
-
-static bool has(const char *text, const char *word)
-{
-    return text && strcasestr(text, word);
-}
-
-/* rxm can put "tcp;" before any other provider's name too, as in "tcp;verbs;ofi_rxm". */
-static bool is_over_tcp(const char *layers)
-{
-    if (!has(layers, "tcp"))
-        return false;
-    for (const char *name = layers; *name; name += strcspn(name, ";"), name += *name == ';')
-        if (strncasecmp(name, "tcp", 3) != 0 && strncasecmp(name, "ofi_", 4) != 0)
-            return false;
-    return true;
-}
-
-static void read_info(const struct fi_info *info, struct pd_ofi_domain *domain)
-{
-    domain->mr_mode = modern_mr_mode(info);
-    domain->key_size = info->domain_attr->mr_key_size;
-    domain->verbs = has(info->fabric_attr->prov_name, "verbs");
-    domain->hmem = info->caps & FI_HMEM;
-    domain->pins_nothing = is_over_tcp(info->fabric_attr->prov_name);
-    /* An iWARP read is answered by a write into the reader's buffer. */
-    if (has(info->fabric_attr->name, "iWARP") ||
-        (info->ep_attr && info->ep_attr->protocol == FI_PROTO_IWARP))
-        domain->by_read = WRITE_RIGHTS;
-    if (!has(info->fabric_attr->prov_name, "ofi_rxm"))
-        return;
-    domain->close_frees = true;
-    /* rxm moves a large message by RMA: the receiver reads it, or the sender writes it. */
-    if (variable_is_true("FI_OFI_RXM_USE_RNDV_WRITE")) {
-        domain->by_recv = WRITE_RIGHTS;
-    } else {
-        domain->by_send = PINDOWN_REMOTE_READ;
-        domain->by_recv = domain->by_read;
-    }
-}
-
 static int examine(const struct fi_info *info, const struct pindown_libfabric_options *options,
                    struct pd_ofi_domain *domain)
 {
@@ -112,7 +78,10 @@ static int examine(const struct fi_info *info, const struct pindown_libfabric_op
         return error;
     if (domain->options.flags & ~(uint32_t)PINDOWN_LIBFABRIC_ALLOW_PROVIDER_CACHE)
         return pindown_fail(-E2BIG, "pindown_libfabric_options has unknown flags");
-    read_info(info, domain);
+    domain->mr_mode = modern_mr_mode(info);
+    domain->key_size = info->domain_attr->mr_key_size;
+    domain->hmem = info->caps & FI_HMEM;
+    domain->traits = pd_ofi_traits_of(info);
     if ((domain->mr_mode & FI_MR_ENDPOINT) && !domain->options.endpoint)
         return pindown_fail(-EINVAL, "this domain binds regions to an endpoint (FI_MR_ENDPOINT): "
                                      "name one in pindown_libfabric_options");
@@ -120,11 +89,13 @@ static int examine(const struct fi_info *info, const struct pindown_libfabric_op
     if (error || !domain->provider_cache)
         return error;
     if (!domain->monitored && !(domain->options.flags & PINDOWN_LIBFABRIC_ALLOW_PROVIDER_CACHE))
-        return pindown_fail(-EBUSY, "the provider's own cache is on, and can be stale, or is full "
-                                    "and does not show its monitor: call "
-                                    "pindown_libfabric_disable_cache() before opening a domain, "
-                                    "or set FI_MR_CACHE_MAX_COUNT=0");
-    domain->by_send = PINDOWN_REMOTE_READ | WRITE_RIGHTS;
+        return pindown_fail(-EBUSY,
+                            "the provider's own cache is on and can be stale, or is full or "
+                            "hidden, and does not show its monitor: call "
+                            "pindown_libfabric_disable_cache() before opening a domain, "
+                            "or set %s",
+                            domain->traits.cache_off);
+    domain->traits.always = PINDOWN_REMOTE_READ | PD_OFI_WRITE_RIGHTS;
     return 0;
 }
 
@@ -132,6 +103,7 @@ static struct pindown_backend backend_of(const struct pd_ofi_domain *domain, boo
 {
     /* A provider's cache would keep the pages pinned, and call our monitor, which a fork locks. */
     const bool frees_for_fork = thread_safe && !domain->provider_cache;
+    const struct pd_ofi_traits *const traits = &domain->traits;
     return (struct pindown_backend){
         .size = sizeof(struct pindown_backend),
         .pin = pin,
@@ -139,10 +111,10 @@ static struct pindown_backend backend_of(const struct pd_ofi_domain *domain, boo
         .release = free,
         .flags = (thread_safe ? PINDOWN_BACKEND_ANY_THREAD : 0) |
                  (frees_for_fork ? PINDOWN_BACKEND_FORK_UNPINS : 0) |
-                 (domain->pins_nothing ? PINDOWN_BACKEND_ON_DEMAND : 0) |
+                 (traits->flags & PD_OFI_MAY_PIN ? 0 : PINDOWN_BACKEND_ON_DEMAND) |
                  (domain->fork_marks ? PINDOWN_BACKEND_FORK_HOLES : 0),
-        .implied_always = domain->by_send,
-        .implied_by_local_write = domain->by_recv | domain->by_read,
+        .implied_always = traits->always | traits->by_send | traits->by_write,
+        .implied_by_local_write = traits->by_recv | traits->by_read,
         .implied_by_remote_write = PINDOWN_REMOTE_ATOMIC,
     };
 }
@@ -164,13 +136,16 @@ static int make_domain(struct fid_domain *domain, const struct fi_info *info,
     return error;
 }
 
-static void add_traits(const struct pd_ofi_domain *domain, struct pd_ofi_domain *first,
-                       struct pindown_options *options)
+static void add_to_cache(const struct pd_ofi_domain *domain, struct pd_ofi_domain *first,
+                         struct pindown_options *options)
 {
     first->of_cache.flags |= (domain->mr_mode & FI_MR_LOCAL ? PINDOWN_LIBFABRIC_NEEDS_DESC : 0) |
                              (domain->mr_mode & FI_MR_RAW ? PINDOWN_LIBFABRIC_RAW_KEYS : 0) |
                              (domain->provider_cache ? PINDOWN_LIBFABRIC_PROVIDER_CACHE : 0);
-    first->of_cache.implied |= domain->by_send | domain->by_recv | domain->by_read;
+    const struct pd_ofi_traits *const traits = &domain->traits;
+    first->of_cache.implied |= traits->always | traits->by_send | traits->by_write |
+                               traits->by_recv | traits->by_read |
+                               (traits->flags & PD_OFI_RECV_MAY_WRITE ? PD_OFI_WRITE_RIGHTS : 0);
     /*
      * A provider's cache under another monitor can hand out a stale region. Caching that here would
      * keep it in use.
@@ -200,7 +175,7 @@ int pindown_libfabric_open_many(struct fid_domain *const *domains,
         error = make_domain(domains[i], infos[i], fabric_options ? fabric_options[i] : NULL,
                             &each[i], &states[i]);
         if (states[0] && states[i])
-            add_traits(states[i], states[0], &own);
+            add_to_cache(states[i], states[0], &own);
     }
     if (!error)
         error = pindown_open_many(backends, states, count, &own, cache);

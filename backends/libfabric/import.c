@@ -8,17 +8,17 @@
 #include "../../common/sized.h"
 #include "ranges.h"
 #include "report.h"
+#include "traits.h"
 
 #include <errno.h>
 #include <pthread.h>
 #include <rdma/fabric.h>
 #include <rdma/fi_ext.h>
 #include <stdatomic.h>
-#include <stdlib.h>
-#include <strings.h>
 
 enum mode {
     OFF,     /* start fails, and a provider whose monitor does not start runs without its cache */
+    EMPTY,   /* for a provider that cannot run so: start succeeds, and every entry is refused */
     READY,   /* pindown will monitor as soon as a cache opens */
     RUNNING, /* a cache is open */
 };
@@ -35,9 +35,23 @@ uint64_t pd_ofi_import_questions(void)
     return questions;
 }
 
+bool pd_ofi_import_holds_slot(void)
+{
+    pthread_mutex_lock(&lock);
+    const bool holds = imported;
+    pthread_mutex_unlock(&lock);
+    return holds;
+}
+
 bool pd_ofi_import_running(void)
 {
     return atomic_load(&mode) == RUNNING;
+}
+
+static bool switched_off(void)
+{
+    const enum mode now = atomic_load(&mode);
+    return now == OFF || now == EMPTY;
 }
 
 static int start(struct fid_mem_monitor *monitor)
@@ -74,7 +88,7 @@ static int subscribe(struct fid_mem_monitor *monitor, const void *addr, size_t l
 {
     (void)monitor;
     questions++;
-    if (atomic_load(&mode) == OFF)
+    if (switched_off())
         return -FI_EAGAIN;
     struct fid_mem_monitor *const other = atomic_load(&guest);
     const int result = other ? other->export_ops->subscribe(other, addr, len) : 0;
@@ -84,6 +98,8 @@ static int subscribe(struct fid_mem_monitor *monitor, const void *addr, size_t l
 static void unsubscribe(struct fid_mem_monitor *monitor, const void *addr, size_t len)
 {
     (void)monitor;
+    if (switched_off())
+        return;
     pd_ofi_ranges_entry_gone(addr, len);
     struct fid_mem_monitor *const other = atomic_load(&guest);
     if (other)
@@ -142,28 +158,34 @@ static int import(void)
     return 0;
 }
 
+static int switch_off(void)
+{
+    if (imported && switched_off())
+        return 0;
+    const enum mode off = pd_ofi_monitor_must_start() ? EMPTY : OFF;
+    if (!imported) {
+        atomic_store(&mode, off);
+        return import();
+    }
+    enum mode was = READY;
+    return atomic_compare_exchange_strong(&mode, &was, off) ? 0 : too_late();
+}
+
 int pindown_libfabric_disable_cache(void)
 {
     pthread_mutex_lock(&lock);
-    enum mode was = READY;
-    atomic_compare_exchange_strong(&mode, &was, OFF);
-    const int error = was == RUNNING ? too_late() : imported ? 0 : import();
+    const int error = switch_off();
     pthread_mutex_unlock(&lock);
     return error;
-}
-
-static bool variable_is(const char *name, const char *word)
-{
-    const char *const value = getenv(name);
-    return strcasecmp(value ? value : "", word) == 0;
 }
 
 static int install(uint32_t monitor)
 {
     const bool automatic = monitor == PINDOWN_MONITOR_AUTO;
-    if (monitor == PINDOWN_MONITOR_DISABLED || variable_is("FI_MR_CACHE_MONITOR", "disabled") ||
-        (automatic && variable_is("PINDOWN_MONITOR", "disabled")))
-        return import();
+    if (monitor == PINDOWN_MONITOR_DISABLED ||
+        pd_ofi_variable_is("FI_MR_CACHE_MONITOR", "disabled") ||
+        (automatic && pd_ofi_variable_is("PINDOWN_MONITOR", "disabled")))
+        return switch_off();
     /*
      * libfabric 2.6 takes tree nodes from a free list without its lock, so a drop from our thread
      * could corrupt the cache of a program with one thread. Unlike 1.17, it reports every entry
@@ -172,8 +194,9 @@ static int install(uint32_t monitor)
     int error =
         pd_ofi_ranges_open(monitor, FI_VERSION_LT(fi_version(), FI_VERSION(2, 6)) ? drop : NULL);
     if (error == -ENOSYS && automatic &&
-        (variable_is("PINDOWN_MONITOR", "") || variable_is("PINDOWN_MONITOR", "auto")))
-        return import();
+        (pd_ofi_variable_is("PINDOWN_MONITOR", "") ||
+         pd_ofi_variable_is("PINDOWN_MONITOR", "auto")))
+        return switch_off();
     if (error)
         return error;
     atomic_store(&mode, READY);

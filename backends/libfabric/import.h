@@ -8,6 +8,9 @@
 /* The context of our own fi_open(), by which "pindown run" tells it from another library's. */
 #define PD_OFI_OWN_OPEN ((void *)0x70646f77)
 
+/* Whether libfabric has pindown's monitor, be it to keep its cache safe or off. */
+bool pd_ofi_import_holds_slot(void);
+
 /* Whether a provider's cache is open under pindown's monitor. */
 bool pd_ofi_import_running(void);
 

@@ -5,7 +5,7 @@
 
 #include "region.h"
 
-/* Sets provider_cache, monitored and fork_marks. */
+/* Sets refused, provider_cache, monitored and fork_marks, and corrects the traits' rights. */
 int pd_ofi_probe(struct pd_ofi_domain *domain);
 
 #endif

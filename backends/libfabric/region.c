@@ -30,13 +30,15 @@ static uint64_t fabric_access(const struct pd_ofi_domain *domain, const struct p
      */
     const bool export = (req->flags & PINDOWN_REQUEST_EXACT) && (req->access & REMOTE);
     const uint32_t barred = export ? REMOTE & ~req->access : 0;
-    uint64_t access = FI_WRITE;
-    if (!(domain->by_send & barred))
-        access |= FI_SEND;
-    if (req->access & (PINDOWN_LOCAL_WRITE | PINDOWN_REMOTE_WRITE)) {
-        access |= domain->by_recv & barred ? 0 : FI_RECV;
-        access |= domain->by_read & barred ? 0 : FI_READ;
+    const struct pd_ofi_traits *const traits = &domain->traits;
+    const uint32_t unsure = traits->flags & PD_OFI_RECV_MAY_WRITE ? PINDOWN_REMOTE_WRITE : 0;
+    uint64_t access = traits->by_write & barred ? 0 : FI_WRITE;
+    access |= traits->by_send & barred ? 0 : FI_SEND;
+    if ((req->access & (PINDOWN_LOCAL_WRITE | PINDOWN_REMOTE_WRITE)) && !(unsure & barred)) {
+        access |= traits->by_recv & barred ? 0 : FI_RECV;
+        access |= traits->by_read & barred ? 0 : FI_READ;
     }
+    access &= ~domain->refused;
     if (req->access & PINDOWN_REMOTE_READ)
         access |= FI_REMOTE_READ;
     if (req->access & PINDOWN_REMOTE_WRITE)
@@ -120,7 +122,7 @@ static int by_dmabuf(void *ctx, int fd, uint64_t offset)
     /* An older library, or a provider that ignores the flag, would read the struct as an iovec. */
     if (FI_VERSION_LT(fi_version(), FI_VERSION(1, 20)))
         return pindown_fail(-EOPNOTSUPP, "that needs libfabric 1.20 or later");
-    if (!what->domain->verbs && !what->domain->hmem)
+    if (!(what->domain->traits.flags & PD_OFI_TAKES_DMABUF) && !what->domain->hmem)
         return pindown_fail(-EOPNOTSUPP, "that needs a domain with FI_HMEM");
     return register_device(
         what,
@@ -217,7 +219,7 @@ int pd_ofi_deregister(const struct pd_ofi_domain *domain, struct pd_ofi_region *
 {
     const int result = region->mr ? fi_close(&region->mr->fid) : 0;
     if (result) {
-        if (domain->close_frees)
+        if (domain->traits.flags & PD_OFI_CLOSE_FREES)
             region->mr = NULL;
         return pd_ofi_fail(result, "fi_close of a region");
     }

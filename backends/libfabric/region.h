@@ -3,6 +3,8 @@
 #ifndef PD_OFI_REGION_H
 #define PD_OFI_REGION_H
 
+#include "traits.h"
+
 #include <pindown/libfabric.h>
 #include <stdbool.h>
 
@@ -15,12 +17,9 @@ struct pd_ofi_domain {
     struct pindown_libfabric_options options;
     int mr_mode; /* in the bits of libfabric 1.5 and later */
     size_t key_size;
-    /* The remote rights that the provider adds for FI_SEND, FI_RECV and FI_READ. */
-    uint32_t by_send, by_recv, by_read;
-    bool verbs;          /* the provider is verbs, or a layer over it */
-    bool pins_nothing;   /* the provider is tcp, which copies with the CPU */
+    struct pd_ofi_traits traits;
+    uint64_t refused;    /* the access bits that the device cannot do, and will not register */
     bool hmem;           /* the domain has FI_HMEM */
-    bool close_frees;    /* a failed fi_close() has freed the region all the same */
     bool provider_cache; /* registrations pass through a cache of the provider's */
     bool monitored;      /* pindown is known to be the monitor of that cache */
     bool fork_marks;     /* a child lacks registered pages */

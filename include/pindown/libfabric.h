@@ -51,7 +51,7 @@ enum {
 struct pindown_libfabric_info {
     size_t size;
     uint32_t flags;
-    uint32_t implied; /* remote rights that the provider adds to send and receive buffers */
+    uint32_t implied; /* remote rights that the provider may add to send and receive buffers */
 };
 
 struct pindown_libfabric_monitor_options {
@@ -76,7 +76,11 @@ struct pindown_libfabric_monitor_stats {
  * That cache gives every region full remote rights, keeps a key alive after fi_close(), and can be
  * stale. Call this before the first domain opens; calling it again does nothing. It initializes
  * libfabric, which reads its FI_ variables at that point. FI_MR_CACHE_MAX_COUNT=0 has the same
- * effect.
+ * effect, or on EFA FI_EFA_MR_CACHE_ENABLE=0.
+ *
+ * EFA may fail to open a domain with no cache, and so may cxi if FI_MR_CACHE_MONITOR is set. On a
+ * machine with such a device the providers' cache stays open, but keeps no host memory. A domain
+ * that registers through it has PINDOWN_LIBFABRIC_PROVIDER_CACHE.
  *
  * Errors:
  *   -EBUSY   a domain with a cache is open, or another library has given libfabric a monitor
@@ -98,7 +102,11 @@ PINDOWN_API int pindown_libfabric_disable_cache(void);
  * includes PINDOWN_REMOTE_ATOMIC, and PINDOWN_REMOTE_ATOMIC alone fails with -EINVAL. An exact
  * registration with remote rights gets no further ones, so do not use it for a local operation for
  * which the provider needs another remote right. While the provider's own cache is on, an exact get
- * fails with -EPERM, and so does a get on a GPU's memory.
+ * fails with -EPERM, and so does a get on a GPU's memory. So does an exact get for fewer remote
+ * rights than the provider gives every region.
+ *
+ * With a provider that pindown does not know, this calls pindown_libfabric_disable_cache() if
+ * nothing else shows whether that cache is off.
  *
  * A device's memory (see adapter.h) is registered as a dma-buf, from libfabric 1.20 on, or failing
  * that by its address. Open the domain with FI_HMEM, or the provider may copy it with the CPU.
@@ -106,7 +114,8 @@ PINDOWN_API int pindown_libfabric_disable_cache(void);
  * Errors:
  *   -EINVAL  NULL, an incomplete info, or FI_MR_ENDPOINT without an endpoint
  *   -E2BIG   a field or flag that this version does not know
- *   -EBUSY   the provider's own cache is on, and is full or under a monitor that is not pindown's
+ *   -EBUSY   the provider's own cache is or may be on, and is full or under a monitor that is not
+ *            pindown's
  *   other    as for pindown_open(), or the error of a test registration
  */
 PINDOWN_API int pindown_libfabric_open(struct fid_domain *domain, const struct fi_info *info,

@@ -9,8 +9,10 @@ pindown_test(libfabric-cache SOURCES cache.c gpu.c LIBS test-net test-gpu-buffer
 pindown_test(libfabric-interleave SOURCES interleave.c
              LIBS test-net pindown-libfabric ${CMAKE_DL_LIBS})
 # This links statically, so that the library's own calls can be failed too.
-pindown_test(libfabric-modes SOURCES modes.c LIBS test-net test-gpu-buffers pindown-libfabric-static)
-target_link_options(test-libfabric-modes PRIVATE LINKER:--wrap=calloc,--wrap=getrandom)
+pindown_test(libfabric-modes SOURCES layer.c modes.c providers.c
+             LIBS test-net test-gpu-buffers pindown-libfabric-static)
+target_link_options(test-libfabric-modes PRIVATE LINKER:--wrap=calloc,--wrap=getrandom
+                    LINKER:--wrap=fi_getinfo,--wrap=fi_open,--wrap=fi_version)
 
 add_executable(test-libfabric-verbs cache.c gpu.c monitors.c)
 target_link_libraries(test-libfabric-verbs PRIVATE test-net test-gpu-buffers pindown-libfabric)
