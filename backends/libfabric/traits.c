@@ -37,28 +37,32 @@ static const struct row {
     struct pd_ofi_traits traits;
 } rows[] = {
     {"tcp", .traits = {0}},
-    {"verbs", .traits = {PD_OFI_MAY_PIN | PD_OFI_TAKES_DMABUF | PD_OFI_CACHE_WRITES}},
+    {"verbs", .traits = {.flags = PD_OFI_MAY_PIN | PD_OFI_TAKES_DMABUF | PD_OFI_CACHE_WRITES}},
     /* rxm moves a large message by RMA: the sender writes it, or the receiver reads it. */
-    {"ofi_rxm", rxm_writes, {PD_OFI_CLOSE_FREES, .by_recv = WRITE}},
-    {"ofi_rxm", .traits = {PD_OFI_CLOSE_FREES, .by_send = READ}},
+    {"ofi_rxm", rxm_writes, {.flags = PD_OFI_CLOSE_FREES, .by_recv = WRITE}},
+    {"ofi_rxm", .traits = {.flags = PD_OFI_CLOSE_FREES, .by_send = READ}},
     /* EFA gives each region every right of its device, or from 2.5 those for fetching it by RMA. */
     {"efa",
      before_2_5,
-     {PD_OFI_MAY_PIN | PD_OFI_CLOSE_FREES | PD_OFI_DEVICE_WRITES, .always = READ,
+     {.flags = PD_OFI_MAY_PIN | PD_OFI_CLOSE_FREES | PD_OFI_DEVICE_WRITES,
+      .always = READ,
       .cache_off = efa_cache_off}},
-    {"efa", .traits = {PD_OFI_MAY_PIN | PD_OFI_CLOSE_FREES, .by_send = READ, .by_write = READ,
+    {"efa", .traits = {.flags = PD_OFI_MAY_PIN | PD_OFI_CLOSE_FREES,
+                       .by_send = READ,
+                       .by_write = READ,
                        .cache_off = efa_cache_off}},
-    {"cxi", .traits = {PD_OFI_MAY_PIN | PD_OFI_CLOSE_FREES | PD_OFI_HIDES_CACHE}},
+    {"cxi", .traits = {.flags = PD_OFI_MAY_PIN | PD_OFI_CLOSE_FREES | PD_OFI_HIDES_CACHE}},
     /* These only enter a region in a table of keys. */
-    {"net", .traits = {PD_OFI_MAY_PIN}},
+    {"net", .traits = {.flags = PD_OFI_MAY_PIN}},
     {"ofi_rxd", .traits = {0}},
-    {"shm", .traits = {PD_OFI_MAY_PIN}},
-    {"sm2", .traits = {PD_OFI_MAY_PIN}},
-    {"sockets", .traits = {PD_OFI_MAY_PIN}},
-    {"udp", .traits = {PD_OFI_MAY_PIN}},
-    {NULL,
-     .traits = {PD_OFI_MAY_PIN | PD_OFI_CLOSE_FREES | PD_OFI_MAY_HIDE_CACHE | PD_OFI_RECV_MAY_WRITE,
-                .by_send = READ, .by_write = READ}},
+    {"shm", .traits = {.flags = PD_OFI_MAY_PIN}},
+    {"sm2", .traits = {.flags = PD_OFI_MAY_PIN}},
+    {"sockets", .traits = {.flags = PD_OFI_MAY_PIN}},
+    {"udp", .traits = {.flags = PD_OFI_MAY_PIN}},
+    {NULL, .traits = {.flags = PD_OFI_MAY_PIN | PD_OFI_CLOSE_FREES | PD_OFI_MAY_HIDE_CACHE |
+                               PD_OFI_RECV_MAY_WRITE,
+                      .by_send = READ,
+                      .by_write = READ}},
 };
 
 static const struct pd_ofi_traits *traits_of_layer(const char *name, size_t len)
