@@ -6,6 +6,6 @@ endif()
 pindown_library(pindown-libfabric
   DESCRIPTION "pindown for libfabric: a cache over a domain, and a monitor for its own"
   HEADERS libfabric.h
-  SOURCES cache.c follow.c import.c probe.c ranges.c region.c report.c traits.c
+  SOURCES cache.c follow.c import.c probe.c ranges.c region.c report.c tables.c traits.c
   USES pindown
   MODULES libfabric)

@@ -2,6 +2,7 @@
 #include "region.h"
 #include "../../common/gpu_direct.h"
 #include "report.h"
+#include "tables.h"
 
 #include <errno.h>
 #include <rdma/fi_domain.h>

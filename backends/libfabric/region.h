@@ -8,9 +8,6 @@
 #include <pindown/libfabric.h>
 #include <stdbool.h>
 
-/* FI_MR_DMABUF, which older headers lack, though the library may have it. */
-#define PD_OFI_MR_DMABUF (UINT64_C(1) << 40)
-
 /* Fixed once the cache is open. */
 struct pd_ofi_domain {
     struct fid_domain *domain;

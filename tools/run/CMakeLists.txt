@@ -71,4 +71,7 @@ target_link_libraries(pindown-command PRIVATE run-command)
 add_dependencies(pindown-command pindown-preload)
 if(TARGET pindown-libfabric)
   add_dependencies(pindown-preload pindown-libfabric)
+  target_sources(pindown-preload PRIVATE preload/libfabric_keys.c
+                 ${PROJECT_SOURCE_DIR}/backends/libfabric/tables.c)
+  target_include_directories(pindown-preload PRIVATE ${libfabric_INCLUDE_DIRS})
 endif()

@@ -103,7 +103,7 @@ class Sender:
 
 
 class OnLibfabric(Sender):
-    library, kind = "libfabric", "offered"
+    library, kind = "libfabric", "returned"
 
     def test_pindowns_monitor_cures_it(self):
         run = self.trace(*self.command("discard"), env=self.env, options=["--libfabric"])

@@ -16,10 +16,17 @@ static uint64_t attribute(int name, uint64_t addr)
     return get && get(&value, name, addr) == 0 ? value : 0;
 }
 
+enum gpu_kind gpu_kind_of(uint64_t addr)
+{
+    const uint64_t type = attribute(MEMORY_TYPE, addr);
+    if (type && attribute(IS_MANAGED, addr))
+        return GPU_MANAGED;
+    return type == DEVICE_MEMORY ? GPU_DEVICE : GPU_NONE;
+}
+
 uint64_t gpu_allocation_id(uint64_t addr)
 {
-    const bool own = attribute(MEMORY_TYPE, addr) == DEVICE_MEMORY && !attribute(IS_MANAGED, addr);
-    return own ? attribute(BUFFER_ID, addr) : 0;
+    return gpu_kind_of(addr) == GPU_DEVICE ? attribute(BUFFER_ID, addr) : 0;
 }
 
 struct span gpu_allocation_at(uint64_t addr)

@@ -5,6 +5,10 @@
 
 #include "journal.h"
 
+enum gpu_kind { GPU_NONE, GPU_DEVICE, GPU_MANAGED };
+
+enum gpu_kind gpu_kind_of(uint64_t addr);
+
 /* The id of the allocation in a GPU's own memory that holds an address; 0 if there is none. */
 uint64_t gpu_allocation_id(uint64_t addr);
 

@@ -6,6 +6,7 @@
  */
 #include "../../../backends/libfabric/import.h"
 #include "interpose.h"
+#include "libfabric_keys.h"
 #include "record.h"
 #include "segment.h"
 #include "session.h"
@@ -84,6 +85,8 @@ static int opened(int result, struct fid_fabric *const *fabric)
 {
     if (result == 0 && installer)
         follow(*fabric);
+    if (result == 0 && libfabric_keys_follow && session_start())
+        libfabric_keys_follow(*fabric);
     return result;
 }
 

@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 /* Finds the cause of a failed io_uring registration, and which of the buffers it concerns. */
 #include "../arena.h"
+#include "../gpu_driver.h"
 #include "../program_memory.h"
 #include "../record.h"
 #include "../releases.h"
 #include "explain.h"
-#include "gpu.h"
 #include "lines.h"
 #include "lock_limit.h"
 #include "memory.h"

@@ -2,12 +2,12 @@
 /* Finds the cause of a failed verbs registration. The errno and the facts must both fit it. */
 #include "../../../../common/gpu_direct.h"
 #include "../../../../common/marks.h"
+#include "../gpu_driver.h"
 #include "../record.h"
 #include "../regions.h"
 #include "../releases.h"
 #include "cgroup.h"
 #include "explain.h"
-#include "gpu.h"
 #include "interpose.h"
 #include "lock_limit.h"
 #include "memory.h"
