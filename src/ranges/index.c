@@ -46,7 +46,7 @@ static struct index *get_index(void)
     return atomic_load_explicit(&the_index, memory_order_relaxed);
 }
 
-/* RLIMIT_AS also bounds the number of nodes, so a smaller table has no longer chains. */
+/* RLIMIT_AS also bounds the number of nodes, so a smaller table does not lengthen the chains. */
 static uint32_t choose_buckets(void)
 {
     const size_t most = pd_address_space_share(TABLE_SHARE) / sizeof(uint32_t);

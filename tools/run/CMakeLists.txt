@@ -30,8 +30,8 @@ set_source_files_properties(interpose.c PROPERTIES COMPILE_OPTIONS
 
 # The cache under an unchanged program. It too adds no library but libpindown until it is needed.
 if(TARGET pindown-verbs)
-  add_library(pindown-cache MODULE interpose.c last_thread.c cache/domains.c cache/setup.c
-              cache/verbs.c)
+  add_library(pindown-cache MODULE interpose.c last_thread.c cache/claims.c cache/domains.c
+              cache/setup.c cache/verbs.c)
   target_include_directories(pindown-cache PRIVATE . ${libibverbs_INCLUDE_DIRS})
   target_compile_definitions(pindown-cache PRIVATE
                              VERBS_BACKEND="$<TARGET_SONAME_FILE_NAME:pindown-verbs>")

@@ -80,6 +80,7 @@ static void *definition_in(const struct link_map *module, const char *name)
 struct search {
     const char *name, *module;
     void *found;
+    unsigned long long loads; /* as absent_at, and afterwards the count now */
 };
 
 /* Like RTLD_NEXT, but it also sees libraries that were opened with RTLD_LOCAL. */
@@ -95,10 +96,13 @@ static void find_next(struct search *search)
 }
 
 /* dl_iterate_phdr() is used only for the loader's lock, which keeps the module list unchanged. */
-static int find_next_locked(struct dl_phdr_info *module, size_t size, void *search)
+static int find_next_locked(struct dl_phdr_info *module, size_t size, void *argument)
 {
-    (void)module, (void)size;
-    find_next(search);
+    struct search *const search = argument;
+    (void)size;
+    if (search->loads != module->dlpi_adds)
+        find_next(search);
+    search->loads = module->dlpi_adds;
     return 1;
 }
 
@@ -107,8 +111,10 @@ void *interpose_real(struct interposed *entry)
     void *const known = atomic_load(&entry->real);
     if (known)
         return known;
-    struct search search = {.name = entry->name};
+    struct search search = {.name = entry->name, .loads = atomic_load(&entry->absent_at)};
     dl_iterate_phdr(find_next_locked, &search);
+    if (!search.found)
+        atomic_store(&entry->absent_at, search.loads);
     /* This reference is never dropped, so that dlclose() cannot unload the function. */
     if (search.found && dlopen(search.module, RTLD_LAZY | RTLD_NOLOAD))
         atomic_store(&entry->real, search.found);

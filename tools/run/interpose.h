@@ -13,6 +13,8 @@ struct interposed {
     const char *name;
     void *wrapper;
     void *_Atomic real;
+    _Atomic unsigned long long
+        absent_at; /* the loader's count of loads when a search last failed */
 };
 
 /*
@@ -25,7 +27,7 @@ struct interposed {
         __attribute__((alias("wrap_" #name)));                                                     \
     static struct interposed entry_##name                                                          \
         __attribute__((used, section("interposed"), aligned(sizeof(void *)))) = {                  \
-            #name, (void *)wrap_##name, NULL};                                                     \
+            #name, (void *)wrap_##name, NULL, 0};                                                  \
     static result wrap_##name(__VA_ARGS__)
 
 /* The function behind a wrapper; NULL if no loaded library has it. */

@@ -30,7 +30,7 @@ static bool keeps_process_alive(int tasks, const char *task)
     const bool was_read = read(file, text, sizeof text - 1) > 0;
     close(file);
     return !was_read || !(strstr(text, ") Z ") || strstr(text, " (pindown) ") ||
-                          strstr(text, " (pindown-ofi) "));
+                          strstr(text, " (pindown-ofi) ") || strstr(text, " (iou-"));
 }
 
 static bool program_has_threads(void)

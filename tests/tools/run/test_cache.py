@@ -59,6 +59,7 @@ class Calls(Case):
             "deallocate": 3,
             "forks": 2 * ROUNDS - 6,
             "lock-limit": 2,
+            "as-efa": 2,
             "threads": 2 * ROUNDS,
         }.items():
             with self.subTest(scene):

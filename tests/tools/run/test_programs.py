@@ -57,6 +57,18 @@ int main(void)
 }
 """
 
+POLLED_RING = """
+#include <liburing.h>
+#include <pthread.h>
+#include <stdio.h>
+int main(void)
+{
+    static struct io_uring ring;
+    printf("%d", io_uring_queue_init(4, &ring, IORING_SETUP_SQPOLL));
+    pthread_exit(0);
+}
+"""
+
 
 class Programs(Case):
     def assert_monitored(self, run, at_least=1):
@@ -104,6 +116,9 @@ class Programs(Case):
 
     def test_a_program_whose_main_thread_exits_first_still_ends(self):
         self.assert_unchanged(self.build("-xc", "-", source=MAIN_THREAD_EXITS))
+
+    def test_a_rings_kernel_thread_does_not_keep_such_a_program_alive(self):
+        self.assert_unchanged(self.build("-xc", "-", "-luring", source=POLLED_RING))
 
     def test_a_static_program_is_named_as_untraced(self):
         run = self.trace(self.build("-static", "-xc", "-", source="int main(void) { return 3; }"))

@@ -55,6 +55,9 @@ class Planted(Case):
                 found = self.assert_caught(self.trace(subject("verbs-calls"), scene))
                 self.assertEqual((found["kind"], found["use"]["call"]), ("offered", call))
 
+    def test_the_target_of_a_read_is_no_message(self):
+        self.assert_clean(self.trace(subject("verbs-calls"), "read-over-offer"))
+
     def test_an_inline_send_is_exempt(self):
         run = self.trace(subject("verbs-calls"), "inline")
         self.assertEqual((run.status, run.total("operations", "exempt")), (0, 1), run.err)

@@ -16,12 +16,13 @@ enum { BUCKET_BITS = 8, BUCKETS = 1 << BUCKET_BITS };
 
 /* A slot is never freed, only used again, so a reader may stand on any. */
 struct slot {
-    /* NULL while it is free or being ended. A store of it publishes the fields below. */
+    /* NULL while it is free or hidden. A store of it publishes the fields below. */
     struct ibv_pd *_Atomic pd;
     const struct ibv_context *context;
     struct pindown_cache *cache;
     bool relaxed;
-    struct ibv_pd *ending; /* what "pd" was, during domains_end() */
+    struct ibv_pd *hidden;         /* what "pd" was, */
+    const void *_Atomic hidden_by; /* and the call of domains_end() that has the slot to itself */
     struct slot *next;
 };
 
@@ -94,7 +95,7 @@ static int open_cache(struct ibv_pd *pd, bool relaxed, struct pindown_cache **ca
 static bool add(struct ibv_pd *pd, bool relaxed, struct pindown_cache *cache)
 {
     struct slot *slot = *bucket_of(pd);
-    while (slot && slot->pd)
+    while (slot && (slot->pd || slot->hidden_by))
         slot = slot->next;
     if (!slot && (slot = calloc(1, sizeof *slot))) {
         slot->next = *bucket_of(pd);
@@ -159,32 +160,49 @@ bool domains_trim(void)
     return freed;
 }
 
-/*
- * The slots are hidden first, since another thread can be given the same address for a new domain
- * as soon as this one is gone. A cache whose regions the program never deregistered cannot be
- * closed. It has no idle region, so nothing will touch it again.
- */
-int domains_end(void *object, int (*end)(void *object))
+static void hide(const void *object, const void *call)
 {
     pthread_mutex_lock(&lock);
     FOR_EACH_SLOT(slot)
     {
-        if (!slot->pd || (slot->pd != object && slot->context != object))
-            continue;
-        slot->ending = atomic_exchange(&slot->pd, NULL);
-        if (slot->cache)
-            pindown_trim(slot->cache);
-    }
-    const int result = end(object), error = errno;
-    FOR_EACH_SLOT(slot)
-    {
-        if (slot->ending && result == 0)
-            pindown_close(slot->cache);
-        else if (slot->ending)
-            slot->pd = slot->ending;
-        slot->ending = NULL;
+        if (slot->pd && (slot->pd == object || slot->context == object)) {
+            slot->hidden_by = call;
+            slot->hidden = atomic_exchange(&slot->pd, NULL);
+        }
     }
     pthread_mutex_unlock(&lock);
+}
+
+/*
+ * The slots are hidden first, since another thread can be given the same address for a new domain
+ * as soon as this one is gone. The lock is not held after that: end() may wait for the loader's, or
+ * be cancelled. A cache that the program has left regions in cannot be closed, but then has no idle
+ * region that anything would deregister later.
+ */
+int domains_end(void *object, int (*end)(void *object))
+{
+    bool keeps_context = false;
+    const void *const call = &keeps_context;
+    hide(object, call);
+    FOR_EACH_SLOT(slot)
+    {
+        const int error = slot->hidden_by == call && slot->cache ? pindown_trim(slot->cache) : 0;
+        /* A removed device refuses to deregister. The cache tries again, which needs the context.
+         */
+        keeps_context |= error && error != -ECHILD && slot->context == object;
+    }
+    const int result = keeps_context ? 0 : end(object), error = errno;
+    FOR_EACH_SLOT(slot)
+    {
+        if (slot->hidden_by != call)
+            continue;
+        if (result == 0)
+            pindown_close(slot->cache);
+        pthread_mutex_lock(&lock);
+        slot->pd = result == 0 ? NULL : slot->hidden;
+        slot->hidden_by = NULL;
+        pthread_mutex_unlock(&lock);
+    }
     errno = error;
     return result;
 }

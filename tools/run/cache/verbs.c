@@ -5,6 +5,7 @@
  * address and length, and the region's keys.
  */
 #include "access.h"
+#include "claims.h"
 #include "domains.h"
 #include "interpose.h"
 #include "setup.h"
@@ -22,8 +23,9 @@ struct proxy {
     struct ibv_mr mr;
     uint32_t type, tag;
     unsigned access;
-    struct pindown_ref *ref; /* NULL after ibv_rereg_mr() to something that cannot be cached */
-    struct ibv_mr *own;      /* the real region in that case */
+    struct pindown_ref *ref;      /* NULL after ibv_rereg_mr() to something that cannot be cached */
+    struct ibv_mr *own;           /* the real region in that case */
+    const struct ibv_mr *claimed; /* the reference's region, if it is this proxy's alone */
 };
 
 /* The cache's own calls, and those that libibverbs makes of itself, come through the wrappers too.
@@ -73,16 +75,33 @@ static struct pindown_ref *get(const struct request *request)
     if (!cache ||
         pindown_get(cache, request->addr, request->length, rights_of(request->access), &ref) != 0)
         return NULL;
+    if (claims_are_needed(request->pd->context) && !claims_take(ref->handle)) {
+        pindown_put(ref);
+        return NULL;
+    }
     if (setup->tracer)
         setup->tracer->served(!this_thread.registered);
     return ref;
+}
+
+static void put(struct pindown_ref *ref, const struct ibv_mr *claimed)
+{
+    if (claimed)
+        claims_give_back(claimed);
+    pindown_put(ref);
+}
+
+static const struct ibv_mr *claim_of(const struct request *request, const struct pindown_ref *ref)
+{
+    return ref && claims_are_needed(request->pd->context) ? ref->handle : NULL;
 }
 
 static void fill(struct proxy *proxy, const struct request *request, struct pindown_ref *ref,
                  struct ibv_mr *own)
 {
     const struct ibv_mr *const real = ref ? ref->handle : own;
-    *proxy = (struct proxy){*real, .tag = PROXY_TAG, request->access, ref, own};
+    *proxy =
+        (struct proxy){*real, .tag = PROXY_TAG, request->access, ref, own, claim_of(request, ref)};
     proxy->mr.addr = request->addr;
     proxy->mr.length = request->length;
 }
@@ -117,7 +136,7 @@ static inline struct ibv_mr *register_region(register_fn *real, const struct req
     if (proxy)
         fill(proxy, request, ref, NULL);
     else
-        pindown_put(ref);
+        put(ref, claim_of(request, ref));
     struct ibv_mr *const mr = proxy ? &proxy->mr : register_uncached(real, request);
     this_thread.depth--;
     return mr;
@@ -171,7 +190,7 @@ static int deregister(struct ibv_mr *mr);
 
 static int release(const struct proxy *proxy)
 {
-    pindown_put(proxy->ref);
+    put(proxy->ref, proxy->claimed);
     return proxy->own ? deregister(proxy->own) : 0;
 }
 
@@ -206,7 +225,7 @@ static int reregister(struct proxy *proxy, const struct request *request)
     /* The program may be taking a right away from a peer, so the old key must not stay cached. */
     if (proxy->access & ~request->access && cache_mode_for(proxy->access) == CACHE_REMOTE)
         pindown_ref_invalidate(proxy->ref);
-    pindown_put(proxy->ref);
+    put(proxy->ref, proxy->claimed);
     fill(proxy, request, ref, own);
     return 0;
 }

@@ -58,9 +58,10 @@ static uint64_t likely_length(const struct message *message, size_t address_at, 
  * Addresses are reused, and any number may happen to equal the key of an old region there. So an
  * address is not stale if the key of a good region comes with it.
  */
-static bool is_stale_address(const struct message *message, size_t address_at,
+static bool is_stale_address(struct message *message, size_t address_at, bool swapped,
                              struct finding_row *finding)
 {
+    message->swapped = swapped;
     const uint64_t address = read_64(message, address_at);
     const size_t first = address_at > NEAR ? address_at - NEAR : 0;
     bool stale = false;
@@ -77,13 +78,18 @@ static bool is_stale_address(const struct message *message, size_t address_at,
     return stale;
 }
 
-static bool find_stale(const struct message *message, struct span suspects,
-                       struct finding_row *finding)
+static bool find_stale(struct message *message, struct span suspects, struct finding_row *finding)
 {
-    for (size_t at = 0; at + ADDRESS_SIZE <= message->size; at++)
-        if (read_64(message, at) - suspects.addr < suspects.len &&
-            is_stale_address(message, at, finding))
+    const size_t last = message->size - ADDRESS_SIZE;
+    for (size_t at = 0; at <= last; at++) {
+        uint64_t word;
+        memcpy(&word, message->bytes + at, sizeof word);
+        if (word - suspects.addr < suspects.len && is_stale_address(message, at, false, finding))
             return true;
+        if (__builtin_bswap64(word) - suspects.addr < suspects.len &&
+            is_stale_address(message, at, true, finding))
+            return true;
+    }
     return false;
 }
 
@@ -93,16 +99,12 @@ __attribute__((noinline)) static bool search(struct span buffer, struct span sus
 {
     struct message message;
     message.size = buffer.len < SEARCHED ? buffer.len : SEARCHED;
-    message.swapped = false;
     if (!copy_from_program(message.bytes, buffer.addr, message.size)) {
         /* A GPU's memory holds no header. But a seccomp filter may refuse every copy. */
         if (!copy_from_program(message.bytes, (uintptr_t)&suspects, 1))
             regions_count_operation(OUTCOME_UNCHECKED);
         return false;
     }
-    if (find_stale(&message, suspects, finding))
-        return true;
-    message.swapped = true;
     return find_stale(&message, suspects, finding);
 }
 

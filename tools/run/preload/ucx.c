@@ -11,8 +11,8 @@
 enum { UNSUPPORTED = -22 }; /* a ucs_status_t */
 
 /*
- * The packed key of a verbs device begins with the rkey. An older UCX passes neither address nor
- * length, and the other arguments two places earlier. They go through unchanged, and name no
+ * The packed key of a verbs device begins with the rkey. In an older UCX this function has no addr
+ * and len. Its four arguments still go through unchanged, and what is read in their place names no
  * region.
  */
 INTERPOSE(int8_t, uct_md_mkey_pack_v2, void *domain, void *region, void *addr, size_t len,

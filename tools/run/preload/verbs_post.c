@@ -22,6 +22,7 @@ enum operation {
     SET_SGE_LIST,
     SET_INLINE,
     SET_INLINE_LIST,
+    RDMA_READ,
     OPERATIONS
 };
 enum { TRAMPOLINES = 8, MAX_SGE = 1024 /* more than any device takes */ };
@@ -47,6 +48,16 @@ static void check_list(enum call call, const struct ibv_context *context,
     }
     regions_count_operation(outcome);
     errno = error;
+}
+
+/* In the ibv_wr interface, one call names the operation and the next gives its list. */
+static _Thread_local bool building_a_read __attribute__((tls_model("initial-exec")));
+
+static unsigned role_of_next_list(void)
+{
+    const unsigned role = building_a_read ? NAMES_REGIONS : NAMES_REGIONS | IS_SENT;
+    building_a_read = false;
+    return role;
 }
 
 static void check_inline(enum call call, const struct ibv_data_buf *list, size_t count)
@@ -114,14 +125,18 @@ static void check_receives(enum call call, const struct ibv_context *context,
     static void set_sge_##n(struct ibv_qp_ex *qp, uint32_t lkey, uint64_t addr, uint32_t length)   \
     {                                                                                              \
         const struct ibv_sge sge = {.addr = addr, .length = length, .lkey = lkey};                 \
-        check_list(CALL_WR_SET_SGE, qp->qp_base.context, &sge, 1, NAMES_REGIONS | IS_SENT);        \
+        check_list(CALL_WR_SET_SGE, qp->qp_base.context, &sge, 1, role_of_next_list());            \
         ORIGINAL(SET_SGE, n, set_sge_##n)(qp, lkey, addr, length);                                 \
     }                                                                                              \
     static void set_list_##n(struct ibv_qp_ex *qp, size_t count, const struct ibv_sge *list)       \
     {                                                                                              \
-        check_list(CALL_WR_SET_SGE_LIST, qp->qp_base.context, list, count,                         \
-                   NAMES_REGIONS | IS_SENT);                                                       \
+        check_list(CALL_WR_SET_SGE_LIST, qp->qp_base.context, list, count, role_of_next_list());   \
         ORIGINAL(SET_SGE_LIST, n, set_list_##n)(qp, count, list);                                  \
+    }                                                                                              \
+    static void rdma_read_##n(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t addr)                  \
+    {                                                                                              \
+        building_a_read = true;                                                                    \
+        ORIGINAL(RDMA_READ, n, rdma_read_##n)(qp, rkey, addr);                                     \
     }                                                                                              \
     static void set_inline_##n(struct ibv_qp_ex *qp, void *addr, size_t length)                    \
     {                                                                                              \
@@ -155,6 +170,7 @@ static void *const trampolines[OPERATIONS][TRAMPOLINES] = {
     [SET_SGE_LIST] = {ALL_TRAMPOLINES(set_list)},
     [SET_INLINE] = {ALL_TRAMPOLINES(set_inline)},
     [SET_INLINE_LIST] = {ALL_TRAMPOLINES(set_inlines)},
+    [RDMA_READ] = {ALL_TRAMPOLINES(rdma_read)},
 };
 
 static void redirect(enum operation operation, void *field)
@@ -188,4 +204,5 @@ void verbs_follow_qp(struct ibv_qp_ex *qp)
     redirect(SET_SGE_LIST, &qp->wr_set_sge_list);
     redirect(SET_INLINE, &qp->wr_set_inline_data);
     redirect(SET_INLINE_LIST, &qp->wr_set_inline_data_list);
+    redirect(RDMA_READ, &qp->wr_rdma_read);
 }

@@ -205,6 +205,17 @@ static void lock_limit(void)
     }
 }
 
+/* libfabric's EFA provider needs each live region to have a key of its own. */
+static void as_efa(void)
+{
+    loop.context->device->node_type = IBV_NODE_UNSPECIFIED;
+    for (int i = 0; i < 3; i++) {
+        struct ibv_mr *const whole = register_in(pd, buffer, buffer_bytes(), REMOTE);
+        struct ibv_mr *const part = register_in(pd, buffer, page_bytes(), REMOTE);
+        REQUIRE(whole->rkey != part->rkey && ibv_dereg_mr(part) == 0 && ibv_dereg_mr(whole) == 0);
+    }
+}
+
 static void *use_domains(void *unused)
 {
     for (int i = 0; i < ROUNDS / 4; i++) {
@@ -237,6 +248,7 @@ int main(int argc, char **argv)
         {"forks", forks},
         {"pass-through", pass_through},
         {"lock-limit", lock_limit},
+        {"as-efa", as_efa},
         {"threads", threads},
         {NULL, NULL},
     };

@@ -90,7 +90,7 @@ static struct ibv_qp_ex *extended_qp(void)
         .qp_type = IBV_QPT_RC,
         .comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
         .pd = pd,
-        .send_ops_flags = IBV_QP_EX_WITH_SEND,
+        .send_ops_flags = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_RDMA_READ,
     };
     struct ibv_qp *const qp = ibv_create_qp_ex(loop.context, &attributes);
     if (!qp)
@@ -176,6 +176,15 @@ static void offer_by_data_list(void)
     AT("use", ibv_wr_set_inline_data_list(extended_qp(), 1, &data));
 }
 
+/* The old offer lies in the buffer that a read is to fill, and goes nowhere. */
+static void read_over_offer(void)
+{
+    const struct ibv_sge sge = stale_offer();
+    struct ibv_qp_ex *const qp = extended_qp();
+    ibv_wr_rdma_read(qp, 0, 0);
+    ibv_wr_set_sge(qp, sge.lkey, sge.addr, sge.length);
+}
+
 static void peer_writable(void)
 {
     const int remote = LOCAL | IBV_ACCESS_REMOTE_WRITE;
@@ -201,6 +210,7 @@ int main(int argc, char **argv)
         {"offer-by-sge", offer_by_sge},
         {"offer-by-data", offer_by_data},
         {"offer-by-data-list", offer_by_data_list},
+        {"read-over-offer", read_over_offer},
         {"peer-writable", peer_writable},
         {NULL, NULL},
     };
