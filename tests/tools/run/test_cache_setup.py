@@ -10,6 +10,7 @@ from tracing import PINDOWN, Case, installed
 LIBRARY = os.environ["CACHE_LIBRARY"]
 SWITCHES = {
     "FI_MR_CACHE_MAX_COUNT": "0",
+    "FI_EFA_MR_CACHE_ENABLE": "0",
     "OMPI_MCA_mpi_leave_pinned": "0",
     "UCX_RCACHE_ENABLE": "n",
     "UCX_IB_REG_METHODS": "direct",
@@ -39,7 +40,9 @@ class Setup(Case):
     def test_the_users_own_settings_stay(self):
         own = {"UCX_RCACHE_ENABLE": "y", "FI_MR_CACHE_MAX_COUNT": "9"}
         done = preloaded("env", PINDOWN_CACHE="remote", OMPI_MCA_opal_leave_pinned="1", **own)
-        self.assertEqual(switches(done.stdout), {**own, "UCX_IB_REG_METHODS": "direct"})
+        expected = {**SWITCHES, **own}
+        del expected["OMPI_MCA_mpi_leave_pinned"]
+        self.assertEqual(switches(done.stdout), expected)
 
     def test_a_wrong_form_is_named(self):
         done = preloaded("env", PINDOWN_CACHE="yes")

@@ -19,6 +19,7 @@ static const struct {
     const char *name, *value, *unless;
 } switches[] = {
     {"FI_MR_CACHE_MAX_COUNT", "0", "FI_MR_CACHE_MAX_SIZE"},
+    {"FI_EFA_MR_CACHE_ENABLE", "0", NULL},
     {"OMPI_MCA_mpi_leave_pinned", "0", "OMPI_MCA_opal_leave_pinned"},
     {"UCX_RCACHE_ENABLE", "n", NULL},
     /* An older UCX has a second cache in its verbs module. A newer one warns of the variable. */
