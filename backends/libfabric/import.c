@@ -244,6 +244,7 @@ static int close_guest(struct fid *fid)
 {
     (void)fid;
     atomic_store(&guest, NULL);
+    pd_ofi_ranges_await_drop(); /* our thread may be calling it, and the program may free it next */
     return 0;
 }
 

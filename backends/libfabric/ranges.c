@@ -50,7 +50,8 @@ static const struct range *admitted[HINTS]; /* for each 2 MiB, the last range ad
 static _Atomic size_t used;                 /* also read without the lock */
 static size_t live, indexed, hand;
 static uint64_t last_serial;
-static bool has_thread, just_refused;
+static bool has_thread;
+static bool just_refused; /* only calls that hold libfabric's lock may change it */
 static struct pindown_libfabric_monitor_stats counts;
 
 /* Written by released(), which can take no lock. */
@@ -277,7 +278,6 @@ static void enter(void)
 {
     pindown_watcher_sync(watcher);
     pthread_mutex_lock(&lock);
-    just_refused = false;
     collect();
 }
 
@@ -402,6 +402,7 @@ bool pd_ofi_ranges_valid(const void *addr, size_t len)
 {
     const uintptr_t start = (uintptr_t)addr, end = start + len;
     enter();
+    just_refused = false;
     struct range *const range = find(start, end);
     const bool valid = drop ? !awaits_drop(start, end) : range && range->state == LIVE;
     if (range)
@@ -414,6 +415,12 @@ bool pd_ofi_ranges_valid(const void *addr, size_t len)
     }
     leave();
     return valid;
+}
+
+void pd_ofi_ranges_await_drop(void)
+{
+    pthread_mutex_lock(&drop_lock);
+    pthread_mutex_unlock(&drop_lock);
 }
 
 void pd_ofi_ranges_forget_all(void)

@@ -40,6 +40,9 @@ bool pd_ofi_ranges_admit(const void *addr, size_t len);
 bool pd_ofi_ranges_valid(const void *addr, size_t len);
 
 void pd_ofi_ranges_entry_gone(const void *addr, size_t len);
+
+/* Waits for a call of drop() that has begun. The caller must not hold libfabric's lock. */
+void pd_ofi_ranges_await_drop(void);
 void pd_ofi_ranges_forget_all(void);
 void pd_ofi_ranges_count(struct pindown_libfabric_monitor_stats *stats);
 

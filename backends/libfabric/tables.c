@@ -38,6 +38,16 @@ static struct followed *record_of(const void *object)
     return record;
 }
 
+/*
+ * Another follower may have put its table over ours, and a second copy would make the two call each
+ * other. So an object is left alone unless it has the table that we first found at its address.
+ */
+static bool may_be_followed(const void *object, const void *table)
+{
+    const struct followed *const record = record_of(object);
+    return record && record->real != table;
+}
+
 /* Returns the copy, or NULL if there is no memory. size is what the table says of itself. */
 static union table *copy_table(const void *object, const void *real, size_t size,
                                const struct pd_ofi_observer *observer)
@@ -109,7 +119,8 @@ static int regattr(struct fid *domain, const struct fi_mr_attr *attr, uint64_t f
 static void follow_domain(struct fid_domain *domain, const struct pd_ofi_observer *observer)
 {
     const struct fi_ops_mr *const real = domain->mr;
-    if (!real || real->size < sizeof *real || real->size > sizeof(union table))
+    if (!real || may_be_followed(domain, real) || real->size < sizeof *real ||
+        real->size > sizeof(union table))
         return;
     union table *const ours = copy_table(domain, real, real->size, observer);
     if (!ours)
@@ -134,7 +145,7 @@ static int open_domain(struct fid_fabric *fabric, struct fi_info *info, struct f
 int pd_ofi_tables_follow(struct fid_fabric *fabric, const struct pd_ofi_observer *observer)
 {
     const struct fi_ops_fabric *const real = fabric->ops;
-    if (real->domain == open_domain)
+    if (may_be_followed(fabric, real))
         return 0;
     if (real->size <= offsetof(struct fi_ops_fabric, trywait) || real->size > sizeof(union table))
         return -EOPNOTSUPP;

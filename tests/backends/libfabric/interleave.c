@@ -249,7 +249,7 @@ static int provider_domain(struct fid_fabric *fabric, struct fi_info *info,
     return 0;
 }
 
-static void set_up_followed(int version)
+static struct fid_fabric *set_up_followed(int version)
 {
     static struct fi_ops_fabric ops = {.size = sizeof ops, .domain = provider_domain};
     static struct fid_fabric fabric = {.ops = &ops};
@@ -258,11 +258,12 @@ static void set_up_followed(int version)
     for (int twice = 0; twice < 2; twice++)
         CHECK_OK(pindown_libfabric_follow(&fabric));
     CHECK_EQ(fi_domain(&fabric, NULL, &followed, NULL), 0);
+    return &fabric;
 }
 
 static void register_followed(const char *addr, size_t len, void *context)
 {
-    CHECK_EQ(fi_mr_reg(followed, addr, len, 0, 0, 0, 0, NULL, context), 0);
+    CHECK_EQ(fi_mr_reg(followed, addr, len, 0, 0, 0, 0, &(struct fid_mr *){NULL}, context), 0);
 }
 
 TEST_EACH(a_followed_domain_registers_new_pages_once, versions)
@@ -299,6 +300,42 @@ TEST_EACH(a_release_during_a_followed_call_is_not_missed, versions)
         register_followed(page + 8, 100, NULL);
         CHECK(!provider.meanwhile && !provider.entry);
     }
+}
+
+/* A followed call begins without libfabric's lock, and so can fall between any two of its steps. */
+TEST(a_followed_call_does_not_make_a_refused_entry_count)
+{
+    set_up_followed(1);
+    char *const page = cached_page();
+    discard(page);
+    register_followed(page + 8, 100, &provider);
+    CHECK(monitor->export_ops->subscribe(monitor, page + 8, 100) != 0); /* in a second domain */
+    register_followed(map_pages(PAGE), 1, &provider);
+    entry_goes(page);
+    CHECK(!valid(page));
+}
+
+static struct fi_ops_fabric below_other_follower;
+static int others_calls;
+
+static int other_follower(struct fid_fabric *fabric, struct fi_info *info,
+                          struct fid_domain **domain, void *context)
+{
+    CHECK_EQ(others_calls++, 0);
+    return below_other_follower.domain(fabric, info, domain, context);
+}
+
+/* pindown run follows fabrics too, and psm returns an open fabric or domain again. */
+TEST(what_is_followed_already_is_left_alone)
+{
+    struct fid_fabric *const fabric = set_up_followed(0);
+    struct fi_ops_fabric ops = below_other_follower = *fabric->ops;
+    ops.domain = other_follower;
+    fabric->ops = &ops;
+    CHECK_OK(pindown_libfabric_follow(fabric));
+    CHECK_EQ(fi_domain(fabric, NULL, &followed, NULL), 0);
+    register_followed(map_pages(PAGE) + 8, 100, NULL);
+    CHECK(others_calls == 1 && stats().kept == 1);
 }
 
 static struct {
