@@ -72,6 +72,14 @@ size_t pd_budget_for(const struct pindown_cache *cache)
     return atomic_load(&budget()->share);
 }
 
+size_t pd_budget_as_known(const struct pindown_cache *cache)
+{
+    const size_t size = cache->budgeted ? pd_budget() : SIZE_MAX;
+    const bool shares =
+        size != SIZE_MAX && pd_has_user_limit(cache) && atomic_load(&budget()->has_share);
+    return shares ? atomic_load(&budget()->share) : size;
+}
+
 void pd_budget_charge(struct pindown_cache *cache, size_t bytes)
 {
     _Atomic size_t *const part = &pd_contents(cache)->budget_used;

@@ -22,6 +22,8 @@ size_t pd_budget(void);
 void pd_budget_review(bool now);
 /* The most that the cache can have of the budget, if no other cache of the process has any. */
 size_t pd_budget_for(const struct pindown_cache *cache);
+/* The same as it was last worked out, which takes no lock and no system call. */
+size_t pd_budget_as_known(const struct pindown_cache *cache);
 
 /* These two take no lock. Hold the cache's. */
 void pd_budget_charge(struct pindown_cache *cache, size_t bytes);

@@ -10,13 +10,13 @@
 
 #include "cache/entry.h"
 #include "monitor/monitor.h"
+#include "os/board.h"
 #include "os/lock.h"
 
 enum {
     PD_REMOTE_WRITES = PINDOWN_REMOTE_WRITE | PINDOWN_REMOTE_ATOMIC,
     PD_REMOTE = PINDOWN_REMOTE_READ | PD_REMOTE_WRITES,
     PD_ACCESSES = 16, /* the combinations of enum pindown_access bits */
-    PD_STRIPES = 32,
 };
 
 /* A device or protection domain. */
@@ -52,6 +52,8 @@ struct pindown_cache {
     struct pd_domain domains[PINDOWN_MAX_DOMAINS];
     unsigned adapter_count;
     struct pd_adapter adapters[1 + PINDOWN_MAX_ADAPTERS]; /* the options' identify comes first */
+    /* See show.h. It is not wiped, since a get goes on in the child if a signal handler forks. */
+    struct pd_board_cache *record;
 };
 
 /* What an ordinary entry must be to serve a get, and what an arena must be. */
@@ -94,6 +96,7 @@ struct pd_contents {
     atomic_bool has_coarsest_hints; /* see device_hints.h */
     _Atomic uint32_t hint_levels;   /* bit n: there have been coarse hints of level n */
     struct pd_client client;
+    _Atomic uint32_t shown_alerts; /* see show.h; it is written under the lock */
     struct pd_wanted on_device[PD_FAST_INDEX(PD_ACCESSES, PD_MATCHED_FLAGS)]; /* as "fast" */
 
     /* This lock guards all below that is not atomic. It is never held during a callback. */
@@ -120,9 +123,7 @@ struct pd_contents {
     uint32_t leaders, followers;      /* see coalesce.h */
     _Atomic uint32_t publications, leads_ended; /* they are written under the lock */
     _Atomic uint64_t warned, warned_problems;   /* a bit for each cause: see warn.h */
-    struct {
-        _Alignas(PD_LINE) _Atomic uint64_t count; /* relaxed: it orders nothing */
-    } slow_hits[PD_STRIPES];                      /* by thread, so that few share a line */
+    uint64_t serial;                            /* for its record on the board; set once */
     struct pd_clock clock;
     /* See handles.h. */
     _Atomic uint64_t domain_pins, domain_unpins, domain_bytes;
@@ -132,6 +133,7 @@ struct pd_contents {
     uint64_t arena_unpins;
     struct pindown_arena *arenas[PINDOWN_MAX_ARENAS]; /* in order of address */
     size_t device_bytes[PD_ACCOUNTS];                 /* see limits.h */
+    struct pd_board_cache unshown;                    /* its record, if the board is full */
 };
 
 /* See hints.h and device_hints.h. */

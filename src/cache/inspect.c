@@ -7,6 +7,7 @@
 #include "cache/open.h"
 #include "cache/pieces.h"
 #include "cache/scan.h"
+#include "cache/show.h"
 #include "cache/threads.h"
 #include "cache/warn.h"
 #include "os/callbacks.h"
@@ -57,32 +58,17 @@ int pindown_ref_stale(const struct pindown_ref *ref)
     return result;
 }
 
-static struct pindown_stats read_stats(struct pd_contents *contents)
+static struct pindown_stats read_stats(const struct pindown_cache *cache)
 {
+    struct pd_contents *const contents = pd_contents(cache);
     pd_monitor_sync(&contents->client, PD_SYNC_BRIEFLY);
     pd_lock(&contents->lock);
-    struct pindown_stats stats = contents->stats;
-    uint64_t endings[PD_ENDINGS] = {contents->endings[0], contents->endings[1],
-                                    contents->endings[2]};
-    for (uint32_t id = atomic_load(&contents->client.owner.dead); id; id = pd_node_at(id)->link) {
-        const struct pd_entry *const entry = pd_entry_at(id);
-        endings[entry->ending] += entry->stage == PD_CACHED;
-        if (atomic_load(&entry->unpinned)) {
-            stats.unpins++;
-            stats.regions--;
-            const size_t charge = pd_charge(pd_node_span(&entry->node));
-            stats.bytes_pinned -= charge;
-            stats.device_bytes_pinned -= pd_is_on_device(entry) ? charge : 0;
-        }
-    }
+    struct pindown_stats stats = pd_counts(contents);
     pd_unlock(&contents->lock);
-    stats.invalidations = endings[PD_INVALIDATED];
-    stats.evictions = endings[PD_EVICTED];
-    stats.merges = endings[PD_MERGED];
     stats.fast_hits = pd_threads_hits(contents->client.owner.id) - contents->hits_before;
-    for (size_t i = 0; i < PD_STRIPES; i++)
+    for (size_t i = 0; i < PD_BOARD_STRIPES; i++)
         stats.slow_hits +=
-            atomic_load_explicit(&contents->slow_hits[i].count, memory_order_relaxed);
+            atomic_load_explicit(&cache->record->slow_hits[i].count, memory_order_relaxed);
     stats.hits = stats.fast_hits + stats.slow_hits;
     return stats;
 }
@@ -93,7 +79,7 @@ int pindown_stats(struct pindown_cache *cache, struct pindown_stats *stats)
         return pindown_fail(-EINVAL, "the cache is NULL");
     struct pindown_stats now = {0};
     if (pd_monitor_is_attached(&pd_contents(cache)->client))
-        now = read_stats(pd_contents(cache));
+        now = read_stats(cache);
     if (cache->domain_count > 1) {
         now.unpins = atomic_load(&pd_contents(cache)->domain_unpins);
         now.pins = atomic_load(&pd_contents(cache)->domain_pins);
@@ -187,6 +173,8 @@ int pindown_describe(struct pindown_cache *cache, struct pindown_monitor_info *i
     if (error)
         return error;
     struct pindown_monitor_info now = pd_monitor_describe(client);
+    if (pd_monitor_has_changed(cache))
+        pd_show_changed_monitors();
     pd_describe_adapters(cache, now.why, sizeof now.why);
     pd_explain_warnings(cache, now.why, sizeof now.why);
     return pd_write_struct("struct pindown_monitor_info", &now, sizeof now, info);

@@ -11,6 +11,7 @@
 #include "cache/reap.h"
 #include "cache/restore.h"
 #include "cache/shared_room.h"
+#include "cache/show.h"
 #include "cache/sweep.h"
 #include "cache/threads.h"
 #include "cache/warn.h"
@@ -135,9 +136,9 @@ static struct pindown_ref *look_up(struct pindown_cache *cache, const struct pd_
         }
         if (ref == &found.entry->ref.visible)
             pd_warn(cache, PD_WARN_NO_SLOT, query->bytes);
-        const size_t stripe = (uintptr_t)self / sizeof *self % PD_STRIPES;
-        const uint64_t hits = atomic_fetch_add_explicit(
-            &pd_contents(cache)->slow_hits[stripe].count, 1, memory_order_relaxed);
+        const size_t stripe = (uintptr_t)pd_self.hits / PD_BOARD_BLOCK % PD_BOARD_STRIPES;
+        const uint64_t hits = atomic_fetch_add_explicit(&cache->record->slow_hits[stripe].count, 1,
+                                                        memory_order_relaxed);
         pd_mark_recent(found.entry);
         if (PD_UNLIKELY(cache->adapter_count))
             pd_sweep_for_hit(cache, hits + 1);
@@ -151,7 +152,9 @@ static int look_up_or_miss(struct pindown_cache *cache, struct pd_query *query,
     struct pd_contents *const contents = pd_contents(cache);
     query->sync = pd_monitor_sync(&contents->client, PD_SYNC_BRIEFLY);
     pd_test_point(PD_AT_HIT_SYNCED);
-    if (PD_UNLIKELY(pd_monitor_alerts())) {
+    if (PD_UNLIKELY(pd_monitor_alerts() | pd_shown_alerts(cache))) {
+        if (PD_UNLIKELY(pd_monitor_has_changed(cache)))
+            pd_show_changed_monitors();
         pd_warn_of_problems(cache);
         pd_reap_other_caches(cache);
     }

@@ -17,6 +17,7 @@
 #include "cache/pin.h"
 #include "cache/publish.h"
 #include "cache/sharing.h"
+#include "cache/show.h"
 #include "cache/sweep.h"
 #include "cache/warn.h"
 #include "os/populate.h"
@@ -246,6 +247,7 @@ static void abandon(const struct pd_miss *miss)
     struct pd_waiters due = {0};
     pd_end_leading(contents, miss->entry);
     pd_entry_free(miss->cache, miss->entry, &due);
+    pd_show_counts(miss->cache);
     pd_unlock(&contents->lock);
     pd_waiters_call(contents, due);
 }

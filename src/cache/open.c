@@ -16,6 +16,7 @@
 #include "cache/reap.h"
 #include "cache/scan.h"
 #include "cache/settings.h"
+#include "cache/show.h"
 #include "cache/threads.h"
 #include "cache/warn.h"
 #include "os/callbacks.h"
@@ -46,6 +47,7 @@ static int make_ready(void *ctx)
     }
     pd_choose_fast_paths(cache);
     pd_budget_review(true);
+    pd_show_open(cache);
     pd_caches_add(cache);
     return 0;
 }
@@ -55,7 +57,10 @@ static int attach(struct pindown_cache *cache)
     pd_threads_choose_barrier();
     const struct pd_attachment attachment = {cache->options.monitor, pd_identity_of, make_ready,
                                              cache};
-    return pd_monitor_attach(&pd_contents(cache)->client, &attachment);
+    const int error = pd_monitor_attach(&pd_contents(cache)->client, &attachment);
+    if (!error)
+        pd_show_monitor(cache);
+    return error;
 }
 
 int pd_reattach(struct pindown_cache *cache)
@@ -185,6 +190,7 @@ int pindown_close(struct pindown_cache *cache)
         may_unmap = hooks_have_let_go(cache);
         pd_arenas_free(cache);
         pd_caches_remove(cache);
+        pd_show_close(cache);
         pd_monitor_detach(&contents->client);
     }
     pd_callback_begin();

@@ -8,6 +8,7 @@
 #include "cache/overlaps.h"
 #include "cache/reap.h"
 #include "cache/shared_room.h"
+#include "cache/show.h"
 #include "cache/threads.h"
 
 /* Under the lock. */
@@ -123,6 +124,7 @@ void pd_publish(struct pd_miss *miss)
     if (cached)
         replace_entries(miss, overtaken);
     count_miss(contents, miss);
+    pd_show_counts(miss->cache);
     pd_end_leading(contents, entry);
     pd_unlock(&contents->lock);
 

@@ -10,6 +10,7 @@
 #include "cache/limits.h"
 #include "cache/log.h"
 #include "cache/scan.h"
+#include "cache/show.h"
 #include "cache/threads.h"
 #include "os/callbacks.h"
 #include "os/error.h"
@@ -199,6 +200,7 @@ static int unpin_batch(struct pindown_cache *cache, struct batch batch)
         pd_entry_free(cache, entry, &due);
     }
     atomic_fetch_add(pd_all_unpins(), contents->stats.unpins - unpins);
+    pd_show_counts(cache);
     pd_unlock(&contents->lock);
     if (pd_has_user_limit(cache))
         pd_budget_give_back(false);
@@ -284,6 +286,10 @@ void pd_unlock_and_reap_quietly(struct pindown_cache *cache)
         pd_owner_push(owner, &entry->node);
     }
     unpin_depth--;
+    if (pd_has_dead(contents) && pd_try_lock_briefly(&contents->lock)) {
+        pd_show_counts(cache);
+        pd_unlock(&contents->lock);
+    }
 }
 
 static void reap_for_put(struct pd_entry *entry, bool uncached)

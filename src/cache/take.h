@@ -33,7 +33,7 @@ static PD_INLINE bool pd_take_slot(struct pd_ref *slot, struct pd_found found)
 /* This thread's count of fast hits on the cache. The thread must have had a slot. */
 static PD_INLINE _Atomic uint64_t *pd_own_hits(const struct pindown_cache *cache)
 {
-    return pd_self.thread->hits + pd_contents(cache)->client.owner.id;
+    return pd_self.hits + pd_contents(cache)->client.owner.id;
 }
 
 static PD_INLINE void pd_finish_hit(const struct pindown_cache *cache, struct pd_ref *slot,

@@ -6,23 +6,25 @@
 
 #include "cache/scan.h"
 #include "monitor/monitor.h"
+#include "os/board.h"
 #include "os/lock.h"
 #include "os/process.h"
 
 /* For the records, and for the blocks by which their rings grow. */
-#define ZONE_SIZE (sizeof(struct pd_thread) << 14)
+#define ZONE_SIZE ((size_t)256 << 20)
 enum { STORES_DRAIN_US = 10000 };
 
 struct records {
-    struct pd_lock lock; /* guards idle; nothing is taken under it */
+    struct pd_lock lock; /* guards the next two; only the board's lock is taken under it */
     struct pd_thread *idle;
+    union pd_board_block *next_row;
     struct pd_thread *_Atomic all;
     _Atomic uint32_t in_use;
 };
 static PD_WIPED(the_records, struct records);
 
 static struct pd_ref no_slots[2];
-_Thread_local struct pd_self pd_self PD_FAST_TLS = {no_slots, NULL};
+_Thread_local struct pd_self pd_self PD_FAST_TLS = {no_slots, NULL, NULL};
 
 static struct pd_zone zone;
 static pthread_key_t exit_key;
@@ -51,7 +53,7 @@ static void retire(void *record)
 
 int pd_threads_init(void)
 {
-    int error = pd_zone_reserve(&zone, pd_round_out(0, ZONE_SIZE, 0xfffff).end);
+    int error = pd_zone_reserve(&zone, ZONE_SIZE);
     if (!error && !have_key && pthread_key_create(&exit_key, retire) != 0)
         error = pindown_fail(-ENOMEM, "the process has no thread-specific key left");
     have_key |= !error;
@@ -63,7 +65,13 @@ static struct pd_thread *take_record(struct records *all)
     struct pd_thread *thread = all->idle;
     if (thread) {
         all->idle = thread->next_idle;
-    } else if ((thread = pd_zone_take(&zone, sizeof *thread))) {
+        return thread;
+    }
+    if (!all->next_row)
+        all->next_row = pd_board_take();
+    if (all->next_row && (thread = pd_zone_take(&zone, sizeof *thread))) {
+        thread->hits = all->next_row->row;
+        all->next_row = NULL;
         pd_ring_init(&thread->ring, &thread->first, &zone);
         thread->next = atomic_load(&all->all);
         atomic_store(&all->all, thread);
@@ -71,10 +79,8 @@ static struct pd_thread *take_record(struct records *all)
     return thread;
 }
 
-struct pd_thread *pd_thread_self(void)
+struct pd_thread *pd_thread_make_record(void)
 {
-    if (pd_thread_is_usable(pd_self.thread))
-        return pd_self.thread;
     pd_lock(&records()->lock);
     struct pd_thread *const thread = take_record(records());
     pd_unlock(&records()->lock);
@@ -84,6 +90,7 @@ struct pd_thread *pd_thread_self(void)
     atomic_fetch_add(&records()->in_use, 1);
     pd_block_enter(thread->ring.current);
     pd_self.thread = thread;
+    pd_self.hits = thread->hits;
     pd_self.cursor = thread->ring.current->slots;
     if (pthread_setspecific(exit_key, thread) == 0)
         return thread;

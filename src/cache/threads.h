@@ -12,8 +12,8 @@ struct pd_thread {
     struct pd_ring ring;
     struct pd_thread *next;      /* in the list of all records; set once */
     struct pd_thread *next_idle; /* the lock of the records guards it */
-    /* Fast hits, by the cache's owner id. Relaxed, since only this thread stores to them. */
-    _Atomic uint64_t hits[PD_MAX_OWNERS];
+    /* Its row on the board: fast hits, by owner id. Relaxed, since only this thread stores them. */
+    _Atomic uint64_t *hits;
 };
 
 /* One variable, so that a hit looks up one offset in the thread's storage. */
@@ -21,6 +21,7 @@ struct pd_self {
     /* Never NULL. Before the first hit, and after a fork, neither it nor the next slot is free. */
     struct pd_ref *cursor;
     struct pd_thread *thread;
+    _Atomic uint64_t *hits; /* those of the record, to spare a hit one load */
 };
 extern _Thread_local struct pd_self pd_self PD_FAST_TLS;
 
@@ -35,8 +36,14 @@ void pd_threads_choose_barrier(void);
 /* Call it under the monitor's setup lock. */
 int pd_threads_init(void);
 
+struct pd_thread *pd_thread_make_record(void);
+
 /* This thread's record, or NULL if there is no room for one. */
-struct pd_thread *pd_thread_self(void);
+static inline struct pd_thread *pd_thread_self(void)
+{
+    return pd_thread_is_usable(pd_self.thread) ? pd_self.thread : pd_thread_make_record();
+}
+
 /* A number that is not 0, and that no other thread of the process has, or will have. */
 uint64_t pd_thread_serial(void);
 /* The first of all records, in use or not. */

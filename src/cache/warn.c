@@ -3,6 +3,7 @@
 
 #include "cache/adapters.h"
 #include "cache/log.h"
+#include "cache/show.h"
 #include "os/error.h"
 
 /* There is no warning for what the program asked for, or for a race. The monitor has its own. */
@@ -66,6 +67,7 @@ void pd_warn(const struct pindown_cache *cache, unsigned cause, struct pd_span b
     pd_append(text, sizeof text, warning);
     if (cause == PINDOWN_UNCACHED_UNPROVED)
         pd_describe_adapters(cache, text, sizeof text);
+    pd_show_warning(cache, text);
     pd_log(&cache->options, PINDOWN_LOG_WARN, "%zu bytes at %p: %s", pd_span_len(bytes),
            (void *)bytes.start, text);
 }

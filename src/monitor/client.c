@@ -13,6 +13,7 @@
 #include "monitor/userfaultfd/descriptor.h"
 #include "monitor/userfaultfd/record.h"
 #include "monitor/witness/record.h"
+#include "os/board.h"
 #include "os/error.h"
 #include "os/lock.h"
 #include "os/pagemap.h"
@@ -70,6 +71,7 @@ static void close_inherited(void)
     pd_uffd_close_inherited();
     pd_survey_close();
     pd_pagemap_close();
+    pd_board_drop_inherited();
 }
 
 /* The program's fork handlers run first, and may have opened a cache already. */
@@ -226,6 +228,8 @@ static void leave(struct pd_client *client)
 {
     if (client->uses & PINDOWN_USES_EVENTS && --setup()->event_users == 0)
         pd_events_stop();
+    if (client->is_cache)
+        pd_board_leave();
     pd_owner_remove(&client->owner);
     client->uses = 0;
     client->why[0] = '\0';
@@ -246,6 +250,11 @@ static int enter(struct pd_client *client, const struct pd_attachment *attachmen
     if (error)
         return error;
     client->is_cache = attachment->identity_of;
+    /* It comes before the event thread, which keeps a copy of its descriptor. */
+    if (client->is_cache && (error = pd_board_enter())) {
+        pd_owner_remove(&client->owner);
+        return error;
+    }
     if (client->is_cache)
         pd_witnesses_init(attachment->identity_of);
     setup()->clients++;

@@ -78,6 +78,12 @@ static inline uint32_t pd_monitor_alerts(void)
     return atomic_load_explicit(&pd_alert.bits, memory_order_acquire) | pd_canary_change();
 }
 
+/* Those alerts that can change what pd_monitor_describe() says. */
+static inline uint32_t pd_monitor_lasting_alerts(void)
+{
+    return pd_alerts(~(uint32_t)(PD_ALERT_DRAINING | PD_ALERT_UNREAPED));
+}
+
 /* Waits for the events that have been read. Later ones will find each node that is in the index. */
 void pd_monitor_flush_events(void);
 

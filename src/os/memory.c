@@ -18,27 +18,34 @@ void pd_unmap(void *memory, size_t size)
 }
 
 /* After mlockall(MCL_FUTURE) a new mapping counts as locked. An unlocked one can grow freely. */
-static long reserve_by_growing(size_t size, int flags)
+static long reserve_by_growing(void *at, size_t size, int flags, int fd)
 {
-    const long seed = pd_syscall(SYS_mmap, 0, 1, PROT_NONE, flags, -1);
+    const long seed = pd_syscall(SYS_mmap, 0, 1, PROT_NONE, flags, fd);
     if (pd_failed(seed))
         return seed;
     pd_syscall(SYS_munlock, seed, 1);
-    const long base = pd_syscall(SYS_mremap, seed, 1, size, MREMAP_MAYMOVE);
+    const long base =
+        pd_syscall(SYS_mremap, seed, 1, size, MREMAP_MAYMOVE | (at ? MREMAP_FIXED : 0), at);
     if (pd_failed(base))
         pd_unmap((void *)seed, 1);
     return base;
 }
 
-long pd_reserve(size_t size, int flags)
+/* at is NULL for any address, and fd is -1 for private memory. */
+static long reserve_at(void *at, size_t size, int flags, int fd)
 {
-    flags |= MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
-    const long base = pd_syscall(SYS_mmap, 0, size, PROT_NONE, flags, -1);
+    flags |= MAP_NORESERVE | (fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED);
+    const long base = pd_syscall(SYS_mmap, at, size, PROT_NONE, flags | (at ? MAP_FIXED : 0), fd);
     if (base == -EAGAIN)
-        return reserve_by_growing(size, flags);
+        return reserve_by_growing(at, size, flags, fd);
     if (!pd_failed(base))
         pd_syscall(SYS_munlock, base, size);
     return base;
+}
+
+long pd_reserve(size_t size, int flags)
+{
+    return reserve_at(NULL, size, flags, -1);
 }
 
 static int reserve(size_t size, size_t kept, char **memory)
@@ -110,6 +117,18 @@ int pd_zone_reserve(struct pd_zone *zone, size_t size)
     zone->size = size;
     atomic_store(&zone->base, base);
     return 0;
+}
+
+bool pd_zone_remap(const struct pd_zone *zone, int fd)
+{
+    char *const base = atomic_load(&zone->base);
+    if (pd_failed(reserve_at(base, zone->size, 0, fd)))
+        return false;
+    pd_syscall(SYS_madvise, base, zone->size, MADV_NOHUGEPAGE);
+    /* A core dump would allocate all of a file's pages, in order to write them. */
+    return pd_syscall(SYS_madvise, base, zone->size, fd < 0 ? MADV_WIPEONFORK : MADV_DONTDUMP) ==
+               0 &&
+           pd_syscall(SYS_mprotect, base, atomic_load(&zone->usable), PROT_READ | PROT_WRITE) == 0;
 }
 
 void *pd_zone_take(struct pd_zone *zone, size_t size)

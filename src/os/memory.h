@@ -106,6 +106,11 @@ struct pd_zone {
 
 /* Does nothing the second time. Takes less where address space is limited. Callers serialise. */
 int pd_zone_reserve(struct pd_zone *zone, size_t size);
+/*
+ * Puts a file behind the zone, which a fork does not wipe, or for -1 new zeros. Nobody may be using
+ * the zone, nor after a failure use it.
+ */
+bool pd_zone_remap(const struct pd_zone *zone, int fd);
 /* NULL when it is used up. Takes no lock. */
 void *pd_zone_take(struct pd_zone *zone, size_t size);
 

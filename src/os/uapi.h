@@ -7,6 +7,7 @@
 #define PD_OS_UAPI_H
 
 #include <elf.h>
+#include <fcntl.h>
 #include <linux/ioctl.h>
 #include <linux/userfaultfd.h>
 #include <sys/mman.h>
@@ -17,6 +18,10 @@
 
 #ifndef PT_GNU_PROPERTY /* glibc 2.32 */
 #define PT_GNU_PROPERTY 0x6474e553
+#endif
+
+#ifndef F_SEAL_FUTURE_WRITE /* Linux 5.1 */
+#define F_SEAL_FUTURE_WRITE 0x10
 #endif
 
 #ifndef UFFD_USER_MODE_ONLY /* Linux 5.11 */
@@ -30,6 +35,10 @@
 
 #ifndef USERFAULTFD_IOC_NEW /* Linux 6.1 */
 #define USERFAULTFD_IOC_NEW _IO(0xAA, 0x00)
+#endif
+
+#ifndef MFD_NOEXEC_SEAL /* Linux 6.3 */
+#define MFD_NOEXEC_SEAL 8
 #endif
 
 #ifndef UFFDIO_WRITEPROTECT /* Linux 5.7 */

@@ -123,12 +123,21 @@ void pd_monitor_flush_events(void)
         wait_for_end(drains, current);
 }
 
-/* With its own descriptor table, this thread reads on if the program closes every descriptor. */
-static bool keep_only(int fd)
+/*
+ * With its own descriptor table, this thread reads on if the program closes every descriptor. It
+ * keeps the board there too, so that "pindown stat" can still tell what that has done.
+ */
+static bool keep_only(int fd, const struct pd_file *board)
 {
-    if (pd_syscall(NR_CLOSE_RANGE, fd + 1, UINT_MAX, UNSHARE_TABLE) != 0)
+    const int other = board->open ? board->fd : fd;
+    const int low = fd < other ? fd : other, high = fd < other ? other : fd;
+    if (pd_syscall(NR_CLOSE_RANGE, high + 1, UINT_MAX, UNSHARE_TABLE) != 0)
         return false;
-    pd_syscall_sure(NR_CLOSE_RANGE, 0, fd - 1, 0);
+    pd_syscall_sure(NR_CLOSE_RANGE, 0, low - 1, 0);
+    if (high - low > 1)
+        pd_syscall_sure(NR_CLOSE_RANGE, low + 1, high - 1, 0);
+    if (other != fd && !pd_file_is_ours(board))
+        pd_close(other);
     return true;
 }
 
@@ -137,7 +146,7 @@ void *pd_event_loop(void *argument)
     struct pd_event_loop *const loop = argument;
     const int fd = loop->uffd.fd;
     pd_reset_scheduling();
-    const bool own_table = keep_only(fd);
+    const bool own_table = keep_only(fd, &loop->board);
     pd_syscall(SYS_prctl, PR_SET_NAME, "pindown");
     atomic_store(&loop->ready, 1);
     pd_futex_wake(&loop->ready, 1);

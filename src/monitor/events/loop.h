@@ -8,7 +8,7 @@
 #include "os/file.h"
 
 struct pd_event_loop {
-    struct pd_file uffd;
+    struct pd_file uffd, board;
     _Atomic uint32_t ready;         /* a futex: the thread has started */
     _Atomic uintptr_t stop_address; /* an event at this address ends the thread */
     _Atomic uint32_t remaps;        /* the number of events that have moved a registered range */

@@ -11,6 +11,7 @@
 #include "monitor/survey.h"
 #include "monitor/userfaultfd/descriptor.h"
 #include "monitor/userfaultfd/record.h"
+#include "os/board.h"
 #include "os/error.h"
 #include "os/lock.h"
 #include "os/objects.h"
@@ -73,7 +74,8 @@ static int start_thread(struct thread *thread)
     pthread_attr_t attributes;
     sigset_t all, before;
     sigfillset(&all);
-    thread->loop = (struct pd_event_loop){.uffd = *pd_uffd_file(), .stop_address = UINTPTR_MAX};
+    thread->loop = (struct pd_event_loop){
+        .uffd = *pd_uffd_file(), .board = *pd_board_file(), .stop_address = UINTPTR_MAX};
     int error = -pd_fault(PD_FAULT_THREAD, 0, 0);
     if (!error && !(error = pthread_attr_init(&attributes))) {
         pthread_attr_setstack(&attributes, thread->memory + STACK_AT, thread->stack_size);
