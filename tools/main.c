@@ -22,6 +22,7 @@ static const struct command commands[] = {
      "liburing and jansson"},
     {"run", "find stale registrations in an unchanged program", run_main, NULL,
      "libibverbs, liburing, libdw and jansson"},
+    {"stat", "show the caches of a running process", stat_main, NULL, "jansson"},
     {"serve", "expose a file for remote reads and durable writes", NULL, "pindown-serve",
      "libfabric, libsodium and libpmem"},
     {"write", "write to a served file", NULL, "pindown-serve", "libfabric, libsodium and libpmem"},

@@ -6,5 +6,6 @@
 /* They are weak, since a build leaves out a subcommand whose libraries it lacks. */
 __attribute__((weak)) int check_main(int argc, char **argv);
 __attribute__((weak)) int run_main(int argc, char **argv);
+__attribute__((weak)) int stat_main(int argc, char **argv);
 
 #endif

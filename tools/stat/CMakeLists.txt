@@ -1,0 +1,7 @@
+pindown_need("pindown stat" have_stat jansson)
+if(NOT have_stat)
+  return()
+endif()
+add_library(stat-command OBJECT board.c print_json.c print_text.c process.c sample.c stat.c)
+target_link_libraries(stat-command PUBLIC pindown-cli pindown PkgConfig::jansson)
+target_link_libraries(pindown-command PRIVATE stat-command)
