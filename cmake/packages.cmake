@@ -37,7 +37,7 @@ endforeach()
 
 set(uring ${libraries})
 list(FILTER uring INCLUDE REGEX uring)
-package(command pindown utils "pindown check and pindown run" pindown ${uring})
+package(command pindown utils "pindown check, run and stat" pindown ${uring})
 package(verbs-tools pindown-verbs-tools utils "pindown check --device, and the cache of pindown run"
         command pindown-verbs)
 package(fabric-tools pindown-fabric-tools utils "pindown serve, write, read and stress" command
