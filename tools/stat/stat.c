@@ -53,16 +53,9 @@ static int parse(int argc, char **argv, struct plan *plan)
                                             {"count", required_argument, NULL, 'c'},
                                             {"help", no_argument, NULL, 'h'},
                                             {0}};
-    const char *pid = NULL;
     int status = CLI_OK;
-    /* With the '-', options may follow the PID even under POSIXLY_CORRECT. */
-    for (int option;
-         !status && (option = getopt_long(argc, argv, "-:i:c:h", options, NULL)) >= 0;) {
+    for (int option; !status && (option = getopt_long(argc, argv, ":i:c:h", options, NULL)) >= 0;) {
         switch (option) {
-        case 1:
-            status = pid ? cli_usage_error("takes one PID, and '%s' is a second", optarg) : CLI_OK;
-            pid = optarg;
-            break;
         case 'j':
             plan->json = true;
             break;
@@ -81,13 +74,12 @@ static int parse(int argc, char **argv, struct plan *plan)
     }
     if (status)
         return status;
-    pid = pid ? pid : argv[optind++]; /* after "--" */
-    if (!pid || optind < argc)
+    if (optind != argc - 1)
         return cli_usage_error("needs the PID of one process");
     if (!plan->count)
         plan->count = plan->seconds > 0 ? UINT64_MAX : 1;
     plan->seconds = plan->seconds > 0 ? plan->seconds : 1;
-    status = cli_parse_count("PID", pid, 1, INT_MAX, &plan->pid);
+    status = cli_parse_count("PID", argv[optind], 1, INT_MAX, &plan->pid);
     return status ? status : CONTINUE;
 }
 

@@ -22,6 +22,11 @@ static union pd_board_block *forge(size_t blocks, int seals)
     return board;
 }
 
+static void put_text(char *place, const char *text)
+{
+    memcpy(place, text, strlen(text) + 1);
+}
+
 static void check_has_no_control_character(void)
 {
     for (const char *c = output; *c; c++)
@@ -32,17 +37,17 @@ static void check_has_no_control_character(void)
 TEST(the_format_of_version_1_is_read)
 {
     char *const bytes = memset(forge(3, F_SEAL_SHRINK), 0, 3 << 14), *const record = bytes + 16384;
-    strcpy(bytes, "pd-board");
+    put_text(bytes, "pd-board");
     memcpy(bytes + 8, (uint32_t[]){1, 3, (uint32_t)getpid()}, 12);
-    strcpy(record, "pd-cache");
+    put_text(record, "pd-cache");
     uint64_t *const words = (uint64_t *)record;
     memcpy(words + 1, (uint64_t[]){4, 2, 30, 0}, 32);
     for (uint64_t i = 0; i < 30; i++)
         words[5 + i] = 100 - i;
     words[40] = words[40 + 31 * 8] = 3;
-    strcpy(record + 2368, "auto");
-    strcpy(record + 2384, "because");
-    strcpy(record + 2896, "first\nsecond\n");
+    put_text(record + 2368, "auto");
+    put_text(record + 2384, "because");
+    put_text(record + 2896, "first\nsecond\n");
     ((uint64_t *)(bytes + 32768))[2] = 50;
     const json_t *const expected = json_loads(
         "{\"bytes\": {\"used\": 94, \"limit\": 73}, \"host_bytes\": {\"used\": 1, \"limit\": 72},"
@@ -65,7 +70,7 @@ TEST(text_stays_text)
 {
     struct pd_board_text *const text = &forge(2, F_SEAL_SHRINK)[1].cache.text;
     memset(text->monitor, 'm', sizeof text->monitor);
-    strcpy(text->why, "\033[2J\n\"%s\\ \xff \xc2\x9b \xc3\xa9");
+    put_text(text->why, "\033[2J\n\"%s\\ \xff \xc2\x9b \xc3\xa9");
     memset(text->warnings, '\a', sizeof text->warnings);
     CHECK_EQ(prctl(PR_SET_NAME, "a\033b\nc"), 0);
     const char *const why = "\\x1b[2J\\x0a\"%s\\ \\xff \\xc2\\x9b \xc3\xa9";

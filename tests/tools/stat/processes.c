@@ -289,8 +289,8 @@ TEST(a_child_that_has_its_parents_id_in_another_namespace_shows_nothing)
     open_cache(PINDOWN_MONITOR_MANUAL);
     make_hits(9);
     const pid_t inner = (pid_t)syscall(SYS_clone, CLONE_NEWPID | SIGCHLD, 0, 0, 0, 0);
-    while (inner == 0)
-        pause();
+    if (inner == 0)
+        _exit(pause());
     check_refused(inner, "shows no pindown cache");
     child_done();
 }
