@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Keeps a cache's record on the board up to date, for "pindown stat". Hits are counted there in
- * the first place. All else is a copy, so nothing that the cache decides depends on the board.
+ * the first place. All else is a copy, which the cache never reads.
  */
 #ifndef PD_CACHE_SHOW_H
 #define PD_CACHE_SHOW_H

@@ -115,8 +115,11 @@ const struct pd_thread *pd_threads_all(void)
 uint64_t pd_threads_hits(uint32_t owner)
 {
     uint64_t sum = 0;
-    for (const struct pd_thread *thread = pd_threads_all(); thread; thread = thread->next)
-        sum += atomic_load_explicit(&thread->hits[owner], memory_order_relaxed);
+    for (const struct pd_thread *thread = pd_threads_all(); thread; thread = thread->next) {
+        /* It is NULL if a signal handler has forked during the walk, and this is the child. */
+        const _Atomic uint64_t *const hits = thread->hits;
+        sum += hits ? atomic_load_explicit(&hits[owner], memory_order_relaxed) : 0;
+    }
     return sum;
 }
 

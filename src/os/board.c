@@ -38,8 +38,9 @@ static struct board *board(void)
  */
 static bool allocate(char *start, size_t size)
 {
+    const struct timespec no_wait = {0, 0};
     for (char *page = start; page < start + size; page += pd_page_mask() + 1) {
-        if (pd_syscall(SYS_futex, page, FUTEX_WAIT_PRIVATE, 1) != -EAGAIN)
+        if (pd_syscall(SYS_futex, page, FUTEX_WAIT_PRIVATE, 1, &no_wait) != -EAGAIN)
             return false;
         *page = 0;
     }

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "print_cache.h"
 
-#include "cache/interface.h"
+#include "verbs_cache/interface.h"
 
 #include <inttypes.h>
 #include <string.h>

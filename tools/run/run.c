@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 /* pindown run: its command line, and the environment that it gives the program. */
-#include "cache/interface.h"
 #include "cli.h"
 #include "commands.h"
 #include "launch.h"
 #include "reporter.h"
+#include "verbs_cache/interface.h"
 
 #include <pindown/pindown.h>
 

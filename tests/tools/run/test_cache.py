@@ -1,13 +1,14 @@
 # SPDX-License-Identifier: MIT
 """The cache under an unchanged verbs program, on real verbs: with pindown run, and on its own."""
 
+import json
 import os
 import subprocess
 import unittest
 from pathlib import Path
 
 import test_verbs
-from tracing import TIMEOUT, Case, subject
+from tracing import PINDOWN, TIMEOUT, Case, subject
 
 LIBRARY = os.environ["CACHE_LIBRARY"]
 SYSTEM_PYTHON = "/usr/bin/python3"  # where distributions install pyverbs
@@ -87,6 +88,15 @@ class Calls(Case):
         for scene in "repeat", "forks", "threads":
             with self.subTest(scene):
                 self.assertEqual(self.alone(scene, **remote).stderr, "")
+
+    def test_stat_shows_a_cache_for_each_domain(self):
+        env = {**os.environ, "LD_PRELOAD": LIBRARY, "PINDOWN_CACHE": "remote"}
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        with subprocess.Popen([subject("cached-calls"), "wait"], env=env, **pipes) as program:
+            self.assertIn(b"ready\n", iter(program.stdout.readline, b""))
+            report = subprocess.check_output([PINDOWN, "stat", "--json", str(program.pid)])
+        totals = [cache["total"] for cache in json.loads(report)["caches"]]
+        self.assertEqual([(t["gets"], t["misses"]) for t in totals], [(ROUNDS, 4), (ROUNDS, 1)])
 
     def test_a_cache_that_would_go_stale_stays_off_and_says_why(self):
         run = self.play("repeat", "--cache=remote", PINDOWN_MONITOR="manual")

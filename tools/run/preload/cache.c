@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /* Counts what the cache library does. Its real registrations come through verbs.c like any others.
  */
-#include "cache/interface.h"
 #include "record.h"
 #include "session.h"
+#include "verbs_cache/interface.h"
 
 static void served(bool hit)
 {

@@ -3,8 +3,8 @@
 #include "record.h"
 
 #include "arena.h"
-#include "cache/interface.h"
 #include "segment.h"
+#include "verbs_cache/interface.h"
 
 #include <limits.h>
 #include <link.h>

@@ -3,8 +3,8 @@
 #ifndef RUN_REGIONS_H
 #define RUN_REGIONS_H
 
-#include "cache/interface.h"
 #include "journal.h"
+#include "verbs_cache/interface.h"
 
 #include <pindown/monitor.h>
 

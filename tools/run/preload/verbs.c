@@ -1,13 +1,13 @@
 /* SPDX-License-Identifier: MIT */
 /* Wraps the functions that libibverbs exports. verbs_post.c handles posting. */
 #include "../../common/now.h"
-#include "cache/access.h"
 #include "failures/explain.h"
 #include "gpu_driver.h"
 #include "interpose.h"
 #include "record.h"
 #include "regions.h"
 #include "session.h"
+#include "verbs_cache/access.h"
 #include "verbs_newer.h"
 #include "verbs_post.h"
 

@@ -74,6 +74,12 @@ static void shared_pool(void)
     repeat();
 }
 
+static void wait_for_input(void)
+{
+    repeat();
+    REQUIRE(write(STDOUT_FILENO, "ready\n", 6) == 6 && getchar() == EOF);
+}
+
 static void old_key(void)
 {
     struct ibv_mr *const target = register_in(loop.far.pd, inbox, buffer_bytes(), REMOTE);
@@ -242,6 +248,7 @@ int main(int argc, char **argv)
         {"repeat", repeat},
         {"slices", slices},
         {"shared-pool", shared_pool},
+        {"wait", wait_for_input},
         {"old-key", old_key},
         {"reregister", reregister},
         {"deallocate", deallocate},
