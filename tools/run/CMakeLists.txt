@@ -30,13 +30,13 @@ set_source_files_properties(interpose.c PROPERTIES COMPILE_OPTIONS
 
 # The cache under an unchanged program. It too adds no library but libpindown until it is needed.
 if(TARGET pindown-verbs)
-  add_library(pindown-cache MODULE interpose.c last_thread.c cache/claims.c cache/domains.c
-              cache/setup.c cache/verbs.c)
+  add_library(pindown-cache MODULE interpose.c last_thread.c verbs_cache/claims.c
+              verbs_cache/domains.c verbs_cache/setup.c verbs_cache/verbs.c)
   target_include_directories(pindown-cache PRIVATE . ${libibverbs_INCLUDE_DIRS})
   target_compile_definitions(pindown-cache PRIVATE
                              VERBS_BACKEND="$<TARGET_SONAME_FILE_NAME:pindown-verbs>")
   target_link_libraries(pindown-cache PRIVATE pindown Threads::Threads ${CMAKE_DL_LIBS})
-  set(map ${CMAKE_CURRENT_SOURCE_DIR}/cache/cache.map)
+  set(map ${CMAKE_CURRENT_SOURCE_DIR}/verbs_cache/cache.map)
   target_link_options(pindown-cache PRIVATE LINKER:--version-script=${map} LINKER:-z,now
                       LINKER:-z,nodelete)
   set_target_properties(pindown-cache PROPERTIES C_VISIBILITY_PRESET hidden LINK_DEPENDS ${map}

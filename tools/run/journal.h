@@ -24,6 +24,7 @@
 
 enum {
     MAX_FRAMES = 30,
+    MAX_WARNINGS = 4,
     MAX_PROCESSES = 1 << 12,
     MAX_SITES = 1 << 15,
     MAX_RELEASES = 1 << 15,
@@ -108,11 +109,11 @@ enum fabric_state {
 struct process_row {
     _Atomic uint32_t process; /* its own index */
     int32_t pid;
-    uint32_t program;               /* text in the heap */
-    uint32_t fabric;                /* an enum fabric_state */
-    uint32_t fabric_error;          /* text in the heap */
-    _Atomic uint32_t cache_warning; /* text in the heap */
-    _Atomic uint32_t modules;       /* the newest of a list in the heap */
+    uint32_t program;                              /* text in the heap */
+    uint32_t fabric;                               /* an enum fabric_state */
+    uint32_t fabric_error;                         /* text in the heap */
+    _Atomic uint32_t cache_warnings[MAX_WARNINGS]; /* text in the heap, or 0 */
+    _Atomic uint32_t modules;                      /* the newest of a list in the heap */
     uint64_t fabric_hits, fabric_misses;
     _Atomic uint64_t counts[COUNTERS];
 };

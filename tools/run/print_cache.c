@@ -48,9 +48,11 @@ static void print_work(const struct summary *summary)
                  "--cache had no effect: no verbs registration was of a kind that it takes");
     for (size_t i = 0; i < json_array_size(summary->processes); i++) {
         const json_t *const process = json_array_get(summary->processes, i);
-        const char *const warning = text_of(json_object_get(process, "cache"), "warning");
-        if (*warning)
-            fprintf(stderr, "  in process %" PRIu64 ": %s\n", number_of(process, "pid"), warning);
+        const json_t *const warnings =
+            json_object_get(json_object_get(process, "cache"), "warnings");
+        for (size_t j = 0; j < json_array_size(warnings); j++)
+            fprintf(stderr, "  in process %" PRIu64 ": %s\n", number_of(process, "pid"),
+                    json_string_value(json_array_get(warnings, j)));
     }
 }
 

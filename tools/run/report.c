@@ -276,6 +276,14 @@ static json_t *libfabric_json(const struct journal *journal, const struct proces
     }
 }
 
+static json_t *warnings_json(const struct journal *journal, const struct process_row *row)
+{
+    json_t *const list = json_array();
+    for (size_t i = 0; i < MAX_WARNINGS && row->cache_warnings[i]; i++)
+        json_array_append_new(list, report_text(journal, row->cache_warnings[i]));
+    return list;
+}
+
 static const char *verdict(const uint64_t counts[COUNTERS])
 {
     return counts[COUNT_STALE] ? "stale" : counts[COUNT_CHECKED] ? "clean" : "unchecked";
@@ -293,9 +301,7 @@ static json_t *document(const struct journal *journal, const struct process_row 
     for (size_t i = 0; i < COUNTERS; i++)
         json_object_set_new(json_object_get(report, counter_names[i].group), counter_names[i].name,
                             number(counts[i]));
-    if (row->cache_warning)
-        json_object_set_new(json_object_get(report, "cache"), "warning",
-                            report_text(journal, row->cache_warning));
+    json_object_set_new(json_object_get(report, "cache"), "warnings", warnings_json(journal, row));
     if (journal->options & OPTION_LIBFABRIC)
         json_object_set_new(report, "libfabric", libfabric_json(journal, row));
     json_object_set_new(report, "findings", findings_json(journal, process));

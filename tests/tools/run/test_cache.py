@@ -110,9 +110,7 @@ class CorrectPrograms(test_verbs.CorrectPrograms):
     def assert_clean(self, run, at_least=1):
         super().assert_clean(run, at_least)
         self.assertGreater(run.total("cache", "misses"), 0, run.err)
-        self.assertEqual(
-            [r["cache"].get("warning") for r in run.reports], [None] * len(run.reports)
-        )
+        self.assertEqual([w for report in run.reports for w in report["cache"]["warnings"]], [])
 
     def test_pyverbs(self):
         if subprocess.run([SYSTEM_PYTHON, "-c", "import pyverbs"], check=False).returncode:

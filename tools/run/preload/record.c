@@ -30,7 +30,8 @@ struct bounds {
     uintptr_t start, end;
 };
 
-/* This library and libpindown. Their frames are left off the top of each stack. */
+/* This library, whose frames are left out of each stack, and libpindown, whose are left off the
+ * top. */
 static struct bounds own_code[2];
 /* The cache library. All frames above the last of its own are left off too. */
 static struct bounds cache_code;
@@ -78,7 +79,7 @@ static _Unwind_Reason_Code add_frame(struct _Unwind_Context *context, void *argu
         return _URC_END_OF_STACK;
     if (holds(cache_code, address))
         stack->depth = 0;
-    else if (stack->depth || !(holds(own_code[0], address) || holds(own_code[1], address)))
+    else if (!holds(own_code[0], address) && (stack->depth || !holds(own_code[1], address)))
         stack->frames[stack->depth++] = address - !interrupted;
     return stack->depth < MAX_FRAMES ? _URC_NO_REASON : _URC_END_OF_STACK;
 }
