@@ -95,6 +95,7 @@ class Sender:
         run = self.trace(*self.command("discard"), env=self.env, options=["--cache=remote"])
         self.assert_right_and_cached(run)
         self.assertGreaterEqual(run.total("cache", "hits"), 2 * MESSAGES - BUFFERS, run.err)
+        self.assertNotIn("UCX  WARN  unused", run.out + run.err)
 
     def test_malloc_and_free_are_clean(self):
         run = self.trace(*self.command("free"), env=self.env)

@@ -7,6 +7,7 @@
 
 #include <pthread.h>
 #include <stdarg.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -22,21 +23,40 @@ static const struct {
     {"FI_EFA_MR_CACHE_ENABLE", "0", NULL},
     {"OMPI_MCA_mpi_leave_pinned", "0", "OMPI_MCA_opal_leave_pinned"},
     {"UCX_RCACHE_ENABLE", "n", NULL},
-    /* An older UCX has a second cache in its verbs module. A newer one warns of the variable. */
+    /* An older UCX has a second cache in its verbs module. */
     {"UCX_IB_REG_METHODS", "direct", "UCX_REG_METHODS"},
-    {"UCX_WARN_UNUSED_ENV_VARS", "n", NULL},
 };
 
 static struct setup setup;
 
-static void switch_off_other_caches(void)
+/* Returns false if it was set already. bash has its own setenv(), which fails before its main(). */
+static bool set_by_default(const char *name, const char *value)
 {
-    /* bash has a setenv() of its own, which does not work before its main(). */
     static struct interposed in_libc = {.name = "setenv"};
     __typeof__(&setenv) const set = interpose_real_in_libc(&in_libc);
+    return !secure_getenv(name) && set(name, value, 0) == 0;
+}
+
+/*
+ * Each UCX knows only some of the switches, and would warn of the others. One that the program
+ * links has read this setting before our constructor runs.
+ */
+static void quieten_ucx(void)
+{
+    static struct interposed entry = {.name = "ucs_global_opts_set_value"};
+    if (!set_by_default("UCX_WARN_UNUSED_ENV_VARS", "n"))
+        return;
+    int8_t (*const set_option)(const char *name, const char *value) = interpose_real(&entry);
+    if (set_option)
+        set_option("WARN_UNUSED_ENV_VARS", "n");
+}
+
+static void switch_off_other_caches(void)
+{
     for (size_t i = 0; i < sizeof switches / sizeof *switches; i++)
         if (!switches[i].unless || !secure_getenv(switches[i].unless))
-            set(switches[i].name, switches[i].value, 0);
+            set_by_default(switches[i].name, switches[i].value);
+    quieten_ucx();
 }
 
 static void read_setup(void)
