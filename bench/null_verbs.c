@@ -20,10 +20,10 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
     return &context;
 }
 
-int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attributes)
+int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device_attr)
 {
     (void)context;
-    *attributes = (struct ibv_device_attr){.max_mr_size = UINT64_MAX};
+    *device_attr = (struct ibv_device_attr){.max_mr_size = UINT64_MAX};
     return 0;
 }
 

@@ -107,7 +107,8 @@ static int measure(void)
         times[i] = fastest_turn(rows[i].call);
     }
     /* Two registrations of one range have one key just if the second is a hit. */
-    const bool cached = register_range(pool, SLICE)->lkey == register_range(pool, SLICE)->lkey;
+    const uint32_t key = register_range(pool, SLICE)->lkey;
+    const bool cached = key == register_range(pool, SLICE)->lkey;
     return cached != !!getenv("PINDOWN_CACHE") || fwrite(times, sizeof times, 1, stdout) != 1;
 }
 

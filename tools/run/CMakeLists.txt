@@ -5,13 +5,11 @@ endif()
 
 # The preload library takes only headers from libibverbs and liburing, so that libpindown is the
 # only other library that tracing adds to a program.
-add_library(pindown-preload MODULE
-            interpose.c last_thread.c preload/arena.c preload/backing.c preload/cache.c
-            preload/gpu_driver.c preload/gpu_frees.c
-            preload/libfabric.c preload/make_way.c preload/offers.c
-            preload/record.c preload/regions.c preload/releases.c preload/segment.c
-            preload/session.c preload/sockets.c preload/ucx.c preload/uring.c preload/verbs.c
-            preload/verbs_post.c preload/watcher.c)
+set(tracer arena.c backing.c cache.c checks.c gpu_driver.c gpu_frees.c libfabric.c make_way.c offers.c
+    record.c region_table.c regions.c releases.c segment.c session.c sockets.c ucx.c uring.c verbs.c
+    verbs_post.c watcher.c)
+list(TRANSFORM tracer PREPEND preload/)
+add_library(pindown-preload MODULE interpose.c last_thread.c ${tracer})
 target_include_directories(pindown-preload PRIVATE . ${libibverbs_INCLUDE_DIRS}
                            ${liburing_INCLUDE_DIRS})
 target_link_libraries(pindown-preload PRIVATE pindown Threads::Threads ${CMAKE_DL_LIBS})

@@ -5,9 +5,9 @@
  */
 #include "offers.h"
 
+#include "checks.h"
 #include "program_memory.h"
 #include "record.h"
-#include "regions.h"
 
 #include <errno.h>
 #include <string.h>
@@ -70,7 +70,7 @@ static bool is_stale_address(struct message *message, size_t address_at, bool sw
             continue;
         const uint32_t key = read_32(message, at);
         const struct span offered = {address, likely_length(message, address_at, key)};
-        const enum outcome outcome = regions_examine_offer(key, offered, finding);
+        const enum outcome outcome = examine_offer(key, offered, finding);
         if (outcome == OUTCOME_CHECKED || outcome == OUTCOME_UNCHECKED)
             return false;
         stale |= outcome == OUTCOME_STALE;
@@ -102,7 +102,7 @@ __attribute__((noinline)) static bool search(struct span buffer, struct span sus
     if (!copy_from_program(message.bytes, buffer.addr, message.size)) {
         /* A GPU's memory holds no header. But a seccomp filter may refuse every copy. */
         if (!copy_from_program(message.bytes, (uintptr_t)&suspects, 1))
-            regions_count_operation(OUTCOME_UNCHECKED);
+            count_operation(OUTCOME_UNCHECKED);
         return false;
     }
     return find_stale(&message, suspects, finding);
@@ -110,7 +110,7 @@ __attribute__((noinline)) static bool search(struct span buffer, struct span sus
 
 bool offers_may_be_stale(void)
 {
-    return regions_suspect_addresses().len;
+    return suspect_addresses().len;
 }
 
 bool offers_check_message(enum call call, struct span message)
@@ -119,7 +119,7 @@ bool offers_check_message(enum call call, struct span message)
         return false;
     const int error = errno;
     struct finding_row finding = {.call = call, .use = USE_OFFERED};
-    const struct span suspects = regions_suspect_addresses();
+    const struct span suspects = suspect_addresses();
     bool found = suspects.len && search(message, suspects, &finding);
     if (found && returned.pending && returned.key == finding.key)
         found = returned.pending = false;
@@ -133,12 +133,11 @@ void offers_check_returned(enum call call, uint32_t remote_key, struct span rang
 {
     const int error = errno;
     struct finding_row finding = {.call = call, .use = USE_RETURNED};
-    if (offers_may_be_stale() &&
-        regions_examine_offer(remote_key, range, &finding) == OUTCOME_STALE) {
+    if (offers_may_be_stale() && examine_offer(remote_key, range, &finding) == OUTCOME_STALE) {
         returned.key = remote_key;
         returned.pending = true;
         record_finding(&finding);
-        regions_count_operation(OUTCOME_STALE);
+        count_operation(OUTCOME_STALE);
     }
     errno = error;
 }

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
-/* The table of this process's registrations. Call these only if session_start() returned true. */
+/* Begins and ends this process's registrations. Call these only if session_start() returned true.
+ */
 #ifndef RUN_REGIONS_H
 #define RUN_REGIONS_H
 
@@ -29,12 +30,7 @@ struct registration {
     uint64_t ns;
 };
 
-/* These run from best to worst. An operation gets the worst outcome among its buffers. */
-enum outcome { OUTCOME_EXEMPT, OUTCOME_CHECKED, OUTCOME_UNCHECKED, OUTCOME_STALE };
-
 struct region;
-
-bool regions_start(void);
 
 void regions_add(const struct registration *registration);
 void regions_add_failure(uint64_t ns);
@@ -58,25 +54,6 @@ void regions_visit(void (*visit)(void *ctx, const struct registration *registrat
 
 /* Ends all of an owner's regions. Unless "deregistered", they count as never deregistered. */
 void regions_finish_owner(uintptr_t owner, bool deregistered);
-
-/* Checks one buffer of an operation, reports it if stale, and worsens the outcome to match. */
-void regions_check(enum call call, struct region_name name, struct span used,
-                   enum outcome *outcome);
-void regions_count_operation(enum outcome outcome);
-
-/*
- * Bounds for the addresses by which peers know this process's regions. They are empty unless some
- * region has lost pages.
- */
-struct span regions_suspect_addresses(void);
-
-/*
- * Looks for a region with this remote key that holds the first byte of a range. The result is
- * OUTCOME_EXEMPT if there is none, and with OUTCOME_STALE all of *finding but its call is filled
- * in. If the range is empty or overruns the region, only its first byte is judged.
- */
-enum outcome regions_examine_offer(uint32_t remote_key, struct span offered,
-                                   struct finding_row *finding);
 
 bool regions_any_on_gpu(void);
 void regions_record_gpu_release(const struct pindown_release *release);

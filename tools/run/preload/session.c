@@ -5,7 +5,7 @@
 #include "arena.h"
 #include "last_thread.h"
 #include "record.h"
-#include "regions.h"
+#include "region_table.h"
 #include "segment.h"
 #include "watcher.h"
 
@@ -16,7 +16,7 @@ static void set_up(void)
 {
     if (!segment_attach())
         return;
-    if (!arena_start() || !record_start() || !regions_start()) {
+    if (!arena_start() || !record_start() || !table_start()) {
         segment_detach();
         return;
     }

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /* Wraps the calls that send on a socket, over which many programs pass their remote keys. */
+#include "checks.h"
 #include "interpose.h"
 #include "offers.h"
-#include "regions.h"
 #include "session.h"
 
 #include <sys/socket.h>
@@ -14,7 +14,7 @@ static ssize_t check_sent(enum call call, const struct iovec *parts, size_t coun
     for (size_t i = 0; left && i < count; i++) {
         const size_t sent = parts[i].iov_len < left ? parts[i].iov_len : left;
         if (offers_check_message(call, (struct span){(uintptr_t)parts[i].iov_base, sent})) {
-            regions_count_operation(OUTCOME_STALE);
+            count_operation(OUTCOME_STALE);
             break;
         }
         left -= sent;

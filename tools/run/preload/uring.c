@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Wraps liburing: records buffers as they are registered, and checks entries at submission. */
 #include "../../common/now.h"
+#include "checks.h"
 #include "failures/explain.h"
 #include "interpose.h"
 #include "program_memory.h"
@@ -192,7 +193,7 @@ static void check_vector(enum call call, struct region_name name, uint64_t vecto
             *outcome = *outcome == OUTCOME_STALE ? OUTCOME_STALE : OUTCOME_UNCHECKED;
             return;
         }
-        regions_check(call, name, (struct span){(uintptr_t)part.iov_base, part.iov_len}, outcome);
+        check_use(call, name, (struct span){(uintptr_t)part.iov_base, part.iov_len}, outcome);
     }
 }
 
@@ -221,13 +222,13 @@ static enum outcome check_entry(const struct io_uring_sqe *sqe, struct region_na
     struct msghdr message;
     switch (sqe->opcode) {
     case IORING_OP_READ_FIXED:
-        regions_check(CALL_READ_FIXED, name, bytes, &outcome);
+        check_use(CALL_READ_FIXED, name, bytes, &outcome);
         return outcome;
     case IORING_OP_WRITE_FIXED:
-        regions_check(CALL_WRITE_FIXED, name, bytes, &outcome);
+        check_use(CALL_WRITE_FIXED, name, bytes, &outcome);
         return outcome;
     case OP_SEND_ZC:
-        regions_check(CALL_SEND_ZC, name, bytes, &outcome);
+        check_use(CALL_SEND_ZC, name, bytes, &outcome);
         return outcome;
     case OP_READV_FIXED:
         check_vector(CALL_READV_FIXED, name, sqe->addr, sqe->len, &outcome);
@@ -257,8 +258,7 @@ static void check_prepared(const struct io_uring *ring)
     for (unsigned at = queue->sqe_head; at != queue->sqe_tail; at++) {
         const struct io_uring_sqe *const sqe = &queue->sqes[(at & *queue->kring_mask) << shift];
         if (uses_fixed_buffer(sqe))
-            regions_count_operation(
-                check_entry(sqe, (struct region_name){owner_of(ring), sqe->buf_index}));
+            count_operation(check_entry(sqe, (struct region_name){owner_of(ring), sqe->buf_index}));
     }
     errno = error;
 }

@@ -8,9 +8,9 @@
  */
 #include "verbs_post.h"
 
+#include "checks.h"
 #include "offers.h"
 #include "record.h"
-#include "regions.h"
 
 #include <errno.h>
 
@@ -41,12 +41,12 @@ static void check_list(enum call call, const struct ibv_context *context,
     for (size_t i = 0; role && list && count <= MAX_SGE && i < count; i++) {
         const struct span bytes = {list[i].addr, list[i].length};
         if (role & NAMES_REGIONS)
-            regions_check(call, (struct region_name){(uintptr_t)context, list[i].lkey}, bytes,
-                          &outcome);
+            check_use(call, (struct region_name){(uintptr_t)context, list[i].lkey}, bytes,
+                      &outcome);
         if (role & IS_SENT && offers_check_message(call, bytes))
             outcome = OUTCOME_STALE;
     }
-    regions_count_operation(outcome);
+    count_operation(outcome);
     errno = error;
 }
 
@@ -64,7 +64,7 @@ static void check_inline(enum call call, const struct ibv_data_buf *list, size_t
 {
     for (size_t i = 0; i < count && i < MAX_SGE; i++) {
         if (offers_check_message(call, (struct span){(uintptr_t)list[i].addr, list[i].length})) {
-            regions_count_operation(OUTCOME_STALE);
+            count_operation(OUTCOME_STALE);
             return;
         }
     }

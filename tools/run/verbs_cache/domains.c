@@ -31,10 +31,10 @@ static struct slot *_Atomic buckets[BUCKETS];
  */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
-#define FOR_EACH_SLOT(slot)                                                                        \
+/* It declares "slot". */
+#define FOR_EACH_SLOT()                                                                            \
     for (size_t bucket = 0; bucket < BUCKETS; bucket++)                                            \
-        for (struct slot *slot = buckets[bucket]; slot;                                            \
-             slot = slot->next) /* NOLINT(bugprone-macro-parentheses) */
+        for (struct slot *slot = buckets[bucket]; slot; slot = slot->next)
 
 static void unlock_in_child(void)
 {
@@ -148,8 +148,7 @@ bool domains_trim(void)
 {
     bool freed = false;
     pthread_mutex_lock(&lock);
-    FOR_EACH_SLOT(slot)
-    {
+    FOR_EACH_SLOT () {
         if (!slot->pd || !slot->cache)
             continue;
         const uint64_t before = unpins_of(slot->cache);
@@ -163,8 +162,7 @@ bool domains_trim(void)
 static void hide(const void *object, const void *call)
 {
     pthread_mutex_lock(&lock);
-    FOR_EACH_SLOT(slot)
-    {
+    FOR_EACH_SLOT () {
         if (slot->pd && (slot->pd == object || slot->context == object)) {
             slot->hidden_by = call;
             slot->hidden = atomic_exchange(&slot->pd, NULL);
@@ -184,16 +182,13 @@ int domains_end(void *object, int (*end)(void *object))
     bool keeps_context = false;
     const void *const call = &keeps_context;
     hide(object, call);
-    FOR_EACH_SLOT(slot)
-    {
+    FOR_EACH_SLOT () {
         const int error = slot->hidden_by == call && slot->cache ? pindown_trim(slot->cache) : 0;
-        /* A removed device refuses to deregister. The cache tries again, which needs the context.
-         */
+        /* A removed device refuses to deregister, and the retry needs the context. */
         keeps_context |= error && error != -ECHILD && slot->context == object;
     }
     const int result = keeps_context ? 0 : end(object), error = errno;
-    FOR_EACH_SLOT(slot)
-    {
+    FOR_EACH_SLOT () {
         if (slot->hidden_by != call)
             continue;
         if (result == 0)

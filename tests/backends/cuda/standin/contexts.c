@@ -54,10 +54,12 @@ CUresult cuDriverGetVersion(int *version)
 CUresult cuGetProcAddress(const char *name, void **function, int version, cuuint64_t flags,
                           CUdriverProcAddressQueryResult *status)
 {
-    (void)version, (void)flags, (void)status;
+    (void)version, (void)flags;
     *function = strcmp(name, "cuGetProcAddress") == 0 ? (void *)cuGetProcAddress
                 : strcmp(name, "cuMemFree") == 0      ? (void *)cuMemFree
                                                       : NULL;
+    if (status)
+        *status = *function ? CU_GET_PROC_ADDRESS_SUCCESS : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
     return *function ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
 }
 
