@@ -69,5 +69,5 @@ help:
 	@echo 'make bench     run the benchmarks'
 	@echo 'make deb       build Debian packages in $(BUILD)/packages/'
 	@echo 'make abi       record the interface in abi/, after adding to it'
-	@echo 'make lint      run clang-format, shellcheck and clang-tidy'
+	@echo 'make lint      run clang-format, shellcheck, ruff and clang-tidy'
 	@echo 'Variables: BUILD, JOBS, CMAKE_FLAGS, CTEST_FLAGS. To install: cmake --install $(BUILD)'
