@@ -71,6 +71,9 @@ class Calls(Case):
     def test_a_region_can_be_registered_again(self):
         self.assertIn("moved", self.play("reregister", "--cache=remote").out)
 
+    def test_a_right_that_is_taken_away_ends_the_key(self):
+        self.assertIn("the old key is dead", self.play("revoke", "--cache=remote").out)
+
     def test_other_kinds_and_errors_pass_through(self):
         run = self.play("pass-through", "--cache=remote")
         self.assertEqual(run.out, self.alone("pass-through").stdout)

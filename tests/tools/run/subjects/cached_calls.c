@@ -123,6 +123,16 @@ static void reregister(void)
     move(source);
 }
 
+/* The only cached region is the one with the right, and it could serve a local request too. */
+static void revoke_right(void)
+{
+    const struct ibv_mr *const source = register_in(pd, buffer, buffer_bytes(), 0);
+    struct ibv_mr *const target = register_in(loop.far.pd, inbox, buffer_bytes(), REMOTE);
+    const uint32_t key = target->rkey;
+    REQUIRE(ibv_rereg_mr(target, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0, LOCAL) == 0);
+    printf("the old key %s\n", write_with(source, key) ? "is dead" : "works");
+}
+
 static void fork_and_wait(void (*child)(void))
 {
     int status;
@@ -251,6 +261,7 @@ int main(int argc, char **argv)
         {"wait", wait_for_input},
         {"old-key", old_key},
         {"reregister", reregister},
+        {"revoke", revoke_right},
         {"deallocate", deallocate},
         {"forks", forks},
         {"pass-through", pass_through},
