@@ -26,22 +26,6 @@ json_t *report_json_text(const char *text)
     return json_string(ascii);
 }
 
-json_t *report_json_append(json_t *array, json_t *value)
-{
-    if (json_array_append_new(array, value) == 0)
-        return array;
-    json_decref(array);
-    return NULL;
-}
-
-json_t *report_json_set(json_t *object, const char *key, json_t *value)
-{
-    if (json_object_set_new(object, key, value) == 0)
-        return object;
-    json_decref(object);
-    return NULL;
-}
-
 int report_json_print(json_t *root)
 {
     if (!root)

@@ -3,15 +3,12 @@
 #ifndef CHECK_JSON_H
 #define CHECK_JSON_H
 
-#include <jansson.h>
+#include "json_parts.h"
 
 /* The object with the version, and the result that this exit status stands for. */
 json_t *report_json_new(int status);
 /* Empty text becomes null. In text that is not UTF-8, each byte outside ASCII becomes '?'. */
 json_t *report_json_text(const char *text);
-/* These two drop the whole container if one part is missing, so that a report is never partial. */
-json_t *report_json_append(json_t *array, json_t *value);
-json_t *report_json_set(json_t *object, const char *key, json_t *value);
 /* Prints and frees it. Returns CLI_OK, or for NULL, CLI_FAILED. */
 int report_json_print(json_t *root);
 

@@ -29,6 +29,8 @@ int cli_finish(int status);
 
 /* Prints untrusted text. Control characters and bytes that are not UTF-8 become \xNN. */
 void cli_print_text(FILE *out, const char *text);
+/* The same into a string, which the caller frees. NULL if there is no memory. */
+char *cli_printable(const char *text);
 
 /* Whether out is a terminal that can redraw a line. */
 bool cli_is_terminal(FILE *out);

@@ -48,6 +48,18 @@ void cli_print_text(FILE *out, const char *text)
     }
 }
 
+char *cli_printable(const char *text)
+{
+    char *printable = NULL;
+    size_t size;
+    FILE *const out = open_memstream(&printable, &size);
+    if (out) {
+        cli_print_text(out, text);
+        fclose(out);
+    }
+    return printable;
+}
+
 __attribute__((format(printf, 1, 0))) static void print_line(const char *format, va_list args)
 {
     char line[PATH_MAX + 1024];

@@ -27,14 +27,8 @@ struct place {
 
 json_t *printable(const char *text)
 {
-    char *escaped = NULL;
-    size_t size;
-    FILE *const out = open_memstream(&escaped, &size);
-    if (!out)
-        return json_string("?");
-    cli_print_text(out, text);
-    fclose(out);
-    json_t *const string = json_string(escaped);
+    char *const escaped = cli_printable(text);
+    json_t *const string = json_string(escaped ? escaped : "?");
     free(escaped);
     return string;
 }

@@ -2,9 +2,8 @@
 /* Prints a sample as JSON. json_pack() fails if one of its parts has, so none is ever left out. */
 #include <pindown/pindown.h>
 
-#include <jansson.h>
-
 #include "cli.h"
+#include "json_parts.h"
 #include "print.h"
 
 static json_int_t integer(uint64_t number)
@@ -22,29 +21,20 @@ static json_t *rate_json(uint64_t hits, uint64_t gets)
     return gets ? json_real((double)hits / (double)gets) : json_null();
 }
 
-static json_t *unless(int error, json_t *value)
-{
-    if (!error)
-        return value;
-    json_decref(value);
-    return NULL;
-}
-
 static json_t *counts_json(const struct counts *counts)
 {
-    json_t *const uncached = json_object();
-    int error = 0;
+    json_t *uncached = json_object();
     for (unsigned i = 0; i < PD_BOARD_REASONS; i++)
         if (counts->uncached[i])
-            error |= json_object_set_new(uncached, reason_of(i).name,
-                                         json_integer(integer(counts->uncached[i])));
+            uncached = report_json_set(uncached, reason_of(i).name,
+                                       json_integer(integer(counts->uncached[i])));
     const uint64_t gets = counts_gets(counts);
     return json_pack(
         "{s:I, s:I, s:I, s:I, s:o, s:o, s:o, s:o, s:I, s:I, s:I, s:I}", "gets", integer(gets),
         "fast_hits", integer(counts->fast_hits), "slow_hits", integer(counts->slow_hits), "misses",
         integer(counts->misses), "hit_rate", rate_json(counts->fast_hits + counts->slow_hits, gets),
         "fast_hit_rate", rate_json(counts->fast_hits, gets), "slow_hit_rate",
-        rate_json(counts->slow_hits, gets), "uncached", unless(error, uncached), "evictions",
+        rate_json(counts->slow_hits, gets), "uncached", uncached, "evictions",
         integer(counts->evictions), "invalidations", integer(counts->invalidations), "failed_pins",
         integer(counts->failed_pins), "failed_unpins", integer(counts->failed_unpins));
 }
@@ -66,28 +56,26 @@ static json_t *pinned_json(const struct cache *cache)
 
 static json_t *cache_json(const struct cache *cache, bool with_recent)
 {
-    json_t *const warnings = json_array();
-    int error = 0;
+    json_t *warnings = json_array();
     for (size_t i = 0; i < cache->warning_count; i++)
-        error |= json_array_append_new(warnings, json_string(cache->warnings[i]));
+        warnings = report_json_append(warnings, json_string(cache->warnings[i]));
     return json_pack("{s:I, s:i, s:s, s:s, s:o, s:o, s:o, s:o}", "id", integer(cache->serial),
                      "copy", (int)cache->copy, "monitor", cache->monitor, "why", cache->why,
                      "total", counts_json(&cache->total), "recent",
                      with_recent ? counts_json(&cache->recent) : json_null(), "pinned",
-                     pinned_json(cache), "warnings", unless(error, warnings));
+                     pinned_json(cache), "warnings", warnings);
 }
 
 int stat_print_json(const struct sample *sample, bool on_one_line)
 {
     const bool repeated = sample->seconds > 0;
-    json_t *const caches = json_array();
-    int error = 0;
+    json_t *caches = json_array();
     for (size_t i = 0; i < sample->count; i++)
-        error |= json_array_append_new(caches, cache_json(&sample->caches[i], repeated));
-    json_t *const root = json_pack("{s:s, s:i, s:s, s:o, s:o}", "version", PINDOWN_VERSION, "pid",
-                                   (int)sample->pid, "command", sample->command, "seconds",
-                                   repeated ? json_real(sample->seconds) : json_null(), "caches",
-                                   unless(error, caches));
+        caches = report_json_append(caches, cache_json(&sample->caches[i], repeated));
+    json_t *const root =
+        json_pack("{s:s, s:i, s:s, s:o, s:o}", "version", PINDOWN_VERSION, "pid", (int)sample->pid,
+                  "command", sample->command, "seconds",
+                  repeated ? json_real(sample->seconds) : json_null(), "caches", caches);
     if (!root)
         return cli_error("no memory for the report");
     json_dumpf(root, stdout,

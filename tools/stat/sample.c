@@ -10,12 +10,8 @@
 
 char *sample_text(const char *text, size_t size)
 {
-    char *const raw = strndup(text, size), *printable = NULL;
-    FILE *const out = raw ? open_memstream(&printable, &size) : NULL;
-    if (out) {
-        cli_print_text(out, raw);
-        fclose(out);
-    }
+    char *const raw = strndup(text, size);
+    char *const printable = raw ? cli_printable(raw) : NULL;
     free(raw);
     return printable;
 }

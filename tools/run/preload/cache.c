@@ -1,11 +1,10 @@
 /* SPDX-License-Identifier: MIT */
-/* Counts what the cache library does. Its real registrations come through verbs.c like any others.
- */
+/* Counts the cache library's hits and warnings. verbs.c sees the registrations that it makes. */
 #include "record.h"
 #include "segment.h"
 #include "session.h"
-
 #include "verbs_cache/interface.h"
+
 #include <string.h>
 
 static void served(bool hit)

@@ -100,8 +100,7 @@ __attribute__((noinline)) static bool search(struct span buffer, struct span sus
     struct message message;
     message.size = buffer.len < SEARCHED ? buffer.len : SEARCHED;
     if (!copy_from_program(message.bytes, buffer.addr, message.size)) {
-        /* A GPU's memory holds no header. But a seccomp filter may refuse every copy. */
-        if (!copy_from_program(message.bytes, (uintptr_t)&suspects, 1))
+        if (!memory_can_be_copied()) /* otherwise it is a GPU's memory, which holds no header */
             count_operation(OUTCOME_UNCHECKED);
         return false;
     }

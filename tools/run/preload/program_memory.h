@@ -21,6 +21,14 @@ static inline bool copy_from_program(void *to, uint64_t from, size_t size)
     return copied;
 }
 
+/* False where a seccomp filter refuses every copy, so that a failed one says nothing of its bytes.
+ */
+static inline bool memory_can_be_copied(void)
+{
+    char byte = 0;
+    return copy_from_program(&byte, (uintptr_t)&byte, 1);
+}
+
 /* Copies the argument of a system call. A result that is no error shows that it can be read. */
 static inline void copy_argument(void *to, const void *from, size_t size, int result)
 {

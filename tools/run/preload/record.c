@@ -30,8 +30,7 @@ struct bounds {
     uintptr_t start, end;
 };
 
-/* This library, whose frames are left out of each stack, and libpindown, whose are left off the
- * top. */
+/* This library, which no stack shows, and libpindown, which is left off the top of each. */
 static struct bounds own_code[2];
 /* The cache library. All frames above the last of its own are left off too. */
 static struct bounds cache_code;
@@ -255,8 +254,7 @@ uint32_t record_caller(void)
 
 uint32_t record_site(enum call call)
 {
-    record_modules();
-    const uint32_t stack = record_stack();
+    const uint32_t stack = record_caller();
     uint32_t index;
     if (is_new_row(hash_row(KIND_SITE, call, stack, 0, 0), &journal->n_sites, MAX_SITES, &index)) {
         journal->sites[index].call = call;
@@ -310,8 +308,7 @@ static void announce_finding(void)
 
 void record_finding(const struct finding_row *finding)
 {
-    record_modules();
-    const uint32_t stack = record_stack();
+    const uint32_t stack = record_caller();
     const uint64_t hash = hash_row(KIND_FINDING, finding->site, finding->release,
                                    finding->use * CALLS + finding->call, stack);
     uint32_t index;

@@ -205,8 +205,7 @@ void releases_record_gpu(struct releases *releases, const struct pindown_release
     const uint64_t to = freed_end >= end ? end : page_start(freed_end);
     if (!releases->gpu_id || !releases->marks || from >= to)
         return;
-    /* Another thread may have been given the addresses, and registered them, since the call began.
-     */
+    /* A range that was registered while the call ran has new memory at the same addresses. */
     if (release->flags & PINDOWN_RELEASE_BEFORE)
         atomic_store(&releases->gpu_free_began, true);
     else if (!atomic_load(&releases->gpu_free_began))

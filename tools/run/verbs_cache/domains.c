@@ -21,14 +21,14 @@ struct slot {
     const struct ibv_context *context;
     struct pindown_cache *cache;
     bool relaxed;
-    struct ibv_pd *hidden;         /* what "pd" was, */
-    const void *_Atomic hidden_by; /* and the call of domains_end() that has the slot to itself */
+    /* A hidden slot belongs to one call of domains_end(), and no lookup finds it. */
+    const void *_Atomic hidden_by; /* an address in that call's frame; NULL if it is not hidden */
+    struct ibv_pd *hidden;         /* what "pd" was */
     struct slot *next;
 };
 
 static struct slot *_Atomic buckets[BUCKETS];
-/* For whoever changes a slot, or uses the cache of a domain that it was not given by the program.
- */
+/* Held to change a slot, and by domains_trim(), so that no cache is closed under it. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 /* It declares "slot". */
@@ -110,8 +110,7 @@ static bool add(struct ibv_pd *pd, bool relaxed, struct pindown_cache *cache)
     return true;
 }
 
-/* The open runs without the lock, since it needs the loader's, under which a program may register.
- */
+/* The open needs the loader's lock, so it runs without ours: a constructor may be registering. */
 __attribute__((noinline)) static struct pindown_cache *first_use(struct ibv_pd *pd, bool relaxed)
 {
     static atomic_flag warned = ATOMIC_FLAG_INIT;

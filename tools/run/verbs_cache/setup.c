@@ -14,8 +14,7 @@
 
 #pragma weak pindown_run_tracer
 
-/* A switch is left alone if the user has set it, or the other variable that controls the same
- * cache. */
+/* A switch is left alone if the user has set it, or has set the variable "unless". */
 static const struct {
     const char *name, *value, *unless;
 } switches[] = {

@@ -4,6 +4,7 @@
  * larger than was asked for, so the program gets a proxy: a struct ibv_mr of its own, with its own
  * address and length, and the region's keys.
  */
+#include "../../../common/gpu_direct.h"
 #include "access.h"
 #include "claims.h"
 #include "domains.h"
@@ -28,8 +29,7 @@ struct proxy {
     const struct ibv_mr *claimed; /* the reference's region, if it is this proxy's alone */
 };
 
-/* The cache's own calls, and those that libibverbs makes of itself, come through the wrappers too.
- */
+/* The cache's own calls come through the wrappers too, and so do libibverbs' own. */
 static _Thread_local struct {
     unsigned depth;
     bool registered; /* a real registration was made */
@@ -106,14 +106,11 @@ static void fill(struct proxy *proxy, const struct request *request, struct pind
     proxy->mr.length = request->length;
 }
 
-/* Idle regions must not be the reason why a registration fails. Drivers report that in many ways.
- */
+/* Idle regions must not be the reason why a registration fails. */
 static bool made_room(void)
 {
     const int error = errno;
-    const bool may_be_full =
-        error == ENOMEM || error == ENOSPC || error == EAGAIN || error == EFAULT || error == EIO;
-    const bool freed = may_be_full && domains_trim();
+    const bool freed = pd_may_mean_full(-error) && domains_trim();
     errno = error;
     return freed;
 }

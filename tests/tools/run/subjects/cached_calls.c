@@ -123,7 +123,7 @@ static void reregister(void)
     move(source);
 }
 
-/* The only cached region is the one with the right, and it could serve a local request too. */
+/* The only cached region of the buffer is the one that has the right. */
 static void revoke_right(void)
 {
     const struct ibv_mr *const source = register_in(pd, buffer, buffer_bytes(), 0);

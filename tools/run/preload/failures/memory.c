@@ -81,12 +81,6 @@ static bool is_on_disk(struct search *search, const struct pd_maps_line *line)
     return search->last.on_disk;
 }
 
-bool memory_can_be_copied(void)
-{
-    char byte = 0;
-    return copy_from_program(&byte, (uintptr_t)&byte, 1);
-}
-
 /* The copy gets its pages the way a pin does. */
 static bool lacks_page(uint64_t addr)
 {

@@ -22,9 +22,6 @@ enum demand {
 enum failure_cause memory_examine(const struct iovec *buffers, uint32_t count, enum demand demand,
                                   struct failure_facts *facts);
 
-/* False if a seccomp filter refuses copy_from_program(), whose failure then shows nothing. */
-bool memory_can_be_copied(void);
-
 struct mapping_details {
     uint64_t page_size; /* 0 if the address is not mapped */
     bool readable, of_device;
