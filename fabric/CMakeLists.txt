@@ -6,7 +6,7 @@ endif()
 pindown_library(pindown-fabric
   DESCRIPTION "Messages, remote memory and durable remote writes, from and to any buffer"
   HEADERS fabric.h
-  SOURCES address.c fabric.c hold.c link.c message.c op.c peer.c progress.c provider.c push.c
-          region.c remote.c storage.c target.c wire.c
+  SOURCES base/address.c fabric.c hold.c link.c message.c op.c peer.c progress.c provider.c push.c
+          region.c remote.c base/storage.c target.c base/wire.c
   USES pindown pindown-libfabric
   MODULES libfabric libpmem)

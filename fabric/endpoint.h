@@ -19,10 +19,10 @@
 #ifndef FABRIC_ENDPOINT_H
 #define FABRIC_ENDPOINT_H
 
-#include "address.h"
-#include "list.h"
-#include "storage.h"
-#include "wire.h"
+#include "base/address.h"
+#include "base/list.h"
+#include "base/storage.h"
+#include "base/wire.h"
 
 #include <errno.h>
 #include <pindown/libfabric.h>

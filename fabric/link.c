@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* What goes to one peer: packets, each delivered once and in order, and RMA transfers. */
+#include "base/gpu.h"
 #include "endpoint.h"
-#include "gpu.h"
 
 enum {
     MAX_POSTS = 48, /* so that a stalled peer cannot fill the provider's queue */

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* What all operations share: starting, blocking, time limits and completion. */
+#include "base/gpu.h"
 #include "endpoint.h"
-#include "gpu.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -3,8 +3,8 @@
  * Exposing and withdrawing. Only a NIC gets a key to a region, since only a NIC stops a transfer
  * when its key ends. Over tcp, and for files, the target makes each transfer itself (target.c).
  */
+#include "base/gpu.h"
 #include "endpoint.h"
-#include "gpu.h"
 
 #include <stdlib.h>
 

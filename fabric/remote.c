@@ -4,8 +4,8 @@
  * order, so a flush knows the fate of every write before it.
  */
 #include "../common/sized.h"
+#include "base/gpu.h"
 #include "endpoint.h"
-#include "gpu.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -5,7 +5,7 @@ set(library ${PROJECT_SOURCE_DIR}/fabric)
 
 pindown_test(fabric
   SOURCES pair.c endpoints.c failures.c files.c formats.c gpu.c messages.c pools.c regions.c
-          bad_packets.c threads.c ${library}/address.c ${library}/wire.c
+          bad_packets.c threads.c ${library}/base/address.c ${library}/base/wire.c
   LIBS pindown-fabric test-gpu-buffers TIMEOUT 600)
 target_include_directories(test-fabric PRIVATE ${library})
 target_compile_definitions(test-fabric PRIVATE SAMPLES="${CMAKE_CURRENT_SOURCE_DIR}/samples")
@@ -14,6 +14,7 @@ target_compile_definitions(test-fabric PRIVATE SAMPLES="${CMAKE_CURRENT_SOURCE_D
 get_target_property(sources pindown-fabric-objects SOURCES)
 list(TRANSFORM sources PREPEND ${library}/)
 add_library(fabric-faulty OBJECT ${sources})
+target_include_directories(fabric-faulty PRIVATE ${library})
 target_compile_options(fabric-faulty PRIVATE -DIN_LIBRARY
                        -include ${CMAKE_CURRENT_SOURCE_DIR}/faults.h)
 target_link_libraries(fabric-faulty PUBLIC pindown pindown-libfabric PkgConfig::libfabric
@@ -37,6 +38,6 @@ pindown_rdma_test(fabric-verbs TIMEOUT 1200 OPTIONS --disk disk.img --pmem pmem.
 
 foreach(format address descriptor packet)
   pindown_fuzz(fabric-${format} CORE INCLUDES ${library}
-    SOURCES fuzz_${format}.c ${library}/address.c ${library}/wire.c
+    SOURCES fuzz_${format}.c ${library}/base/address.c ${library}/base/wire.c
     CORPUS ${CMAKE_CURRENT_SOURCE_DIR}/samples/${format})
 endforeach()

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /* Tests an endpoint against bad packets, which a bare libfabric endpoint sends to it. */
-#include "address.h"
+#include "base/address.h"
+#include "base/wire.h"
 #include "pair.h"
-#include "wire.h"
 
 #include <rdma/fi_cm.h>
 #include <rdma/fi_domain.h>

@@ -3,8 +3,8 @@
  * Tests addresses, and version 1 of each wire format. The samples never change, since released
  * peers use them.
  */
+#include "base/wire.h"
 #include "pair.h"
-#include "wire.h"
 
 #include <fcntl.h>
 #include <stdio.h>

@@ -3,7 +3,7 @@
  * Fuzzes the address parser: what it accepts must print as an address that reads back the same. No
  * name is looked up.
  */
-#include "address.h"
+#include "base/address.h"
 #include "support/fuzz.h"
 
 #include <errno.h>

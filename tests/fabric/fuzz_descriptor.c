@@ -3,8 +3,8 @@
  * Fuzzes the descriptor parser: what it accepts must have sane bounds, and be written back as the
  * same bytes.
  */
+#include "base/wire.h"
 #include "support/fuzz.h"
-#include "wire.h"
 
 #include <string.h>
 

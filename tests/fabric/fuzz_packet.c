@@ -3,8 +3,8 @@
  * Fuzzes the packet parser: what it accepts must be within the limits, and be written back as the
  * same bytes.
  */
+#include "base/wire.h"
 #include "support/fuzz.h"
-#include "wire.h"
 
 #include <string.h>
 

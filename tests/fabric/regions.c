@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Tests remote reads, writes, flushes and commits on regions of memory. */
+#include "base/wire.h"
 #include "pair.h"
-#include "wire.h"
 
 #include <endian.h>
 #include <pindown/libfabric.h>

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "storage.h"
-#include "../common/maps.h"
-#include "../common/medium.h"
+#include "../../common/maps.h"
+#include "../../common/medium.h"
 #include "gpu.h"
 #include "wire.h"
 
