@@ -14,12 +14,16 @@ enum { CLI_OK, CLI_FAILED, CLI_USAGE };
 void cli_set_name(const char *name);
 
 /*
- * These print one line on stderr, escaped as by cli_print_text(). cli_error() returns CLI_FAILED,
- * and cli_usage_error() returns CLI_USAGE.
+ * These print one line on stderr, escaped as by cli_print_text(), in one write. cli_error() returns
+ * CLI_FAILED, and cli_usage_error() returns CLI_USAGE.
  */
 int cli_error(const char *format, ...) __attribute__((format(printf, 1, 2)));
 int cli_usage_error(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void cli_note(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* For a server's bound address: notes that [::] takes no IPv4 clients, as it does in most servers.
+ */
+void cli_note_if_ipv6_only(const char *address);
 
 /* The usage error for a '?' or ':' from getopt_long(), whose short options start with ':'. */
 int cli_option_error(int result, char *const *argv);
@@ -41,9 +45,14 @@ enum cli_style { CLI_PLAIN, CLI_BOLD, CLI_DIM, CLI_RED, CLI_GREEN, CLI_YELLOW };
 const char *cli_style(FILE *out, enum cli_style style);
 
 /*
- * These parse the value of an option, from min to max. A size may end in K, M, G or T (powers of
- * 1024), with "B" or "iB" or neither. They return CLI_OK, or print a usage error that names the
- * option.
+ * A size may end in K, M, G or T (powers of 1024), with "B" or "iB" or neither. With such a unit it
+ * may have a fraction, and is rounded down to a whole byte, as in the PINDOWN_ variables.
+ */
+bool cli_read_size(const char *text, uint64_t *value);
+
+/*
+ * These parse the value of an option, from min to max. They return CLI_OK, or print a usage error
+ * that names the option.
  */
 int cli_parse_count(const char *option, const char *text, uint64_t min, uint64_t max,
                     uint64_t *value);

@@ -36,16 +36,23 @@ static size_t printable_length(const unsigned char *text)
     return code < smallest[length] || code > 0x10ffff || surrogate || reorders ? 0 : length;
 }
 
+enum { MAX_ESCAPED = 4 }; /* the length of \xNN, and of the longest UTF-8 character */
+
+/* Moves *text past one character, and returns the length of what it put in out for that. */
+static size_t escape_next(const char **text, char out[MAX_ESCAPED + 1])
+{
+    const size_t length = printable_length((const unsigned char *)*text);
+    if (!length)
+        return (size_t)sprintf(out, "\\x%02x", (unsigned char)*(*text)++);
+    memcpy(out, *text, length);
+    *text += length;
+    return length;
+}
+
 void cli_print_text(FILE *out, const char *text)
 {
-    for (const unsigned char *at = (const unsigned char *)text; *at;) {
-        const size_t length = printable_length(at);
-        if (length)
-            fwrite(at, 1, length, out);
-        else
-            fprintf(out, "\\x%02x", *at);
-        at += length ? length : 1;
-    }
+    for (char escaped[MAX_ESCAPED + 1]; *text;)
+        fwrite(escaped, 1, escape_next(&text, escaped), out);
 }
 
 char *cli_printable(const char *text)
@@ -60,22 +67,30 @@ char *cli_printable(const char *text)
     return printable;
 }
 
-__attribute__((format(printf, 1, 0))) static void print_line(const char *format, va_list args)
+/*
+ * Processes often share stderr, which has no buffer, so a message that is printed in pieces mixes
+ * with theirs. Nothing is allocated, since the message may be that memory has run out.
+ */
+__attribute__((format(printf, 2, 0))) static void print_line(bool suggest_help, const char *format,
+                                                             va_list args)
 {
-    char line[PATH_MAX + 1024];
-    vsnprintf(line, sizeof line, format, args);
-    flockfile(stderr);
-    fprintf(stderr, "%s: ", command_name);
-    cli_print_text(stderr, line);
-    fputc('\n', stderr);
-    funlockfile(stderr);
+    enum { MAX_TEXT = PATH_MAX + 1024, MAX_FRAME = 128 };
+    char text[MAX_TEXT], line[MAX_ESCAPED * MAX_TEXT + MAX_FRAME];
+    vsnprintf(text, sizeof text, format, args);
+    char *end = line + sprintf(line, "%.32s: ", command_name);
+    for (const char *at = text; *at;)
+        end += escape_next(&at, end);
+    *end++ = '\n';
+    if (suggest_help)
+        end += sprintf(end, "Try '%.32s --help'.\n", command_name);
+    fwrite(line, 1, (size_t)(end - line), stderr);
 }
 
 void cli_note(const char *format, ...)
 {
     va_list args;
     va_start(args, format);
-    print_line(format, args);
+    print_line(false, format, args);
     va_end(args);
 }
 
@@ -83,7 +98,7 @@ int cli_error(const char *format, ...)
 {
     va_list args;
     va_start(args, format);
-    print_line(format, args);
+    print_line(false, format, args);
     va_end(args);
     return CLI_FAILED;
 }
@@ -92,10 +107,17 @@ int cli_usage_error(const char *format, ...)
 {
     va_list args;
     va_start(args, format);
-    print_line(format, args);
+    print_line(true, format, args);
     va_end(args);
-    fprintf(stderr, "Try '%s --help'.\n", command_name);
     return CLI_USAGE;
+}
+
+void cli_note_if_ipv6_only(const char *address)
+{
+    static const char any[] = "[::]";
+    if (strncmp(address, any, strlen(any)) == 0)
+        cli_note("%s answers only IPv6; for IPv4 clients use --listen 0.0.0.0%s", address,
+                 address + strlen(any));
 }
 
 int cli_option_error(int result, char *const *argv)

@@ -5,6 +5,8 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
 
 static uint64_t size_of(const char *text)
 {
@@ -24,11 +26,21 @@ TEST(sizes_take_a_unit_in_any_case)
     CHECK_EQ(size_of("18446744073709551615"), UINT64_MAX);
 }
 
+TEST(sizes_take_a_fraction_of_a_unit)
+{
+    CHECK_EQ(size_of("1.5G"), 3 << 29);
+    CHECK_EQ(size_of("0.0625 MiB\r\n"), 65536);
+    CHECK_EQ(size_of("1.1k"), 1126);
+    CHECK_EQ(size_of("15.99999999999999999999999E"), UINT64_MAX);
+}
+
 TEST(a_bad_number_is_a_usage_error_and_sets_nothing)
 {
-    static const char *const bad[] = {"",    " ",    "-1",  "+1",        "K",
-                                      "1X",  "1KK",  "1Ki", "16777216T", "18446744073709551616",
-                                      "1 2", "0x10", "1.5G"};
+    static const char *const bad[] = {"",     " ",    "-1",    "+1",        "K",
+                                      "1X",   "1KK",  "1Ki",   "16777216T", "18446744073709551616",
+                                      "1 2",  "0x10", "1,5G",  "1.5",       "4.000",
+                                      "1.G",  ".5G",  "1 .5G", "1.5.1G",    "1. 5G",
+                                      "16.0E"};
     CHECK(freopen("/dev/null", "w", stderr));
     uint64_t value = 42;
     for (size_t i = 0; i < sizeof bad / sizeof *bad; i++) {
@@ -70,4 +82,26 @@ TEST(text_cannot_act_on_a_terminal)
     check_printed("\xc0\x80\xff", "\\xc0\\x80\\xff");
     check_printed("\xed\xa0\x80", "\\xed\\xa0\\x80");
     check_printed("cut \xe2\x82", "cut \\xe2\\x82");
+}
+
+/* Each write to this kind of socket is read by itself. */
+TEST(a_message_is_one_write)
+{
+    static char escapes[6000], got[4][1 << 15];
+    memset(escapes, '\033', sizeof escapes - 1);
+    int ends[2];
+    CHECK(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, ends) == 0);
+    const int real = dup(STDERR_FILENO);
+    dup2(ends[1], STDERR_FILENO);
+    cli_note("a\tb");
+    cli_error("%d", 7);
+    cli_usage_error("no");
+    cli_note("%s", escapes);
+    dup2(real, STDERR_FILENO);
+    for (size_t i = 0; i < 4; i++)
+        CHECK_OP(read(ends[0], got[i], sizeof got[i] - 1), >, 0);
+    CHECK_EQ(strcmp(got[0], "pindown: a\\x09b\n"), 0);
+    CHECK_EQ(strcmp(got[1], "pindown: 7\n"), 0);
+    CHECK_EQ(strcmp(got[2], "pindown: no\nTry 'pindown --help'.\n"), 0);
+    CHECK(strlen(got[3]) > 4 * (size_t)PATH_MAX && strstr(got[3], "\\x1b\n"));
 }

@@ -17,10 +17,16 @@ static void as_a_number(const char *text)
     const bool is_count = cli_parse_count("--count", text, 1, UINT64_MAX - 1, &count) == CLI_OK;
     const bool is_size = cli_parse_size("--size", text, 1, UINT64_MAX - 1, &size) == CLI_OK;
     REQUIRE(count == (is_count ? expected : 0));
-    REQUIRE(!is_count || (is_size && text[strspn(text, "0123456789 \t")] == '\0'));
-    if (first_letter)
-        expected <<= 10 * (strchr(prefixes, toupper(*first_letter)) - prefixes + 1);
-    REQUIRE(size == (is_size ? expected : 0));
+    REQUIRE(!is_count || (is_size && text[strspn(text, "0123456789 \t\r\n")] == '\0'));
+    const long shift =
+        first_letter ? 10 * (strchr(prefixes, toupper(*first_letter)) - prefixes + 1) : 0;
+    if (!is_size || !strchr(text, '.')) {
+        REQUIRE(size == (is_size ? expected << shift : 0));
+        return;
+    }
+    /* The size is rounded down, and the long double may be off in its last place. */
+    const long double exact = strtold(text, NULL) * (long double)(UINT64_C(1) << shift);
+    REQUIRE(shift && size >> shift == expected && size <= exact + 2 && size >= exact - 3);
 }
 
 /* libc must read the output as UTF-8 with no control character. */
