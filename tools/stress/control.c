@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Parses a control file into a script, and checks that its steps can run in that order. */
 #include "control.h"
+#include "cli.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -115,7 +116,12 @@ static bool is_word(const char *text, const char *word)
     return strncasecmp(text, word, strlen(word)) == 0 && !*skip_space(text + strlen(word));
 }
 
-static bool read_number(const json_t *value, uint64_t limit, uint64_t *number)
+static bool is_size(enum key key)
+{
+    return key == KEY_SIZE || key == KEY_OFFSET;
+}
+
+static bool read_number(const json_t *value, enum key key, uint64_t *number)
 {
     if (json_is_integer(value)) {
         *number = (uint64_t)json_integer_value(value);
@@ -124,6 +130,9 @@ static bool read_number(const json_t *value, uint64_t limit, uint64_t *number)
         if (!(real >= 0 && real < 0x1p53) || real != (double)(uint64_t)real)
             return false;
         *number = (uint64_t)real;
+    } else if (json_is_string(value) && is_size(key)) {
+        if (!cli_read_size(json_string_value(value), number))
+            return false;
     } else {
         const char *const text = json_is_string(value) ? skip_space(json_string_value(value)) : "";
         char *rest;
@@ -131,7 +140,7 @@ static bool read_number(const json_t *value, uint64_t limit, uint64_t *number)
         if (!isdigit((unsigned char)*text) || *skip_space(rest))
             return false;
     }
-    return *number <= limit;
+    return *number <= key_limits[key];
 }
 
 static bool read_operation(const struct parser *parser, size_t line, const json_t *value,
@@ -168,7 +177,7 @@ static bool read_keys(const struct parser *parser, json_t *object, size_t len, s
         const char *const name = json_object_iter_key(item);
         const json_t *const value = json_object_iter_value(item);
         const size_t line = line_of_key(parser, len, name);
-        size_t key = 0;
+        enum key key = KEY_OP;
         while (key < KEYS && !is_word(name, key_names[key]))
             key++;
         if (key == KEYS)
@@ -179,9 +188,10 @@ static bool read_keys(const struct parser *parser, json_t *object, size_t len, s
         seen[key] = true;
         if (key == KEY_OP && !read_operation(parser, line, value, step))
             return false;
-        if (key != KEY_OP && !read_number(value, key_limits[key], fields[key]))
-            return fail(parser, line, "\"%s\" must be a whole number from 0 to %" PRIu64,
-                        key_names[key], key_limits[key]);
+        if (key != KEY_OP && !read_number(value, key, fields[key]))
+            return fail(parser, line, "\"%s\" must be a whole number from 0 to %" PRIu64 "%s",
+                        key_names[key], key_limits[key],
+                        is_size(key) ? ", or a size such as \"1.5M\"" : "");
     }
     if (!seen[KEY_OP])
         return fail(parser, step->line, "this step has no \"op\"");
@@ -257,12 +267,20 @@ static bool read_step(struct parser *parser)
 {
     if (peek(parser) != '{')
         return fail(parser, parser->line, "expected a step, such as {\"op\": \"noop\"}, or ']'");
+    /* With room for one more UTF-8 character, jansson passes the limit only if the step does. */
+    const size_t rest = (size_t)(parser->end - parser->at), window = MAX_STEP_SIZE + 4;
     json_error_t error;
-    json_t *const object = json_loadb(parser->at, (size_t)(parser->end - parser->at),
+    json_t *const object = json_loadb(parser->at, rest < window ? rest : window,
                                       JSON_DISABLE_EOF_CHECK | JSON_REJECT_DUPLICATES, &error);
     const size_t len = error.position > 0 ? (size_t)error.position : 1;
+    if (len > MAX_STEP_SIZE) {
+        json_decref(object);
+        return fail(parser, parser->line, "the step that starts here is longer than 64 KiB");
+    }
+    /* jansson gives no text when an allocation fails. */
     if (!object)
-        return fail(parser, line_at(parser, parser->at + len - 1), "%s", error.text);
+        return fail(parser, line_at(parser, parser->at + len - 1), "%s",
+                    error.text[0] ? error.text : "out of memory");
     struct step step = {.count = 1, .line = parser->line};
     const bool good = read_keys(parser, object, len, &step);
     json_decref(object);

@@ -5,7 +5,9 @@
 
 #include "wire.h"
 
-enum { MAX_CONTROL_SIZE = 16 << 20, MAX_COUNT = 1000000000, MAX_SLEEP_MS = 3600000 };
+/* jansson needs up to 80 times the size of its text, so it never gets more than one short step. */
+enum { MAX_CONTROL_SIZE = 16 << 20, MAX_STEP_SIZE = 64 << 10 };
+enum { MAX_COUNT = 1000000000, MAX_SLEEP_MS = 3600000 };
 
 enum action { DO_NOTHING, DO_HELLO, DO_GOODBYE, DO_REQUEST, DO_RESPONSE, DO_SLEEP, DO_EXIT };
 

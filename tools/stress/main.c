@@ -22,7 +22,8 @@ static const char help[] =
     "  -c, --clients N        client processes in each round (default 4, at most 512)\n"
     "  -r, --rounds N         rounds (default 3)\n"
     "  -t, --threads N        the server's workers (default 8, at most 1024)\n"
-    "  -l, --listen ADDRESS   the server's address (default: a free port on 127.0.0.1)\n"
+    "  -l, --listen ADDRESS   the server's address (default: a free port on 127.0.0.1);\n"
+    "                         0.0.0.0 answers only IPv4, and [::] only IPv6\n"
     "  -p, --provider NAME    tcp or verbs (default: verbs if the address has an RDMA NIC)\n"
     "      --timeout SECONDS  how long either side may stay silent (default 60)\n"
     "      --server           only serve, until Ctrl-C; anyone who reaches it is served\n"
@@ -31,6 +32,8 @@ static const char help[] =
     "A control file is a JSON array of steps, after an optional comment in double quotes:\n"
     "  [{\"op\": \"msg_req\", \"size\": 1000, \"count\": 50}, {\"op\": \"msg_resp\", \"count\": "
     "50}]\n"
+    "A size or offset in quotes may have a unit, as in \"64K\" or \"1.5M\". The file may be up to\n"
+    "16 MiB long, and one step up to 64 KiB.\n"
     "Operations:\n"
     "  msg_req, msg_inject_req, tag_req           ask for a message of \"size\" bytes\n"
     "  read_req, write_req                        have the server read or write \"size\" bytes\n"
@@ -171,6 +174,7 @@ static int serve_until_signal(const struct settings *settings)
         return CLI_FAILED;
     struct server_report report;
     server_settle(0, &report);
+    cli_note_if_ipv6_only(report.address.text);
     printf("serving on %s at %s\n", report.provider, report.address.text);
     fflush(stdout);
     int signal;

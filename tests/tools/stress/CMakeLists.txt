@@ -6,7 +6,7 @@ set(tool ${PROJECT_SOURCE_DIR}/tools/stress)
 set(second ${PROJECT_SOURCE_DIR}/tests/support/with-libfabric2)
 
 pindown_test(stress-control SOURCES control.c ${tool}/control.c ${tool}/tally.c ${tool}/wire.c
-             LIBS pindown PkgConfig::jansson)
+             LIBS pindown pindown-cli PkgConfig::jansson)
 target_include_directories(test-stress-control PRIVATE ${tool})
 
 add_library(stress-sabotage MODULE sabotage.c)
@@ -38,7 +38,9 @@ pindown_rdma_test(stress-command-verbs TIMEOUT 1200
 get_property(tests DIRECTORY PROPERTY TESTS)
 set_property(TEST ${tests} APPEND PROPERTY ENVIRONMENT IPATH_NO_BACKTRACE=1)
 
+set(common ${PROJECT_SOURCE_DIR}/tools/common)
 pindown_fuzz(stress-control SOURCES fuzz_control.c ${tool}/control.c ${tool}/wire.c
-             INCLUDES ${tool} MODULES jansson CORPUS corpus-control RUNS 50000)
+                                    ${common}/messages.c ${common}/numbers.c
+             INCLUDES ${tool} ${common} MODULES jansson CORPUS corpus-control RUNS 50000)
 pindown_fuzz(stress-request SOURCES fuzz_request.c ${tool}/wire.c
              INCLUDES ${tool} CORPUS corpus-request)

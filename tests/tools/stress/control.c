@@ -7,6 +7,7 @@
 #include "support/harness.h"
 #include "tally.h"
 
+#include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -74,7 +75,9 @@ TEST(a_mistake_is_named_with_its_line)
         {"[{'op':'noop',\n'op':'exit'}]", 2, "duplicate"},
         {"[{'op':'msg_req',\n'size':-1}]", 2, "whole number"},
         {"[{'op':'msg_req','size':1.5}]", 1, "whole number"},
-        {"[{'op':'msg_req','size':'1k'}]", 1, "whole number"},
+        {"[{'op':'msg_req','size':'1,5k'}]", 1, "a size such as"},
+        {"[{'op':'msg_req','size':'0.26G'}]", 1, "268435456"},
+        {"[{'op':'msg_req','count':'1k'}]", 1, "whole number"},
         {"[{'op':'msg_req','size':null}]", 1, "whole number"},
         {"[{'op':'msg_req','size':268435457}]", 1, "268435456"},
         {"[{'op':'tag_req','offset':'99999999999999999999'}]", 1, "whole number"},
@@ -99,6 +102,59 @@ TEST(a_mistake_is_named_with_its_line)
             FAIL("%s: line %zu: %s", text, mistake.line, mistake.text);
         free(text);
     }
+}
+
+TEST(sizes_take_units)
+{
+    static const char text[] = "[{\"op\":\"read_req\",\"size\":\"1.5M\",\"offset\":\"4 KiB\"}]";
+    struct script script;
+    CHECK(control_parse(text, strlen(text), &script, &(struct mistake){0}));
+    CHECK(script.steps->size == 3 << 19 && script.steps->offset == 4096);
+    free(script.steps);
+}
+
+static size_t json_bytes, json_budget = SIZE_MAX;
+
+static void *counted_malloc(size_t size)
+{
+    json_bytes += size;
+    return json_bytes <= json_budget ? malloc(size) : NULL;
+}
+
+/* Parses head, then as many fillers as fit in len bytes, then tail. Returns the mistake, or "". */
+static const char *parse_padded(const char *head, const char *filler, const char *tail, size_t len)
+{
+    static char text[MAX_CONTROL_SIZE + 1];
+    static struct mistake mistake;
+    char *end = stpcpy(text, head);
+    for (size_t count = (len - strlen(head) - strlen(tail)) / strlen(filler); count; count--)
+        end = stpcpy(end, filler);
+    end = stpcpy(end, tail);
+    struct script script;
+    if (!control_parse(text, (size_t)(end - text), &script, &mistake)) {
+        CHECK(mistake.text[0]);
+        return mistake.text;
+    }
+    free(script.steps);
+    return "";
+}
+
+TEST(a_long_step_is_refused_before_it_takes_much_memory)
+{
+    json_set_alloc_funcs(counted_malloc, free);
+    CHECK(strstr(parse_padded("[{\"op\":[", "{},", "{}]}]", MAX_CONTROL_SIZE), "64 KiB"));
+    CHECK_OP(json_bytes, <, 8 << 20);
+    CHECK(strstr(parse_padded("[{\"op\":\"", "\xe2\x82\xac", "\"}]", 1 << 20), "64 KiB"));
+    CHECK(strstr(parse_padded("[{\"op\":\"noop\"", " ", "}]", MAX_STEP_SIZE + 3), "64 KiB"));
+    CHECK(!*parse_padded("[{\"op\":\"noop\"", " ", "}]", MAX_STEP_SIZE + 2));
+    CHECK(!*parse_padded("[", "{\"op\":\"noop\"},", "]", 4 * (size_t)MAX_STEP_SIZE));
+}
+
+TEST(running_out_of_memory_is_named)
+{
+    json_set_alloc_funcs(counted_malloc, free);
+    json_budget = 1 << 20;
+    CHECK(strstr(parse_padded("[{\"op\":[", "{},", "{}]}]", MAX_STEP_SIZE), "out of memory"));
 }
 
 TEST(any_wrong_byte_is_found)
