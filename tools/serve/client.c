@@ -141,9 +141,9 @@ int client_open(const struct options *options, const struct pindown_address *add
     error = connect_to(options, address, client);
     if (!error)
         error = greet(client, &secret, options->timeout_ms);
-    sodium_memzero(&secret, sizeof secret);
     if (!error)
-        error = open_session(client, writing, options->timeout_ms);
+        error = secret_explain(&secret, open_session(client, writing, options->timeout_ms));
+    sodium_memzero(&secret, sizeof secret);
     if (error)
         return pindown_fail(error, "%s: %s", address->text, pindown_last_error());
     error = pthread_create(&client->poller, NULL, keep_polling, client);

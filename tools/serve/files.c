@@ -67,11 +67,43 @@ static void unlink_on_signals(void)
     }
 }
 
-static int open_partial(const struct stat *replaced)
+/* The length of a path up to and including its last slash. */
+static int folder_length(const char *path)
 {
-    const char *const slash = strrchr(final_path, '/');
+    const char *const slash = strrchr(path, '/');
+    return slash ? (int)(slash + 1 - path) : 0;
+}
+
+/*
+ * Sets final_path to where path's symbolic links lead, since rename() would replace a link itself.
+ * realpath() will not do: it fails if the file does not exist yet.
+ */
+static int follow_links(const char *path)
+{
+    enum { MAX_LINKS = 40 }; /* as in Linux */
+    char target[PATH_MAX];
+    size_t kept = 0;
+    for (int links = 0; links <= MAX_LINKS; links++) {
+        if (kept + strlen(path) >= sizeof final_path)
+            return -ENAMETOOLONG;
+        memcpy(final_path + kept, path, strlen(path) + 1);
+        const ssize_t len = readlink(final_path, target, sizeof target - 1);
+        if (len < 0)
+            return errno == EINVAL || errno == ENOENT ? 0 : -errno;
+        target[len] = '\0';
+        path = target;
+        kept = *target == '/' ? 0 : (size_t)folder_length(final_path);
+    }
+    return -ELOOP;
+}
+
+static int open_partial(const char *path, const struct stat *replaced)
+{
+    const int error = follow_links(path);
+    if (error)
+        return error;
     if (snprintf(partial_path, sizeof partial_path, "%.*s.pindown-XXXXXX",
-                 slash ? (int)(slash + 1 - final_path) : 0, final_path) >= (int)sizeof partial_path)
+                 folder_length(final_path), final_path) >= (int)sizeof partial_path)
         return -ENAMETOOLONG;
     unlink_on_signals();
     const int fd = mkostemp(partial_path, O_CLOEXEC);
@@ -97,20 +129,14 @@ static bool names_a_descriptor(const char *path)
 int files_open_output(const char *path)
 {
     struct stat info;
-    if (stat(path, &info) != 0) {
-        if (errno != ENOENT || !*path)
-            return -errno;
-        snprintf(final_path, sizeof final_path, "%s", path);
-        return open_partial(NULL);
-    }
+    if (stat(path, &info) != 0)
+        return errno == ENOENT && *path ? open_partial(path, NULL) : -errno;
     if (!S_ISREG(info.st_mode) || names_a_descriptor(path)) {
         const int append = S_ISREG(info.st_mode) ? O_APPEND : 0;
         const int fd = open(path, O_WRONLY | append | O_NOCTTY | O_CLOEXEC);
         return fd < 0 ? -errno : fd;
     }
-    if (access(path, W_OK) != 0 || !realpath(path, final_path))
-        return -errno;
-    return open_partial(&info);
+    return access(path, W_OK) == 0 ? open_partial(path, &info) : -errno;
 }
 
 int files_close_output(int fd, bool keep)

@@ -15,7 +15,7 @@ int files_write(int fd, const void *buffer, size_t len);
 /*
  * Opens the process's one output, and returns its descriptor or a negative errno. A regular file is
  * written under a temporary name, which a fatal signal removes. A device or a pipe is written in
- * place.
+ * place. A symbolic link is followed, even to a file that does not exist yet.
  */
 int files_open_output(const char *path);
 /* Renames the output into place, or unless "keep" removes it. Returns 0 or a negative errno. */

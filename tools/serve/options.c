@@ -17,7 +17,8 @@ enum { DEFAULT_TIMEOUT_MS = 60000, DEFAULT_CONNECT_MS = 5000, MAX_TIMEOUT_S = 86
     "  -q, --quiet             show no progress bar\n"                                             \
     "  -h, --help              show this text\n\n"                                                 \
     "ADDRESS is host:port, [v6]:port or fi_sockaddr_in://a.b.c.d:port. A SIZE may end in K,\n"     \
-    "M, G or T. A range that passes the end of the served file is refused.\n\n"
+    "M, G or T (powers of 1024), and then have a fraction, as in 1.5G; it is rounded down to\n"    \
+    "a whole byte. A range that passes the end of the served file is refused.\n\n"
 
 static const char *const help[COMMANDS] = {
     [COMMAND_SERVE] =
@@ -26,13 +27,15 @@ static const char *const help[COMMANDS] = {
         "interrupted. FILE must exist, and keeps its size.\n\n"
         "Options:\n"
         "  -l, --listen ADDRESS    host:port or [v6]:port; port 0 is any free one\n"
-        "                          (default: " DEFAULT_ADDRESS ")\n"
+        "                          (default: " DEFAULT_ADDRESS ");\n"
+        "                          0.0.0.0 answers only IPv4, and [::] only IPv6\n"
         "      --secret-file FILE  admit only clients with this secret; required off loopback\n"
         "  -r, --read-only         refuse all writes\n"
         "      --provider NAME     tcp or verbs (default: verbs if the address has an RDMA NIC)\n"
         "      --timeout SECONDS   drop a silent client (default: 60)\n"
         "  -h, --help              show this text\n\n"
-        "Traffic is not encrypted. Without a secret, any user of this machine can connect.\n\n"
+        "Traffic is not encrypted. Without a secret, any user of this machine can connect.\n"
+        "A client's copy of the secret may have other line endings than the server's.\n\n"
         "Examples:\n"
         "  fallocate -l 1G disk.img && pindown serve disk.img\n"
         "  (umask 077; head -c 32 /dev/urandom | base64 >secret)\n"
@@ -52,7 +55,8 @@ static const char *const help[COMMANDS] = {
     [COMMAND_READ] =
         "Usage: pindown read ADDRESS [FILE] [OPTION]...\n"
         "Copy from the file that 'pindown serve' has at ADDRESS to FILE, or standard output.\n"
-        "FILE is replaced only once the copy is complete.\n\n"
+        "FILE is replaced only once the copy is complete. A symbolic link is followed, and "
+        "stays.\n\n"
         "Options:\n"
         "  -o, --offset SIZE       where to start in the served file (default: 0)\n"
         "  -n, --length SIZE       copy exactly this much (default: to the end)\n" CLIENT_OPTIONS

@@ -57,6 +57,9 @@ static void announce(const struct server *server, const struct options *options)
     else if (size == 0)
         cli_note("%s is empty, and writes do not extend it; size it as in 'fallocate -l 1G FILE'",
                  options->file);
+    if (server->secret.utf16)
+        cli_note("%s is saved as UTF-16, so it matches only copies that are", options->secret_file);
+    cli_note_if_ipv6_only(info.address.text);
     printf("Listening on %s (%s), serving ", info.address.text, info.provider);
     cli_print_text(stdout, options->file);
     printf(" (%s, %s, %s)\n", server->store.kind, cli_format_size(size).text,

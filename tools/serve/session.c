@@ -45,6 +45,7 @@ struct session {
     unsigned active; /* jobs under way; the session is freed with the last */
     uint64_t next_sequence;
     struct pindown_address address;
+    struct secret_nonces nonces;
     struct wire_key key;
     struct transfer_route route;
     struct writes writes;
@@ -153,7 +154,8 @@ static void challenge(struct job *job)
                                    .flags = secret->given ? WIRE_HAS_SECRET : 0,
                                    .body_len = WIRE_NONCE};
     randombytes_buf(message.body, WIRE_NONCE);
-    session->key = wire_session_key(&secret->key, job->request.body, message.body);
+    memcpy(session->nonces.client, job->request.body, WIRE_NONCE);
+    memcpy(session->nonces.server, message.body, WIRE_NONCE);
     session->state = SESSION_CHALLENGED;
     reply(job, &message);
 }
@@ -206,9 +208,10 @@ static const char *check_request(struct job *job, size_t len)
         return fault;
     if (!is_expected(session->state, job->request.kind))
         return "a request that is out of place";
+    if (session->state == SESSION_CHALLENGED)
+        session->key = secret_find_key(&session->server->secret, &session->nonces, job->bytes, len);
     if (session->state != SESSION_NEW && !wire_authentic(job->bytes, len, &session->key))
-        return session->admitted ? "an invalid session token"
-                                 : "the secret does not match the server's";
+        return session->admitted ? "an invalid session token" : SECRET_MISMATCH;
     return job->request.sequence == session->next_sequence++ ? NULL
                                                              : "a repeated or missing request";
 }

@@ -14,7 +14,7 @@ target_compile_definitions(serve-fixture PRIVATE PINDOWN_COMMAND="$<TARGET_FILE:
                            BUILD_FOLDER="${CMAKE_CURRENT_BINARY_DIR}")
 add_dependencies(serve-fixture pindown-command pindown-serve)
 
-foreach(part commands requests)
+foreach(part commands input requests)
   pindown_test(serve-${part} SOURCES ${part}.c LIBS serve-fixture)
 endforeach()
 include(CheckSymbolExists)

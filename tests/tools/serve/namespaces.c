@@ -13,6 +13,7 @@
 #include <fcntl.h>
 #include <linux/if_ether.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -106,6 +107,31 @@ TEST(other_addresses_need_a_secret)
         fixture_spawn(&servers[i], ARGS("serve", "disk", "--listen", addresses[i]));
     for (size_t i = 0; i < COUNT; i++)
         EXPECT(&servers[i], 2, "needs --secret-file");
+}
+
+TEST(the_ipv6_wildcard_says_that_it_answers_only_ipv6)
+{
+    static const char note[] = "answers only IPv6; for IPv4 clients use --listen 0.0.0.0:";
+    fixture_begin();
+    isolate();
+    if (access("/proc/net/if_inet6", F_OK) != 0)
+        test_skip("this machine has no IPv6");
+    struct process server = {0}, stress = {0};
+    fixture_spawn(&stress, ARGS("stress", "--server", "--listen", "[::]:7471"));
+    fixture_serve(&server, "disk", ARGS("--listen", "[::]:7464"));
+    CHECK(strstr(fixture_load(server.err_path, NULL), note));
+    strcpy(server.address, "[::1]:7464");
+    EXPECT(fixture_run("read", &server, ARGS("-n", "1")), 0, NULL);
+    strcpy(server.address, "127.0.0.1:7464");
+    EXPECT(fixture_run("read", &server, ARGS("--timeout", "1")), 1, "no answer");
+    fixture_stop(&server);
+
+    while (fixture_running(&stress) && !*fixture_load(stress.out_path, NULL))
+        usleep(1000);
+    if (strstr(fixture_load(stress.err_path, NULL), "not part of this installation"))
+        test_skip("pindown stress is not built");
+    kill(stress.pid, SIGINT);
+    EXPECT(&stress, 0, note);
 }
 
 static const char *const listen_addresses[] = {"192.0.2.1:7464", "0.0.0.0:7464", NULL};
