@@ -111,8 +111,7 @@ int pindown_region_expose(struct pindown_fabric *fabric, void *addr, size_t len,
     struct pd_storage storage;
     int error = check_arguments(fabric, access, region);
     if (!error)
-        error = pd_storage_open_memory(addr, len, fabric->verbs && (access & PINDOWN_REMOTE_WRITE),
-                                       &storage);
+        error = pd_storage_open_memory(addr, len, access, fabric->verbs, &storage);
     if (!error && storage.on_gpu && !fabric->verbs)
         error = pd_refuse_gpu_buffer(addr, "tcp would have to copy it");
     return error ? error : expose(fabric, &storage, access, 0, region);

@@ -1,160 +1,81 @@
 /* SPDX-License-Identifier: MIT */
+/* Reads, writes and syncs storage. pindown serve is built with this file too. */
 #include "storage.h"
-#include "../../common/maps.h"
 #include "../../common/medium.h"
-#include "gpu.h"
 #include "wire.h"
+
+#include <pindown/pindown.h>
 
 #include <endian.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
 #include <libpmem.h>
-#include <limits.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
-static int fail_errno(const char *what)
+int pd_storage_fail(int error, const char *what)
 {
-    return pindown_fail(-errno, "%s: %s", what, strerror(errno));
+    return pindown_fail(error, "%s: %s", what, strerror(-error));
 }
 
-struct search {
-    uintptr_t start, end;
-    bool found; /* a shared mapping of a stored file, within the range */
-};
-
-static bool find_stored_file(void *ctx, const struct pd_maps_line *line)
+int pd_storage_examine(int fd, struct pd_storage *storage)
 {
-    struct search *const search = ctx;
-    if (line->start >= search->end || line->end <= search->start || !line->shared)
-        return true;
     struct stat status;
-    struct statfs fs;
-    search->found = line->name[0] == '/' && stat(line->name, &status) == 0 &&
-                    S_ISREG(status.st_mode) && statfs(line->name, &fs) == 0 &&
-                    !pd_file_system_is_volatile(&fs);
-    return !search->found;
-}
-
-static bool touches_stored_file(uintptr_t start, uintptr_t end)
-{
-    char path[PATH_MAX + 1]; /* A path that is cut stays too long to name some other file. */
-    struct search search = {.start = start, .end = end};
-    pd_maps_read((struct pd_maps_parser){.name = path, .name_size = sizeof path}, find_stored_file,
-                 &search);
-    return search.found;
-}
-
-int pd_storage_open_memory(void *addr, size_t len, bool nic_writes, struct pd_storage *storage)
-{
-    const uintptr_t start = (uintptr_t)addr, lead = start % (uintptr_t)getpagesize();
-    if (!addr || !len || !pd_in_bounds(start, len, UINTPTR_MAX))
-        return pindown_fail(-EINVAL, "the range is NULL or empty, or wraps around");
-    if (msync((char *)addr - lead, lead + len, MS_ASYNC) != 0 && errno == ENOMEM)
-        return pindown_fail(-EFAULT, "part of the %zu bytes at %p is not mapped", len, addr);
-    if (nic_writes && touches_stored_file(start, start + len))
-        return pindown_fail(-EOPNOTSUPP,
-                            "a NIC's writes to a mapped file would not be written back: "
-                            "use pindown_region_expose_file()");
-    *storage =
-        (struct pd_storage){.addr = addr, .len = len, .fd = -1, .on_gpu = pd_is_gpu_buffer(addr)};
+    if (fstat(fd, &status) != 0)
+        return pd_storage_fail(-errno, "cannot examine the file");
+    const enum pd_storage_kind kind = S_ISREG(status.st_mode)     ? PD_STORAGE_FILE
+                                      : S_ISBLK(status.st_mode)   ? PD_STORAGE_BLOCK_DEVICE
+                                      : pd_medium_is_dax(&status) ? PD_STORAGE_DAX
+                                                                  : PD_STORAGE_OTHER;
+    *storage = (struct pd_storage){
+        .kind = kind,
+        .len = kind == PD_STORAGE_DAX ? pd_medium_dax_size(&status) : (uint64_t)status.st_size,
+        .fd = fd,
+        .persistent = kind != PD_STORAGE_OTHER && !pd_medium_is_volatile(fd, &status)};
     return 0;
 }
 
-static int fit(uint64_t size, uint64_t offset, uint64_t *len)
+int pd_storage_map(struct pd_storage *storage, bool writable)
 {
-    if (!pd_in_bounds(offset, *len, size))
-        return pindown_fail(-ERANGE,
-                            "%" PRIu64 " bytes at offset %" PRIu64 " pass the end of a "
-                            "file of %" PRIu64 " bytes",
-                            *len, offset, size);
-    if (!*len)
-        *len = size - offset;
-    return *len ? 0 : pindown_fail(-EINVAL, "there is no byte to expose");
-}
-
-static int open_dax(int fd, const struct stat *status, uint64_t offset, uint64_t len,
-                    unsigned access, struct pd_storage *storage)
-{
-    const uint64_t size = pd_medium_dax_size(status);
-    const int error = fit(size, offset, &len);
-    if (error)
-        return error;
+    if (!storage->len)
+        return pindown_fail(-ENODEV, "the DAX device is empty, or sysfs does not give its size");
     /* The whole device is mapped, since that meets its alignment, whatever it is. */
-    const int protection = PROT_READ | (access & PINDOWN_REMOTE_WRITE ? PROT_WRITE : 0);
-    char *const mapping = mmap(NULL, size, protection, MAP_SHARED, fd, 0);
+    const int protection = PROT_READ | (writable ? PROT_WRITE : 0);
+    char *const mapping = mmap(NULL, storage->len, protection, MAP_SHARED, storage->fd, 0);
     if (mapping == MAP_FAILED)
-        return fail_errno("cannot map the DAX device");
-    *storage = (struct pd_storage){.addr = mapping + offset,
-                                   .len = len,
-                                   .fd = -1,
-                                   .mapping = mapping,
-                                   .mapping_len = size,
-                                   .persistent = !pd_medium_is_volatile(fd, status)};
+        return pd_storage_fail(-errno, "cannot map the DAX device");
+    storage->mapping = storage->addr = mapping;
+    storage->mapping_len = storage->len;
     return 0;
 }
 
-/*
- * The kernel reports a failed writeback once for each open file. With a mere duplicate of the
- * descriptor, the program's own sync could consume the error before we see it.
- */
-static int reopen(int fd, int mode)
-{
-    char path[32];
-    snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
-    const int fresh = open(path, mode | O_CLOEXEC);
-    return fresh >= 0 ? fresh : fcntl(fd, F_DUPFD_CLOEXEC, 0);
-}
-
-int pd_storage_open_file(int fd, uint64_t offset, uint64_t len, unsigned access,
-                         struct pd_storage *storage)
-{
-    struct stat status;
-    const int flags = fcntl(fd, F_GETFL), mode = flags & O_ACCMODE;
-    if (flags < 0 || fstat(fd, &status) != 0)
-        return fail_errno("cannot examine the file");
-    if ((flags & O_PATH) || (mode == O_WRONLY && (access & PINDOWN_REMOTE_READ)) ||
-        (mode == O_RDONLY && (access & PINDOWN_REMOTE_WRITE)))
-        return pindown_fail(-EBADF, "the file is not open for the access that peers would get");
-    if (pd_medium_is_dax(&status))
-        return open_dax(fd, &status, offset, len, access, storage);
-    if (!S_ISREG(status.st_mode))
-        return pindown_fail(-EINVAL, "the file is neither a regular file nor a DAX device");
-    if (flags & (O_APPEND | O_DIRECT))
-        return pindown_fail(-EBADF, "the file is open with O_APPEND or O_DIRECT");
-    const int error = fit((uint64_t)status.st_size, offset, &len);
-    if (error)
-        return error;
-    const int own = reopen(fd, mode);
-    if (own < 0)
-        return fail_errno("cannot duplicate the file descriptor");
-    *storage = (struct pd_storage){.len = len,
-                                   .fd = own,
-                                   .file_offset = offset,
-                                   .persistent = !pd_medium_is_volatile(fd, &status)};
-    return 0;
-}
-
-void pd_storage_close(const struct pd_storage *storage)
+void pd_storage_unmap(const struct pd_storage *storage)
 {
     if (storage->mapping)
         munmap(storage->mapping, storage->mapping_len);
-    if (storage->fd >= 0)
-        close(storage->fd);
 }
 
-static int check_not_shrunk(const struct pd_storage *storage, uint64_t offset, uint64_t len)
+int64_t pd_storage_size(const struct pd_storage *storage)
 {
+    if (storage->mapping)
+        return (int64_t)storage->mapping_len;
+    if (storage->kind == PD_STORAGE_BLOCK_DEVICE) {
+        const off_t end = lseek(storage->fd, 0, SEEK_END);
+        return end < 0 ? -errno : end;
+    }
+    /* A seek could move the position of a file that the program uses too. */
     struct stat status;
-    if (fstat(storage->fd, &status) != 0)
-        return -errno;
-    return pd_in_bounds(storage->file_offset + offset, len, (uint64_t)status.st_size) ? 0 : -ERANGE;
+    return fstat(storage->fd, &status) ? -errno : status.st_size;
+}
+
+int pd_storage_check_range(const struct pd_storage *storage, uint64_t offset, uint64_t len)
+{
+    const int64_t size = pd_storage_size(storage);
+    if (size < 0)
+        return (int)size;
+    return pd_in_bounds(storage->file_offset + offset, len, (uint64_t)size) ? 0 : -ERANGE;
 }
 
 static int file_io(const struct pd_storage *storage, bool writing, uint64_t offset, char *buf,
@@ -195,8 +116,24 @@ int pd_storage_write(const struct pd_storage *storage, uint64_t offset, const vo
         memcpy(storage->addr + offset, buf, len);
         return 0;
     }
-    const int error = check_not_shrunk(storage, offset, len);
+    /* pwrite() would silently extend a file that has shrunk. */
+    const int error = pd_storage_check_range(storage, offset, len);
     return error ? error : file_io(storage, true, offset, (char *)buf, len);
+}
+
+int pd_storage_write_through(const struct pd_storage *storage, uint64_t offset, const void *buf,
+                             size_t len)
+{
+    if (storage->addr) {
+        pmem_memcpy_persist(storage->addr + offset, buf, len);
+        return 0;
+    }
+    const int error = pd_storage_write(storage, offset, buf, len);
+    /* An error of the writeback is left for the sync to report. */
+    if (!error)
+        sync_file_range(storage->fd, (off_t)(storage->file_offset + offset), (off_t)len,
+                        SYNC_FILE_RANGE_WRITE);
+    return error;
 }
 
 int pd_storage_commit(const struct pd_storage *storage, uint64_t offset, uint64_t value)
@@ -223,5 +160,5 @@ int pd_storage_persist(const struct pd_storage *storage, uint64_t offset, uint64
         pmem_persist(storage->addr + offset, len);
         return 0;
     }
-    return fdatasync(storage->fd) ? -errno : check_not_shrunk(storage, offset, len);
+    return fdatasync(storage->fd) ? -errno : pd_storage_check_range(storage, offset, len);
 }

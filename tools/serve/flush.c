@@ -71,7 +71,7 @@ static const char *why_not_durable(const struct flusher *flusher, const struct w
         return flusher->why;
     if (writes->bytes && writes->sync_failures != flusher->failures)
         return "a sync failed after this session began to write, so its data may be lost";
-    if (store_check_range(flusher->store, writes->end, 0) != 0)
+    if (pd_storage_check_range(&flusher->store->storage, 0, writes->end) != 0)
         return "the file shrank, and no longer holds all that was written";
     return NULL;
 }

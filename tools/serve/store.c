@@ -1,44 +1,27 @@
 /* SPDX-License-Identifier: MIT */
-/* Reads, writes and syncs the served file, block device or DAX device. */
+/* Opens the served file by its path, and explains to a user what the storage code reports. */
 #include "store.h"
-
-#include "../../common/medium.h"
 
 #include <pindown/pindown.h>
 
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <libpmem.h>
 #include <limits.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 static const char volatile_memory[] =
     "it is in volatile memory (such as tmpfs), where no write can be durable";
 
-static int fail_errno(const char *what)
-{
-    const int error = errno;
-    return pindown_fail(-error, "%s: %s", what, strerror(error));
-}
-
-static int map_dax(struct store *store, const struct stat *info)
-{
-    store->map_size = pd_medium_dax_size(info);
-    if (!store->map_size)
-        return pindown_fail(-ENODEV, "the DAX device is empty, or sysfs does not give its size");
-    void *const map = mmap(NULL, store->map_size, PROT_READ | (store->unwritable ? 0 : PROT_WRITE),
-                           MAP_SHARED, store->fd, 0);
-    if (map == MAP_FAILED)
-        return fail_errno("cannot map the DAX device");
-    store->map = map;
-    return 0;
-}
+static const char *const kind_names[] = {
+    [PD_STORAGE_FILE] = "file",
+    [PD_STORAGE_BLOCK_DEVICE] = "block device",
+    [PD_STORAGE_DAX] = "DAX device",
+    [PD_STORAGE_OTHER] = NULL,
+};
 
 /* Syncs the file's folder. Otherwise a crash could lose a new file, with all its synced data. */
 static void sync_name(const char *path)
@@ -54,22 +37,20 @@ static void sync_name(const char *path)
     }
 }
 
-static int classify(const char *path, struct store *store)
+static int attach(const char *path, int fd, struct store *store)
 {
-    struct stat info;
-    if (fstat(store->fd, &info) != 0)
-        return fail_errno("fstat");
-    store->kind = S_ISREG(info.st_mode)     ? "file"
-                  : S_ISBLK(info.st_mode)   ? "block device"
-                  : pd_medium_is_dax(&info) ? "DAX device"
-                                            : NULL;
+    struct pd_storage *const storage = &store->storage;
+    const int error = pd_storage_examine(fd, storage);
+    if (error)
+        return error;
+    store->kind = kind_names[storage->kind];
     if (!store->kind)
         return pindown_fail(-EINVAL, "not a regular file, a block device or a DAX device");
-    if (!store->unwritable && pd_medium_is_volatile(store->fd, &info))
+    if (!store->unwritable && !storage->persistent)
         store->unwritable = volatile_memory;
-    if (!store->unwritable && S_ISREG(info.st_mode))
+    if (!store->unwritable && storage->kind == PD_STORAGE_FILE)
         sync_name(path);
-    return S_ISCHR(info.st_mode) ? map_dax(store, &info) : 0;
+    return storage->kind == PD_STORAGE_DAX ? pd_storage_map(storage, !store->unwritable) : 0;
 }
 
 static int explain_open(int error, bool read_only)
@@ -87,31 +68,28 @@ int store_open(const char *path, bool read_only, struct store *store)
     struct stat info;
     const int exclusive = stat(path, &info) == 0 && S_ISBLK(info.st_mode) ? O_EXCL : 0;
     const int mode = read_only ? O_RDONLY : O_RDWR | exclusive;
-    *store = (struct store){
-        .fd = open(path, mode | O_NONBLOCK | O_NOCTTY | O_CLOEXEC),
-        .unwritable = read_only ? "it is served with --read-only" : NULL,
-    };
-    if (store->fd < 0)
+    const int fd = open(path, mode | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    if (fd < 0)
         return explain_open(errno, read_only);
-    const int error = classify(path, store);
+    *store = (struct store){.unwritable = read_only ? "it is served with --read-only" : NULL};
+    const int error = attach(path, fd, store);
     if (error)
-        close(store->fd);
+        close(fd);
     return error;
 }
 
 void store_close(const struct store *store)
 {
-    if (store->map)
-        munmap(store->map, store->map_size);
-    close(store->fd);
+    pd_storage_unmap(&store->storage);
+    close(store->storage.fd);
 }
 
 int store_size(const struct store *store, uint64_t *size)
 {
-    const off_t end = store->map ? (off_t)store->map_size : lseek(store->fd, 0, SEEK_END);
-    if (end < 0)
-        return fail_errno("cannot learn the size");
-    *size = (uint64_t)end;
+    const int64_t found = pd_storage_size(&store->storage);
+    if (found < 0)
+        return pd_storage_fail((int)found, "cannot learn the size");
+    *size = (uint64_t)found;
     return 0;
 }
 
@@ -134,57 +112,44 @@ int store_check_writable(const struct store *store)
                              : 0;
 }
 
+static int explain_io(int error, const char *what, const char *done)
+{
+    if (error == -ERANGE)
+        return pindown_fail(error, "the file shrank while it was being %s", done);
+    return error ? pd_storage_fail(error, what) : 0;
+}
+
 int store_read(const struct store *store, void *buffer, size_t len, uint64_t offset)
 {
-    const int error = store_check_range(store, offset, len);
+    int error = store_check_range(store, offset, len);
     if (error)
         return error;
-    if (store->map) {
-        memcpy(buffer, store->map + offset, len);
-        return 0;
-    }
-    for (size_t done = 0; done < len;) {
-        const ssize_t got =
-            pread(store->fd, (char *)buffer + done, len - done, (off_t)(offset + done));
-        if (got < 0)
-            return fail_errno("cannot read");
-        if (got == 0)
-            return pindown_fail(-ERANGE, "the file shrank while it was being read");
-        done += (size_t)got;
-    }
-    return 0;
+    error = pd_storage_read(&store->storage, offset, buffer, len);
+    return explain_io(error, "cannot read", "read");
 }
 
 int store_write(const struct store *store, const void *buffer, size_t len, uint64_t offset)
 {
-    /* Every write checks the range, since pwrite() would silently extend a file that has shrunk. */
-    const int error = store_check_range(store, offset, len);
+    int error = store_check_range(store, offset, len);
     if (error)
         return error;
-    if (store->map) {
-        pmem_memcpy_persist(store->map + offset, buffer, len);
-        return 0;
-    }
-    for (size_t done = 0; done < len;) {
-        const ssize_t put =
-            pwrite(store->fd, (const char *)buffer + done, len - done, (off_t)(offset + done));
-        if (put < 0)
-            return fail_errno("cannot write");
-        done += (size_t)put;
-    }
-    /* Lets the disk work while the next chunk travels. Any error is left for the sync to report. */
-    sync_file_range(store->fd, (off_t)offset, (off_t)len, SYNC_FILE_RANGE_WRITE);
-    return 0;
+    error = pd_storage_write_through(&store->storage, offset, buffer, len);
+    return explain_io(error, "cannot write", "written");
 }
 
 int store_sync(const struct store *store)
 {
-    if (store->map)
-        return 0; /* store_write() has persisted each range */
+    /* No range is needed: a file is synced whole, and a DAX device by each write. */
+    const int error = pd_storage_persist(&store->storage, 0, 0);
+    if (error)
+        return pd_storage_fail(error, "cannot sync");
+    if (store->storage.kind != PD_STORAGE_FILE)
+        return 0;
+    /* A region may be a nameless file, but a client expects to find its bytes under the path. */
     struct stat info;
-    if (fdatasync(store->fd) != 0 || fstat(store->fd, &info) != 0)
-        return fail_errno("cannot sync");
-    if (S_ISREG(info.st_mode) && info.st_nlink == 0)
+    if (fstat(store->storage.fd, &info) != 0)
+        return pd_storage_fail(-errno, "cannot sync");
+    if (info.st_nlink == 0)
         return pindown_fail(-ENOENT, "the file has been deleted or replaced; restart the server");
     return 0;
 }

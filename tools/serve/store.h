@@ -1,22 +1,18 @@
 /* SPDX-License-Identifier: MIT */
-/*
- * The served file or device. Calls return 0 or a negative errno, with pindown_last_error() set.
- * Only a DAX device is mapped: the rest go through pread() and pwrite(), which report a full disk
- * or a shorter file where a mapping would raise SIGBUS, and which dirty the pages that they write.
- */
+/* The served file or device. Calls return 0 or a negative errno, with pindown_last_error() set. */
 #ifndef SERVE_STORE_H
 #define SERVE_STORE_H
+
+#include "../../fabric/base/storage.h"
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
 struct store {
-    int fd;
+    struct pd_storage storage;
     const char *kind;
     const char *unwritable; /* why writes are refused, or NULL */
-    char *map;              /* of a DAX device, else NULL */
-    uint64_t map_size;
 };
 
 int store_open(const char *path, bool read_only, struct store *store);
