@@ -33,6 +33,7 @@ foreach(folder
     backends/cuda backends/uring backends/verbs backends/libfabric
     fabric
     tools/common tools/check tools/run tools/serve tools/stat tools/stress
-    system/differential system/mpi system/packaging system/platforms system/sanitizers system/scale)
+    system/differential system/mpi system/packaging system/platforms system/released
+    system/sanitizers system/scale)
   add_test_folder(${folder})
 endforeach()

@@ -1,0 +1,23 @@
+# Today's code against release 1.0. A test with FIXTURES_REQUIRED release finds 1.0's files in
+# 1.0/source and its libraries and commands in 1.0/build; common.bash names both.
+if(CMAKE_CROSSCOMPILING OR NOT TARGET pindown-serve OR NOT TARGET pindown-stress)
+  return()
+endif()
+set(here ${CMAKE_CURRENT_SOURCE_DIR})
+
+add_executable(released-peer peer.c initiator.c steps.c target.c)
+target_link_libraries(released-peer PRIVATE pindown-fabric)
+
+add_test(NAME released-build COMMAND ${here}/build-release ${PROJECT_BINARY_DIR})
+add_test(NAME released-commands COMMAND ${here}/commands ${PROJECT_BINARY_DIR})
+set(fabric ${here}/fabric ${PROJECT_BINARY_DIR} $<TARGET_FILE_DIR:pindown-fabric>)
+add_test(NAME released-fabric COMMAND ${fabric})
+add_test(NAME released-fabric-2
+         COMMAND ${PROJECT_SOURCE_DIR}/tests/support/with-libfabric2 ${fabric} 2)
+
+get_property(tests DIRECTORY PROPERTY TESTS)
+set_tests_properties(${tests} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600 LABELS all
+                     ENVIRONMENT "CC=${CMAKE_C_COMPILER};CMAKE=${CMAKE_COMMAND}")
+list(REMOVE_ITEM tests released-build)
+set_tests_properties(released-build PROPERTIES FIXTURES_SETUP release)
+set_tests_properties(${tests} PROPERTIES FIXTURES_REQUIRED release)
