@@ -12,6 +12,7 @@
 #include <libpmem.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -110,12 +111,22 @@ int pd_storage_read(const struct pd_storage *storage, uint64_t offset, void *buf
     return 0;
 }
 
+/* The kernel would answer such a write with SIGXFSZ, so that a peer could end the process. */
+static bool passes_size_limit(const struct pd_storage *storage, uint64_t offset, size_t len)
+{
+    struct rlimit limit;
+    return storage->kind == PD_STORAGE_FILE && len && getrlimit(RLIMIT_FSIZE, &limit) == 0 &&
+           storage->file_offset + offset + len > limit.rlim_cur;
+}
+
 int pd_storage_write(const struct pd_storage *storage, uint64_t offset, const void *buf, size_t len)
 {
     if (storage->addr) {
         memcpy(storage->addr + offset, buf, len);
         return 0;
     }
+    if (passes_size_limit(storage, offset, len))
+        return -EFBIG;
     /* pwrite() would silently extend a file that has shrunk. */
     const int error = pd_storage_check_range(storage, offset, len);
     return error ? error : file_io(storage, true, offset, (char *)buf, len);

@@ -23,7 +23,8 @@ struct pd_storage {
     enum pd_storage_kind kind;
     char *addr; /* of memory or a DAX device, else NULL */
     uint64_t len;
-    int fd; /* or -1 */
+    int fd;                   /* or -1 */
+    struct pd_own_fd *own_fd; /* of a region: what holds fd */
     uint64_t file_offset;
     void *mapping; /* of a DAX device */
     size_t mapping_len;

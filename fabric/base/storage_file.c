@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Makes the storage of a region from a file that the program has open. */
 #include "storage.h"
+#include "storage_fd.h"
 #include "wire.h"
 
 #include <pindown/pindown.h>
@@ -8,8 +9,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <stdio.h>
-#include <unistd.h>
 
 static int fit(uint64_t size, uint64_t offset, uint64_t *len)
 {
@@ -21,18 +20,6 @@ static int fit(uint64_t size, uint64_t offset, uint64_t *len)
     if (!*len)
         *len = size - offset;
     return *len ? 0 : pindown_fail(-EINVAL, "there is no byte to expose");
-}
-
-/*
- * The kernel reports a failed writeback once for each open file. With a mere duplicate of the
- * descriptor, the program's own sync could consume the error before we see it.
- */
-static int reopen(int fd, int mode)
-{
-    char path[32];
-    snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
-    const int fresh = open(path, mode | O_CLOEXEC);
-    return fresh >= 0 ? fresh : fcntl(fd, F_DUPFD_CLOEXEC, 0);
 }
 
 static int check_file(int flags, enum pd_storage_kind kind, unsigned access)
@@ -70,9 +57,9 @@ int pd_storage_open_file(int fd, uint64_t offset, uint64_t len, unsigned access,
         file.fd = -1;
     } else {
         file.file_offset = offset;
-        file.fd = reopen(fd, flags & O_ACCMODE);
+        file.fd = pd_own_fd_open(fd, flags & O_ACCMODE, &file.own_fd);
         if (file.fd < 0)
-            return pd_storage_fail(-errno, "cannot duplicate the file descriptor");
+            return pd_storage_fail(file.fd, "cannot duplicate the file descriptor");
     }
     *storage = file;
     return 0;
@@ -81,6 +68,6 @@ int pd_storage_open_file(int fd, uint64_t offset, uint64_t len, unsigned access,
 void pd_storage_close(const struct pd_storage *storage)
 {
     pd_storage_unmap(storage);
-    if (storage->fd >= 0)
-        close(storage->fd);
+    if (storage->own_fd)
+        pd_own_fd_release(storage->own_fd);
 }

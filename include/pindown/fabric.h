@@ -383,12 +383,14 @@ PINDOWN_API int pindown_fabric_cancel(struct pindown_fabric *fabric, void *conte
  * Let peers read or write a range of memory.
  *
  * access is PINDOWN_REMOTE_READ, PINDOWN_REMOTE_WRITE or both. Any peer that has the descriptor
- * gets exactly those rights on exactly those bytes. The range must stay mapped until it is
- * withdrawn. It counts as volatile: for persistence use pindown_region_expose_file().
+ * gets exactly those rights on exactly those bytes. The program must have those rights itself, and
+ * keep them until the range is withdrawn: it must not unmap or protect the range, or shorten a file
+ * that is mapped there. It counts as volatile: for persistence use pindown_region_expose_file().
  *
  * Errors:
  *   -EINVAL      NULL, length 0, a range that wraps, or other access bits
- *   -EFAULT      part of the range is not mapped
+ *   -EFAULT      part of the range is not mapped, cannot be read, or lies past the end of a mapped
+ *                file; or it is read-only, and access has PINDOWN_REMOTE_WRITE
  *   -EOPNOTSUPP  the provider's own cache is on (set FI_MR_CACHE_MAX_COUNT=0); or a NIC would write
  *                to a mapped file
  *   other        what pindown_get() returned
@@ -404,6 +406,11 @@ PINDOWN_API int pindown_region_expose(struct pindown_fabric *fabric, void *addr,
  * flushed for persistence unless the file lives in volatile memory (tmpfs, ramfs, hugetlbfs, a RAM
  * disk, a DAX device that is not an NVDIMM). Once a sync has failed, every persistent flush of the
  * region fails.
+ *
+ * The process keeps its fcntl() locks on the file when the region ends, since the duplicate is not
+ * closed while the file has a lock. It is reused, or closed when a later file region ends. To close
+ * it, pindown locks the whole file for a moment, in which an F_SETLK fails with EAGAIN. If fd is
+ * read-only, a read lock that another thread takes in that moment is lost.
  *
  * Errors:
  *   -EINVAL      another kind of file, an empty range, or bad access bits or flags

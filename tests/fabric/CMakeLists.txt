@@ -5,7 +5,8 @@ set(library ${PROJECT_SOURCE_DIR}/fabric)
 
 pindown_test(fabric
   SOURCES pair.c endpoints.c failures.c files.c formats.c gpu.c messages.c pools.c regions.c
-          bad_packets.c threads.c ${library}/base/address.c ${library}/base/wire.c
+          bad_packets.c file_locks.c memory_rights.c threads.c
+          ${library}/base/address.c ${library}/base/wire.c
   LIBS pindown-fabric test-gpu-buffers TIMEOUT 600)
 target_include_directories(test-fabric PRIVATE ${library})
 target_compile_definitions(test-fabric PRIVATE SAMPLES="${CMAKE_CURRENT_SOURCE_DIR}/samples")
