@@ -40,7 +40,8 @@ test-all:
 	@$(CTEST) $(CTEST_FLAGS)
 
 bench:
-	$(call configure,$(DEMO_PACKAGES) libucx-dev python3)
+	$(call configure,$(DEMO_PACKAGES) libucx-dev python3 libfabric-dev libsodium-dev \
+	                 libpmem-dev iproute2)
 	@$(BUILD_ALL) --target bench
 
 deb:

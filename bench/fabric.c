@@ -1,16 +1,12 @@
 /* SPDX-License-Identifier: MIT */
 /* A ping-pong over tcp on loopback: pindown-fabric against libfabric's own fi_pingpong. */
 #include "fabric.h"
+#include "netns.h"
 #include "workload.h"
 
 #include <err.h>
 #include <getopt.h>
-#include <net/if.h>
-#include <sched.h>
 #include <stdlib.h>
-#include <sys/ioctl.h>
-#include <sys/socket.h>
-#include <unistd.h>
 
 enum { MAX_ROUNDS = 99, SMALL = 64, LARGE = 1 << 20 };
 
@@ -25,18 +21,6 @@ static const char usage[] =
     "  --json FILE    also write the figures there; - for standard output alone\n";
 
 static const char *const names[METHODS] = {"fi_pingpong", "pindown, polling", "pindown, blocking"};
-
-/* fi_pingpong listens on every address, so it is kept away from the machine's. */
-static void enter_own_network(void)
-{
-    if (unshare(CLONE_NEWNET) != 0 && unshare(CLONE_NEWUSER | CLONE_NEWNET) != 0)
-        err(77, "cannot make a network namespace");
-    struct ifreq loopback = {.ifr_name = "lo", .ifr_flags = IFF_UP};
-    const int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    if (ioctl(fd, SIOCSIFFLAGS, &loopback) != 0)
-        err(77, "cannot raise the loopback link");
-    close(fd);
-}
 
 /* Gives the median time of polling over that of fi_pingpong. */
 static double measure(struct report *report, size_t len, size_t exchanges, size_t rounds)
@@ -81,7 +65,10 @@ int main(int argc, char **argv)
     }
     struct report report;
     report_open(&report, json, "\"benchmark\": \"fabric\"");
-    enter_own_network();
+    /* fi_pingpong listens on every address, so it is kept away from the machine's. */
+    const char *const refusal = netns_isolate();
+    if (refusal)
+        errx(77, "%s", refusal);
     report_text(&report, "%8s  %-18s %9s %9s %9s %8s\n", "bytes", "way", "us/msg", "least", "most",
                 "MB/s");
     const double small = measure(&report, SMALL, exchanges ? exchanges : 30000, rounds);

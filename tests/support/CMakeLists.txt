@@ -31,6 +31,9 @@ add_library(test-host STATIC host.c plugin_host.c)
 target_include_directories(test-host PUBLIC . ${PROJECT_SOURCE_DIR}/tools/check)
 target_link_libraries(test-host PUBLIC test-harness ${CMAKE_DL_LIBS})
 
+add_library(test-netns STATIC delay_line.c netns.c)
+target_include_directories(test-netns PUBLIC .)
+
 add_library(test-recorder STATIC recorder.c)
 target_link_libraries(test-recorder PUBLIC pindown test-host)
 

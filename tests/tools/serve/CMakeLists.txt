@@ -9,7 +9,7 @@ pindown_fuzz(serve-request SOURCES fuzz_request.c ${PROJECT_SOURCE_DIR}/tools/se
              INCLUDES ${PROJECT_SOURCE_DIR}/tools/serve MODULES libsodium CORPUS ${samples})
 
 add_library(serve-fixture STATIC resources.c peer.c fixture.c)
-target_link_libraries(serve-fixture PUBLIC test-harness serve-protocol pindown-fabric)
+target_link_libraries(serve-fixture PUBLIC test-harness test-netns serve-protocol pindown-fabric)
 target_compile_definitions(serve-fixture PRIVATE PINDOWN_COMMAND="$<TARGET_FILE:pindown-command>"
                            BUILD_FOLDER="${CMAKE_CURRENT_BINARY_DIR}")
 add_dependencies(serve-fixture pindown-command pindown-serve)

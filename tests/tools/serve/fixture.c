@@ -3,6 +3,7 @@
 #include "fixture.h"
 
 #include "files.h"
+#include "netns.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -52,6 +53,18 @@ void fixture_begin(void)
 const char *fixture_verbs_address(void)
 {
     return getenv("SERVE_TEST_VERBS") ? getenv("PINDOWN_TEST_ADDR") : NULL;
+}
+
+void fixture_link(void)
+{
+    const char *const refusal = netns_link();
+    if (refusal)
+        test_skip("%s", refusal);
+}
+
+void fixture_go_to_client_side(void)
+{
+    netns_enter(NETNS_CLIENT);
 }
 
 static _Noreturn void become(const struct process *process, char *const *argv)

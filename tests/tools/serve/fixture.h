@@ -32,6 +32,10 @@ struct process {
 void fixture_begin(void);
 /* NULL unless the tests run over verbs. */
 const char *fixture_verbs_address(void);
+/* Makes two namespaces and a link, or skips. This process is then on the server's side. */
+void fixture_link(void);
+/* For a process's prepare. */
+void fixture_go_to_client_side(void);
 
 void fixture_spawn(struct process *process, const char *const *args);
 bool fixture_running(const struct process *process);
