@@ -1,5 +1,5 @@
 # Today's code against release 1.0. A test with FIXTURES_REQUIRED release finds 1.0's files in
-# 1.0/source and its libraries and commands in 1.0/build; common.bash names both.
+# 1.0/source and its libraries in 1.0/build/lib, under $release of common.bash.
 if(CMAKE_CROSSCOMPILING OR NOT TARGET pindown-serve OR NOT TARGET pindown-stress)
   return()
 endif()

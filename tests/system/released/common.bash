@@ -4,7 +4,7 @@
 # address to listen on. The scratch folder is in the current one, since /tmp may not be durable.
 # shellcheck disable=SC2034 # for the scripts that read this one
 host=${PINDOWN_TEST_ADDR:-127.0.0.1} provider=${PINDOWN_TEST_ADDR:+verbs}
-export TMPDIR=$PWD IPATH_NO_BACKTRACE=1 FI_OFI_RXM_MSG_RX_SIZE=512
+export TMPDIR=$PWD IPATH_NO_BACKTRACE=1 FI_OFI_RXM_MSG_RX_SIZE=128
 # shellcheck source=tests/system/packaging/common.bash
 . "$(dirname "${BASH_SOURCE[0]}")/../packaging/common.bash"
 release=$build/tests/system/released/1.0 provider=${provider:-tcp} server=''

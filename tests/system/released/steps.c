@@ -11,7 +11,7 @@
 
 enum { MIB = 1 << 20, QUEUED = 600 };
 
-/* Both sides of each size at which release 1.0 changes how a payload travels. */
+/* These lie on both sides of each size at which release 1.0 changes how a payload travels. */
 static const size_t sizes[] = {
     1, 3 * MIB + 5, 100, PINDOWN_MAX_INJECT, PINDOWN_MAX_INJECT + 1, 70000, MIB, MIB + 1, 8};
 enum { SIZES = sizeof sizes / sizeof *sizes };
