@@ -8,7 +8,7 @@ export TMPDIR=$PWD IPATH_NO_BACKTRACE=1 FI_OFI_RXM_MSG_RX_SIZE=128
 # shellcheck source=tests/system/packaging/common.bash
 . "$(dirname "${BASH_SOURCE[0]}")/../packaging/common.bash"
 release=$build/tests/system/released/1.0 provider=${provider:-tcp} server=''
-trap '[[ ! $server ]] || kill "$server"; rm -rf "$scratch"' EXIT
+trap '[[ ! $server ]] || kill "$server" 2>/dev/null || true; rm -rf "$scratch"' EXIT
 
 need_release() {
     [[ -e $release/complete ]] || { echo "skipped: release 1.0 is not built; released-build says why"; exit 77; }

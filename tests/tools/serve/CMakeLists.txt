@@ -14,7 +14,7 @@ target_compile_definitions(serve-fixture PRIVATE PINDOWN_COMMAND="$<TARGET_FILE:
                            BUILD_FOLDER="${CMAKE_CURRENT_BINARY_DIR}")
 add_dependencies(serve-fixture pindown-command pindown-serve)
 
-foreach(part commands input requests)
+foreach(part commands requests)
   pindown_test(serve-${part} SOURCES ${part}.c LIBS serve-fixture)
 endforeach()
 include(CheckSymbolExists)
@@ -26,8 +26,8 @@ else()
   set_property(GLOBAL APPEND PROPERTY PINDOWN_LEFT_OUT
                "the test of durable writes (needs the headers of Linux 5.5)")
 endif()
-# These wait out time limits.
-foreach(part failures namespaces)
+# These wait out time limits, or start many commands.
+foreach(part failures input namespaces)
   pindown_test(serve-${part} SOURCES ${part}.c LIBS serve-fixture LABELS all)
 endforeach()
 
