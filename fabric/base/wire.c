@@ -84,8 +84,8 @@ static bool words_are_valid(const struct pd_packet *packet)
     if (shape->length != NO &&
         !pd_in_bounds(packet->word[shape->length] - 1, 1, PINDOWN_MAX_TRANSFER))
         return false;
-    return packet->type != PD_FLUSH || packet->word[3] == PINDOWN_FLUSH_VISIBLE ||
-           packet->word[3] == PINDOWN_FLUSH_PERSISTENT;
+    return packet->type != PD_FLUSH || packet->request.kind == PINDOWN_FLUSH_VISIBLE ||
+           packet->request.kind == PINDOWN_FLUSH_PERSISTENT;
 }
 
 bool pd_packet_read(const unsigned char *bytes, size_t size, struct pd_packet *packet)

@@ -10,27 +10,28 @@ enum {
     PD_WIRE_VERSION = 1,
     PD_HEADER_SIZE = 24,
     PD_MAX_WORDS = 5,
+    PD_MAX_REQUESTS = 32,  /* that a target holds for one peer */
     PD_MAX_PACKET = 16384, /* rxm's eager limit: a larger send never completes if a peer dies */
 };
 
-/* The words of each type. A status is 0 or a positive Linux errno. */
+/* Each type names the fields of struct pd_packet that it has. */
 enum pd_packet_type {
-    PD_HELLO = 1,        /* sender's token; payload: its address */
+    PD_HELLO = 1,        /* own_token; payload: the sender's address */
     PD_ACK,              /* only the header */
     PD_BYE,              /* status */
-    PD_WELCOME,          /* sender's token. This type and those below are numbered */
-    PD_MESSAGE,          /* tag; payload */
-    PD_RENDEZVOUS,       /* tag, id, length, key, address: asks the receiver to read a message */
-    PD_TAKEN,            /* id of a rendezvous, or 0 for a chunk; status */
-    PD_READ,             /* region, offset, length */
-    PD_WRITE,            /* region, offset; payload */
-    PD_WRITE_RENDEZVOUS, /* region, offset, length, key, address */
-    PD_FLUSH,            /* region, offset, length, enum pindown_flush */
-    PD_COMMIT,           /* region, offset, value */
-    PD_CHUNK,            /* length, key, address: the next part of the oldest open read */
+    PD_WELCOME,          /* own_token. This type and those below are numbered */
+    PD_MESSAGE,          /* message.tag; payload */
+    PD_RENDEZVOUS,       /* message: asks the receiver to pull it */
+    PD_TAKEN,            /* taken */
+    PD_READ,             /* request: region, offset and len */
+    PD_WRITE,            /* request: region and offset; payload */
+    PD_WRITE_RENDEZVOUS, /* request: region, offset and source */
+    PD_FLUSH,            /* request: region, offset, len and kind */
+    PD_COMMIT,           /* request: region, offset and value */
+    PD_CHUNK,            /* chunk: the next part of the oldest open read */
     PD_ANSWER,           /* status of the oldest open request; payload: the bytes of a small read */
-    PD_PULL,   /* source's key, address and length; keys of the sink and completion flag */
-    PD_PUSHED, /* the key that was written to */
+    PD_PULL,             /* pull */
+    PD_PUSHED,           /* pushed_key: the sink_key of a pull */
 };
 
 enum {
@@ -39,13 +40,47 @@ enum {
     PD_FLAG_TAGGED = 4,
 };
 
+/* Bytes that a peer has registered. */
+struct pd_extent {
+    uint64_t len, key, addr;
+};
+
+struct pd_request_words {
+    uint64_t region, offset;
+    union {
+        struct {
+            uint64_t len, kind;
+        };
+        struct pd_extent source; /* source.len is len */
+        uint64_t value;
+    };
+};
+
 struct pd_packet {
     uint8_t type, flags;
     uint32_t seq;    /* its number; if it has none, that of the sender's next numbered packet */
     uint32_t ack;    /* the number that the sender expects next */
     uint32_t credit; /* the cost of all messages that the sender's receives have matched */
     uint64_t token;  /* chosen by the receiver; it names the sender */
-    uint64_t word[PD_MAX_WORDS];
+    union {
+        uint64_t word[PD_MAX_WORDS]; /* as they are encoded */
+        uint64_t own_token, pushed_key;
+        uint64_t status; /* 0, or a positive Linux errno */
+        struct {
+            uint64_t tag, id;
+            struct pd_extent source;
+        } message;
+        struct {
+            uint64_t id; /* of a rendezvous, or 0 for a chunk */
+            uint64_t status;
+        } taken;
+        struct pd_request_words request;
+        struct pd_extent chunk;
+        struct {
+            uint64_t key, addr, len; /* in the source */
+            uint64_t sink_key, flag_key;
+        } pull;
+    };
     const void *payload;
     size_t len;
 };

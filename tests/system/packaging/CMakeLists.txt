@@ -33,8 +33,10 @@ function(list_objects name)
   set(object_lists ${object_lists} ${file} PARENT_SCOPE)
 endfunction()
 
-# fabric/ is left out: its files still call each other.
 list_objects(src src)
+if(TARGET pindown-fabric)
+  list_objects(fabric fabric)
+endif()
 file(GLOB backends RELATIVE ${PROJECT_SOURCE_DIR}/backends ${PROJECT_SOURCE_DIR}/backends/*/CMakeLists.txt)
 list(TRANSFORM backends REPLACE "/.*" "")
 foreach(backend ${backends})

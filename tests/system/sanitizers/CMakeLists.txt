@@ -68,6 +68,7 @@ function(sanitized_library tool library)
   list(TRANSFORM sources PREPEND ${folder}/)
   add_library(${copy} MODULE ${sources})
   target_compile_options(${copy} PRIVATE $<TARGET_PROPERTY:core-${tool},COMPILE_OPTIONS>)
+  target_include_directories(${copy} PRIVATE ${folder})
   target_link_libraries(${copy} PRIVATE ${uses})
   target_link_options(${copy} PRIVATE LINKER:-soname,$<TARGET_SONAME_FILE_NAME:${library}>
                       LINKER:--version-script=${map})
@@ -179,7 +180,7 @@ endforeach()
 if(TARGET core-asan)
   fabric_control(asan address heap-buffer-overflow)
   fabric_control(asan undefined "misaligned address")
-  # Transfers use RMA reads only from libfabric 1.18 on: see fabric/push.c.
+  # Transfers use RMA reads only from libfabric 1.18 on: see fabric/ofi/traits.c.
   add_test(NAME asan-fabric-2 COMMAND ${PROJECT_SOURCE_DIR}/tests/support/with-libfabric2
            ${CMAKE_CURRENT_SOURCE_DIR}/run "${asan_preload}" $<TARGET_FILE:test-fabric>)
   set_tests_properties(asan-fabric-2 PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 900 LABELS all)

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Serving a peer's requests on our regions, one at a time and in order. */
-#include "endpoint.h"
+#include "region.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -25,14 +25,14 @@ static void serve(struct pd_peer *peer);
 static void release(struct pindown_fabric *f, struct pindown_region *region)
 {
     if (--region->users == 0 && region->withdrawn)
-        pd_wake_all(f);
+        pd_wake_all(&f->core);
 }
 
 static void free_request(struct request *request)
 {
     struct pindown_fabric *const f = request->peer->fabric;
-    pd_hold_release(&request->transfer.hold);
-    pd_buffer_free(f, request->staging);
+    pd_lease_release(&request->transfer.lease);
+    pd_ofi_free(&f->ofi, request->staging);
     if (request->region)
         release(f, request->region);
     request->peer->request_count--;
@@ -45,10 +45,11 @@ static void answer(struct request *request, int error)
 {
     const bool with_bytes =
         !error && request->packet.type == PD_READ && request->len <= PINDOWN_MAX_INJECT;
-    pd_link_reply(request->peer, &(struct pd_packet){.type = PD_ANSWER,
-                                                     .word = {(uint64_t)-error},
-                                                     .payload = request->bytes,
-                                                     .len = with_bytes ? request->len : 0});
+    pd_channel_reply(&request->peer->channel,
+                     &(struct pd_packet){.type = PD_ANSWER,
+                                         .status = (uint64_t)-error,
+                                         .payload = request->bytes,
+                                         .len = with_bytes ? request->len : 0});
     free_request(request);
 }
 
@@ -61,7 +62,7 @@ static int find_chunk(struct request *request, char **buf)
         return -EACCES;
     request->chunk = storage->addr || rest < STAGING_SIZE ? rest : STAGING_SIZE;
     if (!storage->addr && !request->staging)
-        request->staging = pd_buffer_alloc(request->peer->fabric, request->chunk);
+        request->staging = pd_ofi_alloc(&request->peer->fabric->ofi, request->chunk);
     *buf = storage->addr ? storage->addr + request->offset : request->staging;
     return *buf ? 0 : -ENOMEM;
 }
@@ -75,11 +76,11 @@ static int announce_chunk(struct request *request)
         error = pd_storage_read(&request->region->storage, request->offset + request->done, buf,
                                 request->chunk);
     if (!error)
-        error = pd_hold_source(request->peer, buf, request->chunk, &request->transfer.hold,
-                               packet.word);
+        error = pd_lease_source(&request->peer->channel, buf, request->chunk,
+                                &request->transfer.lease, &packet.chunk);
     if (error)
         return error;
-    pd_link_reply(request->peer, &packet);
+    pd_channel_reply(&request->peer->channel, &packet);
     return UNDER_WAY;
 }
 
@@ -87,9 +88,11 @@ static int pull_chunk(struct request *request)
 {
     char *buf = NULL;
     int error = find_chunk(request, &buf);
+    struct pd_extent source = request->packet.request.source;
+    source.len = request->chunk;
+    source.addr += request->done;
     if (!error)
-        error = pd_link_pull(request->peer, buf, request->chunk, request->packet.word[3],
-                             request->packet.word[4] + request->done, &request->transfer);
+        error = pd_transfer_pull(&request->peer->channel, buf, source, &request->transfer);
     return error ? error : UNDER_WAY;
 }
 
@@ -104,12 +107,20 @@ static int next_chunk(struct request *request)
 static int flush(struct request *request)
 {
     const struct pd_storage *const storage = &request->region->storage;
-    if (request->packet.word[3] == PINDOWN_FLUSH_VISIBLE)
+    if (request->packet.request.kind == PINDOWN_FLUSH_VISIBLE)
         return 0;
     if (!storage->persistent)
         return -EOPNOTSUPP;
     TAILQ_INSERT_TAIL(&request->peer->fabric->syncs, request, sync);
     return UNDER_WAY;
+}
+
+static struct pindown_region *find_region(struct pindown_fabric *f, uint64_t id)
+{
+    PD_EACH (struct pindown_region, region, pd_region_bucket(f, id))
+        if (region->descriptor.id == id && !region->withdrawn)
+            return region;
+    return NULL;
 }
 
 static int check_access(const struct request *request, const struct pindown_region *region)
@@ -131,7 +142,8 @@ static int check_access(const struct request *request, const struct pindown_regi
 static int begin(struct request *request)
 {
     const struct pd_packet *const packet = &request->packet;
-    struct pindown_region *const region = pd_region_find(request->peer->fabric, packet->word[0]);
+    struct pindown_region *const region =
+        find_region(request->peer->fabric, packet->request.region);
     const int error = check_access(request, region);
     if (error)
         return error;
@@ -141,7 +153,7 @@ static int begin(struct request *request)
     case PD_WRITE:
         return pd_storage_write(&region->storage, request->offset, request->bytes, packet->len);
     case PD_COMMIT:
-        return pd_storage_commit(&region->storage, request->offset, packet->word[2]);
+        return pd_storage_commit(&region->storage, request->offset, packet->request.value);
     case PD_FLUSH:
         return flush(request);
     default:
@@ -162,7 +174,7 @@ static void resume(struct request *request, int result)
 static void serve(struct pd_peer *peer)
 {
     PD_EACH (struct request, request, &peer->requests) {
-        if (request->region || peer->state != PD_LIVE)
+        if (request->region || peer->channel.state != PD_LIVE)
             return;
         const int result = begin(request);
         if (result == UNDER_WAY)
@@ -171,10 +183,10 @@ static void serve(struct pd_peer *peer)
     }
 }
 
-static void chunk_pulled(struct pd_peer *peer, struct pd_transfer *transfer, int error)
+static void chunk_pulled(struct pd_channel *channel, struct pd_transfer *transfer, int error)
 {
     struct request *const request = PD_OWNER(transfer, struct request, transfer);
-    if (peer->state != PD_LIVE)
+    if (channel->state != PD_LIVE)
         return;
     if (!error && request->staging)
         error = pd_storage_write(&request->region->storage, request->offset + request->done,
@@ -185,37 +197,37 @@ static void chunk_pulled(struct pd_peer *peer, struct pd_transfer *transfer, int
 void pd_target_taken(struct pd_peer *peer, int error)
 {
     struct request *const request = TAILQ_FIRST(&peer->requests);
-    if (!request || !request->transfer.hold.ref || request->transfer.pushing ||
-        request->transfer.hold.granted != PINDOWN_REMOTE_READ) {
-        pd_peer_reject(peer);
+    if (!request || !request->transfer.lease.ref || request->transfer.pushing ||
+        request->transfer.lease.granted != PINDOWN_REMOTE_READ) {
+        pd_channel_reject(&peer->channel);
         return;
     }
-    pd_hold_release(&request->transfer.hold);
+    pd_lease_release(&request->transfer.lease);
     resume(request, error ? error : next_chunk(request));
 }
 
 void pd_target_request(struct pd_peer *peer, const struct pd_packet *packet)
 {
     if (peer->request_count == PD_MAX_REQUESTS) {
-        pd_peer_reject(peer);
+        pd_channel_reject(&peer->channel);
         return;
     }
     const uint64_t len = packet->type == PD_WRITE    ? packet->len
                          : packet->type == PD_COMMIT ? 8
-                                                     : packet->word[2];
+                                                     : packet->request.len;
     const size_t room = packet->type == PD_READ && len <= PINDOWN_MAX_INJECT ? len : packet->len;
     struct request *const request = malloc(sizeof *request + room);
     if (!request) {
-        pd_peer_end(peer, -ENOMEM, "there was no memory for a request of the peer's");
+        pd_channel_end(&peer->channel, -ENOMEM, "there was no memory for a request of the peer's");
         return;
     }
     *request = (struct request){.peer = peer,
                                 .packet = *packet,
-                                .offset = packet->word[1],
+                                .offset = packet->request.offset,
                                 .len = len,
                                 .transfer.done = chunk_pulled};
     request->packet.payload = memcpy(request->bytes, packet->payload, packet->len);
-    peer->fabric->counters.bytes_copied += room;
+    peer->fabric->transport.bytes_copied += room;
     TAILQ_INSERT_TAIL(&peer->requests, request, link);
     peer->request_count++;
     serve(peer);
@@ -227,11 +239,14 @@ bool pd_target_uses(const struct pd_peer *peer, const struct pindown_region *reg
     return request && request->region == region && request->packet.type != PD_FLUSH;
 }
 
+bool pd_target_may_sync(const struct pindown_fabric *f)
+{
+    return !TAILQ_EMPTY(&f->syncs) && !f->syncing;
+}
+
 /* Syncs run one at a time: of two at once on a file, only one would see a failed writeback. */
 void pd_target_sync(struct pindown_fabric *f)
 {
-    if (f->syncing)
-        return;
     struct request *const request = TAILQ_FIRST(&f->syncs);
     struct pindown_region *const region = request->region;
     const uint64_t id = request->peer->id, offset = request->offset, len = request->len;
@@ -240,11 +255,11 @@ void pd_target_sync(struct pindown_fabric *f)
     region->users++;
     if (!error) {
         f->syncing = true;
-        pd_leave(f, 0);
+        pd_unlock(&f->core);
         error = pd_storage_persist(&region->storage, offset, len);
-        pthread_mutex_lock(&f->lock);
+        pd_relock(&f->core);
         f->syncing = false;
-        f->wakeup_pending = true;
+        pd_wake_leader(&f->core);
     }
     region->sync_error = error == -ERANGE ? 0 : error;
     release(f, region);
@@ -252,7 +267,7 @@ void pd_target_sync(struct pindown_fabric *f)
     struct pd_peer *const peer = pd_peer_find(f, id);
     if (peer) {
         resume(request, error);
-        pd_link_pump(peer);
+        pd_channel_schedule(&peer->channel);
     }
 }
 

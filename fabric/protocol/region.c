@@ -3,23 +3,11 @@
  * Exposing and withdrawing. Only a NIC gets a key to a region, since only a NIC stops a transfer
  * when its key ends. Over tcp, and for files, the target makes each transfer itself (target.c).
  */
+#include "region.h"
 #include "base/gpu.h"
-#include "endpoint.h"
+#include "base/random.h"
 
 #include <stdlib.h>
-
-static struct pd_region_list *bucket_of(struct pindown_fabric *f, uint64_t id)
-{
-    return &f->regions[id % PD_REGION_BUCKETS];
-}
-
-struct pindown_region *pd_region_find(struct pindown_fabric *f, uint64_t id)
-{
-    PD_EACH (struct pindown_region, region, bucket_of(f, id))
-        if (region->descriptor.id == id && !region->withdrawn)
-            return region;
-    return NULL;
-}
 
 static int give_to_nic(struct pindown_fabric *f, struct pindown_region *region)
 {
@@ -27,12 +15,12 @@ static int give_to_nic(struct pindown_fabric *f, struct pindown_region *region)
     const struct pindown_request request = {sizeof request, region->storage.addr, descriptor->len,
                                             descriptor->access, PINDOWN_REQUEST_EXACT};
     struct pindown_libfabric_info info = {.size = sizeof info};
-    int error = pindown_libfabric_describe(f->cache, &info);
+    int error = pindown_libfabric_describe(f->ofi.cache, &info);
     if (!error && (info.flags & PINDOWN_LIBFABRIC_PROVIDER_CACHE))
         return pindown_fail(-EOPNOTSUPP, "the provider's own cache is on, so a region could not be "
                                          "withdrawn: set FI_MR_CACHE_MAX_COUNT=0");
     if (!error)
-        error = pindown_get_ex(f->cache, &request, &region->ref);
+        error = pindown_get_ex(f->ofi.cache, &request, &region->ref);
     if (error)
         return error;
     descriptor->traits |= PD_ONE_SIDED;
@@ -57,16 +45,16 @@ static int publish(struct pindown_fabric *f, struct pindown_region *region, unsi
     if (!error)
         error = pd_random(&region->descriptor.id);
     if (!error)
-        error = pd_enter(f);
+        error = pd_enter(pd_core_of(f));
     if (error)
         return error;
-    if (f->verbs && region->storage.addr)
+    if (f->ofi.traits->one_sided && region->storage.addr)
         error = give_to_nic(f, region);
     if (region->ref && (flags & PINDOWN_REGION_NIC_PERSISTS))
         region->descriptor.traits |= PD_NIC_PERSISTS;
     if (!error)
-        TAILQ_INSERT_TAIL(bucket_of(f, region->descriptor.id), region, link);
-    return pd_leave(f, error);
+        TAILQ_INSERT_TAIL(pd_region_bucket(f, region->descriptor.id), region, link);
+    return pd_leave(&f->core, error);
 }
 
 /* Takes over the storage. */
@@ -111,8 +99,8 @@ int pindown_region_expose(struct pindown_fabric *fabric, void *addr, size_t len,
     struct pd_storage storage;
     int error = check_arguments(fabric, access, region);
     if (!error)
-        error = pd_storage_open_memory(addr, len, access, fabric->verbs, &storage);
-    if (!error && storage.on_gpu && !fabric->verbs)
+        error = pd_storage_open_memory(addr, len, access, fabric->ofi.traits->one_sided, &storage);
+    if (!error && storage.on_gpu && !fabric->ofi.traits->reaches_gpus)
         error = pd_refuse_gpu_buffer(addr, "tcp would have to copy it");
     return error ? error : expose(fabric, &storage, access, 0, region);
 }
@@ -135,26 +123,27 @@ void pindown_region_descriptor(const struct pindown_region *region,
     pd_descriptor_write(&region->descriptor, descriptor);
 }
 
-static bool is_unused(struct pindown_fabric *f, void *arg)
+static bool is_unused(struct pd_core *core, void *arg)
 {
-    (void)f;
+    (void)core;
     return ((const struct pindown_region *)arg)->users == 0;
 }
 
 static void wait_for_users(struct pindown_fabric *f, struct pindown_region *region)
 {
-    if (!region->users || pd_wait(f, pd_deadline(f, f->options.reconnect_ms), is_unused, region))
+    if (!region->users ||
+        pd_wait(&f->core, pd_deadline(&f->core, f->core.clock.reconnect_ms), is_unused, region))
         return;
-    PD_EACH (struct pd_peer, peer, &f->peers)
-        if (pd_target_uses(peer, region))
-            pd_peer_end(peer, -ECONNRESET, "the peer stalled in a region that was withdrawn");
-    pd_wait(f, PD_NEVER, is_unused, region);
+    PD_EACH (struct pd_channel, channel, &f->transport.channels)
+        if (pd_target_uses(pd_peer_of(channel), region))
+            pd_channel_end(channel, -ECONNRESET, "the peer stalled in a region that was withdrawn");
+    pd_wait(&f->core, PD_NEVER, is_unused, region);
 }
 
 static uint64_t failed_unpins(struct pindown_fabric *f)
 {
     struct pindown_stats stats = {.size = sizeof stats};
-    pindown_stats(f->cache, &stats);
+    pindown_stats(f->ofi.cache, &stats);
     return stats.failed_unpins;
 }
 
@@ -171,12 +160,12 @@ static int take_from_nic(struct pindown_fabric *f, struct pindown_region *region
         if (failed_unpins(f) == before)
             return 0;
     }
-    return pindown_trim(f->cache);
+    return pindown_trim(f->ofi.cache);
 }
 
 static void free_region(struct pindown_region *region)
 {
-    TAILQ_REMOVE(bucket_of(region->fabric, region->descriptor.id), region, link);
+    TAILQ_REMOVE(pd_region_bucket(region->fabric, region->descriptor.id), region, link);
     pd_storage_close(&region->storage);
     free(region);
 }
@@ -186,7 +175,7 @@ int pindown_region_withdraw(struct pindown_region *region)
     if (!region)
         return 0;
     struct pindown_fabric *const f = region->fabric;
-    int error = pd_enter(f);
+    int error = pd_enter(pd_core_of(f));
     if (error)
         return error;
     region->withdrawn = true;
@@ -196,7 +185,7 @@ int pindown_region_withdraw(struct pindown_region *region)
         wait_for_users(f, region);
         free_region(region);
     }
-    return pd_leave(f, error);
+    return pd_leave(&f->core, error);
 }
 
 void pd_regions_close(struct pindown_fabric *f)

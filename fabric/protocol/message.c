@@ -1,11 +1,24 @@
 /* SPDX-License-Identifier: MIT */
-/* Messages: matching, and the credit that bounds what a receiver holds for a sender. */
-#include "endpoint.h"
+/* Sends messages, and matches them with receives. */
+#include "buffer.h"
+#include "peers.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-enum { CREDIT = 1 << 20, COST_EACH = 256, MAX_ORPHAN_BYTES = 16 << 20 };
+enum { MAX_ORPHAN_BYTES = 16 << 20 };
+
+/* A send or a receive. */
+struct message {
+    struct pd_op op;
+    char *buf;
+    size_t len;
+    int timeout_ms;
+    bool tagged, on_gpu;
+    uint64_t ignore;
+    uint64_t id;                 /* of a rendezvous */
+    struct pd_transfer transfer; /* its lease also registers a rendezvous source */
+};
 
 /* A message that no receive has matched. */
 struct arrival {
@@ -17,28 +30,37 @@ struct arrival {
     unsigned char bytes[];
 };
 
-static uint32_t cost_of(size_t copied)
+static struct message *message_of(struct pd_op *op)
 {
-    return COST_EACH + (uint32_t)copied;
+    return PD_OWNER(op, struct message, op);
 }
 
-static bool matches(const struct pd_op *op, uint64_t peer, const struct pd_packet *packet)
+static void complete(struct pindown_fabric *f, struct pd_op *op)
+{
+    pd_lease_release(&message_of(op)->transfer.lease);
+    pd_op_complete(&f->core, op);
+}
+
+static bool matches(struct pd_op *op, uint64_t peer, const struct pd_packet *packet)
 {
     return (op->result.peer == PINDOWN_ANY_PEER || op->result.peer == peer) &&
-           ((op->result.tag ^ packet->word[0]) & ~op->ignore) == 0;
+           ((op->result.tag ^ packet->message.tag) & ~message_of(op)->ignore) == 0;
 }
 
 static void finish_receive(struct pindown_fabric *f, struct pd_op *op)
 {
-    if (op->result.len > op->len)
+    if (op->result.len > message_of(op)->len)
         pd_op_fail(op, -EMSGSIZE, "the message is longer than the buffer");
-    pd_op_complete(f, op);
+    complete(f, op);
 }
 
-static void rendezvous_finished(struct pd_peer *peer, struct pd_transfer *transfer, int error)
+static void rendezvous_finished(struct pd_channel *channel, struct pd_transfer *transfer, int error)
 {
-    struct pd_op *const op = PD_OWNER(transfer, struct pd_op, transfer);
-    pd_link_reply(peer, &(struct pd_packet){.type = PD_TAKEN, .word = {op->id, (uint64_t)-error}});
+    struct pd_peer *const peer = pd_peer_of(channel);
+    struct pd_op *const op = &PD_OWNER(transfer, struct message, transfer)->op;
+    pd_channel_reply(
+        &peer->channel,
+        &(struct pd_packet){.type = PD_TAKEN, .taken = {message_of(op)->id, (uint64_t)-error}});
     if (error)
         pd_op_fail(op, error, "the receive buffer could not be registered");
     finish_receive(peer->fabric, op);
@@ -48,13 +70,13 @@ static void rendezvous_finished(struct pd_peer *peer, struct pd_transfer *transf
 static bool fail_if_copied_to_gpu(struct pindown_fabric *f, struct pd_op *op,
                                   const struct pd_packet *packet)
 {
-    const uint64_t len = packet->type == PD_RENDEZVOUS ? packet->word[2] : packet->len;
-    if (!op->on_gpu || !len || len > PINDOWN_MAX_INJECT)
+    const uint64_t len = packet->type == PD_RENDEZVOUS ? packet->message.source.len : packet->len;
+    if (!message_of(op)->on_gpu || !len || len > PINDOWN_MAX_INJECT)
         return false;
-    op->result.tag = packet->word[0];
+    op->result.tag = packet->message.tag;
     op->result.len = len;
     pd_op_fail(op, -EFAULT, "so short a message cannot be copied to a GPU; receive it elsewhere");
-    pd_op_complete(f, op);
+    complete(f, op);
     return true;
 }
 
@@ -62,15 +84,15 @@ static bool fail_if_copied_to_gpu(struct pindown_fabric *f, struct pd_op *op,
 static void deliver(struct pindown_fabric *f, struct pd_op *op, struct pd_peer *peer,
                     const struct pd_packet *packet)
 {
-    op->result.tag = packet->word[0];
-    op->result.len = packet->type == PD_RENDEZVOUS ? packet->word[2] : packet->len;
-    const size_t len = op->result.len < op->len ? op->result.len : op->len;
+    op->result.tag = packet->message.tag;
+    op->result.len = packet->type == PD_RENDEZVOUS ? packet->message.source.len : packet->len;
+    const size_t len = op->result.len < message_of(op)->len ? op->result.len : message_of(op)->len;
     if (peer)
-        peer->cost_matched += cost_of(packet->len);
+        pd_link_message_matched(&peer->channel.stream, packet->len);
     if (!peer || packet->type == PD_MESSAGE) {
         if (len)
-            memcpy(op->buf, packet->payload, len);
-        f->counters.bytes_copied += len;
+            memcpy(message_of(op)->buf, packet->payload, len);
+        f->transport.bytes_copied += len;
         finish_receive(f, op);
         return;
     }
@@ -78,17 +100,21 @@ static void deliver(struct pindown_fabric *f, struct pd_op *op, struct pd_peer *
      * The time limit was for finding a message. It starts again for the transfer, since running out
      * now would end a healthy peer.
      */
-    const int64_t least = f->options.reconnect_ms;
+    const int64_t least = f->core.clock.reconnect_ms;
     if (op->deadline != PD_NEVER)
-        op->deadline = pd_deadline(f, op->timeout_ms > least ? op->timeout_ms : least);
+        op->deadline = pd_deadline(
+            &f->core, message_of(op)->timeout_ms > least ? message_of(op)->timeout_ms : least);
     op->peer = peer;
-    op->id = packet->word[1];
-    op->transfer.done = rendezvous_finished;
-    pd_op_move(op, &peer->ops);
-    const int error =
-        len ? pd_link_pull(peer, op->buf, len, packet->word[3], packet->word[4], &op->transfer) : 0;
+    message_of(op)->id = packet->message.id;
+    message_of(op)->transfer.done = rendezvous_finished;
+    pd_op_move(op, &peer->messages);
+    struct pd_extent source = packet->message.source;
+    source.len = len;
+    const int error = len ? pd_transfer_pull(&peer->channel, message_of(op)->buf, source,
+                                             &message_of(op)->transfer)
+                          : 0;
     if (error || !len)
-        rendezvous_finished(peer, &op->transfer, error);
+        rendezvous_finished(&peer->channel, &message_of(op)->transfer, error);
 }
 
 static bool is_tagged(const struct pd_packet *packet)
@@ -100,23 +126,23 @@ static void keep(struct pd_peer *peer, const struct pd_packet *packet)
 {
     struct arrival *const arrival = malloc(sizeof *arrival + packet->len);
     if (!arrival) {
-        pd_peer_end(peer, -ENOMEM, "there was no memory for a message of the peer's");
+        pd_channel_end(&peer->channel, -ENOMEM, "there was no memory for a message of the peer's");
         return;
     }
     *arrival = (struct arrival){.peer = peer->id, .packet = *packet};
     arrival->packet.payload = memcpy(arrival->bytes, packet->payload, packet->len);
     TAILQ_INSERT_TAIL(&peer->fabric->arrivals[is_tagged(packet)], arrival, link);
-    peer->fabric->counters.bytes_waiting += cost_of(packet->len);
-    peer->fabric->counters.bytes_copied += packet->len;
+    peer->fabric->bytes_waiting += pd_message_cost(packet->len);
+    peer->fabric->transport.bytes_copied += packet->len;
 }
 
 static void discard(struct pindown_fabric *f, struct arrival *arrival)
 {
-    f->counters.bytes_waiting -= cost_of(arrival->packet.len);
+    f->bytes_waiting -= pd_message_cost(arrival->packet.len);
     if (arrival->orphan)
-        f->orphan_bytes -= cost_of(arrival->packet.len);
+        f->orphan_bytes -= pd_message_cost(arrival->packet.len);
     if (arrival->lost)
-        f->lost_bytes -= cost_of(arrival->packet.len);
+        f->lost_bytes -= pd_message_cost(arrival->packet.len);
     TAILQ_REMOVE(&f->arrivals[is_tagged(&arrival->packet)], arrival, link);
     free(arrival);
 }
@@ -125,9 +151,9 @@ void pd_message_arrived(struct pd_peer *peer, const struct pd_packet *packet)
 {
     struct pindown_fabric *const f = peer->fabric;
     const bool tagged = is_tagged(packet);
-    peer->cost_arrived += cost_of(packet->len);
-    if (peer->cost_arrived - peer->cost_matched > CREDIT || (!tagged && packet->word[0])) {
-        pd_peer_reject(peer);
+    if (!pd_link_message_arrived(&peer->channel.stream, packet->len) ||
+        (!tagged && packet->message.tag)) {
+        pd_channel_reject(&peer->channel);
         return;
     }
     PD_EACH (struct pd_op, op, &f->receives[tagged]) {
@@ -144,21 +170,22 @@ void pd_message_arrived(struct pd_peer *peer, const struct pd_packet *packet)
 
 void pd_message_taken(struct pd_peer *peer, uint64_t id, int error)
 {
-    PD_EACH (struct pd_op, op, &peer->ops) {
-        if (op->result.kind == PINDOWN_OP_SEND && op->id == id && !op->transfer.pushing) {
+    PD_EACH (struct pd_op, op, &peer->messages) {
+        if (op->result.kind == PINDOWN_OP_SEND && message_of(op)->id == id &&
+            !message_of(op)->transfer.pushing) {
             if (error)
                 pd_op_fail(op, error, "the receiver could not take the message");
-            pd_op_complete(peer->fabric, op);
+            complete(peer->fabric, op);
             return;
         }
     }
-    pd_peer_reject(peer);
+    pd_channel_reject(&peer->channel);
 }
 
 static void fail_with(struct pd_peer *peer, struct pd_op *op)
 {
-    pd_op_fail(op, -ECONNRESET, peer->why);
-    pd_op_complete(peer->fabric, op);
+    pd_op_fail(op, -ECONNRESET, peer->channel.why);
+    complete(peer->fabric, op);
 }
 
 static struct arrival *oldest_orphan(const struct pindown_fabric *f, bool lost)
@@ -182,7 +209,7 @@ static void evict_sender(struct pindown_fabric *f, uint64_t peer)
             if (arrival->peer != peer)
                 continue;
             arrival->lost = true;
-            f->lost_bytes += cost_of(arrival->packet.len);
+            f->lost_bytes += pd_message_cost(arrival->packet.len);
             if (!first)
                 discard(f, arrival);
             first = false;
@@ -202,10 +229,10 @@ static void bound_orphans(struct pindown_fabric *f)
     }
 }
 
-void pd_messages_orphan(struct pd_peer *peer)
+void pd_messages_drop(struct pd_peer *peer)
 {
     struct pindown_fabric *const f = peer->fabric;
-    PD_EACH (struct pd_op, op, &peer->ops)
+    PD_EACH (struct pd_op, op, &peer->messages)
         fail_with(peer, op);
     for (int tagged = 0; tagged < 2; tagged++) {
         PD_EACH (struct pd_op, op, &f->receives[tagged])
@@ -215,7 +242,7 @@ void pd_messages_orphan(struct pd_peer *peer)
             if (arrival->peer != peer->id)
                 continue;
             arrival->orphan = true;
-            f->orphan_bytes += cost_of(arrival->packet.len);
+            f->orphan_bytes += pd_message_cost(arrival->packet.len);
         }
     }
     bound_orphans(f);
@@ -229,6 +256,13 @@ void pd_messages_discard(struct pindown_fabric *f, uint64_t peer)
                 discard(f, arrival);
 }
 
+void pd_messages_close(struct pindown_fabric *f)
+{
+    pd_messages_discard(f, PINDOWN_ANY_PEER);
+    for (int tagged = 0; tagged < 2; tagged++)
+        pd_ops_free(&f->receives[tagged]);
+}
+
 /*
  * A message that was evicted, or whose sender left before the rendezvous, fails its receive.
  * Skipping it would leave a silent gap in that sender's messages.
@@ -240,20 +274,21 @@ static void take_arrival(struct pindown_fabric *f, struct pd_op *op, struct arri
     if (fail_if_copied_to_gpu(f, op, &arrival->packet))
         return;
     if (!peer && (arrival->lost || arrival->packet.type == PD_RENDEZVOUS)) {
-        op->result.tag = arrival->packet.word[0];
+        op->result.tag = arrival->packet.message.tag;
         pd_op_fail(op, -ECONNRESET, "the sender left before its message was read");
-        pd_op_complete(f, op);
+        complete(f, op);
     } else {
         deliver(f, op, peer, &arrival->packet);
     }
     discard(f, arrival);
     if (peer)
-        pd_link_pump(peer);
+        pd_channel_pump(&peer->channel);
 }
 
-static int start_receive(struct pindown_fabric *f, struct pd_op *op)
+static int start_receive(struct pd_core *core, struct pd_op *op)
 {
-    PD_EACH (struct arrival, arrival, &f->arrivals[op->tagged]) {
+    struct pindown_fabric *const f = pd_fabric_of(core);
+    PD_EACH (struct arrival, arrival, &f->arrivals[message_of(op)->tagged]) {
         if (matches(op, arrival->peer, &arrival->packet)) {
             take_arrival(f, op, arrival);
             return 0;
@@ -261,15 +296,15 @@ static int start_receive(struct pindown_fabric *f, struct pd_op *op)
     }
     if (op->result.peer != PINDOWN_ANY_PEER && !pd_peer_find(f, op->result.peer))
         return pd_peer_missing(op->result.peer);
-    pd_op_move(op, &f->receives[op->tagged]);
+    pd_op_move(op, &f->receives[message_of(op)->tagged]);
     return 0;
 }
 
 static int queue_message(struct pd_peer *peer, const struct pd_packet *packet, struct pd_op *sent)
 {
-    const int error = pd_link_queue(peer, packet, sent);
+    const int error = pd_channel_queue(&peer->channel, packet, sent);
     if (!error)
-        peer->cost_sent += cost_of(packet->len);
+        pd_link_message_sent(&peer->channel.stream, packet->len);
     return error;
 }
 
@@ -279,46 +314,50 @@ static int find_receiver(struct pindown_fabric *f, uint64_t id, size_t copied,
     *peer = pd_peer_find(f, id);
     if (!*peer)
         return pd_peer_missing(id);
-    if ((*peer)->cost_sent - (*peer)->cost_credited + cost_of(copied) > CREDIT)
+    if (!pd_link_has_credit(&(*peer)->channel.stream, copied))
         return pindown_fail(-EAGAIN, "the peer has not received our earlier messages");
     return 0;
 }
 
-static int start_send(struct pindown_fabric *f, struct pd_op *op)
+static int start_send(struct pd_core *core, struct pd_op *op)
 {
-    const bool small = op->len <= PINDOWN_MAX_INJECT;
+    struct pindown_fabric *const f = pd_fabric_of(core);
+    const bool small = message_of(op)->len <= PINDOWN_MAX_INJECT;
     struct pd_packet packet = {.type = small ? PD_MESSAGE : PD_RENDEZVOUS,
-                               .flags = op->tagged ? PD_FLAG_TAGGED : 0,
-                               .word = {op->result.tag},
-                               .payload = op->buf,
-                               .len = small ? op->len : 0};
+                               .flags = message_of(op)->tagged ? PD_FLAG_TAGGED : 0,
+                               .message.tag = op->result.tag,
+                               .payload = message_of(op)->buf,
+                               .len = small ? message_of(op)->len : 0};
     int error = find_receiver(f, op->result.peer, packet.len, &op->peer);
     if (!error && !small) {
-        packet.word[1] = op->id = ++op->peer->last_rendezvous_id;
-        error = pd_hold_source(op->peer, op->buf, op->len, &op->transfer.hold, &packet.word[2]);
+        packet.message.id = message_of(op)->id = ++op->peer->last_rendezvous_id;
+        error = pd_lease_source(&op->peer->channel, message_of(op)->buf, message_of(op)->len,
+                                &message_of(op)->transfer.lease, &packet.message.source);
     }
     if (!error)
         error = queue_message(op->peer, &packet, small ? op : NULL);
     if (error) {
-        pd_hold_release(&op->transfer.hold);
+        pd_lease_release(&message_of(op)->transfer.lease);
         return error;
     }
-    pd_op_move(op, &op->peer->ops);
-    pd_link_pump(op->peer);
+    pd_op_move(op, &op->peer->messages);
+    pd_channel_pump(&op->peer->channel);
     return 0;
 }
 
 static int send_message(struct pindown_fabric *f, uint64_t peer, const uint64_t *tag,
                         const void *buf, size_t len, int timeout_ms, void *context)
 {
-    struct pd_op op = {
-        .result = {context, peer, tag ? *tag : 0, len, .kind = PINDOWN_OP_SEND},
+    struct message message = {
+        .op.result = {context, peer, tag ? *tag : 0, len, .kind = PINDOWN_OP_SEND},
         .buf = (char *)buf,
         .len = len,
         .tagged = tag != NULL,
     };
-    const int error = pd_op_check_buffer(f, &op, PINDOWN_MAX_TRANSFER);
-    return error ? error : pd_op_run(f, &op, timeout_ms, start_send, NULL);
+    const int error = pd_buffer_check(f, buf, len, PINDOWN_MAX_TRANSFER, &message.on_gpu);
+    return error ? error
+                 : pd_op_run(pd_core_of(f), &message.op, sizeof message, timeout_ms, start_send,
+                             NULL);
 }
 
 int pindown_fabric_send(struct pindown_fabric *fabric, uint64_t peer, const void *buf, size_t len,
@@ -338,13 +377,12 @@ static int inject(struct pindown_fabric *f, uint64_t id, const uint64_t *tag, co
 {
     const struct pd_packet packet = {.type = PD_MESSAGE,
                                      .flags = tag ? PD_FLAG_TAGGED : 0,
-                                     .word = {tag ? *tag : 0},
+                                     .message.tag = tag ? *tag : 0,
                                      .payload = buf,
                                      .len = len};
-    int error =
-        pd_op_check_buffer(f, &(struct pd_op){.buf = (char *)buf, .len = len}, PINDOWN_MAX_INJECT);
+    int error = pd_buffer_check(f, buf, len, PINDOWN_MAX_INJECT, &(bool){false});
     if (!error)
-        error = pd_enter(f);
+        error = pd_enter(pd_core_of(f));
     if (error)
         return error;
     struct pd_peer *peer;
@@ -352,9 +390,9 @@ static int inject(struct pindown_fabric *f, uint64_t id, const uint64_t *tag, co
     if (!error)
         error = queue_message(peer, &packet, NULL);
     if (!error)
-        pd_link_pump(peer);
-    f->gave_eagain |= error == -EAGAIN;
-    return pd_leave(f, error);
+        pd_channel_pump(&peer->channel);
+    f->core.gave_eagain |= error == -EAGAIN;
+    return pd_leave(&f->core, error);
 }
 
 int pindown_fabric_inject(struct pindown_fabric *fabric, uint64_t peer, const void *buf, size_t len)
@@ -376,16 +414,18 @@ static int receive(struct pindown_fabric *f, uint64_t peer, const struct pattern
                    void *buf, size_t len, int timeout_ms, void *context,
                    struct pindown_completion *out)
 {
-    struct pd_op op = {
-        .result = {context, peer, pattern ? pattern->tag : 0, .kind = PINDOWN_OP_RECV},
+    struct message message = {
+        .op.result = {context, peer, pattern ? pattern->tag : 0, .kind = PINDOWN_OP_RECV},
         .buf = buf,
         .len = len,
         .timeout_ms = timeout_ms,
         .ignore = pattern ? pattern->ignore : 0,
         .tagged = pattern != NULL,
     };
-    const int error = pd_op_check_buffer(f, &op, SIZE_MAX);
-    return error ? error : pd_op_run(f, &op, timeout_ms, start_receive, out);
+    const int error = pd_buffer_check(f, buf, len, SIZE_MAX, &message.on_gpu);
+    return error ? error
+                 : pd_op_run(pd_core_of(f), &message.op, sizeof message, timeout_ms, start_receive,
+                             out);
 }
 
 static int post_receive(struct pindown_fabric *f, uint64_t peer, const struct pattern *pattern,
@@ -426,17 +466,17 @@ int pindown_fabric_recv_tagged_wait(struct pindown_fabric *fabric, uint64_t peer
 
 int pindown_fabric_cancel(struct pindown_fabric *fabric, void *context)
 {
-    const int error = pd_enter(fabric);
+    const int error = pd_enter(pd_core_of(fabric));
     if (error)
         return error;
     for (int tagged = 0; tagged < 2 && context != PINDOWN_BLOCK; tagged++) {
         PD_EACH (struct pd_op, op, &fabric->receives[tagged]) {
             if (op->result.context == context) {
                 pd_op_fail(op, -ECANCELED, "the receive was canceled");
-                pd_op_complete(fabric, op);
-                return pd_leave(fabric, 0);
+                complete(fabric, op);
+                return pd_leave(&fabric->core, 0);
             }
         }
     }
-    return pd_leave(fabric, pindown_fail(-ENOENT, "no unmatched receive has this context"));
+    return pd_leave(&fabric->core, pindown_fail(-ENOENT, "no unmatched receive has this context"));
 }

@@ -1,0 +1,144 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Moving bytes to and from one peer, through its channel: the link's packets, and RMA transfers.
+ *
+ * A large payload goes by rendezvous. The sender registers its buffer (the source) and sends the
+ * key in a packet, and the receiver pulls the bytes. So this layer knows of every moment at which
+ * the provider may touch a caller's buffer, and for which peer.
+ *
+ * Nothing here frees a channel under its caller: pd_channel_end() only marks it. And a completion
+ * posts no new work: it leaves the channel pending, for the event loop to pump.
+ */
+#ifndef FABRIC_TRANSFER_H
+#define FABRIC_TRANSFER_H
+
+#include "core/core.h"
+#include "link/link.h"
+#include "ofi/ofi.h"
+
+#include <errno.h>
+
+/* What all channels of an endpoint share. */
+struct pd_transport {
+    struct pd_core *core;
+    struct pd_ofi *ofi;
+    TAILQ_HEAD(, pd_channel) channels, pending;
+    uint64_t open_channels; /* those that are not ending */
+    uint64_t bytes_copied, rejected, restarts;
+    bool needs_restart; /* a connection fails everything, and the provider does not replace it */
+};
+
+enum pd_channel_state { PD_CONNECTING, PD_LIVE, PD_ENDING };
+
+struct pd_channel {
+    TAILQ_ENTRY(pd_channel) link, pending;
+    struct pd_transport *transport;
+    struct pd_link stream;
+    struct pd_route route;
+
+    /* channel.c */
+    enum pd_channel_state state;
+    int error;
+    const char *why;
+    int *connect_error; /* where a waiting connect wants the error */
+    int64_t ended_at;   /* on the clock "awake" */
+    int64_t retry_at;
+    int backoff;
+
+    /* lease.c and ending.c */
+    TAILQ_HEAD(, pd_lease) leases;
+    bool fenced;  /* the peer's reads of our sources are over */
+    bool writing; /* the peer was ended while it may have been writing to our buffers */
+    bool said_bye;
+
+    /* packets.c */
+    size_t queued_bytes;
+
+    /* rma.c */
+    TAILQ_HEAD(, pd_transfer) transfers;
+    unsigned one_sided_waiting;
+};
+
+/* A registration that is in use for a peer. */
+struct pd_lease {
+    TAILQ_ENTRY(pd_lease) link; /* in channel.leases */
+    struct pd_channel *channel;
+    struct pindown_ref *ref;
+    unsigned granted; /* the remote right whose key the peer has, or 0 */
+    bool is_completion_flag;
+};
+
+/* An RMA read or write that we make. */
+struct pd_transfer {
+    TAILQ_ENTRY(pd_transfer) link; /* in channel.transfers while a piece is still to be posted */
+    struct pd_post post;
+    struct pd_lease lease;
+    char *buf;
+    size_t len, moved, piece;
+    uint64_t key, addr;
+    bool write;
+    bool one_sided; /* on a region, and so never repeated; otherwise part of a rendezvous */
+    unsigned failures;
+    uint64_t restarts; /* the count at the last try: a failure across our restart is not counted */
+    /* push.c */
+    struct pd_lease flag_lease;
+    uint64_t flag_key;
+    unsigned char completion_flag;
+    bool pushing; /* the source that lease registers is being written to the peer */
+    void (*done)(struct pd_channel *channel, struct pd_transfer *transfer, int error);
+};
+
+/* channel.c */
+void pd_transport_init(struct pd_transport *transport, struct pd_core *core, struct pd_ofi *ofi);
+/* Takes the next channel that has to be pumped, or gives NULL. */
+struct pd_channel *pd_transport_take_pending(struct pd_transport *transport);
+void pd_channel_open(struct pd_transport *transport, uint64_t fi_addr, struct pd_channel *channel);
+void pd_channel_schedule(struct pd_channel *channel);
+void pd_channel_end(struct pd_channel *channel, int error, const char *why);
+/* Ends the channel of a peer that broke the protocol. */
+void pd_channel_reject(struct pd_channel *channel);
+
+/* lease.c */
+/* Registers a buffer for our own use, if the provider needs that. */
+int pd_lease_local(struct pd_channel *channel, const void *buf, size_t len, unsigned access,
+                   struct pd_lease *lease);
+/* Lets the peer read the buffer, and tells what it needs for that. */
+int pd_lease_source(struct pd_channel *channel, const void *buf, size_t len, struct pd_lease *lease,
+                    struct pd_extent *extent);
+void pd_lease_release(struct pd_lease *lease);
+
+/* packets.c */
+/* Queues a numbered packet. sent, if any, completes when the provider has taken it. */
+int pd_channel_queue(struct pd_channel *channel, const struct pd_packet *packet,
+                     struct pd_op *sent);
+/* The same, where there is no caller to tell: a failure ends the channel. */
+void pd_channel_reply(struct pd_channel *channel, const struct pd_packet *packet);
+/* Hands an unnumbered packet to the provider now, or fails. */
+int pd_channel_signal(struct pd_channel *channel, const struct pd_packet *packet);
+
+/* rma.c */
+/* Queues a transfer whose lease is taken. */
+void pd_transfer_queue(struct pd_channel *channel, struct pd_transfer *transfer);
+
+/* push.c */
+/* Queues a read of all or the start of a source that the peer has announced. */
+int pd_transfer_pull(struct pd_channel *channel, void *buf, struct pd_extent source,
+                     struct pd_transfer *transfer);
+
+/* pump.c */
+/* True if the packet is the next numbered one, and is for the layer above. */
+bool pd_channel_receive(struct pd_channel *channel, const struct pd_packet *packet);
+/* Posts what is queued, as far as there is room. */
+void pd_channel_pump(struct pd_channel *channel);
+/* Checks that the peer of a live channel is still there. */
+void pd_channel_tick(struct pd_channel *channel);
+
+/* ending.c */
+/* Says goodbye on an ending channel. True once the provider can touch no buffer for it. */
+bool pd_channel_let_go(struct pd_channel *channel);
+/* Forgets what is queued. The owners of transfers and leases get no call. */
+void pd_channel_close(struct pd_channel *channel);
+/* Closes all connections, and listens again. */
+void pd_transport_restart(struct pd_transport *transport);
+
+#endif
