@@ -22,7 +22,7 @@ static void dispatch(struct pd_peer *peer, const struct pd_packet *packet)
         break;
     case PD_CHUNK:
     case PD_ANSWER:
-        pd_access_reply(peer, packet);
+        pd_part_reply(peer, packet);
         break;
     default:
         pd_target_request(peer, packet);
@@ -49,7 +49,8 @@ void pd_endpoint_receive(struct pd_ofi *ofi, const unsigned char *bytes, size_t 
 
 void pd_endpoint_drop(struct pd_peer *peer)
 {
-    struct pd_core *const core = &peer->fabric->core;
+    struct pindown_fabric *const f = peer->fabric;
+    struct pd_core *const core = &f->core;
     pd_channel_close(&peer->channel);
     pd_target_drop(peer);
     pd_accesses_drop(peer);
@@ -60,6 +61,8 @@ void pd_endpoint_drop(struct pd_peer *peer)
         pd_event_report(core, peer->left);
     }
     pd_peer_free(peer);
+    if (TAILQ_EMPTY(&f->transport.channels))
+        pd_staging_free_spares(&f->ofi);
     pd_wake_all(core);
 }
 
@@ -88,7 +91,7 @@ static void tick(struct pindown_fabric *f)
 static void pump_pending(struct pindown_fabric *f)
 {
     for (struct pd_channel *channel; (channel = pd_transport_take_pending(&f->transport));)
-        pd_accesses_pump(pd_peer_of(channel));
+        pd_channel_pump(channel);
 }
 
 static void end_late_peer(struct pd_peer *peer)

@@ -5,7 +5,13 @@
 #include <errno.h>
 #include <string.h>
 
-enum { MAGIC = 'P', DESCRIPTOR_MAGIC = 'R', CHECKED = PINDOWN_DESCRIPTOR_SIZE - 8, NO = -1 };
+enum {
+    MAGIC = 'P',
+    DESCRIPTOR_MAGIC = 'R',
+    DESCRIPTOR_VERSION = 1,
+    CHECKED = PINDOWN_DESCRIPTOR_SIZE - 8,
+    NO = -1
+};
 
 static const struct shape {
     uint8_t words;
@@ -28,6 +34,9 @@ static const struct shape {
     [PD_ANSWER] = {1, 0, NO, PINDOWN_MAX_INJECT},
     [PD_PULL] = {5, NO, 2, 0},
     [PD_PUSHED] = {1, NO, NO, 0},
+    [PD_READ_LIST] = {3, NO, 2, PINDOWN_MAX_INJECT},
+    [PD_WRITE_LIST] = {5, NO, 2, PINDOWN_MAX_INJECT},
+    [PD_COMMIT_AFTER] = {4, NO, NO, 0},
 };
 
 _Static_assert(PD_HEADER_SIZE + 8 * PD_MAX_WORDS + PINDOWN_MAX_INJECT <= PD_MAX_PACKET,
@@ -59,7 +68,7 @@ size_t pd_packet_size(const struct pd_packet *packet)
 void pd_packet_write_header(const struct pd_packet *packet, unsigned char *bytes)
 {
     bytes[0] = MAGIC;
-    bytes[1] = PD_WIRE_VERSION;
+    bytes[1] = packet->version;
     bytes[2] = packet->type;
     bytes[3] = packet->flags;
     put(bytes + 4, 4, packet->seq);
@@ -76,6 +85,30 @@ void pd_packet_write_body(const struct pd_packet *packet, unsigned char *bytes)
         memcpy(bytes + payload_offset(packet->type), packet->payload, packet->len);
 }
 
+void pd_range_write(struct pd_range range, size_t index, unsigned char *list)
+{
+    put(list + index * PD_RANGE_SIZE, 8, range.offset);
+    put(list + index * PD_RANGE_SIZE + 8, 8, range.len);
+}
+
+struct pd_range pd_range_read(const unsigned char *list, size_t index)
+{
+    const unsigned char *const at = list + index * PD_RANGE_SIZE;
+    return (struct pd_range){get(at, 8), get(at + 8, 8)};
+}
+
+static bool list_is_valid(const struct pd_packet *packet)
+{
+    uint64_t total = 0;
+    for (size_t i = 0; i < packet->len / PD_RANGE_SIZE; i++) {
+        const uint64_t len = pd_range_read(packet->payload, i).len;
+        if (!pd_in_bounds(total, len, PD_STAGING_SIZE))
+            return false;
+        total += len;
+    }
+    return packet->len % PD_RANGE_SIZE == 0 && total == packet->request.len;
+}
+
 static bool words_are_valid(const struct pd_packet *packet)
 {
     const struct shape *const shape = &shapes[packet->type];
@@ -84,22 +117,25 @@ static bool words_are_valid(const struct pd_packet *packet)
     if (shape->length != NO &&
         !pd_in_bounds(packet->word[shape->length] - 1, 1, PINDOWN_MAX_TRANSFER))
         return false;
+    if (packet->type == PD_READ_LIST || packet->type == PD_WRITE_LIST)
+        return list_is_valid(packet);
     return packet->type != PD_FLUSH || packet->request.kind == PINDOWN_FLUSH_VISIBLE ||
            packet->request.kind == PINDOWN_FLUSH_PERSISTENT;
 }
 
 bool pd_packet_read(const unsigned char *bytes, size_t size, struct pd_packet *packet)
 {
-    if (size < PD_HEADER_SIZE || bytes[0] != MAGIC || bytes[1] != PD_WIRE_VERSION)
+    if (size < PD_HEADER_SIZE || bytes[0] != MAGIC || bytes[1] < 1 || bytes[1] > PD_WIRE_VERSION)
         return false;
     const uint8_t type = bytes[2], flags = bytes[3];
-    if (type < PD_HELLO || type > PD_PUSHED ||
+    if (type < PD_HELLO || type > (bytes[1] < 2 ? PD_PUSHED : PD_COMMIT_AFTER) ||
         (flags & ~(PD_FLAG_PING | PD_FLAG_REWIND | PD_FLAG_TAGGED)))
         return false;
     const size_t start = payload_offset(type);
     if (size < start || size - start > shapes[type].max_payload)
         return false;
     *packet = (struct pd_packet){
+        .version = bytes[1],
         .type = type,
         .flags = flags,
         .seq = (uint32_t)get(bytes + 4, 4),
@@ -127,7 +163,7 @@ void pd_descriptor_write(const struct pd_descriptor *descriptor, unsigned char *
 {
     bytes[0] = MAGIC;
     bytes[1] = DESCRIPTOR_MAGIC;
-    bytes[2] = PD_WIRE_VERSION;
+    bytes[2] = DESCRIPTOR_VERSION;
     bytes[3] = descriptor->access;
     bytes[4] = descriptor->traits;
     put(bytes + 5, 3, descriptor->skew);
@@ -152,10 +188,10 @@ int pd_descriptor_read(const unsigned char *bytes, size_t size, struct pd_descri
 {
     if (size < 3 || bytes[0] != MAGIC || bytes[1] != DESCRIPTOR_MAGIC)
         return pindown_fail(-EBADMSG, "these bytes are not a region descriptor");
-    if (bytes[2] != PD_WIRE_VERSION)
+    if (bytes[2] != DESCRIPTOR_VERSION)
         return pindown_fail(-EPROTONOSUPPORT,
                             "the descriptor has version %u, and this library knows version %d",
-                            bytes[2], PD_WIRE_VERSION);
+                            bytes[2], DESCRIPTOR_VERSION);
     if (size != PINDOWN_DESCRIPTOR_SIZE)
         return pindown_fail(-EBADMSG, "the descriptor has %zu bytes, not %d", size,
                             PINDOWN_DESCRIPTOR_SIZE);

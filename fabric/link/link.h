@@ -27,7 +27,9 @@ struct pd_frame {
 struct pd_link {
     const struct pd_clock *clock;
     unsigned window, max_pings;
-    uint64_t their_token; /* 0 until the handshake has told it */
+    /* The handshake sets these, which start as 0 and 1. */
+    uint64_t their_token;
+    uint8_t version;
 
     /* stream.c */
     TAILQ_HEAD(, pd_frame) frames;
@@ -41,7 +43,7 @@ struct pd_link {
     uint32_t cost_sent, cost_credited, cost_arrived, cost_matched, cost_told;
 
     /* liveness.c. Times are on the clock "awake". */
-    int64_t heard_at, pinged_at, broken_at;
+    int64_t heard_at, progressed_at, pinged_at, broken_at;
     unsigned pings;
     bool broken; /* the provider failed or refused something since we last heard from the peer */
     /* Our restart broke the connection, so reconnect_ms does not run until the peer is heard. */
@@ -88,6 +90,8 @@ void pd_link_message_matched(struct pd_link *link, size_t copied);
 
 /* liveness.c */
 void pd_link_heard(struct pd_link *link);
+/* Part of a transfer has moved. The peer's packets may be waiting behind the rest. */
+void pd_link_progressed(struct pd_link *link);
 /* The provider failed or refused something. False if the link was broken already. */
 bool pd_link_break(struct pd_link *link);
 /* We are about to close the connection ourselves. */

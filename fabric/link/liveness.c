@@ -6,9 +6,15 @@ enum { URGENT_PINGS = 8 }; /* that follow each other quickly when a connection h
 
 void pd_link_heard(struct pd_link *link)
 {
-    link->heard_at = link->clock->awake;
+    link->heard_at = link->progressed_at = link->clock->awake;
     link->pings = 0;
     link->broken = link->timer_suspended = false;
+}
+
+/* This leaves heard_at alone, since a peer whose bytes fill the link hears only our pings. */
+void pd_link_progressed(struct pd_link *link)
+{
+    link->progressed_at = link->clock->awake;
 }
 
 bool pd_link_break(struct pd_link *link)
@@ -29,7 +35,7 @@ void pd_link_restart(struct pd_link *link)
 enum pd_link_health pd_link_tick(struct pd_link *link, int64_t *again_ms)
 {
     const struct pd_clock *const clock = link->clock;
-    if (clock->awake - link->heard_at > clock->peer_timeout_ms)
+    if (clock->awake - link->progressed_at > clock->peer_timeout_ms)
         return PD_LINK_SILENT;
     if (link->broken && !link->timer_suspended &&
         clock->awake - link->broken_at > clock->reconnect_ms)
@@ -43,6 +49,8 @@ enum pd_link_health pd_link_tick(struct pd_link *link, int64_t *again_ms)
         link->pings++;
         link->owed_flags |= PD_FLAG_PING;
     }
+    /* On a slow link the peer's ping waits behind its other packets, so those get an answer too. */
+    link->owes_ack |= link->told_seq != link->expected_seq;
     *again_ms = period / 2 + 1;
     return PD_LINK_ALIVE;
 }

@@ -15,7 +15,8 @@ static bool precedes(uint32_t a, uint32_t b)
 void pd_link_init(struct pd_link *link, const struct pd_clock *clock, unsigned window,
                   unsigned max_pings)
 {
-    *link = (struct pd_link){.clock = clock, .window = window, .max_pings = max_pings};
+    *link =
+        (struct pd_link){.clock = clock, .window = window, .max_pings = max_pings, .version = 1};
     TAILQ_INIT(&link->frames);
     pd_link_heard(link);
 }
@@ -45,13 +46,14 @@ void pd_link_stamp(const struct pd_link *link, struct pd_frame *frame)
     /* A goodbye also counts what was never transmitted, so that the peer notices the loss. */
     if (!numbered)
         frame->seq = link->unsent && frame->type != PD_BYE ? link->unsent->seq : link->next_seq;
-    const struct pd_packet header = {.type = frame->type,
-                                     .flags = frame->flags | link->owed_flags |
-                                              (numbered && link->hurried ? PD_FLAG_PING : 0),
-                                     .seq = frame->seq,
-                                     .ack = link->expected_seq,
-                                     .credit = link->cost_matched,
-                                     .token = link->their_token};
+    const struct pd_packet header = {
+        .version = link->version,
+        .type = frame->type,
+        .flags = frame->flags | link->owed_flags | (numbered && link->hurried ? PD_FLAG_PING : 0),
+        .seq = frame->seq,
+        .ack = link->expected_seq,
+        .credit = frame->type == PD_HELLO ? PD_WIRE_VERSION : link->cost_matched,
+        .token = link->their_token};
     pd_packet_write_header(&header, frame->bytes);
 }
 

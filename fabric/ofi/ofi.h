@@ -26,6 +26,7 @@ struct pd_traits {
     bool keeps_failed;   /* it does not replace a connection that fails all work */
     unsigned window;     /* packets to one peer that may be unacknowledged */
     unsigned max_pings;  /* to one peer, with no answer */
+    unsigned staging;    /* buffers of PD_STAGING_SIZE that all peers share */
     unsigned reads_from; /* the first version of libfabric in which its RMA reads are safe */
 };
 
@@ -38,7 +39,10 @@ struct pd_route {
     unsigned posts;
 };
 
-/* A send or an RMA. If it was posted, done() runs once the provider has let go of its buffer. */
+/*
+ * A send or an RMA. If it was posted, done() runs once the provider has let go of its buffer. Its
+ * error is -EACCES if a NIC refused this very access, which it would do again.
+ */
 struct pd_post {
     TAILQ_ENTRY(pd_post) link; /* in ofi.posts while it is posted */
     struct pd_route *route;    /* NULL for a receive slot */
@@ -79,6 +83,8 @@ struct pd_ofi {
     struct fid_ep *ep;
     int listen_fd; /* the provider's own, or -1 */
     struct pindown_pool *pool;
+    void *spare_staging; /* a list, linked through each buffer's first bytes */
+    unsigned staging_in_use;
     struct pindown_ref *slots_ref;
     struct pd_slot slots[PD_RECEIVE_SLOTS];
     TAILQ_HEAD(, pd_post) posts, idle_slots;
@@ -108,6 +114,11 @@ bool pd_ofi_may_sleep(struct pd_ofi *ofi);
 /* buffers.c: memory of our own that the provider may be given. */
 void *pd_ofi_alloc(struct pd_ofi *ofi, size_t len);
 void pd_ofi_free(struct pd_ofi *ofi, void *buffer);
+/* *held counts the staging buffers of one user. It gets NULL if it has its share, which is never 0.
+ */
+void *pd_staging_take(struct pd_ofi *ofi, unsigned *held);
+void pd_staging_give(struct pd_ofi *ofi, unsigned *held, void *buffer);
+void pd_staging_free_spares(struct pd_ofi *ofi);
 
 static inline bool pd_ofi_is_up(const struct pd_ofi *ofi)
 {

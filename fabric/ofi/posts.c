@@ -59,6 +59,16 @@ void pd_ofi_fail_all_posts(struct pd_ofi *ofi)
         report(ofi, TAILQ_FIRST(&ofi->posts), -ECONNRESET, 0);
 }
 
+/* prov_errno is an enum ibv_wc_status. The work behind a refusal fails with another. */
+static int error_of(const struct pd_ofi *ofi, const struct fi_cq_err_entry *entry)
+{
+    enum { LOCAL_PROTECTION = 4, REMOTE_INVALID = 9, REMOTE_ACCESS = 10, REMOTE_OPERATION = 11 };
+    const int status = ofi->traits->one_sided ? entry->prov_errno : 0;
+    const bool refused = status == LOCAL_PROTECTION || status == REMOTE_INVALID ||
+                         status == REMOTE_ACCESS || status == REMOTE_OPERATION;
+    return refused ? -EACCES : -EIO;
+}
+
 static void read_error(struct pd_ofi *ofi)
 {
     /* A newer libfabric than these headers may fill its own, longer, struct. */
@@ -67,7 +77,7 @@ static void read_error(struct pd_ofi *ofi)
         struct fi_cq_err_entry entry;
     } padded = {{0}};
     if (fi_cq_readerr(ofi->cq, &padded.entry, 0) == 1 && padded.entry.op_context)
-        report(ofi, padded.entry.op_context, pd_ofi_error(padded.entry.err), 0);
+        report(ofi, padded.entry.op_context, error_of(ofi, &padded.entry), 0);
 }
 
 bool pd_ofi_poll(struct pd_ofi *ofi)

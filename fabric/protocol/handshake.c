@@ -55,6 +55,7 @@ bool pd_handshake_hello(struct pindown_fabric *f, const struct pd_packet *packet
     if (pd_peer_make(f, &address, &peer) != 0 || !peer)
         return true;
     peer->channel.stream.their_token = packet->own_token;
+    peer->channel.stream.version = packet->offer < 2 ? 1 : PD_WIRE_VERSION;
     if (f->transport.open_channels > f->max_peers) {
         pd_channel_end(&peer->channel, -ECONNREFUSED, "there is no room for another peer");
     } else if (mark_live(peer, true)) {
@@ -68,6 +69,7 @@ bool pd_handshake_hello(struct pindown_fabric *f, const struct pd_packet *packet
 void pd_handshake_welcome(struct pd_peer *peer, const struct pd_packet *packet)
 {
     peer->channel.stream.their_token = packet->own_token;
+    peer->channel.stream.version = packet->version;
     mark_live(peer, false);
     pd_wake_all(&peer->fabric->core);
 }

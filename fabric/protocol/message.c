@@ -17,7 +17,8 @@ struct message {
     bool tagged, on_gpu;
     uint64_t ignore;
     uint64_t id;                 /* of a rendezvous */
-    struct pd_transfer transfer; /* its lease also registers a rendezvous source */
+    struct pd_lease source;      /* of a large send */
+    struct pd_transfer transfer; /* of a large receive */
 };
 
 /* A message that no receive has matched. */
@@ -37,6 +38,7 @@ static struct message *message_of(struct pd_op *op)
 
 static void complete(struct pindown_fabric *f, struct pd_op *op)
 {
+    pd_lease_release(&message_of(op)->source);
     pd_lease_release(&message_of(op)->transfer.lease);
     pd_op_complete(&f->core, op);
 }
@@ -54,8 +56,9 @@ static void finish_receive(struct pindown_fabric *f, struct pd_op *op)
     complete(f, op);
 }
 
-static void rendezvous_finished(struct pd_channel *channel, struct pd_transfer *transfer, int error)
+static void rendezvous_finished(struct pd_channel *channel, struct pd_transfer *transfer)
 {
+    const int error = transfer->error;
     struct pd_peer *const peer = pd_peer_of(channel);
     struct pd_op *const op = &PD_OWNER(transfer, struct message, transfer)->op;
     pd_channel_reply(
@@ -80,6 +83,31 @@ static bool fail_if_copied_to_gpu(struct pindown_fabric *f, struct pd_op *op,
     return true;
 }
 
+static void start_pull(struct message *receive, const struct pd_packet *packet, size_t len)
+{
+    struct pd_op *const op = &receive->op;
+    struct pd_channel *const channel = &op->peer->channel;
+    struct pd_core *const core = &op->peer->fabric->core;
+    /*
+     * The time limit was for finding a message. It starts again for the transfer, since running out
+     * now would end a healthy peer.
+     */
+    const int64_t least = core->clock.reconnect_ms;
+    if (op->deadline != PD_NEVER)
+        op->deadline = pd_deadline(core, receive->timeout_ms > least ? receive->timeout_ms : least);
+    pd_op_move(op, &op->peer->messages);
+    receive->id = packet->message.id;
+    struct pd_transfer *const transfer = &receive->transfer;
+    *transfer = (struct pd_transfer){
+        .buf = receive->buf, .remote = packet->message.source, .done = rendezvous_finished};
+    transfer->remote.len = len;
+    transfer->error = len ? pd_transfer_prepare(channel, transfer) : 0;
+    if (transfer->error || !len)
+        rendezvous_finished(channel, transfer);
+    else
+        pd_transfer_queue(channel, transfer);
+}
+
 /* peer is NULL if the sender is gone, and then the packet is not a rendezvous request. */
 static void deliver(struct pindown_fabric *f, struct pd_op *op, struct pd_peer *peer,
                     const struct pd_packet *packet)
@@ -96,25 +124,8 @@ static void deliver(struct pindown_fabric *f, struct pd_op *op, struct pd_peer *
         finish_receive(f, op);
         return;
     }
-    /*
-     * The time limit was for finding a message. It starts again for the transfer, since running out
-     * now would end a healthy peer.
-     */
-    const int64_t least = f->core.clock.reconnect_ms;
-    if (op->deadline != PD_NEVER)
-        op->deadline = pd_deadline(
-            &f->core, message_of(op)->timeout_ms > least ? message_of(op)->timeout_ms : least);
     op->peer = peer;
-    message_of(op)->id = packet->message.id;
-    message_of(op)->transfer.done = rendezvous_finished;
-    pd_op_move(op, &peer->messages);
-    struct pd_extent source = packet->message.source;
-    source.len = len;
-    const int error = len ? pd_transfer_pull(&peer->channel, message_of(op)->buf, source,
-                                             &message_of(op)->transfer)
-                          : 0;
-    if (error || !len)
-        rendezvous_finished(&peer->channel, &message_of(op)->transfer, error);
+    start_pull(message_of(op), packet, len);
 }
 
 static bool is_tagged(const struct pd_packet *packet)
@@ -172,7 +183,7 @@ void pd_message_taken(struct pd_peer *peer, uint64_t id, int error)
 {
     PD_EACH (struct pd_op, op, &peer->messages) {
         if (op->result.kind == PINDOWN_OP_SEND && message_of(op)->id == id &&
-            !message_of(op)->transfer.pushing) {
+            !message_of(op)->source.pushes) {
             if (error)
                 pd_op_fail(op, error, "the receiver could not take the message");
             complete(peer->fabric, op);
@@ -321,23 +332,23 @@ static int find_receiver(struct pindown_fabric *f, uint64_t id, size_t copied,
 
 static int start_send(struct pd_core *core, struct pd_op *op)
 {
-    struct pindown_fabric *const f = pd_fabric_of(core);
-    const bool small = message_of(op)->len <= PINDOWN_MAX_INJECT;
+    struct message *const send = message_of(op);
+    const bool small = send->len <= PINDOWN_MAX_INJECT;
     struct pd_packet packet = {.type = small ? PD_MESSAGE : PD_RENDEZVOUS,
-                               .flags = message_of(op)->tagged ? PD_FLAG_TAGGED : 0,
+                               .flags = send->tagged ? PD_FLAG_TAGGED : 0,
                                .message.tag = op->result.tag,
-                               .payload = message_of(op)->buf,
-                               .len = small ? message_of(op)->len : 0};
-    int error = find_receiver(f, op->result.peer, packet.len, &op->peer);
+                               .payload = send->buf,
+                               .len = small ? send->len : 0};
+    int error = find_receiver(pd_fabric_of(core), op->result.peer, packet.len, &op->peer);
     if (!error && !small) {
-        packet.message.id = message_of(op)->id = ++op->peer->last_rendezvous_id;
-        error = pd_lease_source(&op->peer->channel, message_of(op)->buf, message_of(op)->len,
-                                &message_of(op)->transfer.lease, &packet.message.source);
+        packet.message.id = send->id = ++op->peer->last_rendezvous_id;
+        error = pd_lease_source(&op->peer->channel, send->buf, send->len, &send->source,
+                                &packet.message.source);
     }
     if (!error)
         error = queue_message(op->peer, &packet, small ? op : NULL);
     if (error) {
-        pd_lease_release(&message_of(op)->transfer.lease);
+        pd_lease_release(&send->source);
         return error;
     }
     pd_op_move(op, &op->peer->messages);

@@ -89,6 +89,8 @@ int pd_peer_make(struct pindown_fabric *f, const union pd_address *address, stru
     peer->address = *address;
     TAILQ_INIT(&peer->messages);
     TAILQ_INIT(&peer->accesses);
+    TAILQ_INIT(&peer->one_sided_parts);
+    TAILQ_INIT(&peer->request_parts);
     TAILQ_INIT(&peer->requests);
     f->table[f->next_slot] = peer;
     *made = peer;

@@ -27,13 +27,20 @@ struct pd_peer {
 
     /* access.c */
     struct pd_op_list accesses;
-    struct pd_op *unstarted; /* the first of them to start, or NULL */
-    unsigned access_count, open_requests;
-    bool committing;
+    struct pd_access *unstarted; /* the first of them with a part still to start, or NULL */
+    unsigned access_count;
+
+    /* part.c. The parts that are under way are of two kinds. */
+    TAILQ_HEAD(, pd_part) one_sided_parts, request_parts;
+    unsigned open_one_sided, open_requests, open_commits;
+    uint64_t open_bytes;
+    unsigned initiator_staging;
 
     /* target.c */
-    TAILQ_HEAD(, request) requests;
-    unsigned request_count;
+    TAILQ_HEAD(, pd_request) requests;
+    unsigned request_count, target_staging;
+    uint64_t answered;    /* requests so far */
+    uint64_t last_failed; /* that count after the last write, flush or commit that failed, or 0 */
 };
 
 struct pindown_fabric {
@@ -55,7 +62,7 @@ struct pindown_fabric {
 
     /* region.c, target.c, remote.c */
     struct pd_region_list regions[PD_REGION_BUCKETS];
-    TAILQ_HEAD(, request) syncs;
+    TAILQ_HEAD(, pd_request) syncs;
     TAILQ_HEAD(, pindown_remote) remotes;
     bool syncing;
 };
@@ -99,10 +106,8 @@ void pd_messages_drop(struct pd_peer *peer);
 void pd_messages_discard(struct pindown_fabric *f, uint64_t peer);
 void pd_messages_close(struct pindown_fabric *f);
 
-/* access.c */
-void pd_access_reply(struct pd_peer *peer, const struct pd_packet *packet);
-/* Starts the accesses that may start, and pumps the channel. */
-void pd_accesses_pump(struct pd_peer *peer);
+/* part.c, access.c */
+void pd_part_reply(struct pd_peer *peer, const struct pd_packet *packet);
 void pd_accesses_drop(struct pd_peer *peer);
 
 /* remote.c, region.c */

@@ -8,86 +8,147 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-static int check(const struct pd_access *op)
+static int check_block(struct pd_access *access, const struct pindown_block *block)
 {
-    const struct pd_descriptor *const region = &op->remote->descriptor;
-    const bool reading = op->op.result.kind == PINDOWN_OP_READ;
-    if (!(region->access & (reading ? PINDOWN_REMOTE_READ : PINDOWN_REMOTE_WRITE)))
-        return pindown_fail(-EACCES, "the region is not %s", reading ? "readable" : "writable");
-    if (!pd_in_bounds(op->offset, op->len, region->len))
+    const struct pindown_remote *const remote = access->remote;
+    const uint32_t kind = access->op.result.kind;
+    bool on_gpu = false;
+    const int error =
+        kind == PINDOWN_OP_READ || kind == PINDOWN_OP_WRITE
+            ? pd_buffer_check(remote->fabric, block->buf, block->len, SIZE_MAX, &on_gpu)
+            : 0;
+    if (error)
+        return error;
+    if (!pd_in_bounds(block->offset, block->len, remote->descriptor.len))
         return pindown_fail(-ERANGE,
                             "%zu bytes at offset %" PRIu64 " pass the end of a region of "
                             "%" PRIu64 " bytes",
-                            op->len, op->offset, region->len);
-    if (op->op.result.kind == PINDOWN_OP_COMMIT && (region->skew + op->offset) % 8)
-        return pindown_fail(-EINVAL, "offset %" PRIu64 " is not aligned to 8 bytes at the target",
-                            op->offset);
-    if (op->on_gpu && op->op.result.kind == PINDOWN_OP_READ && !(region->traits & PD_ONE_SIDED) &&
-        op->len % PD_SHORTEST_FOR_GPU)
-        return pd_refuse_gpu_buffer(op->buf,
+                            block->len, block->offset, remote->descriptor.len);
+    if (on_gpu && kind == PINDOWN_OP_READ && !(remote->descriptor.traits & PD_ONE_SIDED) &&
+        block->len % PD_SHORTEST_FOR_GPU)
+        return pd_refuse_gpu_buffer(block->buf,
                                     "a read from a file into it must be a multiple of 4 KiB");
-    if (op->op.result.kind == PINDOWN_OP_FLUSH &&
-        pd_flush_method(region, op->value) == PINDOWN_METHOD_NONE)
+    access->on_gpu |= on_gpu;
+    access->op.result.len += block->len;
+    return 0;
+}
+
+static int check_blocks(struct pd_access *access)
+{
+    if (access->block_count > PINDOWN_MAX_BLOCKS)
+        return pindown_fail(-EMSGSIZE, "%zu blocks are more than the limit of %d",
+                            access->block_count, PINDOWN_MAX_BLOCKS);
+    if (access->block_count && !access->blocks)
+        return pindown_fail(-EINVAL, "the list of blocks is NULL");
+    for (size_t i = 0; i < access->block_count; i++) {
+        const int error = check_block(access, &access->blocks[i]);
+        if (error && access->block_count > 1)
+            return pindown_fail(error, "block %zu: %s", i, pindown_last_error());
+        if (error)
+            return error;
+    }
+    return 0;
+}
+
+static int check_flush(const struct pd_access *flush)
+{
+    if (flush->value != PINDOWN_FLUSH_VISIBLE && flush->value != PINDOWN_FLUSH_PERSISTENT)
+        return pindown_fail(-EINVAL, "%d is not a kind of flush", (int)flush->value);
+    if (pd_flush_method(&flush->remote->descriptor, flush->value) == PINDOWN_METHOD_NONE)
         return pindown_fail(-EOPNOTSUPP,
                             "the region is volatile, so no flush can make it persistent");
     return 0;
 }
 
-static int run(struct pd_access *op, enum pindown_completion_kind kind, int timeout_ms,
+static int check_commit(const struct pd_access *commit)
+{
+    const uint64_t offset = commit->blocks->offset;
+    if ((commit->remote->descriptor.skew + offset) % 8)
+        return pindown_fail(-EINVAL, "offset %" PRIu64 " is not aligned to 8 bytes at the target",
+                            offset);
+    if (commit->remote->flush_refused)
+        return pindown_fail(-ECANCELED, "the flush before the commit was refused");
+    return 0;
+}
+
+static int check(struct pd_access *access)
+{
+    const uint32_t kind = access->op.result.kind;
+    const bool reading = kind == PINDOWN_OP_READ;
+    if (!(access->remote->descriptor.access &
+          (reading ? PINDOWN_REMOTE_READ : PINDOWN_REMOTE_WRITE)))
+        return pindown_fail(-EACCES, "the region is not %s", reading ? "readable" : "writable");
+    const int error = check_blocks(access);
+    if (error)
+        return error;
+    return kind == PINDOWN_OP_FLUSH    ? check_flush(access)
+           : kind == PINDOWN_OP_COMMIT ? check_commit(access)
+                                       : 0;
+}
+
+static int run(struct pd_access *access, enum pindown_completion_kind kind, int timeout_ms,
                void *context)
 {
-    if (!op->remote)
+    struct pindown_remote *const remote = access->remote;
+    if (!remote)
         return pindown_fail(-EINVAL, "the remote is NULL");
-    op->op.result =
-        (struct pindown_completion){context, op->remote->peer, 0, op->len, .kind = kind};
-    int error = kind == PINDOWN_OP_READ || kind == PINDOWN_OP_WRITE
-                    ? pd_buffer_check(op->remote->fabric, op->buf, op->len, PINDOWN_MAX_TRANSFER,
-                                      &op->on_gpu)
-                    : 0;
+    access->op.result = (struct pindown_completion){context, remote->peer, .kind = kind};
+    int error = check(access);
+    const bool bad_arguments = error && error != -EFAULT;
     if (!error)
-        error = check(op);
-    if (kind == PINDOWN_OP_FLUSH)
-        op->remote->flush_refused = error != 0;
-    if (!error && kind == PINDOWN_OP_COMMIT && op->remote->flush_refused)
-        error = pindown_fail(-ECANCELED, "the flush before the commit was refused");
-    if (error && error != -EFAULT)
-        return error;
-    if (!error)
-        error = pd_op_run(&op->remote->fabric->core, &op->op, sizeof *op, timeout_ms,
+        error = pd_op_run(&remote->fabric->core, &access->op, sizeof *access, timeout_ms,
                           pd_access_start, NULL);
-    if (error && error != -EAGAIN && kind != PINDOWN_OP_READ)
-        op->remote->failed = true;
+    const bool failed = error && error != -EAGAIN && !bad_arguments;
+    if (failed && kind != PINDOWN_OP_READ)
+        remote->call_failed = true;
+    if (kind == PINDOWN_OP_FLUSH)
+        remote->flush_refused = error && !failed;
     return error;
+}
+
+int pindown_remote_readv(struct pindown_remote *remote, const struct pindown_block *blocks,
+                         size_t count, int timeout_ms, void *context)
+{
+    struct pd_access access = {.remote = remote, .blocks = blocks, .block_count = count};
+    return run(&access, PINDOWN_OP_READ, timeout_ms, context);
+}
+
+int pindown_remote_writev(struct pindown_remote *remote, const struct pindown_block *blocks,
+                          size_t count, int timeout_ms, void *context)
+{
+    struct pd_access access = {.remote = remote, .blocks = blocks, .block_count = count};
+    return run(&access, PINDOWN_OP_WRITE, timeout_ms, context);
 }
 
 int pindown_remote_read(struct pindown_remote *remote, uint64_t offset, void *buf, size_t len,
                         int timeout_ms, void *context)
 {
-    struct pd_access op = {.remote = remote, .offset = offset, .buf = buf, .len = len};
-    return run(&op, PINDOWN_OP_READ, timeout_ms, context);
+    const struct pindown_block block = {offset, buf, len};
+    return pindown_remote_readv(remote, &block, 1, timeout_ms, context);
 }
 
 int pindown_remote_write(struct pindown_remote *remote, uint64_t offset, const void *buf,
                          size_t len, int timeout_ms, void *context)
 {
-    struct pd_access op = {.remote = remote, .offset = offset, .buf = (char *)buf, .len = len};
-    return run(&op, PINDOWN_OP_WRITE, timeout_ms, context);
+    const struct pindown_block block = {offset, (void *)buf, len};
+    return pindown_remote_writev(remote, &block, 1, timeout_ms, context);
 }
 
 int pindown_remote_flush(struct pindown_remote *remote, uint64_t offset, uint64_t len,
                          enum pindown_flush kind, int timeout_ms, void *context)
 {
-    if (kind != PINDOWN_FLUSH_VISIBLE && kind != PINDOWN_FLUSH_PERSISTENT)
-        return pindown_fail(-EINVAL, "%d is not a kind of flush", (int)kind);
-    struct pd_access op = {.remote = remote, .offset = offset, .len = len, .value = kind};
-    return run(&op, PINDOWN_OP_FLUSH, timeout_ms, context);
+    const struct pindown_block block = {offset, NULL, len};
+    struct pd_access access = {.remote = remote, .blocks = &block, .block_count = 1, .value = kind};
+    return run(&access, PINDOWN_OP_FLUSH, timeout_ms, context);
 }
 
 int pindown_remote_commit(struct pindown_remote *remote, uint64_t offset, uint64_t value,
                           int timeout_ms, void *context)
 {
-    struct pd_access op = {.remote = remote, .offset = offset, .len = sizeof value, .value = value};
-    return run(&op, PINDOWN_OP_COMMIT, timeout_ms, context);
+    const struct pindown_block block = {offset, NULL, sizeof value};
+    struct pd_access access = {
+        .remote = remote, .blocks = &block, .block_count = 1, .value = value};
+    return run(&access, PINDOWN_OP_COMMIT, timeout_ms, context);
 }
 
 static int open_remote(struct pindown_fabric *f, uint64_t peer,

@@ -33,6 +33,8 @@ void pd_channel_open(struct pd_transport *transport, uint64_t fi_addr, struct pd
     pd_link_init(&channel->stream, &transport->core->clock, traits->window, traits->max_pings);
     TAILQ_INIT(&channel->leases);
     TAILQ_INIT(&channel->transfers);
+    TAILQ_INIT(&channel->pieces);
+    TAILQ_INIT(&channel->pushes);
     TAILQ_INSERT_TAIL(&transport->channels, channel, link);
     transport->open_channels++;
     pd_tick_in(transport->core, 0);
@@ -73,6 +75,15 @@ bool pd_channel_has_room(const struct pd_channel *channel, unsigned limit)
 {
     return channel->state == PD_LIVE && channel->route.posts < limit &&
            channel->retry_at <= channel->transport->core->clock.now;
+}
+
+/*
+ * None starts on a broken connection: if the peer has dropped us, its keys are dead, and using one
+ * would break the next connection too.
+ */
+bool pd_channel_may_move(const struct pd_channel *channel)
+{
+    return pd_channel_has_room(channel, PD_MAX_PIECES) && !channel->stream.broken;
 }
 
 void pd_channel_retry_later(struct pd_channel *channel)

@@ -34,6 +34,8 @@ bool pd_channel_let_go(struct pd_channel *channel)
 void pd_channel_close(struct pd_channel *channel)
 {
     pd_packets_free(channel, true);
+    pd_transfers_free(channel);
+    pd_pushes_free(channel);
     PD_REMOVE(&channel->transport->pending, channel, pending);
     PD_REMOVE(&channel->transport->channels, channel, link);
 }

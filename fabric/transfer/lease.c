@@ -48,10 +48,10 @@ int pd_lease_sink(struct pd_channel *channel, void *buf, size_t len, struct pd_l
     return take(channel, buf, len, PINDOWN_REMOTE_WRITE, SENT_EXACT, lease);
 }
 
-struct pd_lease *pd_lease_find(const struct pd_channel *channel, unsigned granted, uint64_t key)
+struct pd_lease *pd_lease_find_source(const struct pd_channel *channel, uint64_t key)
 {
     PD_EACH (struct pd_lease, lease, &channel->leases)
-        if (lease->granted == granted && pindown_libfabric_key(lease->ref) == key)
+        if (lease->granted == PINDOWN_REMOTE_READ && pindown_libfabric_key(lease->ref) == key)
             return lease;
     return NULL;
 }

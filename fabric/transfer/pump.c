@@ -50,6 +50,7 @@ void pd_channel_pump(struct pd_channel *channel)
 {
     pd_transfers_pump(channel);
     pd_packets_pump(channel);
+    pd_pushes_pump(channel);
 }
 
 void pd_channel_tick(struct pd_channel *channel)

@@ -1,82 +1,203 @@
 /* SPDX-License-Identifier: MIT */
-/* Posts RMA transfers, in pieces that the provider takes. */
+/*
+ * Moves transfers in pieces, several at a time. Each piece that arrives shows that the peer is
+ * alive, so pieces are kept as short as the link's speed demands.
+ *
+ * When a connection breaks, the first piece that failed is repeated with all that follow it, even
+ * those that arrived. So of two transfers to the same bytes the later still wins.
+ */
 #include "base/gpu.h"
 #include "inside.h"
 
-enum { MAX_FAILURES = 8 };
+#include <stdlib.h>
 
-static void unqueue(struct pd_channel *channel, struct pd_transfer *transfer)
+enum { MIN_PIECE = 16 << 10, MAX_PIECE = 1 << 20, MAX_FAILURES = 8 };
+
+static bool is_pushed(const struct pd_channel *channel)
 {
-    if (PD_IS_LISTED(transfer, link))
-        channel->one_sided_waiting -= transfer->one_sided;
-    PD_REMOVE(&channel->transfers, transfer, link);
+    return channel->route.ofi->reads_are_unsafe;
 }
 
-bool pd_transfer_may_repeat(struct pd_channel *channel, struct pd_transfer *transfer)
+int pd_transfer_prepare(struct pd_channel *channel, struct pd_transfer *transfer)
 {
-    const uint64_t restarts = channel->transport->restarts;
-    transfer->failures += transfer->restarts == restarts;
-    transfer->restarts = restarts;
-    if (transfer->failures < MAX_FAILURES)
-        return true;
-    pd_channel_end(channel, -EIO, "fetching the peer's data failed again and again");
-    return false;
-}
-
-static void piece_reported(struct pd_post *post, int error)
-{
-    struct pd_transfer *const transfer = PD_OWNER(post, struct pd_transfer, post);
-    struct pd_channel *const channel = pd_channel_of(post);
-    if (!error)
-        transfer->moved += transfer->piece;
-    if (transfer->pushing) {
-        transfer->pushing = false;
-        pd_channel_reply(channel,
-                         &(struct pd_packet){.type = PD_PUSHED, .pushed_key = transfer->key});
-    } else if (error ? transfer->one_sided : transfer->moved == transfer->len) {
-        unqueue(channel, transfer);
-        pd_lease_release(&transfer->lease);
-        if (error)
-            pd_channel_break(channel);
-        transfer->done(channel, transfer, error);
-    } else if ((!error || pd_transfer_may_repeat(channel, transfer)) &&
-               !PD_IS_LISTED(transfer, link)) {
-        TAILQ_INSERT_TAIL(&channel->transfers, transfer, link);
-    }
-    pd_channel_completed(channel, error);
+    return pd_lease_local(channel, transfer->buf, transfer->remote.len,
+                          transfer->write ? 0 : PINDOWN_LOCAL_WRITE, &transfer->lease);
 }
 
 void pd_transfer_queue(struct pd_channel *channel, struct pd_transfer *transfer)
 {
-    transfer->post = (struct pd_post){.route = &channel->route, .done = piece_reported};
-    transfer->moved = transfer->failures = 0;
+    transfer->started = transfer->moved = 0;
     TAILQ_INSERT_TAIL(&channel->transfers, transfer, link);
-    channel->one_sided_waiting += transfer->one_sided;
 }
 
-/*
- * A transfer stays at the head of the queue until its last piece is posted, which keeps transfers
- * in order. None starts on a broken connection: if the peer has dropped us, its keys are dead, and
- * using one would break the next connection too.
- */
+void pd_transfer_abort(struct pd_channel *channel, struct pd_transfer *transfer, int error)
+{
+    if (!transfer->error && transfer->started < transfer->remote.len)
+        transfer->error = error;
+    pd_channel_schedule(channel);
+}
+
+static void free_piece(struct pd_channel *channel, struct pd_piece *piece)
+{
+    pd_lease_release(&piece->sink);
+    pd_lease_release(&piece->flag_lease);
+    TAILQ_REMOVE(&channel->pieces, piece, link);
+    channel->piece_count--;
+    free(piece);
+}
+
+void pd_transfers_free(struct pd_channel *channel)
+{
+    PD_EACH (struct pd_piece, piece, &channel->pieces)
+        free_piece(channel, piece);
+}
+
+/* Each try with a key that is dead would break the connection again. */
+static void fail_all_with_key(struct pd_channel *channel, uint64_t key)
+{
+    PD_EACH (struct pd_transfer, transfer, &channel->transfers)
+        if (transfer->one_sided && transfer->remote.key == key)
+            transfer->error = -EIO;
+}
+
+static void go_back(struct pd_channel *channel, const struct pd_piece *failed)
+{
+    const struct pd_transfer *const first = failed->transfer;
+    channel->failures += failed->restarts == channel->transport->restarts;
+    if (first->one_sided && (failed->error == -EACCES || channel->failures >= MAX_FAILURES)) {
+        fail_all_with_key(channel, first->remote.key);
+        channel->failures = 0;
+    } else if (channel->failures >= MAX_FAILURES) {
+        pd_channel_end(channel, -EIO, "fetching the peer's data failed again and again");
+    }
+    PD_EACH (struct pd_piece, piece, &channel->pieces) {
+        piece->transfer->started = piece->transfer->moved;
+        free_piece(channel, piece);
+    }
+    channel->piece_failed = false;
+}
+
+static void retire(struct pd_channel *channel)
+{
+    struct pd_transfer *transfer;
+    while (channel->state == PD_LIVE && (transfer = TAILQ_FIRST(&channel->transfers))) {
+        struct pd_piece *const piece = TAILQ_FIRST(&channel->pieces);
+        if (!piece || piece->transfer != transfer) {
+            if (!transfer->error && transfer->moved < transfer->remote.len)
+                return;
+            PD_REMOVE(&channel->transfers, transfer, link);
+            pd_lease_release(&transfer->lease);
+            transfer->done(channel, transfer);
+        } else if (piece->moving || (piece->error && channel->pieces_moving)) {
+            return;
+        } else if (piece->error) {
+            go_back(channel, piece);
+        } else {
+            transfer->moved += piece->len;
+            channel->failures = 0;
+            free_piece(channel, piece);
+        }
+    }
+}
+
+/* Aims at pieces that hold the link for between half of grace_ms and all of it. */
+static void adapt(struct pd_channel *channel, const struct pd_piece *piece)
+{
+    const struct pd_clock *const clock = &channel->transport->core->clock;
+    const int64_t took =
+        pd_earlier(clock->awake - piece->started_at, clock->awake - channel->piece_ended_at);
+    channel->piece_ended_at = clock->awake;
+    if (took > clock->grace_ms)
+        channel->piece_size = piece->len * (size_t)clock->grace_ms / (size_t)took;
+    else if (2 * took <= clock->grace_ms && 2 * piece->len > channel->piece_size)
+        channel->piece_size = 2 * piece->len;
+}
+
+static void piece_ended(struct pd_post *post, int error)
+{
+    struct pd_piece *const piece = PD_OWNER(post, struct pd_piece, post);
+    struct pd_channel *const channel = pd_channel_of(post);
+    piece->moving = false;
+    piece->error = error;
+    channel->pieces_moving--;
+    channel->piece_failed |= error != 0;
+    if (!error) {
+        pd_link_progressed(&channel->stream);
+        adapt(channel, piece);
+    }
+    if (!is_pushed(channel))
+        pd_channel_completed(channel, error);
+    retire(channel);
+}
+
+static size_t next_len(const struct pd_channel *channel, const struct pd_transfer *transfer)
+{
+    const size_t rest = transfer->remote.len - transfer->started;
+    if (is_pushed(channel) && channel->stream.version < 2)
+        return rest;
+    size_t most = channel->piece_size / MIN_PIECE * MIN_PIECE;
+    most = most < MIN_PIECE ? MIN_PIECE : most < MAX_PIECE ? most : MAX_PIECE;
+    const size_t max_rma = channel->route.ofi->max_rma;
+    return pd_cut(rest, most < max_rma ? most : max_rma, PD_SHORTEST_FOR_GPU);
+}
+
+static int post_piece(struct pd_channel *channel, struct pd_piece *piece)
+{
+    const struct pd_transfer *const transfer = piece->transfer;
+    const struct pd_rma rma = {.buf = transfer->buf + piece->offset,
+                               .len = piece->len,
+                               .ref = transfer->lease.ref,
+                               .key = transfer->remote.key,
+                               .addr = transfer->remote.addr + piece->offset,
+                               .write = transfer->write};
+    return pd_channel_posted(channel, pd_ofi_rma(&piece->post, &rma));
+}
+
+/* A post that the provider refuses is tried again after a while. */
+static void start_piece(struct pd_channel *channel, struct pd_transfer *transfer)
+{
+    struct pd_piece *const piece = malloc(sizeof *piece);
+    if (!piece) {
+        pd_channel_retry_later(channel);
+        return;
+    }
+    *piece = (struct pd_piece){.post = {.route = &channel->route, .done = piece_ended},
+                               .transfer = transfer,
+                               .offset = transfer->started,
+                               .len = next_len(channel, transfer),
+                               .moving = true,
+                               .started_at = channel->transport->core->clock.awake,
+                               .restarts = channel->transport->restarts};
+    TAILQ_INSERT_TAIL(&channel->pieces, piece, link);
+    channel->piece_count++;
+    if (is_pushed(channel))
+        transfer->error = pd_push_ask(channel, piece);
+    if (is_pushed(channel) ? transfer->error : post_piece(channel, piece)) {
+        free_piece(channel, piece);
+        return;
+    }
+    transfer->started += piece->len;
+    channel->pieces_moving++;
+}
+
+static struct pd_transfer *next_to_start(const struct pd_channel *channel)
+{
+    if (channel->piece_failed || channel->piece_count == PD_MAX_PIECES ||
+        !pd_channel_may_move(channel))
+        return NULL;
+    PD_EACH (struct pd_transfer, transfer, &channel->transfers)
+        if (!transfer->error && transfer->started < transfer->remote.len)
+            return transfer;
+    return NULL;
+}
+
 void pd_transfers_pump(struct pd_channel *channel)
 {
-    while (!TAILQ_EMPTY(&channel->transfers) && pd_channel_has_room(channel, PD_MAX_POSTS / 2) &&
-           !channel->stream.broken) {
-        struct pd_transfer *const transfer = TAILQ_FIRST(&channel->transfers);
-        if (pd_is_posted(&transfer->post))
+    for (;;) {
+        retire(channel);
+        struct pd_transfer *const transfer = next_to_start(channel);
+        if (!transfer)
             return;
-        const size_t rest = transfer->len - transfer->moved, most = channel->route.ofi->max_rma;
-        transfer->piece = rest < most || transfer->pushing ? rest : most;
-        if (transfer->piece < rest && rest - most < PD_SHORTEST_FOR_GPU &&
-            most > PD_SHORTEST_FOR_GPU)
-            transfer->piece = rest - PD_SHORTEST_FOR_GPU;
-        const struct pd_rma rma = {
-            transfer->buf + transfer->moved,  transfer->piece, transfer->lease.ref, transfer->key,
-            transfer->addr + transfer->moved, transfer->write};
-        const int error = transfer->pushing ? pd_ofi_push(&transfer->post, &rma, transfer->flag_key)
-                                            : pd_ofi_rma(&transfer->post, &rma);
-        if (pd_channel_posted(channel, error) == 0 && transfer->piece == rest)
-            unqueue(channel, transfer);
+        start_piece(channel, transfer);
     }
 }

@@ -56,7 +56,16 @@ struct pd_channel {
 
     /* rma.c */
     TAILQ_HEAD(, pd_transfer) transfers;
-    unsigned one_sided_waiting;
+    TAILQ_HEAD(, pd_piece) pieces; /* of the first transfers, in order */
+    unsigned piece_count, pieces_moving;
+    bool piece_failed; /* so none may start until those under way have ended */
+    unsigned failures; /* since a piece last arrived */
+    size_t piece_size;
+    int64_t piece_ended_at;
+
+    /* push.c */
+    TAILQ_HEAD(, push) pushes; /* that the peer has asked for, and that are not yet posted */
+    bool pushing;              /* one is posted */
 };
 
 /* A registration that is in use for a peer. */
@@ -65,27 +74,20 @@ struct pd_lease {
     struct pd_channel *channel;
     struct pindown_ref *ref;
     unsigned granted; /* the remote right whose key the peer has, or 0 */
-    bool is_completion_flag;
+    unsigned pushes;  /* from a source: asked for, and not yet completed */
 };
 
-/* An RMA read or write that we make. */
+/* An RMA read or write that we make. A channel's transfers start, and end, in order. */
 struct pd_transfer {
-    TAILQ_ENTRY(pd_transfer) link; /* in channel.transfers while a piece is still to be posted */
-    struct pd_post post;
-    struct pd_lease lease;
+    TAILQ_ENTRY(pd_transfer) link; /* in channel.transfers */
+    struct pd_lease lease;         /* of buf; it is released before done() runs */
     char *buf;
-    size_t len, moved, piece;
-    uint64_t key, addr;
+    struct pd_extent remote;
     bool write;
-    bool one_sided; /* on a region, and so never repeated; otherwise part of a rendezvous */
-    unsigned failures;
-    uint64_t restarts; /* the count at the last try: a failure across our restart is not counted */
-    /* push.c */
-    struct pd_lease flag_lease;
-    uint64_t flag_key;
-    unsigned char completion_flag;
-    bool pushing; /* the source that lease registers is being written to the peer */
-    void (*done)(struct pd_channel *channel, struct pd_transfer *transfer, int error);
+    bool one_sided; /* on a region; otherwise part of a rendezvous */
+    int error;      /* once it is set, no more bytes start to move */
+    size_t started, moved;
+    void (*done)(struct pd_channel *channel, struct pd_transfer *transfer);
 };
 
 /* channel.c */
@@ -117,13 +119,11 @@ void pd_channel_reply(struct pd_channel *channel, const struct pd_packet *packet
 int pd_channel_signal(struct pd_channel *channel, const struct pd_packet *packet);
 
 /* rma.c */
-/* Queues a transfer whose lease is taken. */
+/* Registers buf, if need be, for a transfer that has all its other fields. */
+int pd_transfer_prepare(struct pd_channel *channel, struct pd_transfer *transfer);
 void pd_transfer_queue(struct pd_channel *channel, struct pd_transfer *transfer);
-
-/* push.c */
-/* Queues a read of all or the start of a source that the peer has announced. */
-int pd_transfer_pull(struct pd_channel *channel, void *buf, struct pd_extent source,
-                     struct pd_transfer *transfer);
+/* Fails a queued transfer as soon as its pieces that are under way have ended. */
+void pd_transfer_abort(struct pd_channel *channel, struct pd_transfer *transfer, int error);
 
 /* pump.c */
 /* True if the packet is the next numbered one, and is for the layer above. */

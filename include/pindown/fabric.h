@@ -10,7 +10,7 @@
  * completion with that context follows, and the buffer belongs to the library until then. If it
  * fails, none follows. -EAGAIN means that there is no room now: poll, then try again. With the
  * context PINDOWN_BLOCK the call waits for room and for the operation to finish, returns its
- * result, and queues no completion. An operation moves at most PINDOWN_MAX_TRANSFER bytes.
+ * result, and queues no completion.
  *
  * Time limits are in milliseconds; a negative one means no limit. A receive that no message has
  * matched in time completes with -ETIMEDOUT, and nothing else changes. When a message matches, the
@@ -26,7 +26,7 @@
  *
  * Restarts. To stop a stalled peer's transfer, or to repair a connection after a NIC refused an
  * access, the endpoint closes all its connections and reconnects. The other peers remain peers, and
- * lose nothing but their one-sided accesses in flight, which complete with -EIO.
+ * lose nothing: their transfers in flight are repeated, so a write's bytes may be placed twice.
  *
  * Threads. Any calls may overlap, except that none may overlap the call that closes or frees the
  * object that it uses. An endpoint does not survive fork(): calls in the child return -ECHILD.
@@ -44,8 +44,9 @@ extern "C" {
 #define PINDOWN_ANY_PEER UINT64_C(0)
 
 enum {
-    PINDOWN_MAX_INJECT = 16000, /* payloads up to this size are copied; larger ones never are */
-    PINDOWN_MAX_TRANSFER = 1 << 30,
+    PINDOWN_MAX_INJECT = 16000,     /* payloads up to this size are copied; larger ones never are */
+    PINDOWN_MAX_TRANSFER = 1 << 30, /* of a message; reads and writes have no limit */
+    PINDOWN_MAX_BLOCKS = 1 << 20,
     PINDOWN_DESCRIPTOR_SIZE = 48,
     PINDOWN_ADDRESS_SIZE = 64, /* holds any numeric address, with its NUL */
 };
@@ -60,7 +61,7 @@ struct pindown_fabric_options {
     const char *provider; /* "tcp" or "verbs"; NULL: verbs if the address has an RDMA NIC */
     const struct pindown_options *cache; /* for the registration cache, or NULL */
     uint32_t max_peers;                  /* default 1,024; at most 65,536 */
-    uint32_t peer_timeout_ms; /* a peer that does not poll for this long is lost; default 60,000 */
+    uint32_t peer_timeout_ms; /* a peer that is silent for this long is lost; default 60,000 */
     uint32_t reconnect_ms;    /* or whose connection stays broken this long; default 3,000 */
     uint32_t flags;
 };
@@ -84,8 +85,8 @@ enum pindown_completion_kind {
  *   -ECANCELED   pindown_fabric_cancel(); or a commit after a failed write or flush
  *   -EACCES      the region was withdrawn, or the target refused the access
  *   -ERANGE      the target's file has shrunk
- *   -EIO         a flush after a write or flush that failed; or a one-sided access that failed
- *   -EFAULT      a commit in a GPU's memory; or a receive into that met a message of at most
+ *   -EIO         a flush after a write or flush that failed; or a one-sided access that a NIC
+ * refused -EFAULT      a commit in a GPU's memory; or a receive into that met a message of at most
  *                PINDOWN_MAX_INJECT bytes, which stays for another receive
  *   other        the error of the target's read, write or sync, such as -ENOSPC
  */
@@ -135,6 +136,13 @@ struct pindown_remote_info {
     uint32_t access;              /* PINDOWN_REMOTE_READ, PINDOWN_REMOTE_WRITE */
     uint32_t one_sided;           /* the target's NIC serves it, so the target need not poll */
     uint32_t visible, persistent; /* enum pindown_flush_method, for each kind of flush */
+};
+
+/* One of the ranges of a vector read or write. */
+struct pindown_block {
+    uint64_t offset; /* in the region */
+    void *buf;
+    size_t len;
 };
 
 struct pindown_fabric;
@@ -480,12 +488,13 @@ PINDOWN_API int pindown_remote_describe(const struct pindown_remote *remote,
 /**
  * Read from a peer's region.
  *
+ * Any length will do. If the read fails, any part of the buffer may have changed.
+ *
  * Errors:
  *   -ERANGE    the range extends past the region's end
  *   -EACCES    the region lacks the right
  *   -EAGAIN    1,024 operations on this peer's regions are outstanding, or 65,536 in all
  *   -ENOTCONN  the peer is gone
- *   -EMSGSIZE  more than PINDOWN_MAX_TRANSFER
  *   other      what pindown_get() returned
  */
 PINDOWN_API int pindown_remote_read(struct pindown_remote *remote, uint64_t offset, void *buf,
@@ -501,11 +510,36 @@ PINDOWN_API int pindown_remote_write(struct pindown_remote *remote, uint64_t off
                                      const void *buf, size_t len, int timeout_ms, void *context);
 
 /**
+ * Read many blocks from a peer's region, with one completion.
+ *
+ * It has the effect of a pindown_remote_read() for each block, in order, and the completion's len
+ * is the sum of theirs. The array may be reused as soon as the call returns. Every block is checked
+ * before any is moved. Unless the region is one-sided, blocks of up to 64 KiB are copied, so that
+ * they can travel together. The errors are those of pindown_remote_read(), and name the block.
+ *
+ * Errors:
+ *   -EMSGSIZE  more than PINDOWN_MAX_BLOCKS
+ */
+PINDOWN_API int pindown_remote_readv(struct pindown_remote *remote,
+                                     const struct pindown_block *blocks, size_t count,
+                                     int timeout_ms, void *context);
+
+/**
+ * Write many blocks to a peer's region, with one completion.
+ *
+ * The buffers are only read. If the write fails, any of the blocks may have arrived. Otherwise the
+ * same as pindown_remote_readv().
+ */
+PINDOWN_API int pindown_remote_writev(struct pindown_remote *remote,
+                                      const struct pindown_block *blocks, size_t count,
+                                      int timeout_ms, void *context);
+
+/**
  * Make the earlier writes to a range visible at the target, or persistent.
  *
  * The flush may be started without waiting for those writes to complete. It fails if any earlier
  * write on this remote, to any range, failed or may have been lost. The errors are those of
- * pindown_remote_write(), with no limit on len.
+ * pindown_remote_write().
  *
  * Errors:
  *   -EOPNOTSUPP  persistence, and the region is volatile
@@ -516,13 +550,13 @@ PINDOWN_API int pindown_remote_flush(struct pindown_remote *remote, uint64_t off
 /**
  * Store 8 bytes atomically, once all earlier operations on the remote have succeeded.
  *
- * The commit may be started without waiting for an earlier flush to complete, and is not sent
- * unless that flush succeeds. The target's CPU stores value, little-endian. Follow it with another
- * flush to make it persistent. The errors are those of pindown_remote_write().
+ * The commit may be started without waiting for an earlier flush to complete, and has no
+ * effect unless that flush succeeds. The target's CPU stores value, little-endian. Follow it with
+ * another flush to make it persistent. The errors are those of pindown_remote_write().
  *
  * Errors:
  *   -EINVAL     the address at the target is not aligned to 8 bytes
- *   -ECANCELED  the latest pindown_remote_flush() on this remote was refused for its arguments
+ *   -ECANCELED  the latest pindown_remote_flush() on this remote was refused, even with -EAGAIN
  */
 PINDOWN_API int pindown_remote_commit(struct pindown_remote *remote, uint64_t offset,
                                       uint64_t value, int timeout_ms, void *context);

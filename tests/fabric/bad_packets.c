@@ -103,6 +103,7 @@ static void bare_send(struct bare *b, size_t len)
 
 static size_t encode(struct bare *b, struct pd_packet packet)
 {
+    packet.version = packet.type > PD_PUSHED ? 2 : 1;
     packet.token = b->token;
     packet.seq = b->seq;
     b->seq += pd_packet_numbered(packet.type);

@@ -117,7 +117,7 @@ TEST(the_stored_packets_read_the_same)
         CHECK(pd_packet_size(&p) == size && memcmp(again, bytes, size) == 0);
         CHECK(!pd_packet_read(bytes, size - p.len - 1, &p));
         CHECK(!pd_packet_read(bytes, PD_MAX_PACKET, &p));
-        bytes[1]++;
+        bytes[1] = PD_WIRE_VERSION + 1;
         CHECK(!pd_packet_read(bytes, size, &p));
     }
 }
