@@ -2,6 +2,7 @@
 /* Chooses a provider, and opens and closes its objects. */
 #include "base/wire.h"
 #include "posts.h"
+#include "shared_queue.h"
 
 #include <fcntl.h>
 #include <rdma/fi_cm.h>
@@ -38,6 +39,8 @@ static int find(struct pd_ofi *ofi, const struct pd_traits *traits)
     union pd_address any_port = ofi->address;
     pd_address_set_port(&any_port, 0);
     hints->src_addr = &any_port;
+    fi_freeinfo(ofi->info); /* of a provider that was tried before */
+    ofi->info = NULL;
     const int result = fi_getinfo(FI_VERSION(1, 13), NULL, NULL, 0, hints, &ofi->info);
     hints->src_addr = hints->fabric_attr->prov_name = NULL;
     fi_freeinfo(hints);
@@ -62,6 +65,40 @@ static int check_local(const union pd_address *address, const char *name)
     return cause ? pindown_fail(-cause, "cannot listen on %s: %s", name, strerror(cause)) : 0;
 }
 
+/* -ENODEV means that the provider does not serve this address. */
+static int take(struct pd_ofi *ofi, const struct pd_traits *traits, const char *address)
+{
+    const int result = find(ofi, traits);
+    if (result == -FI_ENODATA)
+        return pindown_fail(-ENODEV, "libfabric has no %s provider for %s%s", traits->name, address,
+                            getenv("FI_PROVIDER") ? "; FI_PROVIDER is set" : "");
+    return check(result, "fi_getinfo");
+}
+
+/*
+ * libfabric's cache is switched off for the whole process and for good, so that comes as late as it
+ * can: just before the first domain opens.
+ */
+static int take_verbs(struct pd_ofi *ofi, const char *address)
+{
+    const int error = take(ofi, &pd_verbs, address);
+    if (error)
+        return error;
+    int result = pd_shared_queue_is_offered(ofi->info);
+    if (!result) {
+        /* If this comes too late, the cache finds out, and refuses to expose regions. */
+        (void)pindown_libfabric_disable_cache();
+        result = pd_shared_queue_works(ofi->info);
+    }
+    if (result != -FI_EOPNOTSUPP)
+        return check(result, "a trial of the NIC's shared receive queue");
+    return pindown_fail(-EOPNOTSUPP,
+                        "the NIC of %s has no shared receive queue, without which libfabric can "
+                        "crash as a connection closes: use tcp, or set FI_OFI_RXM_USE_SRX=0 to "
+                        "take that risk",
+                        address);
+}
+
 static int choose(struct pd_ofi *ofi, const char *asked)
 {
     const bool tcp = asked && strcmp(asked, pd_tcp.name) == 0;
@@ -70,22 +107,15 @@ static int choose(struct pd_ofi *ofi, const char *asked)
         return pindown_fail(-EINVAL, "the provider is \"tcp\" or \"verbs\", not \"%.40s\"", asked);
     struct pindown_address name;
     pd_address_describe(&ofi->address, &name);
-    const int error = check_local(&ofi->address, name.text);
+    int error = check_local(&ofi->address, name.text);
     if (error)
         return error;
-
-    int result = -FI_ENODATA;
     if (verbs || (!tcp && !name.loopback && !pd_address_is_wildcard(&ofi->address))) {
-        /* If this comes too late, the cache finds out, and refuses to expose regions. */
-        (void)pindown_libfabric_disable_cache();
-        result = find(ofi, &pd_verbs);
+        error = take_verbs(ofi, name.text);
+        if (verbs || (error != -ENODEV && error != -EOPNOTSUPP))
+            return error;
     }
-    if (result == -FI_ENODATA && !verbs)
-        result = find(ofi, &pd_tcp);
-    if (result == -FI_ENODATA)
-        return pindown_fail(-ENODEV, "libfabric has no %s provider for %s%s", ofi->traits->name,
-                            name.text, getenv("FI_PROVIDER") ? "; FI_PROVIDER is set" : "");
-    return check(result, "fi_getinfo");
+    return take(ofi, &pd_tcp, name.text);
 }
 
 static int make_slots(struct pd_ofi *ofi)
@@ -185,22 +215,6 @@ int pd_ofi_start(struct pd_ofi *ofi)
     return 0;
 }
 
-/*
- * When a connection closes, rxm (1.17 to 2.6 at least) posts the buffers of its unread receives
- * again, to the endpoint that it has just freed. A shared receive queue outlives connections. rxm
- * uses one under FI_OFI_RXM_USE_SRX, which a library cannot safely set, or if the provider's name
- * starts with tcp; the last core provider named is still the one that it takes.
- */
-static int share_receives(struct fi_fabric_attr *attr)
-{
-    char *const name = strdup("tcp;verbs;ofi_rxm");
-    if (!name)
-        return pindown_fail(-ENOMEM, "no memory for an endpoint");
-    free(attr->prov_name);
-    attr->prov_name = name;
-    return 0;
-}
-
 void pd_ofi_init(struct pd_ofi *ofi)
 {
     TAILQ_INIT(&ofi->posts);
@@ -219,7 +233,7 @@ int pd_ofi_open(struct pd_ofi *ofi, const char *provider, const struct pindown_o
     ofi->max_posts = ofi->info->tx_attr->size;
     error = check(fi_fabric(ofi->info->fabric_attr, &ofi->fabric, NULL), "fi_fabric");
     if (!error && ofi->traits == &pd_verbs)
-        error = share_receives(ofi->info->fabric_attr);
+        error = check(pd_shared_queue_request(ofi->info), "asking for a shared receive queue");
     if (!error)
         error = check(fi_domain(ofi->fabric, ofi->info, &ofi->domain, NULL), "fi_domain");
     if (!error)

@@ -167,7 +167,8 @@ PINDOWN_API int pindown_address_parse(const char *text, struct pindown_address *
  * Every endpoint accepts any peer that can reach it; nothing is authenticated or encrypted. With
  * neither listen nor toward, or with no options, it takes a free port on 127.0.0.1. Both sides must
  * use the same provider, as pindown_fabric_describe() names it; loopback and wildcard addresses get
- * tcp unless options->provider is "verbs". For verbs it calls pindown_libfabric_disable_cache().
+ * tcp unless options->provider is "verbs". By default a NIC with no shared receive queue gets tcp
+ * too. Only for a NIC that offers one does it call pindown_libfabric_disable_cache().
  *
  * Errors:
  *   -EINVAL         a bad option or address
@@ -176,6 +177,7 @@ PINDOWN_API int pindown_address_parse(const char *text, struct pindown_address *
  *   -EADDRINUSE     the port is taken
  *   -EADDRNOTAVAIL  the address is not one of this machine's
  *   -ENODEV         the provider does not serve this address
+ *   -EOPNOTSUPP     options->provider is "verbs", and the NIC has no shared receive queue
  *   other           what libfabric or pindown_open() returned
  */
 PINDOWN_API int pindown_fabric_open(const struct pindown_fabric_options *options,

@@ -8,6 +8,9 @@ pindown_test(fabric
           bad_packets.c file_locks.c memory_rights.c threads.c
           ${library}/base/address.c ${library}/base/wire.c
   LIBS pindown-fabric test-gpu-buffers TIMEOUT 600)
+if(TARGET pindown-verbs) # for libibverbs' header
+  target_sources(test-fabric PRIVATE providers.c)
+endif()
 target_include_directories(test-fabric PRIVATE ${library})
 target_compile_definitions(test-fabric PRIVATE SAMPLES="${CMAKE_CURRENT_SOURCE_DIR}/samples")
 

@@ -4,12 +4,16 @@
 #include "base/wire.h"
 #include "pair.h"
 
+#include <dlfcn.h>
 #include <rdma/fi_cm.h>
 #include <rdma/fi_domain.h>
 #include <rdma/fi_endpoint.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 enum { ROOM = 256 * KIB };
@@ -208,4 +212,54 @@ TEST(a_peer_that_breaks_the_protocol_is_dropped)
     CHECK_OP(info_of(p.b).bytes_waiting, <=, MIB);
     check_still_serving(&p);
     pair_close(&p);
+}
+
+static struct bare *late_sender;
+
+/* libfabric finds this before librdmacm's own, so that a packet can come just as a connection ends.
+ */
+void rdma_destroy_ep(void *id);
+void rdma_destroy_ep(void *id)
+{
+    struct bare *const sender = late_sender;
+    late_sender = NULL;
+    if (sender)
+        bare_send(sender, 1);
+    ((__typeof__(rdma_destroy_ep) *)dlsym(RTLD_NEXT, "rdma_destroy_ep"))(id);
+}
+
+static void close_as_a_packet_comes(void)
+{
+    static struct bare b;
+    struct pindown_fabric *const server = open_endpoint(default_options());
+    struct pump pump;
+    pump_start(&pump, server);
+    bare_open(&b, server);
+    expect_rejection(&b, server, 1);
+    pump_stop(&pump);
+    late_sender = &b;
+    CHECK_OK(pindown_fabric_close(server));
+    CHECK(!late_sender);
+}
+
+static void close_with_no_shared_queue(int fd)
+{
+    (void)fd;
+    setrlimit(RLIMIT_CORE, &(const struct rlimit){0});
+    setenv("FI_OFI_RXM_USE_SRX", "0", 1);
+    close_as_a_packet_comes();
+}
+
+/* The control shows the crash that ofi/shared_queue.h describes. */
+TEST(a_packet_that_comes_during_the_close_does_no_harm)
+{
+    if (!getenv("SOFTROCE_ADDR"))
+        test_skip("it needs Soft-RoCE, which keeps the completions of a closed connection");
+    const struct child control = child_start(close_with_no_shared_queue);
+    int status = 0;
+    CHECK_EQ(waitpid(control.pid, &status, 0), control.pid);
+    close_as_a_packet_comes();
+    if (status == 0 && fi_version() > FI_VERSION(2, 6))
+        test_skip("this libfabric no longer crashes without a shared receive queue");
+    CHECK(WIFSIGNALED(status) && WTERMSIG(status) == SIGSEGV);
 }

@@ -4,7 +4,7 @@
 
 #include <fcntl.h>
 #include <linux/magic.h>
-#include <rdma/fabric.h>
+#include <rdma/fi_domain.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
@@ -70,6 +70,22 @@ struct pindown_fabric *open_endpoint(struct pindown_fabric_options options)
     CHECK_OK(pindown_fabric_open(&options, &fabric));
     CHECK(strstr(info_of(fabric).provider, on_verbs() ? "verbs;ofi_rxm" : "tcp"));
     return fabric;
+}
+
+struct fid_domain *open_bare_domain(void)
+{
+    struct fi_info *const hints = fi_allocinfo(), *info = NULL;
+    struct fid_fabric *fabric = NULL;
+    struct fid_domain *domain = NULL;
+    CHECK(hints);
+    hints->ep_attr->type = FI_EP_MSG;
+    hints->fabric_attr->prov_name = strdup("verbs");
+    hints->mode = ~UINT64_C(0);
+    hints->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+    CHECK_EQ(fi_getinfo(FI_VERSION(1, 13), NULL, NULL, 0, hints, &info), 0);
+    CHECK_EQ(fi_fabric(info->fabric_attr, &fabric, NULL), 0);
+    CHECK_EQ(fi_domain(fabric, info, &domain, NULL), 0);
+    return domain;
 }
 
 struct pindown_fabric_info info_of(struct pindown_fabric *fabric)

@@ -28,6 +28,8 @@ struct pindown_fabric_options default_options(void);
 /* Notices a dead peer sooner than the default does. */
 struct pindown_fabric_options impatient_options(void);
 struct pindown_fabric *open_endpoint(struct pindown_fabric_options options);
+/* A verbs domain, as another library in the process would open one. */
+struct fid_domain *open_bare_domain(void);
 struct pindown_fabric_info info_of(struct pindown_fabric *fabric);
 struct pindown_stats stats_of(struct pindown_fabric *fabric);
 /* The registrations that are left after a trim. */

@@ -5,7 +5,6 @@
 
 #include <endian.h>
 #include <pindown/libfabric.h>
-#include <rdma/fi_domain.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -260,16 +259,7 @@ TEST(no_region_is_exposed_over_the_providers_cache)
 {
     if (!on_verbs() || getenv("FI_MR_CACHE_MAX_COUNT"))
         test_skip("the provider has no cache");
-    struct fi_info *const hints = fi_allocinfo(), *info = NULL;
-    struct fid_fabric *fabric = NULL;
-    struct fid_domain *domain = NULL;
-    CHECK(hints);
-    hints->ep_attr->type = FI_EP_MSG;
-    hints->mode = ~UINT64_C(0);
-    hints->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
-    CHECK_EQ(fi_getinfo(FI_VERSION(1, 13), NULL, NULL, 0, hints, &info), 0);
-    CHECK_EQ(fi_fabric(info->fabric_attr, &fabric, NULL), 0);
-    CHECK_EQ(fi_domain(fabric, info, &domain, NULL), 0);
+    open_bare_domain();
     struct pindown_region *region;
     CHECK_FAILS(pindown_region_expose(open_endpoint(default_options()), make_buffer(8, 1), 8,
                                       READ_WRITE, &region),
