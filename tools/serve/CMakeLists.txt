@@ -9,6 +9,7 @@ target_include_directories(serve-protocol PUBLIC .)
 target_link_libraries(serve-protocol PUBLIC pindown PkgConfig::libsodium)
 
 pindown_program(pindown-serve ${PINDOWN_HELPER_DIR}
-                SOURCES client.c copy.c flush.c main.c network.c options.c progress.c serve.c
-                        session.c store.c transfer.c ${PROJECT_SOURCE_DIR}/fabric/base/storage.c
+                SOURCES chunks.c client.c copy.c flush.c jobs.c main.c network.c options.c
+                        progress.c serve.c session.c store.c transfer.c window.c
+                        ${PROJECT_SOURCE_DIR}/fabric/base/storage.c
                 LIBS serve-protocol pindown-cli pindown-fabric PkgConfig::libpmem Threads::Threads)

@@ -3,6 +3,7 @@
 #include "client.h"
 
 #include "network.h"
+#include "now.h"
 
 #include <errno.h>
 #include <sodium.h>
@@ -78,25 +79,51 @@ static int greet(struct client *client, const struct secret *secret, int timeout
     return 0;
 }
 
-static int open_session(struct client *client, bool writing, int timeout_ms)
+static int expose_staging(struct client *client, unsigned access, unsigned chunks)
 {
-    const size_t len = (size_t)WIRE_WINDOW * WIRE_CHUNK;
+    const size_t len = (size_t)chunks * WIRE_CHUNK;
+    void *staging = NULL;
+    int error = pindown_pool_alloc(client->pool, len, &staging);
+    if (!error)
+        error = pindown_region_expose(client->fabric, staging, len, access, &client->region);
+    if (error) {
+        pindown_pool_free(client->pool, staging);
+        return error;
+    }
+    client->staging = staging;
+    while (chunks)
+        client->spare[client->spare_count++] = client->staging + (size_t)--chunks * WIRE_CHUNK;
+    return 0;
+}
+
+/*
+ * The region cannot grow once the server has its descriptor, so it is made for the largest window.
+ * Over tcp its pages cost nothing until they are used.
+ */
+static int make_staging(struct client *client, bool writing, uint64_t most_bytes)
+{
     const struct pindown_pool_options pool = {
         .size = sizeof pool, .access = writing ? PINDOWN_REMOTE_READ : PINDOWN_REMOTE_WRITE};
-    void *staging = NULL;
     int error = pindown_pool_open(&pool, &client->pool);
-    if (!error)
-        error = pindown_pool_alloc(client->pool, len, &staging);
-    if (!error)
-        error = pindown_region_expose(client->fabric, staging, len, pool.access, &client->region);
     if (error)
         return error;
-    client->staging = staging;
+    unsigned chunks = network_chunk_limit(client->fabric, WIRE_WINDOW);
+    if (chunks > most_bytes / WIRE_CHUNK)
+        chunks = (unsigned)(most_bytes / WIRE_CHUNK) + 1;
+    while ((error = expose_staging(client, pool.access, chunks)) == -ENOMEM && chunks > 1)
+        chunks /= 2;
+    return error;
+}
+
+static int open_session(struct client *client, bool writing, int timeout_ms)
+{
     struct wire_message reply = {0}, request = {.kind = WIRE_OPEN,
                                                 .flags = writing ? WIRE_FOR_WRITING : 0,
                                                 .body_len = WIRE_DESCRIPTOR};
     pindown_region_descriptor(client->region, request.body);
-    error = ask(client, &request, WIRE_DONE, timeout_ms, &reply);
+    const uint64_t asked_ns = cli_now_ns();
+    const int error = ask(client, &request, WIRE_DONE, timeout_ms, &reply);
+    client->window = window_start(client->spare_count, cli_now_ns() - asked_ns);
     client->size = reply.length;
     return error;
 }
@@ -131,7 +158,7 @@ static int connect_to(const struct options *options, const struct pindown_addres
 }
 
 int client_open(const struct options *options, const struct pindown_address *address, bool writing,
-                struct client *client)
+                uint64_t most_bytes, struct client *client)
 {
     *client = (struct client){0};
     struct secret secret;
@@ -141,6 +168,8 @@ int client_open(const struct options *options, const struct pindown_address *add
     error = connect_to(options, address, client);
     if (!error)
         error = greet(client, &secret, options->timeout_ms);
+    if (!error)
+        error = make_staging(client, writing, most_bytes);
     if (!error)
         error = secret_explain(&secret, open_session(client, writing, options->timeout_ms));
     sodium_memzero(&secret, sizeof secret);
@@ -162,13 +191,21 @@ void client_close(struct client *client)
     pindown_pool_close(client->pool);
 }
 
-int client_start(struct client *client, enum wire_kind kind, size_t slot, uint64_t offset,
-                 size_t len)
+char *client_next_chunk(const struct client *client)
 {
-    struct wire_message request = {
-        .kind = kind, .offset = offset, .length = len, .staging = slot * WIRE_CHUNK};
-    client->slots[slot].sequence = client->next_sequence;
-    client->slots[slot].busy = true;
+    return client->unfinished < client->window.size ? client->spare[client->spare_count - 1] : NULL;
+}
+
+int client_start(struct client *client, enum wire_kind kind, uint64_t offset, size_t len)
+{
+    char *const chunk = client->spare[--client->spare_count];
+    client->requests[client->next_sequence % WIRE_WINDOW] =
+        (struct client_request){.chunk = chunk, .len = len, .sent_ns = cli_now_ns()};
+    client->unfinished++;
+    struct wire_message request = {.kind = kind,
+                                   .offset = offset,
+                                   .length = len,
+                                   .staging = (uint64_t)(chunk - client->staging)};
     return send_request(client, &request);
 }
 
@@ -178,28 +215,32 @@ static int take_reply(struct client *client)
     const int error = receive_reply(client, WIRE_DONE, -1, &reply);
     if (error)
         return error;
-    for (size_t slot = 0; slot < WIRE_WINDOW; slot++) {
-        if (client->slots[slot].busy && client->slots[slot].sequence == reply.sequence) {
-            client->slots[slot].busy = false;
-            return 0;
-        }
-    }
-    return pindown_fail(-EPROTO, "a reply to another request");
+    struct client_request *const request = &client->requests[reply.sequence % WIRE_WINDOW];
+    const uint64_t oldest = client->next_sequence - client->unfinished;
+    if (reply.sequence < oldest || reply.sequence >= client->next_sequence || request->answered)
+        return pindown_fail(-EPROTO, "a reply to another request");
+    request->answered = true;
+    window_adapt(&client->window, cli_now_ns() - request->sent_ns);
+    return 0;
 }
 
-int client_wait(struct client *client, size_t slot)
+int client_finish(struct client *client, struct client_request *finished)
 {
-    int error = 0;
-    while (!error && client->slots[slot].busy)
-        error = take_reply(client);
-    return error;
+    const struct client_request *const oldest =
+        &client->requests[(client->next_sequence - client->unfinished) % WIRE_WINDOW];
+    while (!oldest->answered) {
+        const int error = take_reply(client);
+        if (error)
+            return error;
+    }
+    client->unfinished--;
+    client->spare[client->spare_count++] = oldest->chunk;
+    *finished = *oldest;
+    return 0;
 }
 
 int client_flush(struct client *client, uint64_t written)
 {
-    int error = 0;
-    for (size_t slot = 0; slot < WIRE_WINDOW && !error; slot++)
-        error = client_wait(client, slot);
     struct wire_message request = {.kind = WIRE_FLUSH, .length = written}, reply = {0};
-    return error ? error : ask(client, &request, WIRE_DONE, -1, &reply);
+    return ask(client, &request, WIRE_DONE, -1, &reply);
 }

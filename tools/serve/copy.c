@@ -79,12 +79,12 @@ static int input_too_short(const struct copy *copy, uint64_t len)
  * Sets *last at the end of the input. A pipe's length is not known in advance, so each chunk is
  * checked against --length and the served file's size before it is sent.
  */
-static int send_chunk(struct copy *copy, size_t slot, bool *last)
+static int send_chunk(struct copy *copy, char *chunk, bool *last)
 {
     const struct options *const options = copy->options;
     const size_t wanted =
         options->has_length ? chunk_of(options->length - copy->requested) : (size_t)WIRE_CHUNK;
-    const ssize_t got = files_read(copy->fd, client_chunk(&copy->client, slot), wanted);
+    const ssize_t got = files_read(copy->fd, chunk, wanted);
     if (got < 0)
         return local_failure(copy, (int)got);
     const size_t len = (size_t)got;
@@ -97,8 +97,16 @@ static int send_chunk(struct copy *copy, size_t slot, bool *last)
         return 0;
     const uint64_t offset = options->offset + copy->requested;
     copy->requested += len;
-    progress_add(&copy->progress, len);
-    return client_start(&copy->client, WIRE_WRITE, slot, offset, len);
+    return client_start(&copy->client, WIRE_WRITE, offset, len);
+}
+
+static int confirm_chunk(struct copy *copy)
+{
+    struct client_request finished;
+    const int error = client_finish(&copy->client, &finished);
+    if (!error)
+        progress_add(&copy->progress, finished.len);
+    return error;
 }
 
 static int send_all(struct copy *copy)
@@ -108,17 +116,15 @@ static int send_all(struct copy *copy)
     if (options->has_length && available < options->length)
         return input_too_short(copy, available);
     const uint64_t total = options->has_length ? options->length : available;
-    int error = client_open(options, &copy->address, true, &copy->client);
+    int error = client_open(options, &copy->address, true, total, &copy->client);
     if (!error)
         error = check_range(copy, total == PROGRESS_UNKNOWN ? 0 : total);
     if (error)
         return error;
     progress_start(&copy->progress, !options->quiet && !isatty(copy->fd), total);
-    bool last = false;
-    for (size_t slot = 0; !error && !last; slot = (slot + 1) % WIRE_WINDOW) {
-        error = client_wait(&copy->client, slot);
-        if (!error)
-            error = send_chunk(copy, slot, &last);
+    for (bool last = false; !error && (!last || copy->client.unfinished);) {
+        char *const chunk = last ? NULL : client_next_chunk(&copy->client);
+        error = chunk ? send_chunk(copy, chunk, &last) : confirm_chunk(copy);
     }
     if (error)
         return error;
@@ -151,28 +157,30 @@ int write_command(const struct options *options)
     return status;
 }
 
-static int request_chunk(struct copy *copy, size_t slot, uint64_t total)
+static int request_chunk(struct copy *copy, uint64_t total)
 {
     const uint64_t offset = copy->options->offset + copy->requested;
     const size_t len = chunk_of(total - copy->requested);
     copy->requested += len;
-    return len ? client_start(&copy->client, WIRE_READ, slot, offset, len) : 0;
+    return client_start(&copy->client, WIRE_READ, offset, len);
 }
 
-static int deliver_chunk(struct copy *copy, size_t slot, size_t len)
+static int deliver_chunk(struct copy *copy)
 {
-    int error = client_wait(&copy->client, slot);
+    struct client_request finished;
+    int error = client_finish(&copy->client, &finished);
     if (error)
         return error;
-    error = files_write(copy->fd, client_chunk(&copy->client, slot), len);
-    progress_add(&copy->progress, len);
+    error = files_write(copy->fd, finished.chunk, finished.len);
+    progress_add(&copy->progress, finished.len);
     return error ? local_failure(copy, error) : 0;
 }
 
 static int fetch_all(struct copy *copy)
 {
     const struct options *const options = copy->options;
-    int error = client_open(options, &copy->address, false, &copy->client);
+    const uint64_t most = options->has_length ? options->length : UINT64_MAX;
+    int error = client_open(options, &copy->address, false, most, &copy->client);
     if (!error)
         error = check_range(copy, options->length);
     if (error)
@@ -180,13 +188,9 @@ static int fetch_all(struct copy *copy)
     const uint64_t total =
         options->has_length ? options->length : copy->client.size - options->offset;
     progress_start(&copy->progress, !options->quiet && !isatty(copy->fd), total);
-    for (size_t slot = 0; slot < WIRE_WINDOW && !error; slot++)
-        error = request_chunk(copy, slot, total);
-    for (uint64_t done = 0; done < total && !error; done += WIRE_CHUNK) {
-        const size_t slot = done / WIRE_CHUNK % WIRE_WINDOW;
-        error = deliver_chunk(copy, slot, chunk_of(total - done));
-        if (!error)
-            error = request_chunk(copy, slot, total);
+    while (!error && (copy->requested < total || copy->client.unfinished)) {
+        const bool may_ask = copy->requested < total && client_next_chunk(&copy->client);
+        error = may_ask ? request_chunk(copy, total) : deliver_chunk(copy);
     }
     return error;
 }

@@ -3,12 +3,15 @@
 #include "network.h"
 
 #include "cli.h"
+#include "window.h"
+#include "wire.h"
 
 #include <errno.h>
 #include <string.h>
 #include <sys/resource.h>
 
 enum { MIN_RECONNECT_MS = 3000, RECONNECTS_PER_TIMEOUT = 20 };
+enum { VERBS_LOCKS_MIB = 40 }; /* for libfabric's own buffers */
 
 int network_resolve(const struct options *options, struct pindown_address *address)
 {
@@ -26,9 +29,10 @@ static int explain(int error)
     if (error == -ENOMEM && getrlimit(RLIMIT_MEMLOCK, &locked) == 0 &&
         locked.rlim_cur != RLIM_INFINITY)
         return pindown_fail(error,
-                            "%s; verbs locks about 40 MiB and 'ulimit -l' allows %s, so raise "
+                            "%s; verbs locks about %d MiB and 'ulimit -l' allows %s, so raise "
                             "that, or give both sides --provider tcp",
-                            pindown_last_error(), cli_format_size(locked.rlim_cur).text);
+                            pindown_last_error(), VERBS_LOCKS_MIB,
+                            cli_format_size(locked.rlim_cur).text);
     return error;
 }
 
@@ -41,6 +45,24 @@ int network_open(const struct options *options, struct pindown_fabric_options se
     settings.peer_timeout_ms = (uint32_t)options->timeout_ms;
     settings.reconnect_ms = share > MIN_RECONNECT_MS ? share : MIN_RECONNECT_MS;
     return explain(pindown_fabric_open(&settings, fabric));
+}
+
+/*
+ * The cache's limit is half of "ulimit -l", where that is enforced. So staging takes half of what
+ * libfabric leaves, and stays registered. The rest is for connections, and for clients' first
+ * chunks.
+ */
+unsigned network_chunk_limit(struct pindown_fabric *fabric, unsigned most)
+{
+    struct pindown_stats stats = {.size = sizeof stats};
+    if (strcmp(network_describe(fabric).provider, "verbs") != 0 ||
+        pindown_stats(pindown_fabric_cache(fabric), &stats) != 0)
+        return most;
+    const uint64_t room = stats.max_bytes / WIRE_CHUNK,
+                   taken = (VERBS_LOCKS_MIB << 20) / 2 / WIRE_CHUNK;
+    if (room < taken + WINDOW_LEAST)
+        return WINDOW_LEAST;
+    return room - taken < most ? (unsigned)(room - taken) : most;
 }
 
 struct pindown_fabric_info network_describe(struct pindown_fabric *fabric)

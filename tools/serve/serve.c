@@ -32,15 +32,12 @@ static int run_loop(struct server *server)
 {
     while (!atomic_load(&stopping)) {
         struct pindown_completion completions[BATCH];
-        const int count = pindown_fabric_poll(server->fabric, BATCH, -1, completions);
+        const int limit = chunks_trim(&server->chunks);
+        const int count = pindown_fabric_poll(server->fabric, BATCH, limit, completions);
         if (count < 0)
             return cli_error("the endpoint is lost: %s", pindown_last_error());
-        for (const struct pindown_completion *at = completions; at < completions + count; at++) {
-            if (at->kind == PINDOWN_PEER_JOINED)
-                session_start(server, at->peer);
-            else if (at->kind != PINDOWN_PEER_LEFT) /* its session's receives have failed already */
-                session_complete(at);
-        }
+        for (int i = 0; i < count; i++)
+            session_handle(server, &completions[i]);
         session_answer_flushes(server);
     }
     return CLI_OK;
@@ -68,12 +65,14 @@ static void announce(const struct server *server, const struct options *options)
 }
 
 static int listen_and_serve(struct server *server, const struct options *options,
-                            const struct pindown_address *address)
+                            const struct pindown_address *address, struct pindown_pool *pool)
 {
     const struct pindown_fabric_options settings = {.listen = address->text,
                                                     .flags = PINDOWN_FABRIC_PEER_EVENTS};
     if (network_open(options, settings, &server->fabric) != 0)
         return cli_error("%s", pindown_last_error());
+    chunks_init(&server->chunks, pool, pindown_fabric_cache(server->fabric),
+                network_chunk_limit(server->fabric, CHUNKS_MAX_LIMIT));
     flusher_init(&server->flusher, &server->store, server->fabric);
     to_wake = server->fabric;
     set_stop_handler(request_stop);
@@ -104,10 +103,11 @@ int serve_command(const struct options *options)
         return cli_error("%s", pindown_last_error());
     if (store_open(options->file, options->read_only, &server.store) != 0)
         return cli_error("%s: %s", options->file, pindown_last_error());
-    status = pindown_pool_open(NULL, &server.pool) == 0
-                 ? listen_and_serve(&server, options, &address)
+    struct pindown_pool *pool = NULL;
+    status = pindown_pool_open(NULL, &pool) == 0
+                 ? listen_and_serve(&server, options, &address, pool)
                  : cli_error("%s", pindown_last_error());
-    pindown_pool_close(server.pool);
+    pindown_pool_close(pool);
     store_close(&server.store);
     return status;
 }

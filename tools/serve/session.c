@@ -2,14 +2,15 @@
 /*
  * Takes each peer through the handshake, and then checks, serves and answers its requests.
  *
- * A session has WIRE_WINDOW jobs, each of which receives a request from its own peer, serves it,
- * and receives the next. So a client that stalls or floods holds up nobody but itself.
+ * A session receives one request at a time, and starts a job for it. While there is no room for
+ * another job it receives nothing more, and the requests wait in the endpoint. So a client that
+ * stalls or floods holds up nobody but itself.
  */
 #include "session.h"
 
 #include "cli.h"
+#include "jobs.h"
 #include "now.h"
-#include "transfer.h"
 
 #include <errno.h>
 #include <sodium.h>
@@ -20,14 +21,6 @@ enum { MAX_CLIENTS = 256, MAX_UNAUTHENTICATED = 256 };
 enum { LOG_LINES_PER_SECOND = 10, REFUSAL_LINGER_MS = 2000 };
 _Static_assert((int)WIRE_DESCRIPTOR == (int)PINDOWN_DESCRIPTOR_SIZE,
                "the wire format would change");
-
-struct job {
-    struct session *session;
-    struct wire_message request;
-    struct transfer transfer; /* serves a read or a write */
-    struct flush flush;
-    unsigned char bytes[WIRE_MAX];
-};
 
 enum session_state {
     SESSION_NEW,
@@ -41,19 +34,24 @@ struct session {
     struct server *server;
     TAILQ_ENTRY(session) link;
     enum session_state state;
-    bool admitted;   /* the peer has proved that it has the secret, and counts as a client */
-    unsigned active; /* jobs under way; the session is freed with the last */
+    bool admitted; /* the peer has proved that it has the secret, and counts as a client */
+    bool left;     /* the endpoint has reported the peer's end, so no completion will follow */
+    bool dropped;  /* the server ended the session, and has logged why */
     uint64_t next_sequence;
     struct pindown_address address;
     struct secret_nonces nonces;
     struct wire_key key;
-    struct transfer_route route;
-    struct writes writes;
-    struct job jobs[WIRE_WINDOW];
+    struct jobs jobs;
+
+    unsigned char bytes[WIRE_MAX];
+    bool receiving;              /* into bytes */
+    struct wire_message request; /* the latest */
+    bool deferred;               /* that request has found no room yet */
 };
 
-/* The rate is limited, so that an unauthenticated peer cannot fill the log's disk. */
-static void log_event(const struct session *session, const char *event, const char *why)
+/* The rate is limited, so that no peer can fill the log's disk. */
+static void log_event(const struct session *session, unsigned per_second, const char *event,
+                      const char *why)
 {
     struct server *const server = session->server;
     const uint64_t second = cli_now_ns() / 1000000000;
@@ -61,103 +59,96 @@ static void log_event(const struct session *session, const char *event, const ch
         server->log_second = second;
         server->log_lines = 0;
     }
-    if (server->log_lines++ < LOG_LINES_PER_SECOND)
-        cli_note("%s: %s: %s", session->address.text, event, why);
+    if (server->log_lines >= per_second)
+        return;
+    server->log_lines++;
+    cli_note("%s: %s: %s", session->address.text, event, why);
 }
 
-/* Disconnecting completes every operation with the peer, so each job then reaches retire(). */
-static void end(struct session *session)
+/* A cut link drops all clients at once, and each of them is worth its line. */
+static void log_drop(struct session *session, const char *why)
+{
+    if (!session->dropped)
+        log_event(session, LOG_LINES_PER_SECOND + (session->admitted ? MAX_CLIENTS : 0), "dropped",
+                  why);
+    session->dropped = true;
+}
+
+/*
+ * why is NULL if the peer has ended first, and PINDOWN_PEER_LEFT will bring the reason.
+ * Disconnecting completes every operation with the peer.
+ */
+static void end(struct session *session, const char *why)
 {
     if (session->state == SESSION_ENDED)
         return;
+    if (why)
+        log_drop(session, why);
     session->state = SESSION_ENDED;
     *(session->admitted ? &session->server->clients : &session->server->unauthenticated) -= 1;
-    pindown_fabric_disconnect(session->server->fabric, session->route.peer);
+    pindown_fabric_disconnect(session->server->fabric, session->jobs.route.peer);
 }
 
 static void free_session(struct session *session)
 {
-    for (size_t i = 0; i < WIRE_WINDOW; i++)
-        transfer_free_chunk(&session->jobs[i].transfer);
     TAILQ_REMOVE(&session->server->sessions, session, link);
     sodium_memzero(&session->key, sizeof session->key);
     free(session);
-}
-
-static void retire(const struct job *job)
-{
-    struct session *const session = job->session;
-    end(session);
-    if (--session->active)
-        return;
-    struct server *const server = session->server;
-    free_session(session);
-    /* Without this, the freed chunks would stay pinned until another client used the cache. */
-    if (TAILQ_EMPTY(&server->sessions))
-        pindown_trim(pindown_fabric_cache(server->fabric));
-}
-
-/* A client may idle for as long as it likes, but an unauthenticated peer gets a time limit. */
-static void await_request(struct job *job)
-{
-    const struct session *const session = job->session;
-    const int limit = session->state == SESSION_OPEN      ? -1
-                      : session->state == SESSION_REFUSED ? REFUSAL_LINGER_MS
-                                                          : session->server->timeout_ms;
-    if (session->state == SESSION_ENDED ||
-        pindown_fabric_recv(session->server->fabric, session->route.peer, job->bytes,
-                            sizeof job->bytes, limit, job) != 0)
-        retire(job);
 }
 
 /*
  * If the reply finds no room, a megabyte of replies lies unread. pindown's own client never lets
  * that happen, so the session ends.
  */
-static void reply(struct job *job, struct wire_message *message)
+static void reply(struct session *session, const struct wire_message *request,
+                  struct wire_message *message)
 {
-    struct session *const session = job->session;
-    message->sequence = job->request.sequence;
-    const size_t len = wire_encode(message, &session->key, job->bytes);
-    if (pindown_fabric_inject(session->server->fabric, session->route.peer, job->bytes, len) != 0)
-        end(session);
-    await_request(job);
+    unsigned char bytes[WIRE_MAX];
+    message->sequence = request->sequence;
+    const size_t len = wire_encode(message, &session->key, bytes);
+    const int error =
+        pindown_fabric_inject(session->server->fabric, session->jobs.route.peer, bytes, len);
+    if (error == -EAGAIN)
+        end(session, "it does not read its replies");
+    else if (error)
+        end(session, error == -ENOTCONN ? NULL : pindown_last_error());
 }
 
 /* The connection stays open for a moment, so that the reason reaches the peer. */
-static void refuse(struct job *job, const char *why)
+static void refuse(struct session *session, const char *why)
 {
-    log_event(job->session, "refused", why);
-    job->session->state = SESSION_REFUSED;
+    log_event(session, LOG_LINES_PER_SECOND, "refused", why);
+    session->dropped = true;
+    session->state = SESSION_REFUSED;
     struct wire_message message = {.kind = WIRE_REFUSED};
     wire_set_text(&message, why);
-    reply(job, &message);
+    reply(session, &session->request, &message);
 }
 
-/* Answers the job's request, with a failure if that is not NULL, and waits for the next. */
-static void answer(struct job *job, const char *failure)
+/* Answers a request, with a failure if that is not NULL. */
+static void answer(struct session *session, const struct wire_message *request, const char *failure)
 {
     struct wire_message message = {.kind = failure ? WIRE_FAILED : WIRE_DONE};
-    if (failure) {
+    if (failure)
         wire_set_text(&message, failure);
-        log_event(job->session, "request failed", failure);
-        job->session->writes.failed |= job->request.kind == WIRE_WRITE;
-    }
-    reply(job, &message);
+    session->jobs.writes.failed |= failure && request->kind == WIRE_WRITE;
+    reply(session, request, &message);
+    /* All the requests of a lost client fail, and its one line says why. */
+    if (failure && session->state != SESSION_ENDED)
+        log_event(session, LOG_LINES_PER_SECOND, "request failed", (const char *)message.body);
 }
 
-static void challenge(struct job *job)
+static void challenge(struct session *session)
 {
-    struct session *const session = job->session;
     const struct secret *const secret = &session->server->secret;
     struct wire_message message = {.kind = WIRE_CHALLENGE,
                                    .flags = secret->given ? WIRE_HAS_SECRET : 0,
                                    .body_len = WIRE_NONCE};
     randombytes_buf(message.body, WIRE_NONCE);
-    memcpy(session->nonces.client, job->request.body, WIRE_NONCE);
+    memcpy(session->nonces.client, session->request.body, WIRE_NONCE);
     memcpy(session->nonces.server, message.body, WIRE_NONCE);
     session->state = SESSION_CHALLENGED;
-    reply(job, &message);
+    reply(session, &session->request, &message);
 }
 
 static int check_open(struct session *session, const struct wire_message *request, uint64_t *size)
@@ -168,26 +159,22 @@ static int check_open(struct session *session, const struct wire_message *reques
     int error = request->flags & WIRE_FOR_WRITING ? store_check_writable(&server->store) : 0;
     if (!error)
         error = store_size(&server->store, size);
-    memcpy(session->route.descriptor, request->body, sizeof session->route.descriptor);
-    return error ? error : transfer_check_descriptor(&session->route);
+    memcpy(session->jobs.route.descriptor, request->body, sizeof session->jobs.route.descriptor);
+    return error ? error : transfer_check_descriptor(&session->jobs.route);
 }
 
-static void admit(struct job *job)
+static void admit(struct session *session)
 {
-    struct session *const session = job->session;
     struct wire_message message = {.kind = WIRE_DONE};
-    if (check_open(session, &job->request, &message.length) != 0) {
-        refuse(job, pindown_last_error());
+    if (check_open(session, &session->request, &message.length) != 0) {
+        refuse(session, pindown_last_error());
         return;
     }
     session->state = SESSION_OPEN;
     session->admitted = true;
     session->server->unauthenticated--;
     session->server->clients++;
-    session->active = WIRE_WINDOW;
-    for (size_t i = 1; i < WIRE_WINDOW; i++)
-        await_request(&session->jobs[i]);
-    reply(job, &message);
+    reply(session, &session->request, &message);
 }
 
 static bool is_expected(enum session_state state, enum wire_kind kind)
@@ -198,76 +185,98 @@ static bool is_expected(enum session_state state, enum wire_kind kind)
 }
 
 /* Returns NULL, or why the peer is to be refused. */
-static const char *check_request(struct job *job, size_t len)
+static const char *check_request(struct session *session, size_t len)
 {
-    struct session *const session = job->session;
-    if (len > sizeof job->bytes)
+    if (len > sizeof session->bytes)
         return "an oversized request";
-    const char *const fault = wire_decode(job->bytes, len, &job->request);
+    const char *const fault = wire_decode(session->bytes, len, &session->request);
     if (fault)
         return fault;
-    if (!is_expected(session->state, job->request.kind))
+    if (!is_expected(session->state, session->request.kind))
         return "a request that is out of place";
     if (session->state == SESSION_CHALLENGED)
-        session->key = secret_find_key(&session->server->secret, &session->nonces, job->bytes, len);
-    if (session->state != SESSION_NEW && !wire_authentic(job->bytes, len, &session->key))
+        session->key =
+            secret_find_key(&session->server->secret, &session->nonces, session->bytes, len);
+    if (session->state != SESSION_NEW && !wire_authentic(session->bytes, len, &session->key))
         return session->admitted ? "an invalid session token" : SECRET_MISMATCH;
-    return job->request.sequence == session->next_sequence++ ? NULL
-                                                             : "a repeated or missing request";
+    return session->request.sequence == session->next_sequence++ ? NULL
+                                                                 : "a repeated or missing request";
 }
 
-static void answer_if_finished(struct job *job, enum transfer_result result)
+static void finish(struct job *job, const char *failure)
 {
-    struct session *const session = job->session;
-    if (result == TRANSFER_DONE && job->request.kind == WIRE_WRITE)
-        flusher_note_write(&session->server->flusher, &session->writes, job->request.offset,
-                           job->request.length);
-    if (result != TRANSFER_PENDING)
-        answer(job, result == TRANSFER_FAILED ? job->transfer.why : NULL);
+    answer(job->jobs->owner, &job->request, failure);
+    job_free(job);
 }
 
-static void start_flush(struct job *job)
+/* Returns false if the latest request has to wait until one of the session's jobs is over. */
+static bool start_job(struct session *session)
 {
-    const char *const failure =
-        flusher_enqueue(&job->session->server->flusher, &job->flush, job->request.length);
-    if (failure)
-        answer(job, failure);
+    struct job *job = NULL;
+    const char *failure = NULL;
+    const int error = jobs_add(&session->jobs, &session->request, &job);
+    if (error == -EAGAIN)
+        return false;
+    if (error)
+        answer(session, &session->request, "there is no memory for the request");
+    else if (job_start(job, &failure))
+        finish(job, failure);
+    return true;
+}
+
+/* A client may idle for as long as it likes, but an unauthenticated peer gets a time limit. */
+static void await_request(struct session *session)
+{
+    const int limit = session->state == SESSION_OPEN      ? -1
+                      : session->state == SESSION_REFUSED ? REFUSAL_LINGER_MS
+                                                          : session->server->timeout_ms;
+    const int error = pindown_fabric_recv(session->server->fabric, session->jobs.route.peer,
+                                          session->bytes, sizeof session->bytes, limit, session);
+    session->receiving = !error;
+    if (error)
+        end(session, error == -ENOTCONN ? NULL : pindown_last_error());
+}
+
+/* Follows every event of a session, and may free it. */
+static void advance(struct session *session)
+{
+    if (session->state == SESSION_OPEN && session->deferred)
+        session->deferred = !start_job(session);
+    if (session->state != SESSION_ENDED && !session->deferred && !session->receiving)
+        await_request(session);
+    if (session->left && !session->receiving && !session->jobs.count)
+        free_session(session);
 }
 
 void session_answer_flushes(struct server *server)
 {
     const char *failure;
-    for (const struct flush *flush; (flush = flusher_take_finished(&server->flusher, &failure));)
-        answer(flush->context, failure);
+    for (const struct flush *flush; (flush = flusher_take_finished(&server->flusher, &failure));) {
+        struct job *const job = flush->context;
+        struct session *const session = job->jobs->owner;
+        finish(job, failure);
+        advance(session);
+    }
 }
 
-static void request_arrived(struct job *job, const struct pindown_completion *completion)
+static void request_arrived(struct session *session, const struct pindown_completion *completion)
 {
-    if (job->session->state >= SESSION_REFUSED ||
+    session->receiving = false;
+    if (session->state >= SESSION_REFUSED ||
         (completion->error && completion->error != -EMSGSIZE)) {
-        retire(job);
+        end(session,
+            completion->error == -ETIMEDOUT ? "it did not finish the handshake in time" : NULL);
         return;
     }
-    const char *const fault = check_request(job, completion->len);
+    const char *const fault = check_request(session, completion->len);
     if (fault)
-        refuse(job, fault);
-    else if (job->request.kind == WIRE_HELLO)
-        challenge(job);
-    else if (job->request.kind == WIRE_OPEN)
-        admit(job);
-    else if (job->request.kind == WIRE_FLUSH)
-        start_flush(job);
+        refuse(session, fault);
+    else if (session->request.kind == WIRE_HELLO)
+        challenge(session);
+    else if (session->request.kind == WIRE_OPEN)
+        admit(session);
     else
-        answer_if_finished(job, transfer_start(&job->transfer));
-}
-
-void session_complete(const struct pindown_completion *completion)
-{
-    struct job *const job = completion->context;
-    if (completion->kind == PINDOWN_OP_RECV)
-        request_arrived(job, completion);
-    else
-        answer_if_finished(job, transfer_complete(&job->transfer, completion));
+        session->deferred = true;
 }
 
 /* Dropping the oldest keeps peers that connect and then idle from locking clients out. */
@@ -276,42 +285,73 @@ static void drop_oldest_unauthenticated(const struct server *server)
     struct session *session = TAILQ_FIRST(&server->sessions);
     while (session->admitted || session->state == SESSION_ENDED)
         session = TAILQ_NEXT(session, link);
-    end(session);
+    end(session, "too many peers have not yet proved the secret, and it is the oldest");
 }
 
-void session_start(struct server *server, uint64_t peer)
+static struct session *peer_joined(struct server *server, uint64_t peer)
 {
     if (server->unauthenticated == MAX_UNAUTHENTICATED)
         drop_oldest_unauthenticated(server);
     struct session *const session = calloc(1, sizeof *session);
     if (!session) {
+        cli_note("a new peer: dropped: there is no memory for it");
         pindown_fabric_disconnect(server->fabric, peer);
-        return;
+        return NULL;
     }
     session->server = server;
-    session->route = (struct transfer_route){.store = &server->store,
-                                             .pool = server->pool,
-                                             .fabric = server->fabric,
-                                             .timeout_ms = server->timeout_ms,
-                                             .peer = peer};
-    session->active = 1;
+    session->jobs =
+        (struct jobs){.route = {.store = &server->store, .fabric = server->fabric, .peer = peer},
+                      .chunks = &server->chunks,
+                      .flusher = &server->flusher,
+                      .owner = session};
     if (pindown_fabric_peer_address(server->fabric, peer, &session->address) != 0)
         strcpy(session->address.text, "a peer that has left");
-    for (struct job *job = session->jobs; job < session->jobs + WIRE_WINDOW; job++) {
-        job->session = session;
-        job->transfer =
-            (struct transfer){.route = &session->route, .request = &job->request, .context = job};
-        job->flush = (struct flush){.writes = &session->writes, .context = job};
-    }
     TAILQ_INSERT_TAIL(&server->sessions, session, link);
     server->unauthenticated++;
-    await_request(&session->jobs[0]);
+    return session;
+}
+
+static struct session *peer_left(const struct server *server,
+                                 const struct pindown_completion *event)
+{
+    struct session *session = TAILQ_FIRST(&server->sessions);
+    while (session && session->jobs.route.peer != event->peer)
+        session = TAILQ_NEXT(session, link);
+    if (!session)
+        return NULL;
+    if (event->error)
+        log_drop(session, event->why);
+    end(session, NULL);
+    session->left = true;
+    return session;
+}
+
+void session_handle(struct server *server, const struct pindown_completion *completion)
+{
+    struct session *session = NULL;
+    if (completion->kind == PINDOWN_PEER_JOINED) {
+        session = peer_joined(server, completion->peer);
+    } else if (completion->kind == PINDOWN_PEER_LEFT) {
+        session = peer_left(server, completion);
+    } else if (completion->kind == PINDOWN_OP_RECV) {
+        session = completion->context;
+        request_arrived(session, completion);
+    } else {
+        struct job *const job = completion->context;
+        const char *failure = NULL;
+        session = job->jobs->owner;
+        if (job_complete(job, completion, &failure))
+            finish(job, failure);
+    }
+    if (session)
+        advance(session);
 }
 
 void session_free_all(struct server *server)
 {
     for (struct session *session = TAILQ_FIRST(&server->sessions), *next; session; session = next) {
         next = TAILQ_NEXT(session, link);
+        jobs_abandon(&session->jobs);
         free_session(session);
     }
 }

@@ -8,12 +8,12 @@
 #ifndef SERVE_SESSION_H
 #define SERVE_SESSION_H
 
+#include "chunks.h"
 #include "flush.h"
 #include "secret.h"
 #include "store.h"
 
 #include <pindown/fabric.h>
-#include <pindown/pool.h>
 
 #include <sys/queue.h>
 
@@ -23,7 +23,7 @@ struct server {
     struct store store;
     struct secret secret;
     struct pindown_fabric *fabric;
-    struct pindown_pool *pool;
+    struct chunks chunks;
     struct flusher flusher;
     int timeout_ms;
     TAILQ_HEAD(, session) sessions; /* oldest first */
@@ -34,10 +34,8 @@ struct server {
     unsigned log_lines;
 };
 
-void session_start(struct server *server, uint64_t peer);
-
-/* Handles the completion of an operation that a session began. */
-void session_complete(const struct pindown_completion *completion);
+/* Handles any completion of the endpoint, peer events included. */
+void session_handle(struct server *server, const struct pindown_completion *completion);
 
 /* Answers the flushes whose sync has ended, and starts the next sync. */
 void session_answer_flushes(struct server *server);

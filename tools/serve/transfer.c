@@ -6,6 +6,9 @@
 
 enum { MAX_TRIES = 4 };
 
+/* A slow link may take any time over a chunk. The endpoint drops a client that falls silent. */
+enum { NO_LIMIT = -1 };
+
 static int open_staging(const struct transfer_route *route, struct pindown_remote **staging)
 {
     return pindown_remote_open(route->fabric, route->peer, route->descriptor,
@@ -29,9 +32,8 @@ static enum transfer_result fail(struct transfer *transfer)
 static int fetch(struct transfer *transfer, struct pindown_remote *staging)
 {
     const struct wire_message *const request = transfer->request;
-    const int error =
-        pindown_remote_read(staging, request->staging, transfer->chunk, request->length,
-                            transfer->route->timeout_ms, transfer->context);
+    const int error = pindown_remote_read(staging, request->staging, transfer->chunk,
+                                          request->length, NO_LIMIT, transfer->context);
     transfer->pending += !error;
     return error;
 }
@@ -40,13 +42,12 @@ static int fetch(struct transfer *transfer, struct pindown_remote *staging)
 static int deliver(struct transfer *transfer, struct pindown_remote *staging)
 {
     const struct wire_message *const request = transfer->request;
-    const int limit = transfer->route->timeout_ms;
     int error = pindown_remote_write(staging, request->staging, transfer->chunk, request->length,
-                                     limit, transfer->context);
+                                     NO_LIMIT, transfer->context);
     transfer->pending += !error;
     if (!error)
         error = pindown_remote_flush(staging, request->staging, request->length,
-                                     PINDOWN_FLUSH_VISIBLE, limit, transfer->context);
+                                     PINDOWN_FLUSH_VISIBLE, NO_LIMIT, transfer->context);
     transfer->pending += !error;
     return error;
 }
@@ -69,10 +70,6 @@ static int prepare(struct transfer *transfer)
 {
     const struct transfer_route *const route = transfer->route;
     const struct wire_message *const request = transfer->request;
-    const int error =
-        transfer->chunk ? 0 : pindown_pool_alloc(route->pool, WIRE_CHUNK, &transfer->chunk);
-    if (error)
-        return error;
     return request->kind == WIRE_WRITE
                ? store_check_writable(route->store)
                : store_read(route->store, transfer->chunk, request->length, request->offset);
@@ -80,7 +77,6 @@ static int prepare(struct transfer *transfer)
 
 enum transfer_result transfer_start(struct transfer *transfer)
 {
-    transfer->tries = 0;
     return prepare(transfer) == 0 ? try_once(transfer) : fail(transfer);
 }
 
@@ -106,9 +102,4 @@ enum transfer_result transfer_complete(struct transfer *transfer,
         store_write(transfer->route->store, transfer->chunk, request->length, request->offset) != 0)
         return fail(transfer);
     return TRANSFER_DONE;
-}
-
-void transfer_free_chunk(const struct transfer *transfer)
-{
-    pindown_pool_free(transfer->route->pool, transfer->chunk);
 }

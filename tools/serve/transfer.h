@@ -7,25 +7,22 @@
 #include "wire.h"
 
 #include <pindown/fabric.h>
-#include <pindown/pool.h>
 
 /* What all the transfers of one client share. */
 struct transfer_route {
     const struct store *store;
-    struct pindown_pool *pool;
     struct pindown_fabric *fabric;
-    int timeout_ms;
     uint64_t peer;
     unsigned char descriptor[WIRE_DESCRIPTOR]; /* of the client's staging region */
 };
 
 struct transfer {
-    /* The caller sets these three, and zeroes the rest. */
+    /* The caller sets these four, and zeroes the rest. */
     const struct transfer_route *route;
     const struct wire_message *request; /* a read or a write */
+    void *chunk;                        /* of WIRE_CHUNK bytes */
     void *context;                      /* comes back in this transfer's completions */
 
-    void *chunk;      /* allocated at first use, and kept for later requests */
     unsigned pending; /* completions still to come */
     unsigned tries;
     int error;       /* the first of this try */
@@ -41,7 +38,5 @@ int transfer_check_descriptor(const struct transfer_route *route);
 enum transfer_result transfer_start(struct transfer *transfer);
 enum transfer_result transfer_complete(struct transfer *transfer,
                                        const struct pindown_completion *completion);
-
-void transfer_free_chunk(const struct transfer *transfer);
 
 #endif

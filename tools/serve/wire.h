@@ -16,7 +16,7 @@ enum {
     WIRE_NONCE = 32,
     WIRE_DESCRIPTOR = 48,
     WIRE_CHUNK = 512 << 10, /* the most that one request moves */
-    WIRE_WINDOW = 4,        /* requests of one client that are served at a time */
+    WIRE_WINDOW = 64,       /* the most requests of one client that are served at a time */
 };
 
 enum wire_kind {

@@ -5,6 +5,8 @@ endif()
 set(samples ${CMAKE_CURRENT_SOURCE_DIR}/wire-v1)
 pindown_test(serve-wire SOURCES wire.c LIBS serve-protocol)
 target_compile_definitions(test-serve-wire PRIVATE SAMPLES="${samples}")
+pindown_test(serve-window SOURCES window.c ${PROJECT_SOURCE_DIR}/tools/serve/window.c
+             LIBS serve-protocol)
 pindown_fuzz(serve-request SOURCES fuzz_request.c ${PROJECT_SOURCE_DIR}/tools/serve/wire.c
              INCLUDES ${PROJECT_SOURCE_DIR}/tools/serve MODULES libsodium CORPUS ${samples})
 
@@ -30,10 +32,14 @@ endif()
 foreach(part failures input namespaces)
   pindown_test(serve-${part} SOURCES ${part}.c LIBS serve-fixture LABELS all)
 endforeach()
+pindown_test(serve-slow-links SOURCES slow_links.c LIBS serve-fixture LABELS all)
+pindown_test(serve-memory SOURCES memory.c ${PROJECT_SOURCE_DIR}/tools/serve/chunks.c
+             LIBS serve-fixture pindown-cli LABELS all)
 
 add_test(NAME serve-libfabric2 COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run-on libfabric2)
 set_tests_properties(serve-libfabric2 PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600 LABELS all)
 pindown_rdma_test(serve-guest GUEST OPTIONS --disk disk.img --pmem pmem.img TIMEOUT 900
                   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run-on guest)
 set_tests_properties(serve-commands serve-requests serve-failures serve-namespaces serve-libfabric2
-                     serve-guest PROPERTIES ENVIRONMENT IPATH_NO_BACKTRACE=1)
+                     serve-guest serve-memory serve-slow-links
+                     PROPERTIES ENVIRONMENT IPATH_NO_BACKTRACE=1)

@@ -135,7 +135,7 @@ static void break_connection(const struct peer *peer)
 
 TEST(transfer_is_repeated_after_a_broken_connection)
 {
-    enum { PART = WIRE_CHUNK / WIRE_WINDOW };
+    enum { PARTS = 4, PART = WIRE_CHUNK / PARTS };
     if (!fixture_verbs_address())
         test_skip("over tcp the library repeats transfers itself");
     fixture_begin();
@@ -149,7 +149,7 @@ TEST(transfer_is_repeated_after_a_broken_connection)
         for (uint64_t at = 0; at < WIRE_CHUNK; at += PART)
             peer_send(&peer, (struct wire_message){kind, .offset = at, PART, .staging = at});
         break_connection(&peer);
-        for (size_t i = 0; i < WIRE_WINDOW; i++)
+        for (size_t i = 0; i < PARTS; i++)
             EXPECT_REPLY(&peer, WIRE_DONE, NULL);
         CHECK(memcmp(fixture_load("disk", NULL), peer.staging, WIRE_CHUNK) == 0);
     }

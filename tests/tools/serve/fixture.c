@@ -149,6 +149,14 @@ void fixture_await_listening(struct process *server)
     CHECK(strstr(line, fixture_verbs_address() ? "(verbs)" : "(tcp)"));
 }
 
+const char *fixture_await_log(const struct process *server, const char *text)
+{
+    const char *log;
+    while (!strstr(log = fixture_load(server->err_path, NULL), text))
+        usleep(POLL_US);
+    return log;
+}
+
 void fixture_serve(struct process *server, const char *file, const char *const *args)
 {
     char address[PINDOWN_ADDRESS_SIZE];

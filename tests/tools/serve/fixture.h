@@ -54,6 +54,8 @@ void fixture_client(struct process *client, const char *command, const struct pr
 struct process *fixture_run(const char *command, const struct process *server,
                             const char *const *args);
 void fixture_await_listening(struct process *server);
+/* Waits until the server has logged the text, and returns its log as fixture_load() does. */
+const char *fixture_await_log(const struct process *server, const char *text);
 /* Fails unless the server is alive, and then stops cleanly. */
 void fixture_stop(const struct process *server);
 

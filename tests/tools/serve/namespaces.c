@@ -144,6 +144,7 @@ TEST(cut_link_fails_only_the_clients_behind_it)
     cut_under_a_reader(&server);
     end_write(far_input, lost);
     EXPECT(&far, 1, "none is known to be durable");
+    fixture_await_log(&server, "dropped: the peer has been silent");
     end_write(local_input, kept);
     EXPECT(&local, 0, NULL);
     CHECK(!memcmp(fixture_load("disk", NULL) + WIRE_CHUNK, kept + WIRE_CHUNK,

@@ -174,6 +174,7 @@ TEST(silent_client_is_dropped)
     peer_connect(&peer, &server);
     char byte;
     CHECK_EQ(pindown_fabric_recv_wait(peer.fabric, peer.id, &byte, 1, -1, NULL), -ECONNRESET);
+    fixture_await_log(&server, "dropped: it did not finish the handshake in time");
     pindown_fabric_close(peer.fabric);
     fixture_stop(&server);
 }
