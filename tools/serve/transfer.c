@@ -1,10 +1,6 @@
 /* SPDX-License-Identifier: MIT */
-/* Serves one read or write request with RDMA, and tries again if the connection was cut. */
+/* Serves one read or write request with RDMA. */
 #include "transfer.h"
-
-#include <errno.h>
-
-enum { MAX_TRIES = 4 };
 
 /* A slow link may take any time over a chunk. The endpoint drops a client that falls silent. */
 enum { NO_LIMIT = -1 };
@@ -52,21 +48,7 @@ static int deliver(struct transfer *transfer, struct pindown_remote *staging)
     return error;
 }
 
-/* Each try opens its own pindown_remote, since one failed write fails every later flush on it. */
-static enum transfer_result try_once(struct transfer *transfer)
-{
-    struct pindown_remote *staging = NULL;
-    transfer->tries++;
-    transfer->error = open_staging(transfer->route, &staging);
-    if (!transfer->error)
-        transfer->error =
-            (transfer->request->kind == WIRE_WRITE ? fetch : deliver)(transfer, staging);
-    transfer->why = "the transfer could not be confirmed";
-    pindown_remote_close(staging);
-    return transfer->pending ? TRANSFER_PENDING : fail(transfer);
-}
-
-static int prepare(struct transfer *transfer)
+static int prepare(const struct transfer *transfer)
 {
     const struct transfer_route *const route = transfer->route;
     const struct wire_message *const request = transfer->request;
@@ -75,15 +57,22 @@ static int prepare(struct transfer *transfer)
                : store_read(route->store, transfer->chunk, request->length, request->offset);
 }
 
+/* Each transfer opens its own pindown_remote, since a failed write fails every later flush on it.
+ */
 enum transfer_result transfer_start(struct transfer *transfer)
 {
-    return prepare(transfer) == 0 ? try_once(transfer) : fail(transfer);
+    struct pindown_remote *staging = NULL;
+    transfer->error = prepare(transfer);
+    if (!transfer->error)
+        transfer->error = open_staging(transfer->route, &staging);
+    if (!transfer->error)
+        transfer->error =
+            (transfer->request->kind == WIRE_WRITE ? fetch : deliver)(transfer, staging);
+    transfer->why = "the transfer could not be confirmed";
+    pindown_remote_close(staging);
+    return transfer->pending ? TRANSFER_PENDING : fail(transfer);
 }
 
-/*
- * On verbs, giving up on one client can cut the connections of all, and their transfers in flight
- * fail with -EIO. Repeating one is safe: the client leaves its slot alone until it has the answer.
- */
 enum transfer_result transfer_complete(struct transfer *transfer,
                                        const struct pindown_completion *completion)
 {
@@ -94,8 +83,6 @@ enum transfer_result transfer_complete(struct transfer *transfer,
     }
     if (--transfer->pending)
         return TRANSFER_PENDING;
-    if (transfer->error == -EIO && transfer->tries < MAX_TRIES)
-        return try_once(transfer);
     if (transfer->error)
         return TRANSFER_FAILED;
     if (request->kind == WIRE_WRITE &&

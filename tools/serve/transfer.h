@@ -24,9 +24,8 @@ struct transfer {
     void *context;                      /* comes back in this transfer's completions */
 
     unsigned pending; /* completions still to come */
-    unsigned tries;
-    int error;       /* the first of this try */
-    const char *why; /* after TRANSFER_FAILED; the next call to pindown may overwrite it */
+    int error;        /* the first */
+    const char *why;  /* after TRANSFER_FAILED; the next call to pindown may overwrite it */
 };
 
 enum transfer_result { TRANSFER_PENDING, TRANSFER_DONE, TRANSFER_FAILED };
