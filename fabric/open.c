@@ -42,6 +42,14 @@ static int choose_address(const struct pindown_fabric_options *options, union pd
     return error ? error : pd_address_toward(&peer, address);
 }
 
+/* A thread that was canceled in libfabric would keep its locks. */
+static int forbid_cancel(void)
+{
+    int before;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &before);
+    return before;
+}
+
 static void destroy(struct pindown_fabric *f)
 {
     pd_ofi_stop(&f->ofi);
@@ -85,13 +93,14 @@ int pindown_fabric_open(const struct pindown_fabric_options *options,
     if (!f)
         return pindown_fail(-ENOMEM, "no memory for an endpoint");
     apply_options(&known, f);
+    const int cancel_state = forbid_cancel();
     error = open_layers(&known, f);
-    if (error) {
+    if (error)
         destroy(f);
-        return error;
-    }
-    *fabric = f;
-    return 0;
+    else
+        *fabric = f;
+    pthread_setcancelstate(cancel_state, NULL);
+    return error;
 }
 
 static bool is_acknowledged(struct pd_core *core, void *type)
@@ -136,7 +145,9 @@ int pindown_fabric_close(struct pindown_fabric *fabric)
     if (error)
         return error;
     error = pd_leave(&fabric->core, close_gracefully(fabric));
+    const int cancel_state = forbid_cancel();
     destroy(fabric);
+    pthread_setcancelstate(cancel_state, NULL);
     return error ? pindown_fail(error, "a peer did not confirm all messages before the close") : 0;
 }
 

@@ -18,13 +18,6 @@
 struct pd_core;
 TAILQ_HEAD(pd_op_list, pd_op);
 
-/* A thread that sleeps in the library. */
-struct pd_waiter {
-    TAILQ_ENTRY(pd_waiter) link; /* in core.waiters */
-    pthread_cond_t *cond;        /* only while it sleeps as a follower */
-    bool collects;               /* it takes queued completions */
-};
-
 /* The first member of each kind of operation. */
 struct pd_op {
     TAILQ_ENTRY(pd_op) link;
@@ -70,7 +63,7 @@ struct pd_core {
 /* wait.c. pd_core_close() follows pd_core_open() whatever its result. */
 int pd_core_open(struct pd_core *core, const struct pd_loop *loop);
 void pd_core_close(struct pd_core *core);
-/* These take and drop the lock. pd_leave() returns its result. */
+/* These take and drop the lock. Between them a thread cannot be canceled, unless it asks to be. */
 int pd_enter(struct pd_core *core);
 int pd_leave(struct pd_core *core, int result);
 /* These drop it around slow work, and take it again. */
@@ -83,6 +76,13 @@ bool pd_take_tick(struct pd_core *core);
 typedef bool pd_ready_fn(struct pd_core *core, void *arg);
 /* Turns the event loop until ready() or the deadline, and drops the lock to sleep. */
 bool pd_wait(struct pd_core *core, int64_t deadline, pd_ready_fn *ready, void *arg);
+/*
+ * The same, but the thread may be canceled in its sleep. It then calls abandon(), which must leave
+ * nothing that points into its stack, and pd_leave().
+ */
+typedef void pd_abandon_fn(struct pd_core *core, void *arg);
+bool pd_wait_cancelable(struct pd_core *core, int64_t deadline, pd_ready_fn *ready,
+                        pd_abandon_fn *abandon, void *arg);
 /* Makes the thread that sleeps on the provider look again. */
 void pd_wake_leader(struct pd_core *core);
 void pd_wake_all(struct pd_core *core);

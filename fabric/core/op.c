@@ -91,13 +91,34 @@ static bool is_completed(struct pd_core *core, void *op)
     return ((const struct pd_op *)op)->completed;
 }
 
-static void wait_for(struct pd_core *core, struct pd_op *op)
+static void wait_for(struct pd_core *core, struct pd_op *op, pd_abandon_fn *abandon)
 {
-    struct pd_waiter waiter = {0};
+    struct pd_waiter waiter = {.ready = is_completed, .abandon = abandon, .arg = op};
     op->waiter = &waiter;
     if (!op->completed)
-        pd_wait_as(core, &waiter, PD_NEVER, is_completed, op);
+        pd_wait_as(core, &waiter, PD_NEVER);
     op->waiter = NULL;
+    count_collected(core);
+}
+
+/* The operation of a canceled thread ends as if its time limit had passed. */
+static void abandon_op(struct pd_core *core, void *arg)
+{
+    struct pd_op *const op = arg;
+    if (!op->completed && !op->peer)
+        pd_op_complete(core, op);
+    if (!op->completed) {
+        PD_REMOVE(&core->timed, op, timer);
+        TAILQ_INSERT_TAIL(&core->timed, op, timer);
+        core->next_deadline = op->deadline = core->clock.now;
+    }
+    wait_for(core, op, NULL);
+}
+
+static void abandon_attempt(struct pd_core *core, void *attempt)
+{
+    (void)attempt;
+    core->blocked--;
 }
 
 static int run_blocking(struct pd_core *core, struct pd_op *op, pd_start_fn *start,
@@ -106,15 +127,14 @@ static int run_blocking(struct pd_core *core, struct pd_op *op, pd_start_fn *sta
     struct attempt attempt = {op, start, 0};
     if (!try_launch(core, &attempt)) {
         core->blocked++;
-        pd_wait(core, op->deadline, try_launch, &attempt);
+        pd_wait_cancelable(core, op->deadline, try_launch, abandon_attempt, &attempt);
         core->blocked--;
     }
     if (attempt.error == -EAGAIN)
         return pindown_fail(-ETIMEDOUT, "the time limit passed: %s", pindown_last_error());
     if (attempt.error)
         return attempt.error;
-    wait_for(core, op);
-    count_collected(core);
+    wait_for(core, op, abandon_op);
     op->result.context = NULL;
     if (out && (!op->result.error || op->result.error == -EMSGSIZE))
         *out = op->result;

@@ -33,6 +33,14 @@ static bool poll_may_return(struct pd_core *core, void *arg)
            atomic_load_explicit(&core->wakes, memory_order_relaxed) != poller->wakes;
 }
 
+/* The thread may have been the one that was woken to collect. */
+static void pass_on_completions(struct pd_core *core, void *unused)
+{
+    (void)unused;
+    if (!TAILQ_EMPTY(&core->completed))
+        pd_wake_collector(core);
+}
+
 /*
  * A wake from a signal handler takes no lock:
  *
@@ -52,11 +60,15 @@ static void arm(struct pd_core *core)
 
 int pd_poll(struct pd_core *core, size_t max, int timeout_ms, struct pindown_completion *out)
 {
+    pthread_testcancel(); /* for a loop that never sleeps */
     const int error = max && !out ? pindown_fail(-EINVAL, "the output is NULL") : pd_enter(core);
     if (error)
         return error;
     struct poller poller = {max, core->wakes_taken};
-    struct pd_waiter waiter = {.collects = max > 0};
+    struct pd_waiter waiter = {.ready = poll_may_return,
+                               .abandon = pass_on_completions,
+                               .arg = &poller,
+                               .collects = max > 0};
     /* Polling the provider is a system call, so it is put off while completions are queued. */
     const bool has_completions = max && !TAILQ_EMPTY(&core->completed);
     if (has_completions)
@@ -64,11 +76,9 @@ int pd_poll(struct pd_core *core, size_t max, int timeout_ms, struct pindown_com
     if (is_down(core))
         pd_tick_in(core, 0);
     if (!has_completions || core->clock.now != core->turned_at)
-        pd_wait_as(core, &waiter, timeout_ms ? pd_deadline(core, timeout_ms) : 0, poll_may_return,
-                   &poller);
+        pd_wait_as(core, &waiter, timeout_ms ? pd_deadline(core, timeout_ms) : 0);
     const size_t count = pd_ops_collect(core, max, out);
-    if (!TAILQ_EMPTY(&core->completed))
-        pd_wake_collector(core);
+    pass_on_completions(core, NULL);
     if (count)
         return pd_leave(core, (int)count);
     const unsigned wakes = atomic_load_explicit(&core->wakes, memory_order_relaxed);

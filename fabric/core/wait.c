@@ -15,6 +15,8 @@
 #include <time.h>
 #include <unistd.h>
 
+static _Thread_local int callers_cancel_state;
+
 static struct timespec to_timespec(int64_t ms)
 {
     return (struct timespec){ms / 1000, ms % 1000 * 1000000};
@@ -116,8 +118,8 @@ void pd_wake(struct pd_core *core, struct pd_waiter *waiter)
 {
     if (waiter == core->leader)
         core->wakeup_pending = true;
-    else if (waiter->cond)
-        pthread_cond_signal(waiter->cond);
+    else if (waiter->follows)
+        pthread_cond_signal(&waiter->cond);
     PD_REMOVE(&core->waiters, waiter, link);
 }
 
@@ -171,6 +173,7 @@ int pd_enter(struct pd_core *core)
         return pindown_fail(-EINVAL, "the endpoint is NULL");
     if (!*core->ours)
         return pindown_fail(-ECHILD, "the endpoint came through fork(): open one in the child");
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &callers_cancel_state);
     pthread_mutex_lock(&core->lock);
     return 0;
 }
@@ -192,6 +195,7 @@ void pd_relock(struct pd_core *core)
 int pd_leave(struct pd_core *core, int result)
 {
     pd_unlock(core);
+    pthread_setcancelstate(callers_cancel_state, NULL);
     return result;
 }
 
@@ -213,18 +217,26 @@ int64_t pd_next_work(struct pd_core *core)
     return at <= core->clock.now || !core->loop->may_sleep(core) ? core->clock.now : at;
 }
 
+static void allow_cancel(const struct pd_waiter *waiter, bool on)
+{
+    if (waiter->abandon)
+        pthread_setcancelstate(on ? callers_cancel_state : PTHREAD_CANCEL_DISABLE, NULL);
+}
+
 static void lead(struct pd_core *core, struct pd_waiter *waiter, int64_t deadline)
 {
     const int64_t until = pd_earlier(deadline, pd_next_work(core));
     const int timeout = (int)pd_earlier(until - core->clock.now, INT_MAX);
-    /*
-     * poll() is used, as with epoll each packet would wake one more set, even while nobody sleeps.
-     */
+    /* With epoll each packet would wake one more set, even while nobody sleeps. */
     struct pollfd fds[] = {{core->wakeup_fd, POLLIN, 0}, {core->provider_fd, POLLIN, 0}};
     core->leader = waiter;
     pthread_mutex_unlock(&core->lock);
+    allow_cancel(waiter, true);
     if (timeout > 0)
         poll(fds, 2, timeout);
+    else
+        pthread_testcancel();
+    allow_cancel(waiter, false);
     pthread_mutex_lock(&core->lock);
     core->leader = NULL;
     if (core->wakeup_written || fds[0].revents)
@@ -238,41 +250,74 @@ static void follow(struct pd_core *core, struct pd_waiter *waiter, int64_t deadl
     pthread_condattr_t monotonic;
     pthread_condattr_init(&monotonic);
     pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_t cond;
-    pthread_cond_init(&cond, &monotonic);
+    pthread_cond_init(&waiter->cond, &monotonic);
     pthread_condattr_destroy(&monotonic);
 
     const struct timespec until = to_timespec(deadline);
-    waiter->cond = &cond;
+    waiter->follows = true;
+    allow_cancel(waiter, true);
     if (deadline == PD_NEVER)
-        pthread_cond_wait(&cond, &core->lock);
+        pthread_cond_wait(&waiter->cond, &core->lock);
     else
-        pthread_cond_timedwait(&cond, &core->lock, &until);
-    waiter->cond = NULL;
-    pthread_cond_destroy(&cond);
+        pthread_cond_timedwait(&waiter->cond, &core->lock, &until);
+    allow_cancel(waiter, false);
+    waiter->follows = false;
+    pthread_cond_destroy(&waiter->cond);
 }
 
-bool pd_wait_as(struct pd_core *core, struct pd_waiter *waiter, int64_t deadline,
-                pd_ready_fn *ready, void *arg)
+/* A follower comes here with the lock, which its condition has taken again; a leader without. */
+static void canceled(void *arg)
 {
+    struct pd_waiter *const waiter = arg;
+    struct pd_core *const core = waiter->core;
+    allow_cancel(waiter, false);
+    if (waiter->follows) {
+        pthread_cond_destroy(&waiter->cond);
+    } else {
+        pthread_mutex_lock(&core->lock);
+        core->leader = NULL;
+    }
+    waiter->follows = false;
+    PD_REMOVE(&core->waiters, waiter, link);
+    waiter->abandon(core, waiter->arg);
+    pd_leave(core, 0);
+}
+
+static void sleep_as(struct pd_waiter *waiter, int64_t deadline)
+{
+    struct pd_core *const core = waiter->core;
+    pd_deliver_wakeup(core);
+    TAILQ_INSERT_TAIL(&core->waiters, waiter, link);
+    pthread_cleanup_push(canceled, waiter);
+    if (core->leader)
+        follow(core, waiter, deadline);
+    else
+        lead(core, waiter, deadline);
+    pthread_cleanup_pop(false);
+    PD_REMOVE(&core->waiters, waiter, link);
+}
+
+bool pd_wait_as(struct pd_core *core, struct pd_waiter *waiter, int64_t deadline)
+{
+    waiter->core = core;
     for (;;) {
         turn(core);
-        if (ready(core, arg))
+        if (waiter->ready(core, waiter->arg))
             return true;
         if (core->clock.now >= deadline)
             return false;
-        pd_deliver_wakeup(core);
-        TAILQ_INSERT_TAIL(&core->waiters, waiter, link);
-        if (core->leader)
-            follow(core, waiter, deadline);
-        else
-            lead(core, waiter, deadline);
-        PD_REMOVE(&core->waiters, waiter, link);
+        sleep_as(waiter, deadline);
     }
+}
+
+bool pd_wait_cancelable(struct pd_core *core, int64_t deadline, pd_ready_fn *ready,
+                        pd_abandon_fn *abandon, void *arg)
+{
+    struct pd_waiter waiter = {.ready = ready, .abandon = abandon, .arg = arg};
+    return pd_wait_as(core, &waiter, deadline);
 }
 
 bool pd_wait(struct pd_core *core, int64_t deadline, pd_ready_fn *ready, void *arg)
 {
-    struct pd_waiter waiter = {0};
-    return pd_wait_as(core, &waiter, deadline, ready, arg);
+    return pd_wait_cancelable(core, deadline, ready, NULL, arg);
 }

@@ -95,14 +95,23 @@ void pd_handshake_tick(struct pd_peer *peer)
 }
 
 struct attempt {
-    uint64_t id;
+    struct pd_peer *peer; /* may be gone once there is an error */
     int error;
 };
 
 static bool is_settled(struct pd_core *core, void *arg)
 {
+    (void)core;
     const struct attempt *const attempt = arg;
-    return attempt->error || pd_peer_find(pd_fabric_of(core), attempt->id);
+    return attempt->error || attempt->peer->channel.state == PD_LIVE;
+}
+
+static void give_up(struct pd_core *core, void *arg)
+{
+    (void)core;
+    const struct attempt *const attempt = arg;
+    if (!attempt->error)
+        pd_channel_end(&attempt->peer->channel, -ETIMEDOUT, "the peer did not answer");
 }
 
 static int join(struct pindown_fabric *f, const union pd_address *address, int timeout_ms,
@@ -124,10 +133,10 @@ static int join(struct pindown_fabric *f, const union pd_address *address, int t
     const int error = pd_peer_make(f, address, &peer);
     if (error || !peer)
         return error;
-    struct attempt attempt = {peer->id, 0};
+    struct attempt attempt = {peer, 0};
     peer->channel.connect_error = &attempt.error;
-    if (!pd_wait(&f->core, deadline, is_settled, &attempt))
-        pd_channel_end(&peer->channel, -ETIMEDOUT, "the peer did not answer");
+    if (!pd_wait_cancelable(&f->core, deadline, is_settled, give_up, &attempt))
+        give_up(&f->core, &attempt);
     if (attempt.error == -ETIMEDOUT)
         return pindown_fail(-ETIMEDOUT, "nothing answered at %s over %s within %d ms", name.text,
                             f->ofi.name, timeout_ms);
@@ -137,7 +146,7 @@ static int join(struct pindown_fabric *f, const union pd_address *address, int t
         return pindown_fail(attempt.error, "cannot connect to %s: %s", name.text,
                             strerror(-attempt.error));
     peer->channel.connect_error = NULL;
-    *id = attempt.id;
+    *id = peer->id;
     return 0;
 }
 

@@ -30,6 +30,8 @@
  *
  * Threads. Any calls may overlap, except that none may overlap the call that closes or frees the
  * object that it uses. An endpoint does not survive fork(): calls in the child return -ECHILD.
+ * pthread_cancel() takes effect in pindown_fabric_poll(), and while a connect or a blocking
+ * operation sleeps. That then ends as if its time limit had passed, and the endpoint goes on.
  */
 #ifndef PINDOWN_FABRIC_H
 #define PINDOWN_FABRIC_H
