@@ -5,7 +5,8 @@ set(library ${PROJECT_SOURCE_DIR}/fabric)
 
 pindown_test(fabric
   SOURCES pair.c endpoints.c failures.c files.c formats.c gpu.c messages.c pools.c regions.c
-          bad_packets.c file_locks.c memory_rights.c threads.c
+          bad_packets.c file_locks.c memory_rights.c threads.c blocks.c cancel.c neighbours.c
+          pipeline.c
           ${library}/base/address.c ${library}/base/wire.c
   LIBS pindown-fabric test-gpu-buffers TIMEOUT 600)
 if(TARGET pindown-verbs) # for libibverbs' header
@@ -34,7 +35,7 @@ set(cases $<TARGET_FILE:test-fabric>)
 set(second ${PROJECT_SOURCE_DIR}/tests/support/with-libfabric2)
 add_test(NAME fabric-2 COMMAND ${second} ${cases})
 add_test(NAME fabric-faults-2 COMMAND ${second} $<TARGET_FILE:test-fabric-faults> once)
-add_test(NAME fabric-full-size COMMAND env TEST_FULL_SIZE=1 ${cases} threads_serve)
+add_test(NAME fabric-full-size COMMAND env TEST_FULL_SIZE=1 ${cases} threads_serve gibibyte)
 set_tests_properties(fabric-2 fabric-faults-2 fabric-full-size PROPERTIES SKIP_RETURN_CODE 77
                      TIMEOUT 900 LABELS all)
 pindown_rdma_test(fabric-verbs TIMEOUT 1200 OPTIONS --disk disk.img --pmem pmem.img

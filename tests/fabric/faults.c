@@ -161,8 +161,11 @@ static int access_once(struct run *r, bool file, size_t len)
     CHECK((!written || flushed) && (!flushed || error));
     if (!flushed)
         check_target(r, file, len);
+    const struct pindown_block halves[] = {{8, r->to, len / 2},
+                                           {8 + len / 2, r->to + len / 2, len / 2}};
     if (!error)
-        error = pindown_remote_read(r->remote, 8, r->to, len, r->limit_ms, PINDOWN_BLOCK);
+        error = file ? pindown_remote_read(r->remote, 8, r->to, len, r->limit_ms, PINDOWN_BLOCK)
+                     : pindown_remote_readv(r->remote, halves, 2, r->limit_ms, PINDOWN_BLOCK);
     CHECK(error || holds(r->to, len, r->seed));
     return error;
 }

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Tests addresses, and version 1 of each wire format. The samples never change, since released
+ * Tests addresses, and each version of each wire format. The samples never change, since released
  * peers use them.
  */
 #include "base/wire.h"
@@ -72,7 +72,8 @@ TEST(a_bad_address_has_its_fault_named)
 static size_t load(const char *folder, unsigned number, unsigned char bytes[PD_MAX_PACKET])
 {
     char path[4096];
-    snprintf(path, sizeof path, "%s/%s/v1-%02u", SAMPLES, folder, number);
+    snprintf(path, sizeof path, "%s/%s/v%d-%02u", SAMPLES, folder, number > PD_PUSHED ? 2 : 1,
+             number);
     const int fd = open(path, O_RDONLY | O_CLOEXEC);
     const ssize_t size = read(fd, bytes, PD_MAX_PACKET);
     CHECK(size > 0 && close(fd) == 0);
@@ -118,6 +119,36 @@ TEST(the_stored_packets_read_the_same)
         CHECK(!pd_packet_read(bytes, size - p.len - 1, &p));
         CHECK(!pd_packet_read(bytes, PD_MAX_PACKET, &p));
         bytes[1] = PD_WIRE_VERSION + 1;
+        CHECK(!pd_packet_read(bytes, size, &p));
+    }
+}
+
+/* A list in a sample has 1 byte at offset 16, and 2 bytes at offset 32. */
+TEST(the_stored_packets_of_version_2_read_the_same)
+{
+    for (unsigned type = PD_READ_LIST; type <= PD_COMMIT_AFTER; type++) {
+        unsigned char bytes[PD_MAX_PACKET], again[PD_MAX_PACKET];
+        const size_t size = load("packet", type, bytes);
+        struct pd_packet p;
+        CHECK(pd_packet_read(bytes, size, &p) && p.version == 2 && p.type == type);
+        CHECK(p.request.region == 1 && p.request.offset == 2);
+        pd_packet_write_header(&p, again);
+        pd_packet_write_body(&p, again);
+        CHECK(pd_packet_size(&p) == size && memcmp(again, bytes, size) == 0);
+        again[1] = 1;
+        CHECK(!pd_packet_read(again, size, &(struct pd_packet){0}));
+        if (type == PD_COMMIT_AFTER) {
+            CHECK(p.request.value == 3 && p.request.after == 4);
+            continue;
+        }
+        const struct pd_range last = pd_range_read(p.payload, 1);
+        CHECK(p.request.len == 3 && last.offset == 32 && last.len == 2);
+        CHECK(!pd_packet_read(bytes, size - 1, &p) && !pd_packet_read(bytes, size + 1, &p));
+        /* The lengths must add up, and not by wrapping around. */
+        unsigned char *const list = bytes + size - 2 * PD_RANGE_SIZE;
+        pd_range_write((struct pd_range){0, 4}, 0, list);
+        CHECK(!pd_packet_read(bytes, size, &p));
+        pd_range_write((struct pd_range){0, UINT64_MAX}, 1, list);
         CHECK(!pd_packet_read(bytes, size, &p));
     }
 }

@@ -161,6 +161,12 @@ TEST(the_target_checks_too)
     CHECK_EQ(pindown_remote_read(overstate(&p, writable), 0, mine, 8, -1, wait), denied);
     CHECK_EQ(pindown_remote_write(overstate(&p, writable), LEN - 1, mine, 2, -1, wait), outside);
     CHECK_EQ(pindown_remote_read(overstate(&p, readable), 0, mine, LEN + 1, -1, wait), outside);
+    const struct pindown_block blocks[] = {{0, mine, LEN}, {LEN, mine, 1}};
+    if (!on_verbs()) {
+        CHECK_EQ(pindown_remote_writev(overstate(&p, writable), blocks, 2, -1, wait), outside);
+        CHECK_EQ(pindown_remote_readv(overstate(&p, readable), blocks, 2, -1, wait), outside);
+        CHECK_EQ(pindown_remote_writev(overstate(&p, readable), blocks, 2, -1, wait), denied);
+    }
     CHECK_EQ(pindown_remote_commit(overstate(&p, readable), 0, 1, -1, wait), -EACCES);
     CHECK_EQ(pindown_remote_commit(overstate(&p, writable), 0, 1, -1, wait), -EINVAL);
     CHECK_EQ(flush(overstate(&p, writable), PINDOWN_FLUSH_PERSISTENT), -EOPNOTSUPP);

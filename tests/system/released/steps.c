@@ -49,6 +49,26 @@ static void messages(struct initiator *self)
     echo_messages(self, true);
 }
 
+#ifndef RELEASED
+/* A target of release 1.0 knows no list, so each block has to go by itself. */
+static void lists_of_blocks(struct initiator *self)
+{
+    struct pindown_block blocks[QUEUED];
+    for (size_t i = 0; i < QUEUED; i++) {
+        const size_t len = initiator_random(i % 2 ? 300 : 30000);
+        blocks[i] =
+            (struct pindown_block){initiator_random(MIB), (void *)initiator_bytes(len), len};
+        memcpy(self->model + blocks[i].offset, blocks[i].buf, len);
+    }
+    REQUIRE(!pindown_remote_writev(self->remote, blocks, QUEUED, LIMIT_MS, PINDOWN_BLOCK));
+    for (size_t i = 0; i < QUEUED; i++)
+        blocks[i].buf = self->got + blocks[i].offset;
+    REQUIRE(!pindown_remote_readv(self->remote, blocks, QUEUED, LIMIT_MS, PINDOWN_BLOCK));
+    for (size_t i = 0; i < QUEUED; i++)
+        REQUIRE(memcmp(blocks[i].buf, self->model + blocks[i].offset, blocks[i].len) == 0);
+}
+#endif
+
 static void one_access_at_a_time(struct initiator *self)
 {
     for (size_t i = 0; i < SIZES; i++) {
@@ -164,6 +184,9 @@ static const struct step {
     {"queued writes", queued_writes, ON_BOTH},
     {"queued reads and writes", queued_reads_and_writes, ON_BOTH},
     {"queued reads", queued_reads, ON_BOTH},
+#ifndef RELEASED
+    {"lists of blocks", lists_of_blocks, ON_BOTH},
+#endif
     {"a commit behind a failed write", commit_behind_a_failed_write, ON_FILE},
     {"flush and commit", flush_and_commit, ON_BOTH},
 };
