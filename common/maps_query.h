@@ -14,6 +14,7 @@ struct pd_maps_query {
 };
 #define PD_MAPS_QUERY _IOWR('f', 17, struct pd_maps_query)
 
+enum { PD_QUERY_COVERING_OR_NEXT = 0x10 }; /* of flags */
 enum { PD_QUERY_WRITE = 0x02, PD_QUERY_ACCESS = 0x07, PD_QUERY_SHARED = 0x08 };
 
 #endif

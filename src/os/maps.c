@@ -1,42 +1,27 @@
 /* SPDX-License-Identifier: MIT */
 #include "os/maps.h"
 
-#include <sys/ioctl.h>
 #include <sys/mman.h>
 
 #include "../../common/maps.h"
+#include "../../common/maps_query.h"
 #include "os/file.h"
 #include "os/syscall.h"
-
-/* The argument of PROCMAP_QUERY (Linux 6.11), which older headers lack. */
-struct query {
-    uint64_t size, flags, addr;
-    uint64_t start, end, permissions, page_size, offset, inode;
-    uint32_t major, minor, name_size, build_id_size;
-    uint64_t name, build_id;
-};
-#define QUERY_IOCTL _IOWR('f', 17, struct query)
-enum {
-    QUERY_WRITE = 0x02,
-    QUERY_ACCESS = 0x07,
-    QUERY_SHARED = 0x08,
-    QUERY_COVERING_OR_NEXT = 0x10
-};
 
 static inline __attribute__((always_inline)) int query(int fd, uintptr_t addr, bool named,
                                                        struct pd_vma *vma)
 {
     char name[PD_VMA_NAME_SIZE] = "";
-    struct query q = {.size = sizeof q,
-                      .flags = QUERY_COVERING_OR_NEXT,
-                      .addr = addr,
-                      .name = named ? (uintptr_t)name : 0,
-                      .name_size = named ? sizeof name : 0};
-    long result = pd_syscall(SYS_ioctl, fd, QUERY_IOCTL, &q);
+    struct pd_maps_query q = {.size = sizeof q,
+                              .flags = PD_QUERY_COVERING_OR_NEXT,
+                              .addr = addr,
+                              .name = named ? (uintptr_t)name : 0,
+                              .name_size = named ? sizeof name : 0};
+    long result = pd_syscall(SYS_ioctl, fd, PD_MAPS_QUERY, &q);
     if (result == -ENAMETOOLONG) {
         q.name = q.name_size = 0;
         name[0] = '\0';
-        result = pd_syscall(SYS_ioctl, fd, QUERY_IOCTL, &q);
+        result = pd_syscall(SYS_ioctl, fd, PD_MAPS_QUERY, &q);
     }
     if (result < 0)
         return (int)result;
@@ -47,12 +32,12 @@ static inline __attribute__((always_inline)) int query(int fd, uintptr_t addr, b
                            .inode = q.inode,
                            .major = q.major,
                            .minor = q.minor,
-                           .accessible = q.permissions & QUERY_ACCESS,
-                           .writable = q.permissions & QUERY_WRITE};
+                           .accessible = q.permissions & PD_QUERY_ACCESS,
+                           .writable = q.permissions & PD_QUERY_WRITE};
     if (named || !vma->inode)
-        pd_vma_classify(vma, q.permissions & QUERY_SHARED, name);
+        pd_vma_classify(vma, q.permissions & PD_QUERY_SHARED, name);
     else
-        vma->kind = q.permissions & QUERY_SHARED ? PD_VMA_SHARED : PD_VMA_PRIVATE_FILE;
+        vma->kind = q.permissions & PD_QUERY_SHARED ? PD_VMA_SHARED : PD_VMA_PRIVATE_FILE;
     return 0;
 }
 
