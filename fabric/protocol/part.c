@@ -32,7 +32,7 @@ static void copy(struct pd_peer *peer, const struct pd_part *part)
 
 static bool is_copied(const struct pd_part *part)
 {
-    return part->buf != part->range.buf;
+    return part->buf && part->buf != part->range.buf;
 }
 
 static uint64_t bytes_of(const struct pd_part *part)

@@ -46,7 +46,7 @@ extern "C" {
 #define PINDOWN_ANY_PEER UINT64_C(0)
 
 enum {
-    PINDOWN_MAX_INJECT = 16000,     /* payloads up to this size are copied; larger ones never are */
+    PINDOWN_MAX_INJECT = 16000, /* payloads up to this size are copied; larger ones only in lists */
     PINDOWN_MAX_TRANSFER = 1 << 30, /* of a message; reads and writes have no limit */
     PINDOWN_MAX_BLOCKS = 1 << 20,
     PINDOWN_DESCRIPTOR_SIZE = 48,
