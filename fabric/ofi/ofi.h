@@ -26,7 +26,7 @@ struct pd_traits {
     bool keeps_failed;   /* it does not replace a connection that fails all work */
     unsigned window;     /* packets to one peer that may be unacknowledged */
     unsigned max_pings;  /* to one peer, with no answer */
-    unsigned staging;    /* buffers of PD_STAGING_SIZE that all peers share */
+    size_t staging;      /* bytes of buffers for files and lists, which all peers share */
     unsigned reads_from; /* the first version of libfabric in which its RMA reads are safe */
 };
 
@@ -83,8 +83,8 @@ struct pd_ofi {
     struct fid_ep *ep;
     int listen_fd; /* the provider's own, or -1 */
     struct pindown_pool *pool;
-    void *spare_staging; /* a list, linked through each buffer's first bytes */
-    unsigned staging_in_use;
+    void *spare_staging;                  /* a list, linked through each buffer's first bytes */
+    size_t staging_spare, staging_in_use; /* bytes */
     struct pindown_ref *slots_ref;
     struct pd_slot slots[PD_RECEIVE_SLOTS];
     TAILQ_HEAD(, pd_post) posts, idle_slots;
@@ -114,10 +114,9 @@ bool pd_ofi_may_sleep(struct pd_ofi *ofi);
 /* buffers.c: memory of our own that the provider may be given. */
 void *pd_ofi_alloc(struct pd_ofi *ofi, size_t len);
 void pd_ofi_free(struct pd_ofi *ofi, void *buffer);
-/* *held counts the staging buffers of one user. It gets NULL if it has its share, which is never 0.
- */
-void *pd_staging_take(struct pd_ofi *ofi, unsigned *held);
-void pd_staging_give(struct pd_ofi *ofi, unsigned *held, void *buffer);
+/* *held counts one user's bytes. It gets NULL if it has its share, which is at least one buffer. */
+void *pd_staging_take(struct pd_ofi *ofi, size_t len, size_t *held);
+void pd_staging_give(struct pd_ofi *ofi, void *buffer, size_t len, size_t *held);
 void pd_staging_free_spares(struct pd_ofi *ofi);
 
 static inline bool pd_ofi_is_up(const struct pd_ofi *ofi)

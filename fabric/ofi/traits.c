@@ -15,7 +15,7 @@ const struct pd_traits pd_tcp = {
     .has_socket = true,
     .window = 256,
     .max_pings = UINT_MAX,
-    .staging = 64,
+    .staging = 64 << 20,
     .reads_from = FI_VERSION(1, 18),
 };
 
@@ -33,5 +33,5 @@ const struct pd_traits pd_verbs = {
     .keeps_failed = true,
     .window = 32,
     .max_pings = 16,
-    .staging = 16,
+    .staging = 16 << 20,
 };

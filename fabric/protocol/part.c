@@ -61,7 +61,7 @@ void pd_part_free(struct pd_peer *peer, struct pd_part *part)
     pd_lease_release(&part->source);
     pd_lease_release(&part->transfer.lease);
     if (part->list)
-        pd_staging_give(ofi, &peer->initiator_staging, part->buf);
+        pd_staging_give(ofi, part->buf, part->range.len, &peer->initiator_staging);
     else if (is_copied(part))
         pd_ofi_free(ofi, part->buf);
     free(part);
@@ -113,7 +113,8 @@ int pd_part_make(struct pd_peer *peer, const struct pd_part *model, struct pd_pa
     *made = *model;
     made->buf = made->range.buf;
     int error = made->one_sided ? prepare_transfer(peer, made) : 0;
-    if (made->list && !(made->buf = pd_staging_take(&peer->fabric->ofi, &peer->initiator_staging)))
+    if (made->list && !(made->buf = pd_staging_take(&peer->fabric->ofi, made->range.len,
+                                                    &peer->initiator_staging)))
         error = -ENOMEM;
     if (error)
         pd_part_free(peer, made);

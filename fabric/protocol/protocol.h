@@ -34,11 +34,12 @@ struct pd_peer {
     TAILQ_HEAD(, pd_part) one_sided_parts, request_parts;
     unsigned open_one_sided, open_requests, open_commits;
     uint64_t open_bytes;
-    unsigned initiator_staging;
+    size_t initiator_staging;
 
     /* target.c */
     TAILQ_HEAD(, pd_request) requests;
-    unsigned request_count, target_staging;
+    unsigned request_count;
+    size_t target_staging;
     uint64_t answered;    /* requests so far */
     uint64_t last_failed; /* that count after the last write, flush or commit that failed, or 0 */
 };

@@ -117,7 +117,8 @@ static int first_chunk(struct pd_request *request)
 {
     struct pd_peer *const peer = request->peer;
     if (is_staged(request, request->region) &&
-        !(request->staging = pd_staging_take(&peer->fabric->ofi, &peer->target_staging)))
+        !(request->staging =
+              pd_staging_take(&peer->fabric->ofi, request->len, &peer->target_staging)))
         return -ENOMEM;
     return start_chunk(request);
 }
@@ -184,7 +185,7 @@ void pd_request_end(struct pd_request *request)
     struct pd_peer *const peer = request->peer;
     pd_lease_release(&request->source);
     pd_lease_release(&request->transfer.lease);
-    pd_staging_give(&peer->fabric->ofi, &peer->target_staging, request->staging);
+    pd_staging_give(&peer->fabric->ofi, request->staging, request->len, &peer->target_staging);
     request->staging = NULL;
     if (request->region)
         pd_region_release(request->region);

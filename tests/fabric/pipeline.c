@@ -157,7 +157,7 @@ TEST_EACH(a_slow_link_is_not_a_dead_one, loads)
 {
     if (on_verbs())
         test_skip("it shapes a TCP link");
-    enum { LEN = 400000, SMALL = 8000 };
+    enum { LEN = 400000, SMALL = PINDOWN_MAX_INJECT };
     enter_own_network();
     if (system("ip link set lo mtu 1500 && "
                "tc qdisc add dev lo root tbf rate 1600kbit burst 4k limit 20k") != 0)
