@@ -43,7 +43,7 @@ struct pd_link {
     uint32_t cost_sent, cost_credited, cost_arrived, cost_matched, cost_told;
 
     /* liveness.c. Times are on the clock "awake". */
-    int64_t heard_at, progressed_at, pinged_at, broken_at;
+    int64_t heard_at, progressed_at, sent_at, pinged_at, broken_at;
     unsigned pings;
     bool broken; /* the provider failed or refused something since we last heard from the peer */
     /* Our restart broke the connection, so reconnect_ms does not run until the peer is heard. */
@@ -96,7 +96,7 @@ void pd_link_progressed(struct pd_link *link);
 bool pd_link_break(struct pd_link *link);
 /* We are about to close the connection ourselves. */
 void pd_link_restart(struct pd_link *link);
-/* Pings a quiet peer, and tells how soon to tick again. */
+/* Pings if either end has been quiet, and tells how soon to tick again. */
 enum pd_link_health pd_link_tick(struct pd_link *link, int64_t *again_ms);
 
 #endif

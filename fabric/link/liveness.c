@@ -42,15 +42,15 @@ enum pd_link_health pd_link_tick(struct pd_link *link, int64_t *again_ms)
         return PD_LINK_LOST;
     const bool urgent = link->broken && link->pings < URGENT_PINGS;
     const int64_t period = urgent ? pd_earlier(PD_RETRY_MS, clock->ping_ms) : clock->ping_ms;
-    const int64_t last = link->heard_at > link->pinged_at ? link->heard_at : link->pinged_at;
+    /* On a slow link the peer's pings wait behind its bytes, so it must hear from us unasked. */
+    const int64_t quiet_since = pd_earlier(link->heard_at, link->sent_at);
+    const int64_t last = quiet_since > link->pinged_at ? quiet_since : link->pinged_at;
     if (clock->awake - last >= period && !(link->owed_flags & PD_FLAG_PING) &&
         link->pings < link->max_pings) {
         link->pinged_at = clock->awake;
         link->pings++;
         link->owed_flags |= PD_FLAG_PING;
     }
-    /* On a slow link the peer's ping waits behind its other packets, so those get an answer too. */
-    link->owes_ack |= link->told_seq != link->expected_seq;
     *again_ms = period / 2 + 1;
     return PD_LINK_ALIVE;
 }

@@ -18,6 +18,7 @@ void pd_link_init(struct pd_link *link, const struct pd_clock *clock, unsigned w
     *link =
         (struct pd_link){.clock = clock, .window = window, .max_pings = max_pings, .version = 1};
     TAILQ_INIT(&link->frames);
+    link->sent_at = clock->awake;
     pd_link_heard(link);
 }
 
@@ -59,6 +60,7 @@ void pd_link_stamp(const struct pd_link *link, struct pd_frame *frame)
 
 void pd_link_sent(struct pd_link *link, const struct pd_frame *frame)
 {
+    link->sent_at = link->clock->awake;
     link->told_seq = link->expected_seq;
     link->cost_told = link->cost_matched;
     link->owed_flags = 0;
