@@ -1,7 +1,14 @@
+set(library ${PROJECT_SOURCE_DIR}/fabric)
+
+# The link layer does no I/O, so its test needs no libfabric.
+file(GLOB link_layer CONFIGURE_DEPENDS ${library}/link/*.c)
+pindown_test(fabric-link SOURCES link.c link_network.c ${link_layer} ${library}/base/wire.c
+             LIBS pindown)
+target_include_directories(test-fabric-link PRIVATE ${library})
+
 if(NOT TARGET pindown-fabric)
   return()
 endif()
-set(library ${PROJECT_SOURCE_DIR}/fabric)
 
 pindown_test(fabric
   SOURCES pair.c endpoints.c failures.c files.c formats.c gpu.c messages.c pools.c regions.c
