@@ -84,6 +84,7 @@ static void tick(struct pindown_fabric *f)
         else if (channel->retry_at > f->core.clock.now)
             pd_tick_in(&f->core, channel->retry_at - f->core.clock.now);
     }
+    pd_targets_tick(f);
     if (f->transport.needs_restart)
         pd_transport_restart(&f->transport);
 }

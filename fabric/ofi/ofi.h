@@ -87,6 +87,8 @@ struct pd_ofi {
     size_t staging_spare, staging_in_use; /* bytes */
     struct pindown_ref *slots_ref;
     struct pd_slot slots[PD_RECEIVE_SLOTS];
+    unsigned char *reserve;             /* one more, for pd_ofi_send_copy() */
+    const struct pd_post *reserve_user; /* or NULL */
     TAILQ_HEAD(, pd_post) posts, idle_slots;
 };
 
@@ -102,6 +104,8 @@ void pd_ofi_remove(struct pd_ofi *ofi, uint64_t fi_addr);
 
 /* posts.c. A post that the provider refuses gives an error with no message. */
 int pd_ofi_send(struct pd_post *post, const void *bytes, size_t len, const struct pindown_ref *ref);
+/* Sends from a buffer that is always registered, unless another send has it. */
+int pd_ofi_send_copy(struct pd_post *post, const void *bytes, size_t len);
 int pd_ofi_rma(struct pd_post *post, const struct pd_rma *rma);
 /* One write of rma's bytes to the start of rma->key, and then of the byte 1 to flag_key. */
 int pd_ofi_push(struct pd_post *post, const struct pd_rma *rma, uint64_t flag_key);

@@ -126,16 +126,19 @@ static int make_slots(struct pd_ofi *ofi)
      */
     const struct pindown_pool_options options = {
         .size = sizeof options, .access = PINDOWN_REMOTE_READ, .keep_bytes = 4 << 20};
-    const size_t size = (size_t)PD_RECEIVE_SLOTS * PD_MAX_PACKET;
+    const size_t size = (size_t)(PD_RECEIVE_SLOTS + 1) * PD_MAX_PACKET;
     void *block = NULL;
     int error = pindown_pool_open(&options, &ofi->pool);
     if (!error)
         error = pindown_pool_alloc(ofi->pool, size, &block);
     if (!error && ofi->traits->pins)
         error = pindown_get(ofi->cache, block, size, PINDOWN_LOCAL_WRITE, &ofi->slots_ref);
-    for (size_t i = 0; !error && i < PD_RECEIVE_SLOTS; i++)
-        ofi->slots[i].bytes = (unsigned char *)block + i * PD_MAX_PACKET;
-    return error;
+    if (error)
+        return error;
+    ofi->reserve = block;
+    for (size_t i = 0; i < PD_RECEIVE_SLOTS; i++)
+        ofi->slots[i].bytes = ofi->reserve + (i + 1) * PD_MAX_PACKET;
+    return 0;
 }
 
 static int open_cache(struct pd_ofi *ofi, const struct pindown_options *given)

@@ -5,6 +5,7 @@
 
 #include <rdma/fi_endpoint.h>
 #include <rdma/fi_rma.h>
+#include <string.h>
 
 enum { BATCH = 16 };
 
@@ -50,6 +51,8 @@ static void report(struct pd_ofi *ofi, struct pd_post *post, int error, size_t l
     PD_REMOVE(&ofi->posts, post, link);
     ofi->post_count--;
     post->route->posts--;
+    if (ofi->reserve_user == post)
+        ofi->reserve_user = NULL;
     post->done(post, error);
 }
 
@@ -120,6 +123,16 @@ int pd_ofi_send(struct pd_post *post, const void *bytes, size_t len, const struc
     if (!ep)
         return -ENETDOWN;
     return track(post, fi_send(ep, bytes, len, descriptor_of(ref), post->route->fi_addr, post));
+}
+
+int pd_ofi_send_copy(struct pd_post *post, const void *bytes, size_t len)
+{
+    struct pd_ofi *const ofi = post->route->ofi;
+    if (ofi->reserve_user)
+        return -ENOMEM;
+    const int error = pd_ofi_send(post, memcpy(ofi->reserve, bytes, len), len, ofi->slots_ref);
+    ofi->reserve_user = error ? NULL : post;
+    return error;
 }
 
 int pd_ofi_rma(struct pd_post *post, const struct pd_rma *rma)

@@ -223,7 +223,7 @@ static bool start_parts(struct pd_peer *peer, struct pd_access *access)
             break;
         }
         const int error = start_part(peer, access);
-        if (error == -ENOMEM && (peer->open_requests || peer->open_one_sided))
+        if (pd_is_shortage(error) && (peer->open_requests || peer->open_one_sided))
             return false;
         if (error)
             pd_op_fail(&access->op, error, "the buffer could not be registered, or memory ran out");

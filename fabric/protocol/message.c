@@ -101,11 +101,10 @@ static void start_pull(struct message *receive, const struct pd_packet *packet, 
     *transfer = (struct pd_transfer){
         .buf = receive->buf, .remote = packet->message.source, .done = rendezvous_finished};
     transfer->remote.len = len;
-    transfer->error = len ? pd_transfer_prepare(channel, transfer) : 0;
-    if (transfer->error || !len)
-        rendezvous_finished(channel, transfer);
-    else
+    if (len)
         pd_transfer_queue(channel, transfer);
+    else
+        rendezvous_finished(channel, transfer);
 }
 
 /* peer is NULL if the sender is gone, and then the packet is not a rendezvous request. */

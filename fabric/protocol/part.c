@@ -211,8 +211,6 @@ static struct pd_part *first_to_want_a_chunk(const struct pd_peer *peer)
     return NULL;
 }
 
-/* A chunk that cannot be pulled is queued all the same, since the target is told of each in turn.
- */
 static bool take_chunk(struct pd_peer *peer, const struct pd_extent *chunk)
 {
     struct pd_part *const part = first_to_want_a_chunk(peer);
@@ -220,7 +218,6 @@ static bool take_chunk(struct pd_peer *peer, const struct pd_extent *chunk)
         return false;
     part->transfer = (struct pd_transfer){
         .buf = part->buf + part->received, .remote = *chunk, .done = chunk_pulled};
-    part->transfer.error = pd_transfer_prepare(&peer->channel, &part->transfer);
     pd_transfer_queue(&peer->channel, &part->transfer);
     return true;
 }

@@ -40,6 +40,9 @@ struct pd_peer {
     TAILQ_HEAD(, pd_request) requests;
     unsigned request_count;
     size_t target_staging;
+    uint64_t begun_bytes; /* of the requests whose transfers have begun */
+    uint64_t ahead_bytes; /* how far those may go */
+    int64_t quickest_ms;  /* that such a request has ever taken; 0 before the first */
     uint64_t answered;    /* requests so far */
     uint64_t last_failed; /* that count after the last write, flush or commit that failed, or 0 */
 };
@@ -66,6 +69,8 @@ struct pindown_fabric {
     TAILQ_HEAD(, pd_request) syncs;
     TAILQ_HEAD(, pindown_remote) remotes;
     bool syncing;
+    unsigned early_requests; /* that began ahead of their turn, and are not yet answered */
+    bool starved;            /* a request whose turn it is waits for the memory that those hold */
 };
 
 static inline struct pd_core *pd_core_of(struct pindown_fabric *f)
@@ -118,6 +123,7 @@ void pd_regions_close(struct pindown_fabric *f);
 /* target.c */
 void pd_target_request(struct pd_peer *peer, const struct pd_packet *packet);
 void pd_target_taken(struct pd_peer *peer, int error);
+void pd_targets_tick(struct pindown_fabric *f);
 bool pd_target_may_sync(const struct pindown_fabric *f);
 /* Does one waiting sync, with the lock dropped. */
 void pd_target_sync(struct pindown_fabric *f);

@@ -131,14 +131,11 @@ static bool is_unused(struct pd_core *core, void *arg)
 
 static void wait_for_users(struct pindown_fabric *f, struct pindown_region *region)
 {
-    if (!region->users)
+    if (!region->users ||
+        pd_wait(&f->core, pd_deadline(&f->core, f->core.clock.reconnect_ms), is_unused, region))
         return;
     PD_EACH (struct pd_channel, channel, &f->transport.channels)
-        pd_target_abort(pd_peer_of(channel), region);
-    if (pd_wait(&f->core, pd_deadline(&f->core, f->core.clock.reconnect_ms), is_unused, region))
-        return;
-    PD_EACH (struct pd_channel, channel, &f->transport.channels)
-        if (pd_target_abort(pd_peer_of(channel), region))
+        if (pd_target_uses(pd_peer_of(channel), region))
             pd_channel_end(channel, -ECONNRESET, "the peer stalled in a region that was withdrawn");
     pd_wait(&f->core, PD_NEVER, is_unused, region);
 }

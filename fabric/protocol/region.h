@@ -22,7 +22,7 @@ static inline struct pd_region_list *pd_region_bucket(struct pindown_fabric *f, 
     return &f->regions[id % PD_REGION_BUCKETS];
 }
 
-/* Stops the peer's writes to the region as soon as it can. True if it has a transfer there. */
-bool pd_target_abort(struct pd_peer *peer, const struct pindown_region *region);
+/* Whether a transfer of the peer's to or from the region has begun. */
+bool pd_target_uses(const struct pd_peer *peer, const struct pindown_region *region);
 
 #endif

@@ -23,7 +23,7 @@ static bool is_commit(const struct pd_request *request)
     return request->packet.type == PD_COMMIT || request->packet.type == PD_COMMIT_AFTER;
 }
 
-static bool has_chunks(const struct pd_request *request)
+bool pd_request_has_chunks(const struct pd_request *request)
 {
     return is_list(request) || request->packet.type == PD_WRITE_RENDEZVOUS ||
            (request->packet.type == PD_READ && !pd_request_is_small_read(&request->packet));
@@ -36,7 +36,8 @@ static bool is_staged(const struct pd_request *request, const struct pindown_reg
 
 enum pd_request_class pd_request_class(const struct pd_request *request)
 {
-    const struct pindown_region *const region = has_chunks(request) ? region_of(request) : NULL;
+    const struct pindown_region *const region =
+        pd_request_has_chunks(request) ? region_of(request) : NULL;
     if (!region || request->len > PD_STAGING_SIZE)
         return PD_ALONE;
     if (is_staged(request, region))
@@ -163,7 +164,7 @@ int pd_request_begin(struct pd_request *request)
         return error;
     request->region = region;
     region->users++;
-    if (has_chunks(request))
+    if (pd_request_has_chunks(request))
         return first_chunk(request);
     if (is_commit(request))
         return pd_storage_commit(&region->storage, words->offset, words->value);

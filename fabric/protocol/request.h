@@ -24,6 +24,11 @@ struct pd_request {
     uint64_t len;
     struct pindown_region *region; /* once it has begun */
 
+    /* target.c, once its transfer has begun */
+    int64_t began_at;
+    uint64_t queued_bytes; /* peer.begun_bytes then, with its own */
+    bool early;
+
     uint64_t done;
     size_t chunk;
     char *staging;
@@ -42,6 +47,8 @@ static inline bool pd_request_is_small_read(const struct pd_packet *packet)
     return packet->type == PD_READ && packet->request.len <= PINDOWN_MAX_INJECT;
 }
 
+/* Whether its bytes go by rendezvous. */
+bool pd_request_has_chunks(const struct pd_request *request);
 enum pd_request_class pd_request_class(const struct pd_request *request);
 /* These two give the result, or PD_UNDER_WAY. A request that has failed may begin again. */
 int pd_request_begin(struct pd_request *request);

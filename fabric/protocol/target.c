@@ -8,18 +8,40 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { LEAST_AHEAD = 2 * PD_STAGING_SIZE };
+
 static void free_request(struct pd_request *request)
 {
+    request->peer->begun_bytes -= request->queued_bytes ? request->len : 0;
+    request->peer->fabric->early_requests -= request->early;
     pd_request_end(request);
     request->peer->request_count--;
     TAILQ_REMOVE(&request->peer->requests, request, link);
     free(request);
 }
 
+/*
+ * What has begun cannot be called back, and a message or a withdrawal has to wait for it. So the
+ * target looks ahead by what the link moves in ping_ms, on top of a request's own round trips.
+ */
+static void measure(const struct pd_request *request)
+{
+    struct pd_peer *const peer = request->peer;
+    const struct pd_clock *const clock = &peer->fabric->core.clock;
+    const int64_t took = clock->awake - request->began_at + 1;
+    peer->quickest_ms = peer->quickest_ms ? pd_earlier(peer->quickest_ms, took) : took;
+    const int64_t aim = peer->quickest_ms + clock->ping_ms;
+    const uint64_t bytes = request->queued_bytes * (uint64_t)aim / (uint64_t)took;
+    if (took > aim || bytes > peer->ahead_bytes)
+        peer->ahead_bytes = bytes;
+}
+
 static void answer(struct pd_request *request, int error)
 {
     struct pd_peer *const peer = request->peer;
     const bool with_bytes = !error && pd_request_is_small_read(&request->packet);
+    if (request->queued_bytes && !error)
+        measure(request);
     peer->answered++;
     if (error && !pd_request_reads(request))
         peer->last_failed = peer->answered;
@@ -44,38 +66,75 @@ static bool may_be_passed(const struct pd_request *request)
            request->packet.request.kind == PINDOWN_FLUSH_VISIBLE;
 }
 
+static int begin(struct pd_request *request)
+{
+    struct pd_peer *const peer = request->peer;
+    const int result = pd_request_begin(request);
+    if (result != PD_UNDER_WAY) {
+        pd_request_end(request);
+    } else if (pd_request_has_chunks(request)) {
+        request->began_at = peer->fabric->core.clock.awake;
+        request->queued_bytes = peer->begun_bytes += request->len;
+    }
+    return result;
+}
+
+static bool may_look_further(const struct pd_peer *peer)
+{
+    return peer->channel.state == PD_LIVE && peer->channel.stream.version >= 2 &&
+           !peer->fabric->starved &&
+           (peer->begun_bytes < LEAST_AHEAD || peer->begun_bytes < peer->ahead_bytes);
+}
+
 /* A request that cannot begin early, as for lack of memory, is tried again in its turn. */
 static void look_ahead(struct pd_peer *peer, const struct pd_request *first)
 {
     const enum pd_request_class run = pd_request_class(first);
-    if (run == PD_ALONE || peer->channel.stream.version < 2)
-        return;
     PD_EACH (struct pd_request, request, &peer->requests) {
         if (request->region || may_be_passed(request))
             continue;
-        if (peer->channel.state != PD_LIVE || pd_request_class(request) != run)
+        if (run == PD_ALONE || !may_look_further(peer) || pd_request_class(request) != run ||
+            begin(request) != PD_UNDER_WAY)
             return;
-        if (pd_request_begin(request) != PD_UNDER_WAY) {
-            pd_request_end(request);
-            return;
-        }
+        request->early = true;
+        peer->fabric->early_requests++;
     }
 }
 
-static void serve(struct pd_peer *peer)
+/* False if the first request is short of memory that early ones hold. The next tick tries again. */
+static bool serve(struct pd_peer *peer)
 {
+    struct pindown_fabric *const f = peer->fabric;
     PD_EACH (struct pd_request, request, &peer->requests) {
         if (peer->channel.state != PD_LIVE)
-            return;
+            break;
         const int result = request->region            ? PD_UNDER_WAY
                            : follows_failure(request) ? -ECANCELED
-                                                      : pd_request_begin(request);
+                                                      : begin(request);
         if (result == PD_UNDER_WAY) {
             look_ahead(peer, request);
-            return;
+            break;
+        }
+        if (pd_is_shortage(result) && pd_request_has_chunks(request) && f->early_requests) {
+            f->starved = true;
+            pd_tick_in(&f->core, 1);
+            return false;
         }
         answer(request, result);
     }
+    return true;
+}
+
+void pd_targets_tick(struct pindown_fabric *f)
+{
+    if (!f->starved)
+        return;
+    bool all_served = true;
+    PD_EACH (struct pd_channel, channel, &f->transport.channels) {
+        all_served &= serve(pd_peer_of(channel));
+        pd_channel_schedule(channel);
+    }
+    f->starved = !all_served;
 }
 
 /* Transfers end in order, so the request is always the first. */
@@ -133,17 +192,12 @@ void pd_target_request(struct pd_peer *peer, const struct pd_packet *packet)
     serve(peer);
 }
 
-bool pd_target_abort(struct pd_peer *peer, const struct pindown_region *region)
+bool pd_target_uses(const struct pd_peer *peer, const struct pindown_region *region)
 {
-    bool found = false;
-    PD_EACH (struct pd_request, request, &peer->requests) {
-        if (request->region != region || request->packet.type == PD_FLUSH)
-            continue;
-        found = true;
-        if (PD_IS_LISTED(&request->transfer, link))
-            pd_transfer_abort(&peer->channel, &request->transfer, -EACCES);
-    }
-    return found;
+    PD_EACH (const struct pd_request, request, &peer->requests)
+        if (request->region == region && request->packet.type != PD_FLUSH)
+            return true;
+    return false;
 }
 
 bool pd_target_may_sync(const struct pindown_fabric *f)

@@ -81,9 +81,9 @@ bool pd_channel_has_room(const struct pd_channel *channel, unsigned limit)
  * None starts on a broken connection: if the peer has dropped us, its keys are dead, and using one
  * would break the next connection too.
  */
-bool pd_channel_may_move(const struct pd_channel *channel)
+bool pd_channel_may_move(const struct pd_channel *channel, unsigned limit)
 {
-    return pd_channel_has_room(channel, PD_MAX_PIECES) && !channel->stream.broken;
+    return pd_channel_has_room(channel, limit) && !channel->stream.broken;
 }
 
 void pd_channel_retry_later(struct pd_channel *channel)
@@ -104,7 +104,7 @@ int pd_channel_posted(struct pd_channel *channel, int error)
         return 0;
     }
     pd_channel_retry_later(channel);
-    if (channel->route.posts || ofi->post_count >= ofi->max_posts / 2)
+    if (error == -ENOMEM || channel->route.posts || ofi->post_count >= ofi->max_posts / 2)
         return -EAGAIN;
     pd_channel_break(channel);
     return -ENOTCONN;

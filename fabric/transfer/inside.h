@@ -32,7 +32,7 @@ void pd_channel_break(struct pd_channel *channel);
 /* Whether to post now, if this many posts may be outstanding. */
 bool pd_channel_has_room(const struct pd_channel *channel, unsigned limit);
 /* The same for an RMA. */
-bool pd_channel_may_move(const struct pd_channel *channel);
+bool pd_channel_may_move(const struct pd_channel *channel, unsigned limit);
 void pd_channel_retry_later(struct pd_channel *channel);
 /* Takes the provider's answer to a post. -ENOTCONN means that there is no connection. */
 int pd_channel_posted(struct pd_channel *channel, int error);
@@ -56,7 +56,8 @@ void pd_transfers_pump(struct pd_channel *channel);
 void pd_transfers_free(struct pd_channel *channel);
 
 /* push.c, in the order of events */
-int pd_push_ask(struct pd_channel *channel, struct pd_piece *piece);
+int pd_push_prepare(struct pd_channel *channel, struct pd_piece *piece);
+void pd_push_ask(struct pd_channel *channel, const struct pd_piece *piece);
 void pd_push_asked(struct pd_channel *channel, const struct pd_packet *packet);
 void pd_pushes_pump(struct pd_channel *channel);
 void pd_push_arrived(struct pd_channel *channel, const struct pd_packet *packet);

@@ -63,12 +63,12 @@ static int transmit(struct pd_channel *channel, struct outgoing *out)
     const struct pd_ofi *const ofi = channel->route.ofi;
     const size_t size = out->frame.size;
     pd_link_stamp(&channel->stream, &out->frame);
-    if (ofi->traits->pins && pindown_get(ofi->cache, out->bytes, size, 0, &out->ref) != 0) {
-        pd_channel_retry_later(channel);
-        return -ENOMEM;
-    }
-    const int error =
-        pd_channel_posted(channel, pd_ofi_send(&out->post, out->bytes, size, out->ref));
+    /* A cache that is full of transfers gets its room back only if packets still go out. */
+    const bool cache_is_full =
+        ofi->traits->pins && pindown_get(ofi->cache, out->bytes, size, 0, &out->ref) != 0;
+    const int error = pd_channel_posted(
+        channel, cache_is_full ? pd_ofi_send_copy(&out->post, out->bytes, size)
+                               : pd_ofi_send(&out->post, out->bytes, size, out->ref));
     if (error) {
         pindown_put(out->ref);
         out->ref = NULL;

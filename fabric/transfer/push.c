@@ -23,14 +23,16 @@ struct push {
     uint64_t flag_key;
 };
 
-int pd_push_ask(struct pd_channel *channel, struct pd_piece *piece)
+int pd_push_prepare(struct pd_channel *channel, struct pd_piece *piece)
+{
+    const int error =
+        pd_lease_sink(channel, piece->transfer->buf + piece->offset, piece->len, &piece->sink);
+    return error ? error : pd_lease_sink(channel, &piece->completion_flag, 1, &piece->flag_lease);
+}
+
+void pd_push_ask(struct pd_channel *channel, const struct pd_piece *piece)
 {
     const struct pd_transfer *const transfer = piece->transfer;
-    int error = pd_lease_sink(channel, transfer->buf + piece->offset, piece->len, &piece->sink);
-    if (!error)
-        error = pd_lease_sink(channel, &piece->completion_flag, 1, &piece->flag_lease);
-    if (error)
-        return error;
     const struct pd_packet packet = {
         .type = PD_PULL,
         .pull = {.key = transfer->remote.key,
@@ -39,7 +41,6 @@ int pd_push_ask(struct pd_channel *channel, struct pd_piece *piece)
                  .sink_key = pindown_libfabric_key(piece->sink.ref),
                  .flag_key = pindown_libfabric_key(piece->flag_lease.ref)}};
     pd_channel_reply(channel, &packet);
-    return 0;
 }
 
 static void pushed(struct pd_post *post, int error)
@@ -87,7 +88,7 @@ void pd_push_asked(struct pd_channel *channel, const struct pd_packet *packet)
 void pd_pushes_pump(struct pd_channel *channel)
 {
     struct push *const push = TAILQ_FIRST(&channel->pushes);
-    if (!push || channel->pushing || !pd_channel_may_move(channel) ||
+    if (!push || channel->pushing || !pd_channel_may_move(channel, PD_MAX_POSTS) ||
         pd_channel_posted(channel, pd_ofi_push(&push->post, &push->rma, push->flag_key)) != 0)
         return;
     TAILQ_REMOVE(&channel->pushes, push, link);

@@ -30,19 +30,13 @@ void pd_transfer_queue(struct pd_channel *channel, struct pd_transfer *transfer)
     TAILQ_INSERT_TAIL(&channel->transfers, transfer, link);
 }
 
-void pd_transfer_abort(struct pd_channel *channel, struct pd_transfer *transfer, int error)
-{
-    if (!transfer->error && transfer->started < transfer->remote.len)
-        transfer->error = error;
-    pd_channel_schedule(channel);
-}
-
 static void free_piece(struct pd_channel *channel, struct pd_piece *piece)
 {
     pd_lease_release(&piece->sink);
     pd_lease_release(&piece->flag_lease);
     TAILQ_REMOVE(&channel->pieces, piece, link);
     channel->piece_count--;
+    channel->transport->piece_count--;
     free(piece);
 }
 
@@ -100,16 +94,17 @@ static void retire(struct pd_channel *channel)
     }
 }
 
-/* Aims at pieces that hold the link for between half of grace_ms and all of it. */
+/* Aims at pieces so short that all those under way hold the link for about ping_ms. */
 static void adapt(struct pd_channel *channel, const struct pd_piece *piece)
 {
     const struct pd_clock *const clock = &channel->transport->core->clock;
     const int64_t took =
         pd_earlier(clock->awake - piece->started_at, clock->awake - channel->piece_ended_at);
     channel->piece_ended_at = clock->awake;
-    if (took > clock->grace_ms)
-        channel->piece_size = piece->len * (size_t)clock->grace_ms / (size_t)took;
-    else if (2 * took <= clock->grace_ms && 2 * piece->len > channel->piece_size)
+    const int64_t aim = clock->ping_ms / PD_MAX_PIECES + 1;
+    if (took > aim)
+        channel->piece_size = piece->len * (size_t)aim / (size_t)took;
+    else if (2 * took <= aim && 2 * piece->len > channel->piece_size)
         channel->piece_size = 2 * piece->len;
 }
 
@@ -153,13 +148,20 @@ static int post_piece(struct pd_channel *channel, struct pd_piece *piece)
     return pd_channel_posted(channel, pd_ofi_rma(&piece->post, &rma));
 }
 
-/* A post that the provider refuses is tried again after a while. */
-static void start_piece(struct pd_channel *channel, struct pd_transfer *transfer)
+static int register_for(struct pd_channel *channel, struct pd_piece *piece)
+{
+    if (is_pushed(channel))
+        return pd_push_prepare(channel, piece);
+    return piece->transfer->lease.ref ? 0 : pd_transfer_prepare(channel, piece->transfer);
+}
+
+/* False if it has to wait: for the provider, or for pieces of any peer's to give memory back. */
+static bool start_piece(struct pd_channel *channel, struct pd_transfer *transfer)
 {
     struct pd_piece *const piece = malloc(sizeof *piece);
     if (!piece) {
         pd_channel_retry_later(channel);
-        return;
+        return false;
     }
     *piece = (struct pd_piece){.post = {.route = &channel->route, .done = piece_ended},
                                .transfer = transfer,
@@ -170,20 +172,25 @@ static void start_piece(struct pd_channel *channel, struct pd_transfer *transfer
                                .restarts = channel->transport->restarts};
     TAILQ_INSERT_TAIL(&channel->pieces, piece, link);
     channel->piece_count++;
-    if (is_pushed(channel))
-        transfer->error = pd_push_ask(channel, piece);
-    if (is_pushed(channel) ? transfer->error : post_piece(channel, piece)) {
+    channel->transport->piece_count++;
+    const int error = register_for(channel, piece);
+    if (error || (!is_pushed(channel) && post_piece(channel, piece) != 0)) {
         free_piece(channel, piece);
-        return;
+        transfer->error = pd_is_shortage(error) && channel->transport->piece_count ? 0 : error;
+        pd_tick_in(channel->transport->core, PD_RETRY_MS / 4);
+        return transfer->error != 0;
     }
+    if (is_pushed(channel))
+        pd_push_ask(channel, piece);
     transfer->started += piece->len;
     channel->pieces_moving++;
+    return true;
 }
 
 static struct pd_transfer *next_to_start(const struct pd_channel *channel)
 {
     if (channel->piece_failed || channel->piece_count == PD_MAX_PIECES ||
-        !pd_channel_may_move(channel))
+        !pd_channel_may_move(channel, PD_MAX_PIECES))
         return NULL;
     PD_EACH (struct pd_transfer, transfer, &channel->transfers)
         if (!transfer->error && transfer->started < transfer->remote.len)
@@ -193,11 +200,9 @@ static struct pd_transfer *next_to_start(const struct pd_channel *channel)
 
 void pd_transfers_pump(struct pd_channel *channel)
 {
-    for (;;) {
+    struct pd_transfer *transfer;
+    do {
         retire(channel);
-        struct pd_transfer *const transfer = next_to_start(channel);
-        if (!transfer)
-            return;
-        start_piece(channel, transfer);
-    }
+        transfer = next_to_start(channel);
+    } while (transfer && start_piece(channel, transfer));
 }

@@ -24,6 +24,7 @@ struct pd_transport {
     struct pd_ofi *ofi;
     TAILQ_HEAD(, pd_channel) channels, pending;
     uint64_t open_channels; /* those that are not ending */
+    unsigned piece_count;
     uint64_t bytes_copied, rejected, restarts;
     bool needs_restart; /* a connection fails everything, and the provider does not replace it */
 };
@@ -109,6 +110,12 @@ int pd_lease_source(struct pd_channel *channel, const void *buf, size_t len, str
                     struct pd_extent *extent);
 void pd_lease_release(struct pd_lease *lease);
 
+/* Whether a lease that failed so may work once others are released. */
+static inline bool pd_is_shortage(int error)
+{
+    return error == -ENOMEM || error == -ENOSPC;
+}
+
 /* packets.c */
 /* Queues a numbered packet. sent, if any, completes when the provider has taken it. */
 int pd_channel_queue(struct pd_channel *channel, const struct pd_packet *packet,
@@ -119,11 +126,9 @@ void pd_channel_reply(struct pd_channel *channel, const struct pd_packet *packet
 int pd_channel_signal(struct pd_channel *channel, const struct pd_packet *packet);
 
 /* rma.c */
-/* Registers buf, if need be, for a transfer that has all its other fields. */
+/* Registers buf, if need be. Otherwise that is done when the transfer's turn comes. */
 int pd_transfer_prepare(struct pd_channel *channel, struct pd_transfer *transfer);
 void pd_transfer_queue(struct pd_channel *channel, struct pd_transfer *transfer);
-/* Fails a queued transfer as soon as its pieces that are under way have ended. */
-void pd_transfer_abort(struct pd_channel *channel, struct pd_transfer *transfer, int error);
 
 /* pump.c */
 /* True if the packet is the next numbered one, and is for the layer above. */

@@ -87,8 +87,8 @@ enum pindown_completion_kind {
  *   -ECANCELED   pindown_fabric_cancel(); or a commit after a failed write or flush
  *   -EACCES      the region was withdrawn, or the target refused the access
  *   -ERANGE      the target's file has shrunk
- *   -EIO         a flush after a write or flush that failed; or a one-sided access that a NIC
- * refused -EFAULT      a commit in a GPU's memory; or a receive into that met a message of at most
+ *   -EIO         a flush after a write or flush that failed; or an access that a NIC refused
+ *   -EFAULT      a commit in a GPU's memory; or a receive into that met a message of at most
  *                PINDOWN_MAX_INJECT bytes, which stays for another receive
  *   other        the error of the target's read, write or sync, such as -ENOSPC
  */
@@ -446,8 +446,9 @@ PINDOWN_API void pindown_region_descriptor(const struct pindown_region *region,
 /**
  * Withdraw a region, and free it.
  *
- * Once this returns 0, no peer reads or writes any byte of the range. A peer in mid-transfer gets
- * reconnect_ms to finish, and is then disconnected. NULL is ignored.
+ * Once this returns 0, no peer reads or writes any byte of the range. A peer's transfers that have
+ * begun get reconnect_ms to finish, and it is then disconnected. The rest fail with -EACCES, which
+ * may cut a read or write of more than 1 MiB short. NULL is ignored.
  *
  * Errors:
  *   other  the provider failed to deregister it; the region remains, and the call may be repeated
@@ -517,9 +518,10 @@ PINDOWN_API int pindown_remote_write(struct pindown_remote *remote, uint64_t off
  * Read many blocks from a peer's region, with one completion.
  *
  * It has the effect of a pindown_remote_read() for each block, in order, and the completion's len
- * is the sum of theirs. The array may be reused as soon as the call returns. Every block is checked
- * before any is moved. Unless the region is one-sided, blocks of up to 64 KiB are copied, so that
- * they can travel together. The errors are those of pindown_remote_read(), and name the block.
+ * is the sum of theirs. The array may be reused as soon as the call returns. A read's buffers must
+ * not overlap. Every block is checked before any is moved. Unless the region is one-sided, blocks
+ * of up to 64 KiB are copied, so that they can travel together. The errors are those of
+ * pindown_remote_read(), and name the block.
  *
  * Errors:
  *   -EMSGSIZE  more than PINDOWN_MAX_BLOCKS
@@ -556,7 +558,9 @@ PINDOWN_API int pindown_remote_flush(struct pindown_remote *remote, uint64_t off
  *
  * The commit may be started without waiting for an earlier flush to complete, and has no
  * effect unless that flush succeeds. The target's CPU stores value, little-endian. Follow it with
- * another flush to make it persistent. The errors are those of pindown_remote_write().
+ * another flush to make it persistent. If it completes with -ECONNRESET or -ETIMEDOUT it may have
+ * taken effect all the same, and then so has the flush before it, whatever that reported. The
+ * errors are those of pindown_remote_write().
  *
  * Errors:
  *   -EINVAL     the address at the target is not aligned to 8 bytes

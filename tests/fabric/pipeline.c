@@ -3,7 +3,7 @@
 #include "pair.h"
 
 #include <endian.h>
-#include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -150,18 +150,77 @@ TEST_FOR(staging_buffers_are_registered_once, 120)
     pair_close(&p);
 }
 
+static const char *const limits[] = {"bytes", "regions", NULL};
+
+/* Two peers want far more at once than the target's cache can hold, and so does each of its own. */
+TEST_EACH_FOR(a_full_cache_only_slows_a_pipeline, limits, 180)
+{
+    const size_t len = on_verbs() ? 8 * MIB : 32 * MIB;
+    const struct pindown_options cache = {
+        .size = sizeof cache, .max_bytes = variant ? 0 : 4 * MIB, .max_regions = variant ? 8 : 0};
+    struct pindown_fabric_options options = default_options();
+    options.cache = &cache;
+    struct pair p;
+    const int fd = make_file((off_t)len);
+    pair_open(&p, options);
+    unsigned char *const from = make_buffer(len, 1), *const to = make_buffer(2 * len, 0);
+    struct pindown_remote *const first = share_file(&p, fd);
+    CHECK_OK(pindown_remote_write(first, 0, from, len, LONG_MS, PINDOWN_BLOCK));
+    pair_connect(&p);
+    CHECK_OK(pindown_remote_read(first, 0, to, len, LONG_MS, NULL));
+    CHECK_OK(pindown_remote_read(share_file(&p, fd), 0, to + len, len, LONG_MS, NULL));
+    for (size_t i = 0; i < 2; i++)
+        CHECK_EQ(next_completion(p.a).error, 0);
+    CHECK(holds(to, len, 1) && holds(to + len, len, 1));
+    pair_close(&p);
+}
+
+static void enter_slow_network(int kbits)
+{
+    if (on_verbs())
+        test_skip("it shapes a TCP link");
+    enter_own_network();
+    char line[128];
+    snprintf(
+        line, sizeof line,
+        "ip link set lo mtu 1500 && tc qdisc add dev lo root tbf rate %dkbit burst %d latency 80ms",
+        kbits, 3000 + kbits);
+    if (system(line) != 0)
+        test_skip("tc cannot shape a link here");
+}
+
+/* If all of the access began at once, either would wait for far longer than reconnect_ms. */
+TEST_EACH(a_backlog_holds_up_neither_a_message_nor_a_withdrawal, directions)
+{
+    enum { LEN = 100 * MIB, MESSAGE = 32 * KIB };
+    enter_slow_network(100000);
+    struct pair p;
+    pair_open(&p, default_options());
+    struct pindown_region *region = NULL;
+    CHECK_OK(pindown_region_expose(p.b, make_buffer(LEN, 0), LEN, READ_WRITE, &region));
+    struct pindown_remote *const remote = pair_remote(&p, region);
+    unsigned char *const buffer = make_buffer(LEN, 0), *const inbox = make_buffer(MESSAGE, 0);
+    CHECK_OK(variant ? pindown_remote_write(remote, 0, buffer, LEN, -1, NULL)
+                     : pindown_remote_read(remote, 0, buffer, LEN, -1, NULL));
+    usleep(300 * 1000);
+    struct pindown_fabric *const from = variant ? p.a : p.b, *const to = variant ? p.b : p.a;
+    CHECK_OK(pindown_fabric_send(from, variant ? p.to_b : p.to_a, make_buffer(MESSAGE, 1), MESSAGE,
+                                 -1, NULL));
+    CHECK_OK(pindown_fabric_recv_wait(to, PINDOWN_ANY_PEER, inbox, MESSAGE, 3000, NULL));
+    CHECK(next_completion(from).error == 0 && holds(inbox, MESSAGE, 1));
+    CHECK_OK(pindown_region_withdraw(region));
+    CHECK_EQ(next_completion(p.a).error, -EACCES);
+    CHECK_EQ(info_of(p.b).peers, 1);
+    pair_close(&p);
+}
+
 static const char *const loads[] = {"one_message", "small_messages", "read", NULL};
 
 /* Each load takes about twice as long as a peer may be silent. */
 TEST_EACH(a_slow_link_is_not_a_dead_one, loads)
 {
-    if (on_verbs())
-        test_skip("it shapes a TCP link");
     enum { LEN = 400000, SMALL = PINDOWN_MAX_INJECT };
-    enter_own_network();
-    if (system("ip link set lo mtu 1500 && "
-               "tc qdisc add dev lo root tbf rate 1600kbit burst 4k limit 20k") != 0)
-        test_skip("tc cannot shape a link here");
+    enter_slow_network(1600);
     struct pindown_fabric_options options = default_options();
     options.peer_timeout_ms = 1000;
     struct pair p;
