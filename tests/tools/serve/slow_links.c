@@ -12,14 +12,19 @@
 enum { MAX_CLIENTS = 40 };
 
 /* The queue holds 200 ms, and drops what comes on top of that. */
+static void limit_rate(const char *rate)
+{
+    for (enum netns_side side = 0; side < NETNS_SIDES; side++)
+        if (!netns_run(side, "tc qdisc replace dev %s root tbf rate %s burst 4k latency 200ms",
+                       NETNS_DEVICE, rate))
+            test_skip("tc cannot limit a link's rate");
+}
+
 static void serve_behind_slow_link(struct process *server, const char *rate, const char *timeout)
 {
     fixture_begin();
     fixture_link();
-    for (enum netns_side side = 0; side < NETNS_SIDES; side++)
-        if (!netns_run(side, "tc qdisc add dev %s root tbf rate %s burst 4k latency 200ms",
-                       NETNS_DEVICE, rate))
-            test_skip("tc cannot limit a link's rate");
+    limit_rate(rate);
     fixture_serve(server, "disk", ARGS("--listen", NETNS_SERVER_ADDRESS ":0", timeout));
 }
 
@@ -67,15 +72,37 @@ TEST(very_slow_link_is_not_silent)
     fixture_stop(&server);
 }
 
-TEST(stopped_client_is_dropped_and_the_log_says_why)
+/* Returns once the first chunk is in the file. */
+static void begin_write(struct process *writer, const struct process *server)
 {
-    struct process server = {0}, writer = {.prepare = fixture_go_to_client_side};
-    serve_behind_slow_link(&server, "10mbit", "--timeout=2");
     fixture_save("data", fixture_pattern(1, DISK_SIZE), DISK_SIZE);
     const char first = *fixture_load("disk", NULL);
-    fixture_client(&writer, "write", &server, ARGS("data"));
+    *writer = (struct process){.prepare = fixture_go_to_client_side};
+    fixture_client(writer, "write", server, ARGS("data"));
     while (*fixture_load("disk", NULL) == first)
         usleep(10000);
+}
+
+/* What was sent for the earlier rate must not be so large that it now looks like silence. */
+TEST(link_that_slows_down_is_not_silent)
+{
+    struct process server = {0}, writer;
+    serve_behind_slow_link(&server, "10mbit", "--timeout=4");
+    begin_write(&writer, &server);
+    sleep(3);
+    limit_rate("256kbit");
+    sleep(6);
+    limit_rate("100mbit");
+    EXPECT(&writer, 0, NULL);
+    CHECK(fixture_holds("disk", fixture_pattern(1, DISK_SIZE), DISK_SIZE));
+    fixture_stop(&server);
+}
+
+TEST(stopped_client_is_dropped_and_the_log_says_why)
+{
+    struct process server = {0}, writer;
+    serve_behind_slow_link(&server, "10mbit", "--timeout=2");
+    begin_write(&writer, &server);
     kill(writer.pid, SIGSTOP);
     const char *const log = fixture_await_log(&server, "dropped: the peer has been silent");
     CHECK(strstr(log, NETNS_CLIENT_ADDRESS) && strchr(log, '\n')[1] == '\0');
