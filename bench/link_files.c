@@ -7,6 +7,7 @@
 #include <err.h>
 #include <fcntl.h>
 #include <linux/magic.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -27,6 +28,12 @@ static void remove_folder(void)
         rmdir(folder);
 }
 
+static void remove_and_reraise(int number)
+{
+    remove_folder();
+    raise(number);
+}
+
 void scratch_enter(size_t mib)
 {
     struct statfs system;
@@ -38,6 +45,9 @@ void scratch_enter(size_t mib)
         err(EXIT_FAILURE, "%s", folder);
     owner = getpid();
     atexit(remove_folder);
+    const struct sigaction action = {.sa_handler = remove_and_reraise, .sa_flags = SA_RESETHAND};
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
 }
 
 static int create(const char *path)

@@ -508,8 +508,9 @@ PINDOWN_API int pindown_remote_read(struct pindown_remote *remote, uint64_t offs
 /**
  * Write to a peer's region.
  *
- * The completion means only that the buffer may be reused. It takes a flush to know that the bytes
- * have arrived. The errors are those of pindown_remote_read().
+ * On a one-sided region the completion means only that the buffer may be reused, and it takes a
+ * flush to know that the bytes have arrived. On any other, success means that they are visible. The
+ * errors are those of pindown_remote_read().
  */
 PINDOWN_API int pindown_remote_write(struct pindown_remote *remote, uint64_t offset,
                                      const void *buf, size_t len, int timeout_ms, void *context);

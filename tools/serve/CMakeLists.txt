@@ -10,6 +10,6 @@ target_link_libraries(serve-protocol PUBLIC pindown PkgConfig::libsodium)
 
 pindown_program(pindown-serve ${PINDOWN_HELPER_DIR}
                 SOURCES chunks.c client.c copy.c flush.c jobs.c main.c network.c options.c
-                        progress.c serve.c session.c store.c transfer.c window.c
+                        poller.c progress.c serve.c session.c store.c transfer.c window.c
                         ${PROJECT_SOURCE_DIR}/fabric/base/storage.c
                 LIBS serve-protocol pindown-cli pindown-fabric PkgConfig::libpmem Threads::Threads)

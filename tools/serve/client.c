@@ -128,17 +128,6 @@ static int open_session(struct client *client, bool writing, int timeout_ms)
     return error;
 }
 
-/* The server's transfers must go on while this program is blocked on a slow pipe or disk. */
-static void *keep_polling(void *argument)
-{
-    struct client *const client = argument;
-    struct pindown_completion unused;
-    while (!atomic_load(&client->closing) &&
-           pindown_fabric_poll(client->fabric, 1, -1, &unused) >= 0)
-        continue;
-    return NULL;
-}
-
 static int connect_to(const struct options *options, const struct pindown_address *address,
                       struct client *client)
 {
@@ -175,18 +164,12 @@ int client_open(const struct options *options, const struct pindown_address *add
     sodium_memzero(&secret, sizeof secret);
     if (error)
         return pindown_fail(error, "%s: %s", address->text, pindown_last_error());
-    error = pthread_create(&client->poller, NULL, keep_polling, client);
-    client->polling = !error;
-    return error ? pindown_fail(-error, "cannot start a thread: %s", strerror(error)) : 0;
+    return poller_start(&client->poller, client->fabric);
 }
 
 void client_close(struct client *client)
 {
-    if (client->polling) {
-        atomic_store(&client->closing, true);
-        pindown_fabric_wake(client->fabric);
-        pthread_join(client->poller, NULL);
-    }
+    poller_stop(&client->poller);
     pindown_fabric_close(client->fabric);
     pindown_pool_close(client->pool);
 }
@@ -212,6 +195,7 @@ int client_start(struct client *client, enum wire_kind kind, uint64_t offset, si
 static int take_reply(struct client *client)
 {
     struct wire_message reply = {0};
+    poller_relieve(&client->poller);
     const int error = receive_reply(client, WIRE_DONE, -1, &reply);
     if (error)
         return error;

@@ -4,15 +4,13 @@
 #define SERVE_CLIENT_H
 
 #include "options.h"
+#include "poller.h"
 #include "secret.h"
 #include "window.h"
 #include "wire.h"
 
 #include <pindown/fabric.h>
 #include <pindown/pool.h>
-
-#include <pthread.h>
-#include <stdatomic.h>
 
 /* A read or a write that has been sent. */
 struct client_request {
@@ -35,9 +33,7 @@ struct client {
     unsigned unfinished;                         /* the latest so many are in use */
     char *spare[WIRE_WINDOW]; /* a stack, so that a small window touches few chunks */
     unsigned spare_count;
-    pthread_t poller;
-    bool polling;
-    atomic_bool closing;
+    struct poller poller;
 };
 
 /* most_bytes bounds what will be copied. client_close() follows, whatever the result. */

@@ -187,6 +187,9 @@ static int fetch_all(struct copy *copy)
         return error;
     const uint64_t total =
         options->has_length ? options->length : copy->client.size - options->offset;
+    error = files_reserve_output(copy->fd, total);
+    if (error)
+        return local_failure(copy, error);
     progress_start(&copy->progress, !options->quiet && !isatty(copy->fd), total);
     while (!error && (copy->requested < total || copy->client.unfinished)) {
         const bool may_ask = copy->requested < total && client_next_chunk(&copy->client);

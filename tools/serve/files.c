@@ -5,12 +5,14 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/magic.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 /* Another program may have made a shared pipe or terminal non-blocking. */
@@ -49,6 +51,7 @@ int files_write(int fd, const void *buffer, size_t len)
 }
 
 static char final_path[PATH_MAX], partial_path[PATH_MAX];
+static bool output_is_new;
 
 static void unlink_and_reraise(int number)
 {
@@ -105,6 +108,7 @@ static int open_partial(const char *path, const struct stat *replaced)
     if (snprintf(partial_path, sizeof partial_path, "%.*s.pindown-XXXXXX",
                  folder_length(final_path), final_path) >= (int)sizeof partial_path)
         return -ENAMETOOLONG;
+    output_is_new = !replaced;
     unlink_on_signals();
     const int fd = mkostemp(partial_path, O_CLOEXEC);
     if (fd < 0)
@@ -137,6 +141,19 @@ int files_open_output(const char *path)
         return fd < 0 ? -errno : fd;
     }
     return access(path, W_OK) == 0 ? open_partial(path, &info) : -errno;
+}
+
+/*
+ * ext4 writes faster into blocks that it has allocated already. But only if it has not does it
+ * write a file out before that replaces another, which keeps a crash from losing both. On other
+ * file systems an allocation can cost more than it gains, as by turning compression off.
+ */
+int files_reserve_output(int fd, uint64_t len)
+{
+    struct statfs system;
+    if (!output_is_new || fstatfs(fd, &system) != 0 || system.f_type != EXT4_SUPER_MAGIC)
+        return 0;
+    return fallocate(fd, FALLOC_FL_KEEP_SIZE, 0, (off_t)len) != 0 && errno == ENOSPC ? -ENOSPC : 0;
 }
 
 int files_close_output(int fd, bool keep)

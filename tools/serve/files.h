@@ -5,6 +5,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 #include <sys/types.h>
 
 /* The count, which is short only at the end of the file, or a negative errno. */
@@ -18,6 +19,8 @@ int files_write(int fd, const void *buffer, size_t len);
  * place. A symbolic link is followed, even to a file that does not exist yet.
  */
 int files_open_output(const char *path);
+/* Says how long the output will be. Returns 0, or -ENOSPC if that is known not to fit. */
+int files_reserve_output(int fd, uint64_t len);
 /* Renames the output into place, or unless "keep" removes it. Returns 0 or a negative errno. */
 int files_close_output(int fd, bool keep);
 

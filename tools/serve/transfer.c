@@ -34,16 +34,24 @@ static int fetch(struct transfer *transfer, struct pindown_remote *staging)
     return error;
 }
 
-/* The flush keeps the reply from reaching the client before the bytes do. */
+static bool is_one_sided(const struct pindown_remote *staging)
+{
+    struct pindown_remote_info info = {.size = sizeof info};
+    return pindown_remote_describe(staging, &info) != 0 || info.one_sided;
+}
+
+/* The reply must not reach the client before the bytes do. Where a NIC writes, that takes a flush.
+ */
 static int deliver(struct transfer *transfer, struct pindown_remote *staging)
 {
     const struct wire_message *const request = transfer->request;
     int error = pindown_remote_write(staging, request->staging, transfer->chunk, request->length,
                                      NO_LIMIT, transfer->context);
     transfer->pending += !error;
-    if (!error)
-        error = pindown_remote_flush(staging, request->staging, request->length,
-                                     PINDOWN_FLUSH_VISIBLE, NO_LIMIT, transfer->context);
+    if (error || !is_one_sided(staging))
+        return error;
+    error = pindown_remote_flush(staging, request->staging, request->length, PINDOWN_FLUSH_VISIBLE,
+                                 NO_LIMIT, transfer->context);
     transfer->pending += !error;
     return error;
 }
