@@ -153,7 +153,10 @@ int files_reserve_output(int fd, uint64_t len)
     struct statfs system;
     if (!output_is_new || fstatfs(fd, &system) != 0 || system.f_type != EXT4_SUPER_MAGIC)
         return 0;
-    return fallocate(fd, FALLOC_FL_KEEP_SIZE, 0, (off_t)len) != 0 && errno == ENOSPC ? -ENOSPC : 0;
+    if (len / (uint64_t)system.f_bsize > system.f_bfree)
+        return -ENOSPC;
+    (void)fallocate(fd, FALLOC_FL_KEEP_SIZE, 0, (off_t)len); /* the writes will report any error */
+    return 0;
 }
 
 int files_close_output(int fd, bool keep)

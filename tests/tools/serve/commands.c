@@ -5,11 +5,14 @@
 #include "files.h"
 
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -174,6 +177,29 @@ TEST(interrupted_read_leaves_the_old_file)
           fixture_holds("folder/copy", fixture_pattern(0, 9), 9));
     CHECK(stat("folder/copy", &info) == 0 && (info.st_mode & 0777) == 0604);
     EXPECT(fixture_run("read", &server, ARGS("/dev/full")), 1, "No space left");
+    fixture_stop(&server);
+}
+
+/* If the copy began, this would end it with another error, long before the disk was full. */
+static void limit_file_size(void)
+{
+    setrlimit(RLIMIT_FSIZE, &(struct rlimit){DISK_SIZE, DISK_SIZE});
+}
+
+TEST(read_that_cannot_fit_is_refused_at_once)
+{
+    fixture_begin();
+    struct statfs system;
+    CHECK(statfs(".", &system) == 0);
+    if (system.f_type != EXT4_SUPER_MAGIC ||
+        truncate("disk", (off_t)(system.f_blocks + 1) * system.f_bsize) != 0)
+        test_skip("needs ext4, and a sparse file that is larger than the disk");
+    struct process server = {0}, reader = {.prepare = limit_file_size};
+    fixture_serve(&server, "disk", NULL);
+    CHECK(mkdir("folder", 0700) == 0);
+    fixture_client(&reader, "read", &server, ARGS("folder/copy"));
+    EXPECT(&reader, 1, "No space left");
+    CHECK_EQ(fixture_count_entries("folder"), 0);
     fixture_stop(&server);
 }
 

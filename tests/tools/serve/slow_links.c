@@ -63,12 +63,12 @@ TEST(clients_that_share_a_slow_link_all_succeed)
     fixture_stop(&server);
 }
 
-/* Each client needs 6 s for its one request. */
+/* Each client needs 5 s for its one request. */
 TEST(very_slow_link_is_not_silent)
 {
     struct process server = {0};
     serve_behind_slow_link(&server, "256kbit", "--timeout=3");
-    copy_both_ways(&server, 2, 180 << 10, "--timeout=3");
+    copy_both_ways(&server, 2, 144 << 10, "--timeout=3");
     fixture_stop(&server);
 }
 
@@ -87,11 +87,11 @@ static void begin_write(struct process *writer, const struct process *server)
 TEST(link_that_slows_down_is_not_silent)
 {
     struct process server = {0}, writer;
-    serve_behind_slow_link(&server, "10mbit", "--timeout=4");
+    serve_behind_slow_link(&server, "10mbit", "--timeout=3");
     begin_write(&writer, &server);
-    sleep(3);
+    sleep(2);
     limit_rate("256kbit");
-    sleep(6);
+    sleep(4);
     limit_rate("100mbit");
     EXPECT(&writer, 0, NULL);
     CHECK(fixture_holds("disk", fixture_pattern(1, DISK_SIZE), DISK_SIZE));
