@@ -34,8 +34,8 @@ static const struct method methods[METHODS] = {
     [PINDOWN] = {"pindown", commands_serve, region_serve, commands_copy, region_append},
 };
 
-static const struct route far = {NETNS_SERVER_ADDRESS, NETNS_CLIENT},
-                          loopback = {"127.0.0.1", NETNS_SERVER};
+static const struct route far = {NETNS_SERVER_ADDRESS, NETNS_SERVER_ADDRESS ":7464", NETNS_CLIENT},
+                          loopback = {"127.0.0.1", "127.0.0.1:7464", NETNS_SERVER};
 
 struct settings {
     size_t rounds, round_trip_ms, far_mib, loopback_mib, appends;

@@ -25,6 +25,7 @@ enum { LOG_START = 4096, RECORD_SIZE = 256 };
 /* The servers are always on the server's side. */
 struct route {
     const char *host;
+    const char *address; /* the host, and a port for pindown */
     enum netns_side client_side;
 };
 

@@ -9,8 +9,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define PORT "7466"
-
 enum { LIMIT_MS = 60000, CALLS_PER_APPEND = 4 };
 
 static int must(int result)
@@ -25,10 +23,8 @@ pid_t region_serve(const struct route *route)
     const pid_t server = process_fork_server();
     if (server)
         return server;
-    char address[PINDOWN_ADDRESS_SIZE];
-    snprintf(address, sizeof address, "%s:" PORT, route->host);
     const struct pindown_fabric_options options = {
-        .size = sizeof options, .listen = address, .flags = PINDOWN_FABRIC_PEER_EVENTS};
+        .size = sizeof options, .listen = route->address, .flags = PINDOWN_FABRIC_PEER_EVENTS};
     struct pindown_fabric *fabric = NULL;
     struct pindown_region *region = NULL;
     unsigned char descriptor[PINDOWN_DESCRIPTOR_SIZE];
@@ -36,7 +32,7 @@ pid_t region_serve(const struct route *route)
     must(pindown_region_expose_file(fabric, open(SERVED_FILE, O_RDWR | O_CLOEXEC), 0, 0,
                                     PINDOWN_REMOTE_WRITE, PINDOWN_REGION_PERSISTENT, &region));
     pindown_region_descriptor(region, descriptor);
-    puts(address);
+    puts(route->address);
     fflush(stdout);
     for (;;) {
         struct pindown_completion event;
@@ -62,15 +58,14 @@ static void append(struct pindown_fabric *fabric, struct pindown_remote *log, ui
 
 void region_append(const struct route *route, const char *records, size_t count, double *ns)
 {
-    char address[PINDOWN_ADDRESS_SIZE];
-    snprintf(address, sizeof address, "%s:" PORT, route->host);
-    const struct pindown_fabric_options options = {.size = sizeof options, .toward = address};
+    const struct pindown_fabric_options options = {.size = sizeof options,
+                                                   .toward = route->address};
     struct pindown_fabric *fabric = NULL;
     struct pindown_remote *log = NULL;
     unsigned char descriptor[PINDOWN_DESCRIPTOR_SIZE];
     uint64_t server = 0;
     must(pindown_fabric_open(&options, &fabric));
-    must(pindown_fabric_connect(fabric, address, LIMIT_MS, &server));
+    must(pindown_fabric_connect(fabric, route->address, LIMIT_MS, &server));
     must(pindown_fabric_recv_wait(fabric, server, descriptor, sizeof descriptor, LIMIT_MS, NULL));
     must(pindown_remote_open(fabric, server, descriptor, sizeof descriptor, &log));
     for (size_t i = 0; i < count; i++) {
