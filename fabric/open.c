@@ -42,14 +42,6 @@ static int choose_address(const struct pindown_fabric_options *options, union pd
     return error ? error : pd_address_toward(&peer, address);
 }
 
-/* A thread that was canceled in libfabric would keep its locks. */
-static int forbid_cancel(void)
-{
-    int before;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &before);
-    return before;
-}
-
 static void destroy(struct pindown_fabric *f)
 {
     pd_ofi_stop(&f->ofi);
@@ -93,14 +85,13 @@ int pindown_fabric_open(const struct pindown_fabric_options *options,
     if (!f)
         return pindown_fail(-ENOMEM, "no memory for an endpoint");
     apply_options(&known, f);
-    const int cancel_state = forbid_cancel();
+    const int cancel_state = pd_forbid_cancel();
     error = open_layers(&known, f);
     if (error)
         destroy(f);
     else
         *fabric = f;
-    pthread_setcancelstate(cancel_state, NULL);
-    return error;
+    return pd_restore_cancel(cancel_state, error);
 }
 
 static bool is_acknowledged(struct pd_core *core, void *type)
@@ -145,9 +136,9 @@ int pindown_fabric_close(struct pindown_fabric *fabric)
     if (error)
         return error;
     error = pd_leave(&fabric->core, close_gracefully(fabric));
-    const int cancel_state = forbid_cancel();
+    const int cancel_state = pd_forbid_cancel();
     destroy(fabric);
-    pthread_setcancelstate(cancel_state, NULL);
+    pd_restore_cancel(cancel_state, 0);
     return error ? pindown_fail(error, "a peer did not confirm all messages before the close") : 0;
 }
 

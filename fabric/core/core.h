@@ -60,6 +60,20 @@ struct pd_core {
     uint64_t operations; /* started, and not yet collected */
 };
 
+/* These go around work that is done without the lock, and must not be left half done. */
+static inline int pd_forbid_cancel(void)
+{
+    int before;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &before);
+    return before;
+}
+
+static inline int pd_restore_cancel(int before, int result)
+{
+    pthread_setcancelstate(before, NULL);
+    return result;
+}
+
 /* wait.c. pd_core_close() follows pd_core_open() whatever its result. */
 int pd_core_open(struct pd_core *core, const struct pd_loop *loop);
 void pd_core_close(struct pd_core *core);

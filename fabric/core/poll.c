@@ -3,7 +3,8 @@
 #include "inside.h"
 
 #include <sys/epoll.h>
-#include <sys/eventfd.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 /* fd is -1 while the provider's endpoint is closed. Call this before the old one is closed. */
 int pd_poll_set_provider(struct pd_core *core, int fd)
@@ -97,7 +98,8 @@ void pd_poll_wake(struct pd_core *core)
         return;
     const int saved = errno;
     atomic_fetch_add_explicit(&core->wakes, 1, memory_order_relaxed);
-    eventfd_write(core->wakeup_fd, 1);
+    /* A canceled thread could end inside write(), and wake nobody. */
+    syscall(SYS_write, core->wakeup_fd, &(uint64_t){1}, sizeof(uint64_t));
     pd_set_timer(core, 0);
     errno = saved;
 }

@@ -173,7 +173,7 @@ int pd_enter(struct pd_core *core)
         return pindown_fail(-EINVAL, "the endpoint is NULL");
     if (!*core->ours)
         return pindown_fail(-ECHILD, "the endpoint came through fork(): open one in the child");
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &callers_cancel_state);
+    callers_cancel_state = pd_forbid_cancel();
     pthread_mutex_lock(&core->lock);
     return 0;
 }
@@ -195,8 +195,7 @@ void pd_relock(struct pd_core *core)
 int pd_leave(struct pd_core *core, int result)
 {
     pd_unlock(core);
-    pthread_setcancelstate(callers_cancel_state, NULL);
-    return result;
+    return pd_restore_cancel(callers_cancel_state, result);
 }
 
 static void turn(struct pd_core *core)

@@ -74,6 +74,7 @@ struct pd_ofi {
     size_t max_rma, max_posts, post_count;
     int cq_fd; /* to sleep on; -1 after a restart that failed */
     struct pindown_cache *cache;
+    uint64_t max_bytes, max_regions; /* its limits when it was opened */
 
     struct fi_info *info;
     struct fid_fabric *fabric;

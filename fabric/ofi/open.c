@@ -157,6 +157,11 @@ static int open_cache(struct pd_ofi *ofi, const struct pindown_options *given)
     error = pindown_libfabric_open(ofi->domain, ofi->info, &fabric_options, &options, &ofi->cache);
     if (!error)
         error = pindown_libfabric_describe(ofi->cache, &info);
+    struct pindown_stats stats = {.size = sizeof stats};
+    if (!error)
+        error = pindown_stats(ofi->cache, &stats);
+    ofi->max_bytes = ofi->traits->pins ? stats.max_bytes : UINT64_MAX;
+    ofi->max_regions = stats.max_regions;
     ofi->reads_expose = info.implied & PINDOWN_REMOTE_WRITE;
     return error;
 }

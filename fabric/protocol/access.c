@@ -133,11 +133,14 @@ static bool may_commit(const struct pd_peer *peer, const struct pd_access *commi
 /*
  * The target's NIC serves one-sided transfers and its CPU serves requests, independently. So a part
  * waits here while it could overtake one of the other kind, even one that has to be repeated.
- * open_bytes bounds what a large access has registered at a time.
+ * An access that has a part under way also waits, so as not to fill the cache.
  */
 static bool may_start(const struct pd_peer *peer, const struct pd_access *access)
 {
-    if (peer->open_bytes > PINDOWN_MAX_TRANSFER)
+    const bool is_extra =
+        (peer->open_requests || peer->open_one_sided) && (access->next_block || access->next_byte);
+    if (peer->open_bytes > PINDOWN_MAX_TRANSFER ||
+        (is_extra && !pd_leases_are_plentiful(&peer->fabric->transport)))
         return false;
     if (is_one_sided(access))
         return !peer->open_commits && peer->open_one_sided < MAX_ONE_SIDED;

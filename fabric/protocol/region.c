@@ -96,13 +96,15 @@ static int check_arguments(const struct pindown_fabric *f, unsigned access, cons
 int pindown_region_expose(struct pindown_fabric *fabric, void *addr, size_t len, unsigned access,
                           struct pindown_region **region)
 {
+    const int cancel_state = pd_forbid_cancel();
     struct pd_storage storage;
     int error = check_arguments(fabric, access, region);
     if (!error)
         error = pd_storage_open_memory(addr, len, access, fabric->ofi.traits->one_sided, &storage);
     if (!error && storage.on_gpu && !fabric->ofi.traits->reaches_gpus)
         error = pd_refuse_gpu_buffer(addr, "tcp would have to copy it");
-    return error ? error : expose(fabric, &storage, access, 0, region);
+    return pd_restore_cancel(cancel_state,
+                             error ? error : expose(fabric, &storage, access, 0, region));
 }
 
 int pindown_region_expose_file(struct pindown_fabric *fabric, int fd, uint64_t offset, uint64_t len,
@@ -110,11 +112,13 @@ int pindown_region_expose_file(struct pindown_fabric *fabric, int fd, uint64_t o
 {
     if (flags & ~(unsigned)(PINDOWN_REGION_PERSISTENT | PINDOWN_REGION_NIC_PERSISTS))
         return pindown_fail(-EINVAL, "the region's flags %#x have unknown bits", flags);
+    const int cancel_state = pd_forbid_cancel();
     struct pd_storage storage;
     int error = check_arguments(fabric, access, region);
     if (!error)
         error = pd_storage_open_file(fd, offset, len, access, &storage);
-    return error ? error : expose(fabric, &storage, access, flags, region);
+    return pd_restore_cancel(cancel_state,
+                             error ? error : expose(fabric, &storage, access, flags, region));
 }
 
 void pindown_region_descriptor(const struct pindown_region *region,

@@ -86,6 +86,24 @@ static int check(struct pd_access *access)
                                        : 0;
 }
 
+static void note_failed_call(void *arg)
+{
+    const struct pd_access *const access = arg;
+    if (access->op.result.kind != PINDOWN_OP_READ)
+        access->remote->call_failed = true;
+}
+
+/* A call that is canceled while it waits for room has failed too. */
+static int run_checked(struct pd_access *access, int timeout_ms)
+{
+    int error;
+    pthread_cleanup_push(note_failed_call, access);
+    error = pd_op_run(&access->remote->fabric->core, &access->op, sizeof *access, timeout_ms,
+                      pd_access_start, NULL);
+    pthread_cleanup_pop(false);
+    return error;
+}
+
 static int run(struct pd_access *access, enum pindown_completion_kind kind, int timeout_ms,
                void *context)
 {
@@ -96,11 +114,10 @@ static int run(struct pd_access *access, enum pindown_completion_kind kind, int 
     int error = check(access);
     const bool bad_arguments = error && error != -EFAULT;
     if (!error)
-        error = pd_op_run(&remote->fabric->core, &access->op, sizeof *access, timeout_ms,
-                          pd_access_start, NULL);
+        error = run_checked(access, timeout_ms);
     const bool failed = error && error != -EAGAIN && !bad_arguments;
-    if (failed && kind != PINDOWN_OP_READ)
-        remote->call_failed = true;
+    if (failed)
+        note_failed_call(access);
     if (kind == PINDOWN_OP_FLUSH)
         remote->flush_refused = error && !failed;
     return error;

@@ -72,9 +72,9 @@ static int announce_chunk(struct pd_request *request, const char *buf)
 {
     struct pd_channel *const channel = &request->peer->channel;
     struct pd_packet packet = {.type = PD_CHUNK};
-    int error = request->staging ? stage(request) : 0;
-    if (!error)
-        error = pd_lease_source(channel, buf, request->chunk, &request->source, &packet.chunk);
+    int error = pd_lease_source(channel, buf, request->chunk, &request->source, &packet.chunk);
+    if (!error && request->staging)
+        error = stage(request);
     if (!error)
         pd_channel_reply(channel, &packet);
     return error;

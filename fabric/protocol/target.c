@@ -82,7 +82,7 @@ static int begin(struct pd_request *request)
 static bool may_look_further(const struct pd_peer *peer)
 {
     return peer->channel.state == PD_LIVE && peer->channel.stream.version >= 2 &&
-           !peer->fabric->starved &&
+           !peer->fabric->starved && pd_leases_are_plentiful(&peer->fabric->transport) &&
            (peer->begun_bytes < LEAST_AHEAD || peer->begun_bytes < peer->ahead_bytes);
 }
 
@@ -101,7 +101,8 @@ static void look_ahead(struct pd_peer *peer, const struct pd_request *first)
     }
 }
 
-/* False if the first request is short of memory that early ones hold. The next tick tries again. */
+/* False if the first request is short of memory that early ones may hold. The next tick tries
+ * again. */
 static bool serve(struct pd_peer *peer)
 {
     struct pindown_fabric *const f = peer->fabric;
@@ -117,7 +118,7 @@ static bool serve(struct pd_peer *peer)
         }
         if (pd_is_shortage(result) && pd_request_has_chunks(request) && f->early_requests) {
             f->starved = true;
-            pd_tick_in(&f->core, 1);
+            pd_tick_in(&f->core, PD_RETRY_MS / 4);
             return false;
         }
         answer(request, result);

@@ -18,6 +18,9 @@ static int take(struct pd_channel *channel, const void *buf, size_t len, unsigne
         return error == -EAGAIN ? -ENOMEM : error;
     lease->granted = access & (PINDOWN_REMOTE_READ | PINDOWN_REMOTE_WRITE);
     lease->channel = channel;
+    lease->len = len;
+    channel->transport->lease_count++;
+    channel->transport->leased_bytes += len;
     TAILQ_INSERT_TAIL(&channel->leases, lease, link);
     return 0;
 }
@@ -61,8 +64,16 @@ void pd_lease_release(struct pd_lease *lease)
     if (!lease->ref)
         return;
     TAILQ_REMOVE(&lease->channel->leases, lease, link);
+    lease->channel->transport->lease_count--;
+    lease->channel->transport->leased_bytes -= lease->len;
     pindown_put(lease->ref);
     lease->ref = NULL;
+}
+
+bool pd_leases_are_plentiful(const struct pd_transport *transport)
+{
+    return transport->lease_count < transport->ofi->max_regions / 4 &&
+           transport->leased_bytes < transport->ofi->max_bytes / 4;
 }
 
 /*

@@ -36,7 +36,6 @@ static void free_piece(struct pd_channel *channel, struct pd_piece *piece)
     pd_lease_release(&piece->flag_lease);
     TAILQ_REMOVE(&channel->pieces, piece, link);
     channel->piece_count--;
-    channel->transport->piece_count--;
     free(piece);
 }
 
@@ -155,7 +154,7 @@ static int register_for(struct pd_channel *channel, struct pd_piece *piece)
     return piece->transfer->lease.ref ? 0 : pd_transfer_prepare(channel, piece->transfer);
 }
 
-/* False if it has to wait: for the provider, or for pieces of any peer's to give memory back. */
+/* False if it has to wait: for the provider, or for earlier pieces to give memory back. */
 static bool start_piece(struct pd_channel *channel, struct pd_transfer *transfer)
 {
     struct pd_piece *const piece = malloc(sizeof *piece);
@@ -172,12 +171,10 @@ static bool start_piece(struct pd_channel *channel, struct pd_transfer *transfer
                                .restarts = channel->transport->restarts};
     TAILQ_INSERT_TAIL(&channel->pieces, piece, link);
     channel->piece_count++;
-    channel->transport->piece_count++;
     const int error = register_for(channel, piece);
     if (error || (!is_pushed(channel) && post_piece(channel, piece) != 0)) {
         free_piece(channel, piece);
-        transfer->error = pd_is_shortage(error) && channel->transport->piece_count ? 0 : error;
-        pd_tick_in(channel->transport->core, PD_RETRY_MS / 4);
+        transfer->error = pd_is_shortage(error) && channel->piece_count ? 0 : error;
         return transfer->error != 0;
     }
     if (is_pushed(channel))
@@ -187,6 +184,13 @@ static bool start_piece(struct pd_channel *channel, struct pd_transfer *transfer
     return true;
 }
 
+static bool may_start(const struct pd_channel *channel, const struct pd_transfer *transfer)
+{
+    const bool needs_lease =
+        is_pushed(channel) || (channel->route.ofi->traits->pins && !transfer->lease.ref);
+    return !needs_lease || !channel->piece_count || pd_leases_are_plentiful(channel->transport);
+}
+
 static struct pd_transfer *next_to_start(const struct pd_channel *channel)
 {
     if (channel->piece_failed || channel->piece_count == PD_MAX_PIECES ||
@@ -194,7 +198,7 @@ static struct pd_transfer *next_to_start(const struct pd_channel *channel)
         return NULL;
     PD_EACH (struct pd_transfer, transfer, &channel->transfers)
         if (!transfer->error && transfer->started < transfer->remote.len)
-            return transfer;
+            return may_start(channel, transfer) ? transfer : NULL;
     return NULL;
 }
 

@@ -24,7 +24,7 @@ struct pd_transport {
     struct pd_ofi *ofi;
     TAILQ_HEAD(, pd_channel) channels, pending;
     uint64_t open_channels; /* those that are not ending */
-    unsigned piece_count;
+    uint64_t lease_count, leased_bytes;
     uint64_t bytes_copied, rejected, restarts;
     bool needs_restart; /* a connection fails everything, and the provider does not replace it */
 };
@@ -74,6 +74,7 @@ struct pd_lease {
     TAILQ_ENTRY(pd_lease) link; /* in channel.leases */
     struct pd_channel *channel;
     struct pindown_ref *ref;
+    size_t len;
     unsigned granted; /* the remote right whose key the peer has, or 0 */
     unsigned pushes;  /* from a source: asked for, and not yet completed */
 };
@@ -109,6 +110,12 @@ int pd_lease_local(struct pd_channel *channel, const void *buf, size_t len, unsi
 int pd_lease_source(struct pd_channel *channel, const void *buf, size_t len, struct pd_lease *lease,
                     struct pd_extent *extent);
 void pd_lease_release(struct pd_lease *lease);
+
+/*
+ * Whether a transfer may take a lease sooner than it needs to, for the sake of speed. Such leases
+ * leave most of the cache to those that cannot wait.
+ */
+bool pd_leases_are_plentiful(const struct pd_transport *transport);
 
 /* Whether a lease that failed so may work once others are released. */
 static inline bool pd_is_shortage(int error)

@@ -31,7 +31,8 @@
  * Threads. Any calls may overlap, except that none may overlap the call that closes or frees the
  * object that it uses. An endpoint does not survive fork(): calls in the child return -ECHILD.
  * pthread_cancel() takes effect in pindown_fabric_poll(), and while a connect or a blocking
- * operation sleeps. That then ends as if its time limit had passed, and the endpoint goes on.
+ * operation sleeps. That then ends as if its time limit had passed, and the endpoint goes on. A
+ * message that such a receive had already matched is lost.
  */
 #ifndef PINDOWN_FABRIC_H
 #define PINDOWN_FABRIC_H
@@ -90,7 +91,7 @@ enum pindown_completion_kind {
  *   -EIO         a flush after a write or flush that failed; or an access that a NIC refused
  *   -EFAULT      a commit in a GPU's memory; or a receive into that met a message of at most
  *                PINDOWN_MAX_INJECT bytes, which stays for another receive
- *   other        the error of the target's read, write or sync, such as -ENOSPC
+ *   other        the error of the target's read, write or sync, or of pindown_get() at either end
  */
 struct pindown_completion {
     void *context; /* NULL for a peer event */

@@ -7,10 +7,11 @@
 #include <unistd.h>
 
 enum { STACK = 4 * MIB, LARGE = 100000 };
-enum call { POLL, SPIN, RECEIVE, SEND, WAIT_FOR_ROOM, CONNECT, CALLS };
+enum call { POLL, SPIN, RECEIVE, SEND, WAIT_FOR_ROOM, CONNECT, CALLS, FLUSH };
 
 static struct pair p;
 static struct pindown_address nobody;
+static struct pindown_remote *remote;
 
 static void *call_for_ever(void *which)
 {
@@ -31,6 +32,9 @@ static void *call_for_ever(void *which)
             break;
         case WAIT_FOR_ROOM:
             pindown_fabric_send(p.a, p.to_b, buffer, PINDOWN_MAX_INJECT, -1, PINDOWN_BLOCK);
+            break;
+        case FLUSH:
+            pindown_remote_flush(remote, 0, 8, PINDOWN_FLUSH_VISIBLE, -1, PINDOWN_BLOCK);
             break;
         default:
             pindown_fabric_connect(p.a, nobody.text, -1, &peer);
@@ -82,4 +86,21 @@ TEST_EACH(a_canceled_thread_leaves_the_endpoint_serving, roles)
         CHECK(strcmp(text, "alive") == 0);
     }
     pair_close(&p);
+}
+
+TEST(a_flush_that_is_canceled_before_it_starts_holds_the_commit_back)
+{
+    pair_open(&p, default_options());
+    unsigned char *const target = make_buffer(8, 0);
+    struct pindown_region *region = NULL;
+    CHECK_OK(pindown_region_expose(p.b, target, 8, PINDOWN_REMOTE_WRITE, &region));
+    remote = pair_remote(&p, region);
+    struct pindown_remote *const other = pair_remote(&p, region);
+    pump_stop(&p.pump_b);
+    while (pindown_remote_flush(other, 0, 8, PINDOWN_FLUSH_VISIBLE, -1, NULL) == 0)
+        continue;
+    cancel_in(FLUSH);
+    pump_start(&p.pump_b, p.b);
+    CHECK_EQ(pindown_remote_commit(remote, 0, 1, LONG_MS, PINDOWN_BLOCK), -ECANCELED);
+    CHECK(holds(target, 8, 0));
 }

@@ -150,28 +150,43 @@ TEST_FOR(staging_buffers_are_registered_once, 120)
     pair_close(&p);
 }
 
-static const char *const limits[] = {"bytes", "regions", NULL};
+static const char *const limits[] = {"bytes", "regions", "held_by_the_program", NULL};
 
-/* Two peers want far more at once than the target's cache can hold, and so does each of its own. */
+/* Two peers want far more at once than a cache can hold, while the target reads from one of them.
+ */
 TEST_EACH_FOR(a_full_cache_only_slows_a_pipeline, limits, 180)
 {
     const size_t len = on_verbs() ? 8 * MIB : 32 * MIB;
-    const struct pindown_options cache = {
-        .size = sizeof cache, .max_bytes = variant ? 0 : 4 * MIB, .max_regions = variant ? 8 : 0};
+    static const struct pindown_options caches[] = {
+        {.size = sizeof *caches, .max_bytes = 8 * MIB},
+        {.size = sizeof *caches, .max_regions = 16},
+        {.size = sizeof *caches, .max_bytes = 32 * MIB}};
     struct pindown_fabric_options options = default_options();
-    options.cache = &cache;
+    options.cache = &caches[variant];
     struct pair p;
     const int fd = make_file((off_t)len);
     pair_open(&p, options);
-    unsigned char *const from = make_buffer(len, 1), *const to = make_buffer(2 * len, 0);
+    unsigned char *const from = make_buffer(len, 1), *const to = make_buffer(3 * len, 0);
     struct pindown_remote *const first = share_file(&p, fd);
     CHECK_OK(pindown_remote_write(first, 0, from, len, LONG_MS, PINDOWN_BLOCK));
+    /* What is left is less than the quarter that the target may fill ahead of time. */
+    struct pindown_ref *held = NULL;
+    if (variant == 2)
+        CHECK_OK(
+            pindown_get(pindown_fabric_cache(p.b), make_buffer(28 * MIB, 0), 28 * MIB, 0, &held));
     pair_connect(&p);
     CHECK_OK(pindown_remote_read(first, 0, to, len, LONG_MS, NULL));
     CHECK_OK(pindown_remote_read(share_file(&p, fd), 0, to + len, len, LONG_MS, NULL));
+    const struct pair back = {.a = p.b, .b = p.a, .to_b = p.to_a};
+    if (!held) {
+        CHECK_OK(pindown_remote_read(share_file(&back, fd), 0, to + 2 * len, len, LONG_MS,
+                                     PINDOWN_BLOCK));
+        CHECK(holds(to + 2 * len, len, 1));
+    }
     for (size_t i = 0; i < 2; i++)
         CHECK_EQ(next_completion(p.a).error, 0);
     CHECK(holds(to, len, 1) && holds(to + len, len, 1));
+    pindown_put(held);
     pair_close(&p);
 }
 

@@ -105,6 +105,9 @@ static int open_partial(const char *path, const struct stat *replaced)
     const int error = follow_links(path);
     if (error)
         return error;
+    /* A link may have appeared meanwhile that the kernel, unlike readlink(), would not follow. */
+    if (!replaced && access(path, F_OK) != 0 && errno != ENOENT)
+        return -errno;
     if (snprintf(partial_path, sizeof partial_path, "%.*s.pindown-XXXXXX",
                  folder_length(final_path), final_path) >= (int)sizeof partial_path)
         return -ENAMETOOLONG;
