@@ -153,6 +153,9 @@ static int open_cache(struct pd_ofi *ofi, const struct pindown_options *given)
     /* Where nothing is pinned nothing is cached, so a monitor would only burden the process. */
     if (!ofi->traits->pins && options.monitor == PINDOWN_MONITOR_AUTO)
         options.monitor = PINDOWN_MONITOR_DISABLED;
+    /* Nor does the lock limit apply, which the cache would otherwise take as its own. */
+    if (!ofi->traits->pins && !options.max_host_bytes)
+        options.max_host_bytes = SIZE_MAX;
     struct pindown_libfabric_info info = {.size = sizeof info};
     error = pindown_libfabric_open(ofi->domain, ofi->info, &fabric_options, &options, &ofi->cache);
     if (!error)
@@ -160,7 +163,7 @@ static int open_cache(struct pd_ofi *ofi, const struct pindown_options *given)
     struct pindown_stats stats = {.size = sizeof stats};
     if (!error)
         error = pindown_stats(ofi->cache, &stats);
-    ofi->max_bytes = ofi->traits->pins ? stats.max_bytes : UINT64_MAX;
+    ofi->max_bytes = stats.max_bytes;
     ofi->max_regions = stats.max_regions;
     ofi->reads_expose = info.implied & PINDOWN_REMOTE_WRITE;
     return error;

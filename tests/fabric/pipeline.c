@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 static struct pindown_remote *share_file(const struct pair *p, int fd)
@@ -105,6 +106,8 @@ TEST_EACH(a_run_of_large_accesses_shares_its_round_trips, directions)
     if (on_verbs())
         test_skip("an emulated NIC is too slow for its turn");
     enum { LOTS = 96, LEN = 16 * KIB };
+    /* tcp pins nothing, so a container's small lock limit must not hold it back. */
+    CHECK_EQ(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){64 * KIB, 64 * KIB}), 0);
     struct pair p;
     const int fd = make_file(LOTS * LEN);
     pair_open(&p, default_options());

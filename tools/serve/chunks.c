@@ -18,8 +18,7 @@ void chunks_init(struct chunks *chunks, struct pindown_pool *pool, struct pindow
 
 int chunks_borrow(struct chunks *chunks, struct borrower *borrower, void **chunk)
 {
-    if (borrower->held &&
-        (chunks->lent >= chunks->limit || borrower->held >= chunks->limit / chunks->borrowers))
+    if (borrower->held && chunks->lent + borrower->held >= chunks->limit)
         return -EAGAIN;
     if (chunks->idle_count) {
         *chunk = chunks->idle[--chunks->idle_count];
@@ -31,7 +30,7 @@ int chunks_borrow(struct chunks *chunks, struct borrower *borrower, void **chunk
     if (chunks->unused > chunks->idle_count)
         chunks->unused = chunks->idle_count;
     chunks->lent++;
-    chunks->borrowers += borrower->held++ == 0;
+    borrower->held++;
     return 0;
 }
 
@@ -45,7 +44,7 @@ static void discard(const struct chunks *chunks, void *chunk)
 void chunks_give_back(struct chunks *chunks, struct borrower *borrower, void *chunk)
 {
     chunks->lent--;
-    chunks->borrowers -= --borrower->held == 0;
+    borrower->held--;
     if (chunks->idle_count < chunks->limit)
         chunks->idle[chunks->idle_count++] = chunk;
     else

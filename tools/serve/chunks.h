@@ -3,8 +3,9 @@
  * The server's staging buffers, of WIRE_CHUNK bytes each, shared out among its clients.
  *
  * A client can always borrow one, so it makes progress whatever the others do. It gets more while
- * the total on loan is below the limit, up to an equal share of that. A chunk that comes back is
- * kept for the next loan, since the pool would unmap it, and verbs would have to register another.
+ * it holds less than is left, so one that stalls leaves half to the others. A chunk that comes back
+ * is kept for the next loan, since the pool would unmap it, and verbs would have to register
+ * another.
  */
 #ifndef SERVE_CHUNKS_H
 #define SERVE_CHUNKS_H
@@ -16,7 +17,7 @@ enum { CHUNKS_MAX_LIMIT = 256 };
 struct chunks {
     struct pindown_pool *pool;
     struct pindown_cache *cache;
-    unsigned limit, lent, borrowers;
+    unsigned limit, lent;
     void *idle[CHUNKS_MAX_LIMIT]; /* a stack: the top one is the likeliest to be in a CPU's cache */
     unsigned idle_count;
     unsigned unused; /* the lowest idle_count since the last trim */

@@ -65,7 +65,7 @@ TEST(stalled_clients_take_bounded_memory_and_starve_nobody)
 
     for (size_t i = 1; i < PEERS; i++)
         flood(&peers[i], &server);
-    await_chunks(&server, first, CHUNKS_MAX_LIMIT);
+    await_chunks(&server, first, CHUNKS_MAX_LIMIT - WIRE_WINDOW);
     check_copy(&server);
     CHECK_OP(chunks_held(&server, first), <=, CHUNKS_MAX_LIMIT + PEERS + SLACK_CHUNKS);
 
@@ -75,7 +75,7 @@ TEST(stalled_clients_take_bounded_memory_and_starve_nobody)
     fixture_stop(&server);
 }
 
-TEST(chunks_are_shared_equally_and_used_again)
+TEST(a_client_leaves_half_of_the_chunks_and_they_are_used_again)
 {
     enum { LIMIT = 8 };
     struct pindown_pool *pool;
@@ -84,14 +84,13 @@ TEST(chunks_are_shared_equally_and_used_again)
     void *held[LIMIT], *chunk;
     CHECK_OK(pindown_pool_open(NULL, &pool));
     chunks_init(&chunks, pool, NULL, LIMIT);
-    for (size_t i = 0; i < LIMIT; i++) {
-        CHECK_OK(chunks_borrow(&chunks, &first, &held[i]));
+    for (size_t i = 0; chunks_borrow(&chunks, &first, &held[i]) == 0; i++)
         *(char *)held[i] = 1;
-    }
-    CHECK_OK(chunks_borrow(&chunks, &second, &chunk));
+    while (chunks_borrow(&chunks, &second, &chunk) == 0)
+        continue;
+    CHECK(first.held == LIMIT / 2 && second.held == LIMIT / 4);
     for (size_t i = 0; i < LIMIT / 2; i++)
         chunks_give_back(&chunks, &first, held[i]);
-    CHECK(chunks_borrow(&chunks, &first, &chunk) != 0);
     while (chunks_borrow(&chunks, &second, &chunk) == 0)
         CHECK_EQ(*(const char *)chunk, 1); /* a new mapping would be zero */
     CHECK_EQ(second.held, LIMIT / 2);
