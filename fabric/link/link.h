@@ -92,6 +92,8 @@ void pd_link_message_matched(struct pd_link *link, size_t copied);
 void pd_link_heard(struct pd_link *link);
 /* Part of a transfer has moved. The peer's packets may be waiting behind the rest. */
 void pd_link_progressed(struct pd_link *link);
+/* Whether no packet has come for ping_ms. */
+bool pd_link_is_quiet(const struct pd_link *link);
 /* The provider failed or refused something. False if the link was broken already. */
 bool pd_link_break(struct pd_link *link);
 /* We are about to close the connection ourselves. */

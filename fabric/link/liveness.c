@@ -17,6 +17,11 @@ void pd_link_progressed(struct pd_link *link)
     link->progressed_at = link->clock->awake;
 }
 
+bool pd_link_is_quiet(const struct pd_link *link)
+{
+    return link->clock->awake - link->heard_at >= link->clock->ping_ms;
+}
+
 bool pd_link_break(struct pd_link *link)
 {
     if (link->broken)

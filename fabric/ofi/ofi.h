@@ -24,6 +24,7 @@ struct pd_traits {
     bool reaches_gpus;   /* it can move memory that the CPU cannot touch */
     bool has_socket;     /* it listens on a TCP socket, which a forked child inherits */
     bool keeps_failed;   /* it does not replace a connection that fails all work */
+    bool reads_first;    /* it sends no packet while it has a peer's reads to answer */
     unsigned window;     /* packets to one peer that may be unacknowledged */
     unsigned max_pings;  /* to one peer, with no answer */
     size_t staging;      /* bytes of buffers for files and lists, which all peers share */

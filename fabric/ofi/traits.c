@@ -13,6 +13,7 @@ const struct pd_traits pd_tcp = {
     .name = "tcp",
     .layers = "tcp",
     .has_socket = true,
+    .reads_first = true,
     .window = 256,
     .max_pings = UINT_MAX,
     .staging = 64 << 20,

@@ -186,9 +186,15 @@ static bool start_piece(struct pd_channel *channel, struct pd_transfer *transfer
 
 static bool may_start(const struct pd_channel *channel, const struct pd_transfer *transfer)
 {
-    const bool needs_lease =
-        is_pushed(channel) || (channel->route.ofi->traits->pins && !transfer->lease.ref);
-    return !needs_lease || !channel->piece_count || pd_leases_are_plentiful(channel->transport);
+    const struct pd_traits *const traits = channel->route.ofi->traits;
+    if (!channel->piece_count)
+        return true;
+    if (is_pushed(channel))
+        return pd_leases_are_plentiful(channel->transport);
+    /* The peer's packets may be waiting for a gap between our reads. */
+    if (traits->reads_first && pd_link_is_quiet(&channel->stream))
+        return false;
+    return !traits->pins || transfer->lease.ref || pd_leases_are_plentiful(channel->transport);
 }
 
 static struct pd_transfer *next_to_start(const struct pd_channel *channel)
