@@ -48,8 +48,7 @@ void pd_storage_unmap(const struct pd_storage *storage);
 /* Sets the message "what: the error's text", and returns the error. */
 int pd_storage_fail(int error, const char *what);
 
-/* The rest fail with a negative errno and set no message. -ERANGE means that the file is too short.
- */
+/* The rest give a negative errno and no message. -ERANGE means that the file is too short. */
 
 /* The size that the whole file or device has now, which another program may change. */
 int64_t pd_storage_size(const struct pd_storage *storage);

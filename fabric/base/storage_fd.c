@@ -60,8 +60,7 @@ static void in_parent(void)
     pthread_mutex_unlock(&lock);
 }
 
-/* A new child has no fcntl() lock to lose. Its copy of a guard would keep the guard's lock alive.
- */
+/* A new child has no fcntl() lock to lose, and its copy of a guard would keep that lock alive. */
 static void in_child(void)
 {
     while (!TAILQ_EMPTY(&parked))

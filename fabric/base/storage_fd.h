@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A region's own descriptor of the program's file, which comes and goes without harm to its locks.
- */
+/* A region's own descriptor of the program's file, whose closing spares the program's locks. */
 #ifndef FABRIC_STORAGE_FD_H
 #define FABRIC_STORAGE_FD_H
 

@@ -149,8 +149,7 @@ static inline bool pd_in_bounds(uint64_t offset, uint64_t len, uint64_t size)
     return offset <= size && len <= size - offset;
 }
 
-/* The length of the next part, which has at most "most" bytes, and leaves none or at least "least".
- */
+/* The next part's length: at most "most" bytes, which leave none or at least "least". */
 static inline size_t pd_cut(size_t rest, size_t most, size_t least)
 {
     return rest <= most ? rest : rest - most < least && most > least ? rest - least : most;

@@ -149,8 +149,7 @@ static bool may_start(const struct pd_peer *peer, const struct pd_access *access
            (access->op.result.kind != PINDOWN_OP_COMMIT || may_commit(peer, access));
 }
 
-/* Makes a list of the short blocks that come next, if that saves packets and no round trip is lost.
- */
+/* Makes a list of the short blocks that come next, unless a few packets would carry them. */
 static bool gather(const struct pd_access *access, struct pd_part *part)
 {
     const struct pindown_block *const first = &access->blocks[access->next_block];

@@ -558,11 +558,11 @@ PINDOWN_API int pindown_remote_flush(struct pindown_remote *remote, uint64_t off
 /**
  * Store 8 bytes atomically, once all earlier operations on the remote have succeeded.
  *
- * The commit may be started without waiting for an earlier flush to complete, and has no
- * effect unless that flush succeeds. The target's CPU stores value, little-endian. Follow it with
- * another flush to make it persistent. If it completes with -ECONNRESET or -ETIMEDOUT it may have
- * taken effect all the same, and then so has the flush before it, whatever that reported. The
- * errors are those of pindown_remote_write().
+ * The commit may be started without waiting for an earlier flush to complete, and has no effect
+ * unless that flush succeeds. The target's CPU stores value, little-endian. Follow it with another
+ * flush to make it persistent. If it completes with -ECONNRESET or -ETIMEDOUT it may have taken
+ * effect all the same, and then so has the flush before it, whatever that reported. The errors are
+ * those of pindown_remote_write().
  *
  * Errors:
  *   -EINVAL     the address at the target is not aligned to 8 bytes

@@ -15,7 +15,7 @@ pindown_test(fabric
           bad_packets.c file_locks.c memory_rights.c threads.c blocks.c cancel.c neighbours.c
           pipeline.c
           ${library}/base/address.c ${library}/base/wire.c
-  LIBS pindown-fabric test-gpu-buffers TIMEOUT 600)
+  LIBS pindown-fabric test-gpu-buffers test-netns TIMEOUT 600)
 if(TARGET pindown-verbs) # for libibverbs' header
   target_sources(test-fabric PRIVATE providers.c)
 endif()
@@ -32,7 +32,8 @@ target_compile_options(fabric-faulty PRIVATE -DIN_LIBRARY
 target_link_libraries(fabric-faulty PUBLIC pindown pindown-libfabric PkgConfig::libfabric
                       PkgConfig::libpmem)
 set_target_properties(fabric-faulty PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
-pindown_test(fabric-faults SOURCES faults.c pair.c LIBS fabric-faulty LABELS all TIMEOUT 900)
+pindown_test(fabric-faults SOURCES faults.c pair.c LIBS fabric-faulty test-netns LABELS all
+             TIMEOUT 900)
 
 add_test(NAME fabric-log COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/replicated-log
          $<TARGET_FILE:example-replicated-log>)

@@ -216,8 +216,7 @@ TEST(a_peer_that_breaks_the_protocol_is_dropped)
 
 static struct bare *late_sender;
 
-/* libfabric finds this before librdmacm's own, so that a packet can come just as a connection ends.
- */
+/* libfabric finds this before librdmacm's own, so a packet can come just as a connection ends. */
 void rdma_destroy_ep(void *id);
 void rdma_destroy_ep(void *id)
 {

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Tests that file regions leave the process's fcntl() locks alone, with few descriptors to spare.
- */
+/* Tests that file regions leave the process's fcntl() locks alone, and keep few descriptors. */
 #include "pair.h"
 
 #include <fcntl.h>

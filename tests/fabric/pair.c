@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 /* The endpoints and helpers that pair.h declares. */
 #include "pair.h"
+#include "support/netns.h"
 
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <rdma/fi_domain.h>
-#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -236,26 +236,12 @@ void child_finish(const struct child *child)
     close(child->fd);
 }
 
-static void write_file(const char *path, const char *format, unsigned id)
-{
-    FILE *const file = fopen(path, "we");
-    if (!file || fprintf(file, format, id) < 0 || fclose(file) != 0)
-        test_skip("cannot write %s", path);
-}
-
 void enter_own_network(void)
 {
-    const unsigned uid = getuid(), gid = getgid();
-    if (unshare(CLONE_NEWNET) != 0) {
-        if (unshare(CLONE_NEWUSER | CLONE_NEWNET) != 0)
-            test_skip("no network namespace: %s", strerror(errno));
-        write_file("/proc/self/setgroups", "deny", 0);
-        write_file("/proc/self/uid_map", "0 %u 1", uid);
-        write_file("/proc/self/gid_map", "0 %u 1", gid);
-    }
+    const char *const refusal = netns_isolate();
+    if (refusal)
+        test_skip("%s", refusal);
     setenv("PATH", "/usr/sbin:/usr/bin:/sbin:/bin", 1);
-    if (system("ip link set lo up") != 0)
-        test_skip("ip cannot raise the loopback link");
 }
 
 void tell(int fd, const void *bytes, size_t len)

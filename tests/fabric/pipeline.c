@@ -99,8 +99,7 @@ TEST(every_refusal_of_a_flush_holds_the_commit_back)
 
 static const char *const directions[] = {"read", "write", NULL};
 
-/* The two ends take turns, so each turn is one round trip. One request at a time would need LOTS.
- */
+/* The ends take turns, and each turn is a round trip. One request at a time would need LOTS. */
 TEST_EACH(a_run_of_large_accesses_shares_its_round_trips, directions)
 {
     if (on_verbs())
@@ -155,8 +154,7 @@ TEST_FOR(staging_buffers_are_registered_once, 120)
 
 static const char *const limits[] = {"bytes", "regions", "held_by_the_program", NULL};
 
-/* Two peers want far more at once than a cache can hold, while the target reads from one of them.
- */
+/* Two peers want more at once than a cache can hold, while the target reads from one of them. */
 TEST_EACH_FOR(a_full_cache_only_slows_a_pipeline, limits, 180)
 {
     const size_t len = on_verbs() ? 8 * MIB : 32 * MIB;

@@ -12,8 +12,7 @@
 static bool offers_no_queue;
 static int queue_error;
 
-/* libfabric finds these two before libibverbs' own, so that a NIC can lack shared receive queues.
- */
+/* libfabric finds these two before libibverbs' own, so a NIC can lack shared receive queues. */
 int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device_attr)
 {
     const int result = ((__typeof__(ibv_query_device) *)dlsym(RTLD_NEXT, "ibv_query_device"))(

@@ -21,8 +21,7 @@ int cli_error(const char *format, ...) __attribute__((format(printf, 1, 2)));
 int cli_usage_error(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void cli_note(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
-/* For a server's bound address: notes that [::] takes no IPv4 clients, as it does in most servers.
- */
+/* Notes that a server at [::] takes no IPv4 clients, unlike most servers. */
 void cli_note_if_ipv6_only(const char *address);
 
 /* The usage error for a '?' or ':' from getopt_long(), whose short options start with ':'. */

@@ -14,8 +14,7 @@ int network_resolve(const struct options *options, struct pindown_address *addre
 int network_open(const struct options *options, struct pindown_fabric_options settings,
                  struct pindown_fabric **fabric);
 
-/* How many chunks of staging the endpoint can afford: "most", or fewer if verbs has to lock them.
- */
+/* How many chunks the endpoint can afford: "most", or fewer if verbs has to lock them. */
 unsigned network_chunk_limit(struct pindown_fabric *fabric, unsigned most);
 
 /* The endpoint's address, and its provider by the name that --provider takes. */

@@ -40,8 +40,7 @@ static bool is_one_sided(const struct pindown_remote *staging)
     return pindown_remote_describe(staging, &info) != 0 || info.one_sided;
 }
 
-/* The reply must not reach the client before the bytes do. Where a NIC writes, that takes a flush.
- */
+/* The reply must not reach the client before the bytes. Where a NIC writes, that takes a flush. */
 static int deliver(struct transfer *transfer, struct pindown_remote *staging)
 {
     const struct wire_message *const request = transfer->request;
@@ -65,8 +64,7 @@ static int prepare(const struct transfer *transfer)
                : store_read(route->store, transfer->chunk, request->length, request->offset);
 }
 
-/* Each transfer opens its own pindown_remote, since a failed write fails every later flush on it.
- */
+/* Each transfer opens its own remote, since a failed write fails every later flush on one. */
 enum transfer_result transfer_start(struct transfer *transfer)
 {
     struct pindown_remote *staging = NULL;

@@ -204,8 +204,7 @@ void steps_run(struct pindown_fabric *fabric, const char *target)
             self.model = models[region];
             printf("  %s: %s\n", region == FILE_REGION ? "file" : "memory", step->name);
             initiator_open_remote(&self);
-            /* Otherwise a read that moved nothing would find the right bytes from the last check.
-             */
+            /* Or a read that moved nothing would find the right bytes from the last check. */
             memset(got, 0xa5, sizeof got);
             step->run(&self);
             initiator_check_region(&self);
