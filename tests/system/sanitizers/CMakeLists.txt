@@ -174,10 +174,10 @@ foreach(tool asan tsan)
   if(TARGET core-${tool})
     sanitized_library(${tool} pindown-libfabric)
     sanitized_library(${tool} pindown-fabric)
-    preloaded(${tool} fabric)
   endif()
 endforeach()
 if(TARGET core-asan)
+  preloaded(asan fabric)
   fabric_control(asan address heap-buffer-overflow)
   fabric_control(asan undefined "misaligned address")
   # Transfers use RMA reads only from libfabric 1.18 on: see fabric/ofi/traits.c.
@@ -189,6 +189,8 @@ if(TARGET core-asan)
                        ENVIRONMENT MORE_OPTIONS=detect_stack_use_after_return=1)
 endif()
 if(TARGET core-tsan)
+  # TSan no longer sees the locks of a thread that was canceled inside poll().
+  preloaded(tsan fabric !canceled_thread !canceled_before)
   fabric_control(tsan thread "data race")
   # The library moves payloads with memcpy(), so libc's accesses count here.
   set_tests_properties(tsan-fabric PROPERTIES
