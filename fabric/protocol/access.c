@@ -130,17 +130,22 @@ static bool may_commit(const struct pd_peer *peer, const struct pd_access *commi
     return true;
 }
 
+static bool has_open_parts(const struct pd_peer *peer)
+{
+    return peer->open_requests || peer->open_one_sided;
+}
+
 /*
  * The target's NIC serves one-sided transfers and its CPU serves requests, independently. So a part
  * waits here while it could overtake one of the other kind, even one that has to be repeated.
- * An access that has a part under way also waits, so as not to fill the cache.
+ * The later parts of an access also wait while the cache is filling up, and any part does while
+ * more than PINDOWN_MAX_TRANSFER bytes are under way.
  */
 static bool may_start(const struct pd_peer *peer, const struct pd_access *access)
 {
-    const bool is_extra =
-        (peer->open_requests || peer->open_one_sided) && (access->next_block || access->next_byte);
+    const bool is_later_part = has_open_parts(peer) && (access->next_block || access->next_byte);
     if (peer->open_bytes > PINDOWN_MAX_TRANSFER ||
-        (is_extra && !pd_leases_are_plentiful(&peer->fabric->transport)))
+        (is_later_part && !pd_leases_are_plentiful(&peer->fabric->transport)))
         return false;
     if (is_one_sided(access))
         return !peer->open_commits && peer->open_one_sided < MAX_ONE_SIDED;
@@ -225,7 +230,7 @@ static bool start_parts(struct pd_peer *peer, struct pd_access *access)
             break;
         }
         const int error = start_part(peer, access);
-        if (pd_is_shortage(error) && (peer->open_requests || peer->open_one_sided))
+        if (pd_is_shortage(error) && has_open_parts(peer))
             return false;
         if (error)
             pd_op_fail(&access->op, error, "the buffer could not be registered, or memory ran out");

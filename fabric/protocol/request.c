@@ -18,11 +18,6 @@ static bool is_list(const struct pd_request *request)
     return request->packet.type == PD_READ_LIST || request->packet.type == PD_WRITE_LIST;
 }
 
-static bool is_commit(const struct pd_request *request)
-{
-    return request->packet.type == PD_COMMIT || request->packet.type == PD_COMMIT_AFTER;
-}
-
 bool pd_request_has_chunks(const struct pd_request *request)
 {
     return is_list(request) || request->packet.type == PD_WRITE_RENDEZVOUS ||
@@ -144,7 +139,7 @@ static int check_access(const struct pd_request *request, const struct pindown_r
      * Serving this would register the region again, with a cached key that withdrawal does not end.
      */
     if ((region->descriptor.traits & PD_ONE_SIDED) && request->packet.type != PD_FLUSH &&
-        !is_commit(request))
+        !pd_request_is_commit(&request->packet))
         return -EACCES;
     for (size_t i = 0; i < range_count(request); i++) {
         const struct pd_range range = is_list(request) ? pd_range_read(request->bytes, i)
@@ -152,7 +147,9 @@ static int check_access(const struct pd_request *request, const struct pindown_r
         if (!pd_in_bounds(range.offset, range.len, region->descriptor.len))
             return -ERANGE;
     }
-    return is_commit(request) && (region->descriptor.skew + offset) % 8 ? -EINVAL : 0;
+    return pd_request_is_commit(&request->packet) && (region->descriptor.skew + offset) % 8
+               ? -EINVAL
+               : 0;
 }
 
 int pd_request_begin(struct pd_request *request)
@@ -166,7 +163,7 @@ int pd_request_begin(struct pd_request *request)
     region->users++;
     if (pd_request_has_chunks(request))
         return first_chunk(request);
-    if (is_commit(request))
+    if (pd_request_is_commit(&request->packet))
         return pd_storage_commit(&region->storage, words->offset, words->value);
     if (request->packet.type == PD_FLUSH)
         return flush(request);

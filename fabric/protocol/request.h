@@ -42,6 +42,11 @@ static inline bool pd_request_reads(const struct pd_request *request)
     return request->packet.type == PD_READ || request->packet.type == PD_READ_LIST;
 }
 
+static inline bool pd_request_is_commit(const struct pd_packet *packet)
+{
+    return packet->type == PD_COMMIT || packet->type == PD_COMMIT_AFTER;
+}
+
 static inline bool pd_request_is_small_read(const struct pd_packet *packet)
 {
     return packet->type == PD_READ && packet->request.len <= PINDOWN_MAX_INJECT;

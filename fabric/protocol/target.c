@@ -24,7 +24,7 @@ static void free_request(struct pd_request *request)
  * What has begun cannot be called back, and a message or a withdrawal has to wait for it. So the
  * target looks ahead by what the link moves in ping_ms, on top of a request's own round trips.
  */
-static void measure(const struct pd_request *request)
+static void adapt_look_ahead(const struct pd_request *request)
 {
     struct pd_peer *const peer = request->peer;
     const struct pd_clock *const clock = &peer->fabric->core.clock;
@@ -41,7 +41,7 @@ static void answer(struct pd_request *request, int error)
     struct pd_peer *const peer = request->peer;
     const bool with_bytes = !error && pd_request_is_small_read(&request->packet);
     if (request->queued_bytes && !error)
-        measure(request);
+        adapt_look_ahead(request);
     peer->answered++;
     if (error && !pd_request_reads(request))
         peer->last_failed = peer->answered;
@@ -101,8 +101,7 @@ static void look_ahead(struct pd_peer *peer, const struct pd_request *first)
     }
 }
 
-/* False if the first request is short of memory that early ones may hold. The next tick tries
- * again. */
+/* False if the first request must wait for memory that early ones may hold. A tick tries again. */
 static bool serve(struct pd_peer *peer)
 {
     struct pindown_fabric *const f = peer->fabric;
@@ -167,7 +166,7 @@ void pd_target_taken(struct pd_peer *peer, int error)
 
 static uint64_t len_of(const struct pd_packet *packet)
 {
-    if (packet->type == PD_COMMIT || packet->type == PD_COMMIT_AFTER)
+    if (pd_request_is_commit(packet))
         return sizeof packet->request.value;
     return packet->type == PD_WRITE ? packet->len : packet->request.len;
 }

@@ -65,7 +65,7 @@ void pd_channel_reject(struct pd_channel *channel)
     pd_channel_end(channel, -EPROTO, "the peer broke the protocol");
 }
 
-void pd_channel_break(struct pd_channel *channel)
+static void mark_broken(struct pd_channel *channel)
 {
     if (pd_link_break(&channel->stream))
         pd_tick_in(channel->transport->core, 1);
@@ -106,14 +106,14 @@ int pd_channel_posted(struct pd_channel *channel, int error)
     pd_channel_retry_later(channel);
     if (error == -ENOMEM || channel->route.posts || ofi->post_count >= ofi->max_posts / 2)
         return -EAGAIN;
-    pd_channel_break(channel);
+    mark_broken(channel);
     return -ENOTCONN;
 }
 
 void pd_channel_completed(struct pd_channel *channel, int error)
 {
     if (error)
-        pd_channel_break(channel);
+        mark_broken(channel);
     else
         channel->retry_at = 0;
     if (channel->state == PD_ENDING)

@@ -28,7 +28,6 @@ static inline struct pd_channel *pd_channel_of(const struct pd_post *post)
 }
 
 /* channel.c */
-void pd_channel_break(struct pd_channel *channel);
 /* Whether to post now, if this many posts may be outstanding. */
 bool pd_channel_has_room(const struct pd_channel *channel, unsigned limit);
 /* The same for an RMA. */
