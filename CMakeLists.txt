@@ -1,5 +1,6 @@
 cmake_minimum_required(VERSION 3.21)
 
+set_property(DIRECTORY PROPERTY CMAKE_CONFIGURE_DEPENDS include/pindown/pindown.h)
 file(STRINGS include/pindown/pindown.h version REGEX "define PINDOWN_VERSION ")
 string(REGEX MATCH "[0-9.]+" version "${version}")
 project(pindown VERSION ${version} LANGUAGES C

@@ -23,7 +23,7 @@
 extern "C" {
 #endif
 
-#define PINDOWN_VERSION "1.0.0"
+#define PINDOWN_VERSION "1.1.0"
 
 /* noplt, because a jump through the PLT would be a measurable part of a hit's cost. */
 #if defined(__GNUC__) && !defined(__clang__)
