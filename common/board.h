@@ -56,7 +56,17 @@ enum pd_board_number {
     PD_BOARD_MAX_BYTES,
     PD_BOARD_MAX_HOST_BYTES,
     PD_BOARD_MAX_DEVICE_BYTES,
+    PD_BOARD_FORK, /* an enum pd_board_fork */
     PD_BOARD_NUMBERS
+};
+
+/* What a fork does with the cache's idle registrations. */
+enum pd_board_fork {
+    PD_BOARD_FORK_UNKNOWN,
+    PD_BOARD_FORK_UNPINS,
+    PD_BOARD_FORK_KEPT_BY_BACKEND,
+    PD_BOARD_FORK_KEPT_BY_OPTION,
+    PD_BOARD_FORKS
 };
 
 /* What a reader copies as a whole. It is consistent if the edition is even, and has not changed. */

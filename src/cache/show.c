@@ -25,6 +25,14 @@ static void set(struct pd_board_cache *record, unsigned number, uint64_t value)
     atomic_store_explicit(&record->numbers[number], value, memory_order_relaxed);
 }
 
+static enum pd_board_fork at_fork(const struct pindown_cache *cache)
+{
+    if (!(cache->backend.flags & PINDOWN_BACKEND_FORK_UNPINS))
+        return PD_BOARD_FORK_KEPT_BY_BACKEND;
+    return cache->options.flags & PINDOWN_OPTION_KEEP_AT_FORK ? PD_BOARD_FORK_KEPT_BY_OPTION
+                                                              : PD_BOARD_FORK_UNPINS;
+}
+
 void pd_show_open(struct pindown_cache *cache)
 {
     struct records *const records = pd_wiped(&the_records);
@@ -44,6 +52,7 @@ void pd_show_open(struct pindown_cache *cache)
     set(record, PD_BOARD_MAX_BYTES, cache->options.max_bytes);
     set(record, PD_BOARD_MAX_HOST_BYTES, cache->options.max_host_bytes);
     set(record, PD_BOARD_MAX_DEVICE_BYTES, cache->options.max_device_bytes);
+    set(record, PD_BOARD_FORK, at_fork(cache));
     pd_show_counts(cache);
 }
 

@@ -59,6 +59,7 @@ static void copy_numbers(const struct board *board, const struct pd_board_cache 
     cache->max_device_bytes = numbers[PD_BOARD_MAX_DEVICE_BYTES];
     cache->budget = numbers[PD_BOARD_BUDGET];
     cache->budget_used = numbers[PD_BOARD_BUDGET_USED];
+    cache->at_fork = fork_rule_of(numbers[PD_BOARD_FORK]);
 }
 
 /* If the writer has been stopped halfway, half-written text is better than no answer. */

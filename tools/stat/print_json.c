@@ -59,11 +59,11 @@ static json_t *cache_json(const struct cache *cache, bool with_recent)
     json_t *warnings = json_array();
     for (size_t i = 0; i < cache->warning_count; i++)
         warnings = report_json_append(warnings, json_string(cache->warnings[i]));
-    return json_pack("{s:I, s:i, s:s, s:s, s:o, s:o, s:o, s:o}", "id", integer(cache->serial),
+    return json_pack("{s:I, s:i, s:s, s:s, s:o, s:o, s:o, s:s, s:o}", "id", integer(cache->serial),
                      "copy", (int)cache->copy, "monitor", cache->monitor, "why", cache->why,
                      "total", counts_json(&cache->total), "recent",
                      with_recent ? counts_json(&cache->recent) : json_null(), "pinned",
-                     pinned_json(cache), "warnings", warnings);
+                     pinned_json(cache), "fork", cache->at_fork.name, "warnings", warnings);
 }
 
 int stat_print_json(const struct sample *sample, bool on_one_line)

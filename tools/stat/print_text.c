@@ -112,6 +112,7 @@ static void print_cache(const struct sample *sample, const struct cache *cache)
     if (sample->seconds > 0)
         print_gets("recent", &cache->recent);
     print_limits(cache);
+    print_wrapped("fork", cache->at_fork.meaning);
     if (cache->total.failed_pins || cache->total.failed_unpins) {
         print_label("failed");
         printf("%" PRIu64 " pins, %" PRIu64 " unpins\n", cache->total.failed_pins,

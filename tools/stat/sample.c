@@ -104,3 +104,21 @@ struct reason reason_of(unsigned uncached)
         snprintf(reason.name, sizeof reason.name, "reason-%u", uncached);
     return reason;
 }
+
+struct fork_rule fork_rule_of(uint64_t number)
+{
+    static const struct fork_rule rules[PD_BOARD_FORKS] = {
+        [PD_BOARD_FORK_UNKNOWN] = {"unknown", "unknown to this version of pindown"},
+        [PD_BOARD_FORK_UNPINS] = {"unpins_idle",
+                                  "unpins idle registrations first; held ones and arenas stay"},
+        [PD_BOARD_FORK_KEPT_BY_BACKEND] = {"kept_by_backend",
+                                           "keeps idle registrations, since the backend lacks "
+                                           "PINDOWN_BACKEND_FORK_UNPINS; if a fork is slow, call "
+                                           "pindown_trim() before it"},
+        [PD_BOARD_FORK_KEPT_BY_OPTION] = {"kept_by_option",
+                                          "keeps idle registrations, as "
+                                          "PINDOWN_OPTION_KEEP_AT_FORK asks; if a fork is slow, "
+                                          "call pindown_trim() before it"},
+    };
+    return rules[number < PD_BOARD_FORKS ? number : PD_BOARD_FORK_UNKNOWN];
+}

@@ -20,6 +20,11 @@ struct counts {
     uint64_t uncached[PD_BOARD_REASONS];
 };
 
+/* What a fork does with idle registrations: as a word for scripts, and in a sentence. */
+struct fork_rule {
+    const char *name, *meaning;
+};
+
 struct cache {
     uint64_t board, serial; /* together they identify it; the first is an inode number */
     unsigned copy;          /* of the library, from 1 */
@@ -29,6 +34,7 @@ struct cache {
     uint64_t max_regions, max_bytes, max_host_bytes, max_device_bytes;
     uint64_t budget, budget_used; /* the second is by all caches of that copy */
     struct counts total, recent;  /* since the open, and since the previous sample */
+    struct fork_rule at_fork;
 };
 
 struct sample {
@@ -54,5 +60,7 @@ struct reason {
     const char *meaning;
 };
 struct reason reason_of(unsigned uncached);
+/* It takes any number from a board. */
+struct fork_rule fork_rule_of(uint64_t number);
 
 #endif

@@ -73,6 +73,9 @@ TEST(the_text_has_every_part)
                       "  total      10 gets: 80.0% hits (70.0% fast, 10.0% slow), 2 missed\n"
                       "  pinned     256 KiB of 1 MiB\n"
                       "  regions    1 of 7; 0 evicted, 0 invalidated\n"
+                      "  fork       keeps idle registrations, since the backend lacks "
+                      "PINDOWN_BACKEND_FORK_UNPINS; if a\n"
+                      "             fork is slow, call pindown_trim() before it\n"
                       "  uncached   1 shared: shared or file memory that is neither");
     check_has(output, "\n  warning    shared and file memory is not cached");
 }
@@ -158,6 +161,20 @@ TEST(what_a_fork_has_unpinned_is_not_shown_as_pinned)
     CHECK_EQ(recorder.live, 0);
     check_counts(shown);
     CHECK(json_is_null(at(shown, "pinned/bytes/limit")));
+}
+
+static const char *const fork_rules[] = {"unpins_idle", "kept_by_backend", "kept_by_option", NULL};
+
+TEST_EACH(it_says_why_idle_registrations_stay_pinned_at_a_fork, fork_rules)
+{
+    recorder.backend.flags = variant == 1 ? 0 : PINDOWN_BACKEND_FORK_UNPINS;
+    recorder.options.flags = variant == 2 ? PINDOWN_OPTION_KEEP_AT_FORK : 0;
+    recorder.options.max_bytes = SIZE_MAX;
+    open_cache(PINDOWN_MONITOR_AUTO);
+    use(map(4 << 20), 4 << 20, 0);
+    const json_t *const shown = cache_of(getpid()); /* it forks */
+    check_has(text_at(shown, "fork"), fork_rules[variant]);
+    CHECK_EQ(number_at(shown, "pinned/bytes/used"), variant ? 4 << 20 : 0);
 }
 
 static char *device;
