@@ -17,8 +17,9 @@ static const char usage[] =
     "usage: bench-link [OPTION]...\n"
     "\n"
     "Times 'pindown write' and 'pindown read', with their start-up, in turns with a plain TCP\n"
-    "socket: over a link with a delay, and on loopback. Then times small durable appends over the\n"
-    "link. It makes its own network namespaces, and three files in the current folder.\n"
+    "socket and a bare libfabric program: over a link with a delay, and on loopback. Then times\n"
+    "small durable appends over the link. It makes its own network namespaces, and three files in\n"
+    "the current folder.\n"
     "\n"
     "  --rounds N         turns for each (default 5)\n"
     "  --round-trip-ms N  of the link (default 20)\n"
@@ -27,11 +28,12 @@ static const char usage[] =
     "  --appends N        (default 51; 0 leaves them out)\n"
     "  --json FILE        also write the figures there; - for standard output alone\n";
 
-enum { PLAIN, PINDOWN, METHODS };
+enum { PLAIN, PINDOWN, BARE, METHODS };
 
 static const struct method methods[METHODS] = {
     [PLAIN] = {"plain socket", plain_serve, plain_serve, plain_copy, plain_append},
     [PINDOWN] = {"pindown", commands_serve, region_serve, commands_copy, region_append},
+    [BARE] = {"bare libfabric", bare_serve, NULL, bare_copy, NULL},
 };
 
 static const struct route far = {NETNS_SERVER_ADDRESS, NETNS_SERVER_ADDRESS ":7464", NETNS_CLIENT},
@@ -96,12 +98,13 @@ static void report_copies(struct report *report, const struct copies *copies, co
     double medians[METHODS];
     for (int method = 0; method < METHODS; method++) {
         medians[method] = workload_median(rates[method], rounds);
-        report_text(report, "%-9s %6zu  %-6s %-13s %7.0f %7.0f %7.0f", copies->link, copies->mib,
+        report_text(report, "%-9s %6zu  %-6s %-14s %7.0f %7.0f %7.0f", copies->link, copies->mib,
                     verb, methods[method].name, medians[method], rates[method][0],
                     rates[method][rounds - 1]);
+        if (method != PLAIN)
+            report_text(report, "  %3.0f%%", 100 * medians[method] / medians[PLAIN]);
         if (method == PINDOWN)
-            report_text(report, "  %3.0f%% (target: at least %d%%)",
-                        100 * medians[PINDOWN] / medians[PLAIN], copies->target_percent);
+            report_text(report, " (target: at least %d%%)", copies->target_percent);
         report_text(report, "\n");
         report_row(report,
                    "\"link\": \"%s\", \"mib\": %zu, \"work\": \"%s\", \"method\": \"%s\", "
@@ -168,7 +171,7 @@ static void measure_appends(struct report *report, size_t count)
     const double round_trip = time_round_trip(count);
     report_text(report, "\nA durable append of %d bytes, with two syncs; a round trip is %.1f ms\n",
                 RECORD_SIZE, round_trip);
-    for (int method = 0; method < METHODS; method++) {
+    for (int method = PLAIN; method <= PINDOWN; method++) {
         const double ms = time_append(&methods[method], count);
         report_text(report, "%-13s %6.1f ms  %.2f round trips%s\n", methods[method].name, ms,
                     ms / round_trip, method == PINDOWN ? " (target: 1, and the syncs)" : "");
@@ -223,7 +226,7 @@ int main(int argc, char **argv)
 
     char delay[16];
     snprintf(delay, sizeof delay, "%zu ms", settings.round_trip_ms);
-    report_text(&report, "%-9s %6s  %-20s %7s %7s %7s\n", "link", "MiB", "", "MiB/s", "least",
+    report_text(&report, "%-9s %6s  %-21s %7s %7s %7s\n", "link", "MiB", "", "MiB/s", "least",
                 "most");
     measure_copies(&report, &(struct copies){delay, &far, settings.far_mib, 70}, settings.rounds);
     measure_copies(&report, &(struct copies){"loopback", &loopback, settings.loopback_mib, 85},

@@ -19,6 +19,9 @@
 
 enum { MIB = 1 << 20 };
 
+/* The copies that pindown is compared with have one buffer at each end. */
+enum { BUFFER_SIZE = 256 << 10 };
+
 /* A log has its length in its first 8 bytes, and records from LOG_START on. */
 enum { LOG_START = 4096, RECORD_SIZE = 256 };
 
@@ -50,9 +53,11 @@ void plain_append(const struct route *route, const char *records, size_t count, 
 /* Times count empty requests to plain_serve(). */
 void plain_ping(const struct route *route, size_t count, double *ns);
 
-/* link_commands.c: pindown serve, write and read. */
+/* link_commands.c: pindown serve, write and read; and the same by link_bare.c. */
 pid_t commands_serve(const struct route *route);
 void commands_copy(const struct route *route, enum direction direction);
+pid_t bare_serve(const struct route *route);
+void bare_copy(const struct route *route, enum direction direction);
 
 /* link_append.c: a file region of pindown-fabric. */
 pid_t region_serve(const struct route *route);

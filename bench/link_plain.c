@@ -17,7 +17,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-enum { PORT = 7465, BUFFER_SIZE = 256 << 10 };
+enum { PORT = 7465 };
 
 /* A request is one of these bytes, and for the last two the data. */
 enum request { PLAIN_PING, PLAIN_READ, PLAIN_WRITE, PLAIN_APPEND };
