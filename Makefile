@@ -41,7 +41,7 @@ test-all:
 
 bench:
 	$(call configure,$(DEMO_PACKAGES) libucx-dev python3 libfabric-dev libsodium-dev \
-	                 libpmem-dev iproute2)
+	                 libpmem-dev iproute2 python3-dev python3-numpy)
 	@$(BUILD_ALL) --target bench
 
 deb:
@@ -70,5 +70,5 @@ help:
 	@echo 'make bench     run the benchmarks'
 	@echo 'make deb       build Debian packages in $(BUILD)/packages/'
 	@echo 'make abi       record the interface in abi/, after adding to it'
-	@echo 'make lint      run clang-format, shellcheck, ruff and clang-tidy'
+	@echo 'make lint      run clang-format, shellcheck, ruff, mypy and clang-tidy'
 	@echo 'Variables: BUILD, JOBS, CMAKE_FLAGS, CTEST_FLAGS. To install: cmake --install $(BUILD)'

@@ -69,6 +69,12 @@ endif()
 if(TARGET bench-link)
   list(APPEND commands COMMAND bench-link --json=link.json)
 endif()
+if(TARGET pindown-python)
+  # The system's Python is the one that has the distribution's NumPy.
+  list(APPEND commands COMMAND ${CMAKE_COMMAND} -E env PYTHONPATH=${PROJECT_BINARY_DIR}/python
+       /usr/bin/python3 -B ${CMAKE_CURRENT_SOURCE_DIR}/python_hit.py)
+  list(APPEND programs pindown-python)
+endif()
 if(TARGET bench-preload)
   list(APPEND commands COMMAND ${preload})
 endif()

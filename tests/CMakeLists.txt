@@ -31,7 +31,7 @@ foreach(folder
     concurrency/model concurrency/interleave concurrency/torture concurrency/faults
     system/neighbours
     backends/cuda backends/uring backends/verbs backends/libfabric
-    fabric
+    fabric python
     tools/common tools/check tools/run tools/serve tools/stat tools/stress
     system/differential system/mpi system/packaging system/platforms system/released
     system/sanitizers system/scale)

@@ -51,4 +51,5 @@ def main(device, gid):
             print("device new" if memory[SIZE:] == memory[:SIZE] else "device old")
 
 
-main(*sys.argv[1:])
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,156 @@
+/* SPDX-License-Identifier: MIT */
+#include "call.h"
+
+#include <pthread.h>
+
+PyObject *error_type;
+unsigned generation;
+bool exiting;
+
+static _Thread_local struct call *current;
+
+static void count_fork(void)
+{
+    generation++;
+}
+
+int calls_init(PyObject *module)
+{
+    if (pthread_atfork(NULL, NULL, count_fork) != 0) {
+        PyErr_NoMemory();
+        return -1;
+    }
+    error_type = PyErr_NewExceptionWithDoc(
+        "pindown.Error", "An error of the library. errno has its code, and strerror its cause.",
+        PyExc_OSError, NULL);
+    return PyModule_AddObjectRef(module, "Error", error_type);
+}
+
+PyObject *raise_error(int error, const char *message)
+{
+    PyObject *const args = Py_BuildValue("(iN)", -error, PyUnicode_DecodeFSDefault(message));
+    if (args)
+        PyErr_SetObject(error_type, args);
+    Py_XDECREF(args);
+    return NULL;
+}
+
+/*
+ * A child has none of its parent's threads or registrations. The handles are leaked on purpose:
+ * the finalizer of one could end the parent's registration, through a descriptor that both share.
+ */
+static void adopt(struct cache *cache)
+{
+    cache->generation = generation;
+    cache->calls = cache->references = 0;
+    LIST_INIT(&cache->registrations);
+}
+
+void call_begin_anyway(struct call *call, struct cache *cache)
+{
+    if (cache->generation != generation)
+        adopt(cache);
+    cache->calls++;
+    *call = (struct call){.outer = current, .cache = cache, .generation = generation};
+    current = call;
+}
+
+struct pindown_cache *call_begin(struct call *call, struct cache *cache)
+{
+    if (cache->open)
+        call_begin_anyway(call, cache);
+    else
+        PyErr_SetString(PyExc_ValueError, "the cache is closed");
+    return cache->open;
+}
+
+void call_allow_threads(struct call *call)
+{
+    call->thread = PyEval_SaveThread();
+}
+
+bool call_end(struct call *call, int error)
+{
+    if (call->thread)
+        PyEval_RestoreThread(call->thread);
+    current = call->outer;
+    call->cache->calls -= call->generation == call->cache->generation;
+    PyObject *const exception = call->raised ? call->raised : error ? call->refusal : NULL;
+    if (exception)
+        PyErr_Restore(Py_NewRef((PyObject *)Py_TYPE(exception)), Py_NewRef(exception),
+                      PyException_GetTraceback(exception));
+    else if (error)
+        raise_error(error, pindown_last_error());
+    Py_XDECREF(call->raised);
+    Py_XDECREF(call->refusal);
+    return !exception && !error;
+}
+
+bool call_is_under_way(const struct cache *cache)
+{
+    const struct call *call = current;
+    while (call && (call->cache != cache || call->generation != generation))
+        call = call->outer;
+    return call;
+}
+
+struct call *callback_begin(void)
+{
+    struct call *const call = current;
+    if (!call || call->in_python)
+        return NULL;
+    if (call->thread)
+        PyEval_RestoreThread(call->thread);
+    call->in_python = true;
+    /* A Ctrl-C that is pending would otherwise end the callable before its first line. */
+    if (PyErr_CheckSignals() < 0)
+        callback_keep_exception(call);
+    return call;
+}
+
+PyObject *take_exception(void)
+{
+    PyObject *type, *exception, *traceback;
+    PyErr_Fetch(&type, &exception, &traceback);
+    PyErr_NormalizeException(&type, &exception, &traceback);
+    if (traceback)
+        PyException_SetTraceback(exception, traceback);
+    Py_XDECREF(type);
+    Py_XDECREF(traceback);
+    return exception;
+}
+
+/* Only one can be raised. A request to stop, such as Ctrl-C, comes before an error. */
+void callback_keep_exception(struct call *call)
+{
+    if (!PyErr_Occurred())
+        return;
+    if (call->raised && PyErr_ExceptionMatches(PyExc_Exception)) {
+        PyErr_WriteUnraisable(call->cache->deregister);
+        return;
+    }
+    PyObject *const exception = take_exception();
+    if (call->raised && call->raised != exception)
+        PyException_SetContext(exception, Py_NewRef(call->raised));
+    Py_XDECREF(call->raised);
+    call->raised = exception;
+}
+
+void callback_end(struct call *call)
+{
+    callback_keep_exception(call);
+    call->in_python = false;
+    if (call->thread)
+        PyEval_SaveThread();
+}
+
+void finalize_with(bool (*work)(PyObject *self), PyObject *self)
+{
+    if (exiting)
+        return;
+    PyObject *type, *exception, *traceback;
+    PyErr_Fetch(&type, &exception, &traceback);
+    if (!work(self))
+        PyErr_WriteUnraisable((PyObject *)Py_TYPE(self));
+    PyErr_Restore(type, exception, traceback);
+}
