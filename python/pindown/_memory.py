@@ -17,7 +17,7 @@ _ADDRESSES = 1 << 64
 
 
 def at(address: Any, length: Any) -> Memory:
-    if not isinstance(address, int) and getattr(address, "ndim", 0):
+    if hasattr(address, "ndim") and address.ndim:
         raise TypeError("a length goes only with an address: slice the array, and name access=")
     address, length = operator.index(address), operator.index(length)
     if not (0 <= address < _ADDRESSES and 0 <= length < _ADDRESSES):

@@ -6,6 +6,7 @@ import mmap
 import os
 import subprocess
 import sys
+import tempfile
 import textwrap
 from pathlib import Path
 
@@ -59,7 +60,7 @@ class Engine:
 
     def read(self, slot, address, length):
         """The bytes that the device sees."""
-        with open(os.memfd_create("engine"), "rb") as file:
+        with tempfile.TemporaryFile(dir="/dev/shm") as file:
             done = _ring.ring_write(self.ring, slot, _address(address), length, file.fileno())
             assert done == length
             return os.pread(file.fileno(), length, 0)

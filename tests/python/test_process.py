@@ -112,7 +112,7 @@ def test_a_child_never_finalizes_its_parents_handles():
         import gc, os, pindown
         class Handle:
             def __del__(self):
-                print("ended in", "the parent" if os.getpid() == parent else "the child", flush=True)
+                print("in the parent" if os.getpid() == parent else "in the child", flush=True)
         parent, buffer = os.getpid(), bytearray(9)
         cache = pindown.Cache(register=lambda *_: Handle(), deregister=id)
         cycle = [cache, cache.get(buffer)]
@@ -125,7 +125,7 @@ def test_a_child_never_finalizes_its_parents_handles():
         del cache
         gc.collect()
     """)
-    assert out == "ended in the parent\n"
+    assert out == "in the parent\n"
 
 
 @pytest.mark.parametrize("keep", [False, True])
