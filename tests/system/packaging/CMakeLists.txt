@@ -18,6 +18,7 @@ foreach(name installed headers docs command abi minimal fetched debs)
   set_tests_properties(packaging-${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600 LABELS all
                        ENVIRONMENT CC=${CMAKE_C_COMPILER})
 endforeach()
+set_tests_properties(packaging-debs PROPERTIES FIXTURES_SETUP packages)
 
 # list_objects(NAME FOLDER...): a list, for the layers test, of what the folders' targets compile.
 function(list_objects name)
