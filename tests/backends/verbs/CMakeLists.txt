@@ -32,4 +32,5 @@ endif()
 
 set(run_all ${CMAKE_CURRENT_SOURCE_DIR}/run-all ${PROJECT_BINARY_DIR})
 pindown_rdma_test(verbs TIMEOUT 900 COMMAND ${run_all} all)
+set_tests_properties(verbs PROPERTIES FIXTURES_REQUIRED release)
 pindown_rdma_test(verbs-linux-6.1 KERNEL 6.1 COMMAND ${run_all})
