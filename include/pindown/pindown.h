@@ -82,7 +82,7 @@ struct pindown_request {
 /* Flags of a backend. */
 enum {
     PINDOWN_BACKEND_FORK_SAFE = 1,     /* pin and unpin also work in a forked child */
-    PINDOWN_BACKEND_FORK_HOLES = 2,    /* pinned pages are MADV_DONTFORK: cache only pool memory */
+    PINDOWN_BACKEND_FORK_HOLES = 2,    /* pins are MADV_DONTFORK: cache only pools and arenas */
     PINDOWN_BACKEND_FORK_MOVES = 4,    /* fork() makes pinned pages copy-on-write: invalidate all */
     PINDOWN_BACKEND_ANY_THREAD = 8,    /* calls on other caches may unpin, on any thread */
     PINDOWN_BACKEND_FORK_UNPINS = 16,  /* fork() may unpin, on any thread, to spare copying */

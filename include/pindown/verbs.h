@@ -46,8 +46,8 @@ struct ibv_pd;
  * demands, and nothing else is added.
  *
  * The call registers one scratch page to learn whether libibverbs marks registered pages
- * MADV_DONTFORK, so any call of ibv_fork_init() must come first. If pages are marked, only memory
- * from pindown_pool_alloc() is cached. In a forked child a get fails with -ECHILD, and
+ * MADV_DONTFORK, so any call of ibv_fork_init() must come first. If pages are marked, only arenas
+ * and memory from pindown_pool_alloc() are cached. In a forked child a get fails with -ECHILD, and
  * pindown_close() leaves the parent's regions alone.
  *
  * Errors:

@@ -27,10 +27,10 @@ static void set(struct pd_board_cache *record, unsigned number, uint64_t value)
 
 static enum pd_board_fork at_fork(const struct pindown_cache *cache)
 {
-    if (!(cache->backend.flags & PINDOWN_BACKEND_FORK_UNPINS))
-        return PD_BOARD_FORK_KEPT_BY_BACKEND;
-    return cache->options.flags & PINDOWN_OPTION_KEEP_AT_FORK ? PD_BOARD_FORK_KEPT_BY_OPTION
-                                                              : PD_BOARD_FORK_UNPINS;
+    if (cache->options.flags & PINDOWN_OPTION_KEEP_AT_FORK)
+        return PD_BOARD_FORK_KEPT_BY_OPTION;
+    return cache->backend.flags & PINDOWN_BACKEND_FORK_UNPINS ? PD_BOARD_FORK_UNPINS
+                                                              : PD_BOARD_FORK_KEPT_BY_BACKEND;
 }
 
 void pd_show_open(struct pindown_cache *cache)

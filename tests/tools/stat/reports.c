@@ -73,9 +73,9 @@ TEST(the_text_has_every_part)
                       "  total      10 gets: 80.0% hits (70.0% fast, 10.0% slow), 2 missed\n"
                       "  pinned     256 KiB of 1 MiB\n"
                       "  regions    1 of 7; 0 evicted, 0 invalidated\n"
-                      "  fork       keeps idle registrations, since the backend lacks "
-                      "PINDOWN_BACKEND_FORK_UNPINS; if a\n"
-                      "             fork is slow, call pindown_trim() before it\n"
+                      "  fork       keeps idle registrations, unless the program calls "
+                      "pindown_prepare_fork() first, as the\n"
+                      "             Python package does\n"
                       "  uncached   1 shared: shared or file memory that is neither");
     check_has(output, "\n  warning    shared and file memory is not cached");
 }
