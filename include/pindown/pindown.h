@@ -515,19 +515,6 @@ PINDOWN_API int pindown_arena_remove(struct pindown_arena *arena);
 PINDOWN_API int pindown_trim(struct pindown_cache *cache);
 
 /**
- * Unpin the idle registrations that a fork() would have to copy.
- *
- * fork() does this by itself for a backend with PINDOWN_BACKEND_FORK_UNPINS. Call this before it if
- * the backend's unpin cannot run in a fork handler. Shared memory, a device's memory and a small
- * working set stay, and with PINDOWN_OPTION_KEEP_AT_FORK everything does.
- *
- * Errors:
- *   -EINVAL  NULL
- *   other    the first error of the backend's unpin; that unpin is retried later
- */
-PINDOWN_API int pindown_prepare_fork(struct pindown_cache *cache);
-
-/**
  * Unpin everything and free the cache.
  *
  * It removes and frees the arenas too. After an error the cache is still usable, and so are they.

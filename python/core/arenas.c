@@ -4,8 +4,6 @@
 #include "call.h"
 #include "library.h"
 
-#include <errno.h>
-
 /* An arena that was added is recorded even if a callback has raised, so that it can be removed. */
 PyObject *arenas_add(PyObject *self, PyObject *args)
 {
@@ -35,25 +33,40 @@ PyObject *arenas_add(PyObject *self, PyObject *args)
     return call_end(&call, error) ? Py_NewRef(Py_None) : NULL;
 }
 
-PyObject *arenas_remove(PyObject *self, PyObject *key)
+static bool remove_by_key(PyObject *cache_and_key)
 {
-    struct cache *const cache = (struct cache *)self;
+    struct cache *const cache = (struct cache *)PyTuple_GetItem(cache_and_key, 0);
+    PyObject *const key = PyTuple_GetItem(cache_and_key, 1);
     if (!cache->open || !PyDict_GetItem(cache->arenas, key))
-        Py_RETURN_NONE;
-    /* The removal waits for any get that is registering the arena again, which may be this one. */
-    if (call_is_under_way(cache))
-        return raise_error(-EDEADLK,
-                           "an arena cannot be removed inside register() or deregister()");
+        return true;
     __auto_type const remove_arena = FUNCTION_OF("pindown", pindown_arena_remove);
-    if (!remove_arena)
-        return NULL;
+    struct call call;
+    if (!remove_arena || !call_begin(&call, cache))
+        return false;
     PyObject *const record = Py_NewRef(PyDict_GetItem(cache->arenas, key));
     struct pindown_arena *const arena = PyLong_AsVoidPtr(PyTuple_GetItem(record, 0));
     PyDict_DelItem(cache->arenas, key);
-    struct call call;
-    call_begin_anyway(&call, cache);
     call_allow_threads(&call);
     const bool ok = call_end(&call, remove_arena(arena));
     Py_DECREF(record);
+    return ok;
+}
+
+static void remove_and_drop(PyObject *cache_and_key)
+{
+    finalize_with(remove_by_key, cache_and_key);
+    Py_DECREF(cache_and_key);
+}
+
+/* A removal waits for any get that is registering the arena again, which may be this thread's. */
+PyObject *arenas_remove(PyObject *self, PyObject *key)
+{
+    PyObject *const cache_and_key = PyTuple_Pack(2, self, key);
+    if (!cache_and_key)
+        return NULL;
+    if (postponed(remove_and_drop, cache_and_key))
+        Py_RETURN_NONE;
+    const bool ok = remove_by_key(cache_and_key);
+    Py_DECREF(cache_and_key);
     return ok ? Py_NewRef(Py_None) : NULL;
 }

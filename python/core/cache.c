@@ -80,6 +80,7 @@ PyObject *cache_over_callables(PyObject *module, PyObject *args)
         return NULL;
     cache->register_ = Py_NewRef(register_);
     cache->deregister = Py_NewRef(deregister);
+    cache->trim_at_fork = !(options.flags & PINDOWN_OPTION_KEEP_AT_FORK);
     /* Whether an engine works in a forked child is for its register() to say. */
     const struct pindown_backend backend = {.size = sizeof backend,
                                             .pin = callback_pin,
@@ -149,13 +150,13 @@ static PyObject *trim(PyObject *self, PyObject *unused)
     return run(self, pindown_trim);
 }
 
-/* libpindown 1.0 lacks the function. A trim there gives up more than it must. */
+/* A verbs cache has the library's own fork handler, in which Python could not run. */
 static PyObject *prepare_fork(PyObject *self, PyObject *unused)
 {
-    (void)unused;
-    __auto_type const prepare = FUNCTION_OF("pindown", pindown_prepare_fork);
-    PyErr_Clear();
-    return run(self, prepare ? prepare : pindown_trim);
+    const struct cache *const cache = (const struct cache *)self;
+    if (!cache->trim_at_fork || inside_callback())
+        Py_RETURN_NONE;
+    return trim(self, unused);
 }
 
 static PyObject *invalidate(PyObject *self, PyObject *args)
@@ -211,20 +212,37 @@ bool cache_abandon(PyObject *self)
            try_to_close(cache);
 }
 
-static void finalize(PyObject *self)
+static void abandon_and_drop(PyObject *self)
 {
     finalize_with(cache_abandon, self);
+    Py_DECREF(self);
+}
+
+static void finalize(PyObject *self)
+{
+    Py_INCREF(self);
+    if (!postponed(abandon_and_drop, self))
+        abandon_and_drop(self);
+}
+
+/* A cache that is open at exit keeps its arenas and its domain: a device may be using them. */
+static bool outlives_python(const struct cache *cache)
+{
+    return exiting && cache->open;
 }
 
 /* A handle may refer to the engine, and the engine to the cache. */
 static int traverse(PyObject *self, visitproc visit, void *arg)
 {
     const struct cache *const cache = (const struct cache *)self;
-    PyObject *const owned[] = {(PyObject *)Py_TYPE(self), cache->register_,
-                               cache->deregister,         cache->domain,
-                               cache->make_handle,        cache->arenas};
-    for (size_t i = 0; i < sizeof owned / sizeof(PyObject *); i++)
-        Py_VISIT(owned[i]);
+    Py_VISIT(Py_TYPE(self));
+    Py_VISIT(cache->register_);
+    Py_VISIT(cache->deregister);
+    Py_VISIT(cache->make_handle);
+    if (!outlives_python(cache)) {
+        Py_VISIT(cache->domain);
+        Py_VISIT(cache->arenas);
+    }
     if (cache->generation != generation)
         return 0;
     for (const struct registration *each = LIST_FIRST(&cache->registrations); each;
@@ -233,22 +251,29 @@ static int traverse(PyObject *self, visitproc visit, void *arg)
     return 0;
 }
 
-static void dealloc(PyObject *self)
+static void destroy(PyObject *self)
 {
     struct cache *const cache = (struct cache *)self;
-    PyTypeObject *const type = Py_TYPE(self);
-    PyObject_GC_UnTrack(self);
-    LIST_REMOVE(cache, link);
     /* Once the collector has finalized the cache, it may have cleared the callables. */
     if (!cache->abandoned)
-        finalize(self);
+        finalize_with(cache_abandon, self);
     Py_XDECREF(cache->register_);
     Py_XDECREF(cache->deregister);
-    Py_XDECREF(cache->domain);
     Py_XDECREF(cache->make_handle);
-    Py_XDECREF(cache->arenas);
+    if (!outlives_python(cache)) {
+        Py_XDECREF(cache->domain);
+        Py_XDECREF(cache->arenas);
+    }
     PyObject_GC_Del(self);
-    Py_DECREF(type);
+    Py_DECREF(cache_type);
+}
+
+static void dealloc(PyObject *self)
+{
+    PyObject_GC_UnTrack(self);
+    LIST_REMOVE((struct cache *)self, link);
+    if (!postponed(destroy, self))
+        destroy(self);
 }
 
 static PyObject *is_closed(PyObject *self, void *unused)

@@ -1,17 +1,30 @@
 /* SPDX-License-Identifier: MIT */
 #include "call.h"
 
+#include <errno.h>
 #include <pthread.h>
+#include <stdlib.h>
 
 PyObject *error_type;
 unsigned generation;
 bool exiting;
 
+struct postponed {
+    struct postponed *next;
+    destructor work;
+    PyObject *self;
+};
+
+/* It is NULL while Python runs, since a greenlet that is switched out has no stack to point into.
+ */
 static _Thread_local struct call *current;
+static _Thread_local unsigned callback_depth;
+static _Thread_local struct postponed *first_postponed;
 
 static void count_fork(void)
 {
     generation++;
+    callback_depth = 0;
 }
 
 int calls_init(PyObject *module)
@@ -51,12 +64,15 @@ void call_begin_anyway(struct call *call, struct cache *cache)
     if (cache->generation != generation)
         adopt(cache);
     cache->calls++;
-    *call = (struct call){.outer = current, .cache = cache, .generation = generation};
+    *call = (struct call){.cache = cache, .generation = generation};
     current = call;
 }
 
 struct pindown_cache *call_begin(struct call *call, struct cache *cache)
 {
+    /* The last stage of an exit stops daemon threads where they are. A call could wait for one. */
+    if (exiting && cache->calls && !Py_IsInitialized())
+        return (void *)raise_error(-ECANCELED, "the interpreter has stopped a call on the cache");
     if (cache->open)
         call_begin_anyway(call, cache);
     else
@@ -73,7 +89,7 @@ bool call_end(struct call *call, int error)
 {
     if (call->thread)
         PyEval_RestoreThread(call->thread);
-    current = call->outer;
+    current = NULL;
     call->cache->calls -= call->generation == call->cache->generation;
     PyObject *const exception = call->raised ? call->raised : error ? call->refusal : NULL;
     if (exception)
@@ -83,25 +99,24 @@ bool call_end(struct call *call, int error)
         raise_error(error, pindown_last_error());
     Py_XDECREF(call->raised);
     Py_XDECREF(call->refusal);
+    while (first_postponed && !callback_depth) {
+        const struct postponed first = *first_postponed;
+        free(first_postponed);
+        first_postponed = first.next;
+        first.work(first.self);
+    }
     return !exception && !error;
-}
-
-bool call_is_under_way(const struct cache *cache)
-{
-    const struct call *call = current;
-    while (call && (call->cache != cache || call->generation != generation))
-        call = call->outer;
-    return call;
 }
 
 struct call *callback_begin(void)
 {
     struct call *const call = current;
-    if (!call || call->in_python)
+    if (!call)
         return NULL;
     if (call->thread)
         PyEval_RestoreThread(call->thread);
-    call->in_python = true;
+    current = NULL;
+    callback_depth++;
     /* A Ctrl-C that is pending would otherwise end the callable before its first line. */
     if (PyErr_CheckSignals() < 0)
         callback_keep_exception(call);
@@ -139,9 +154,25 @@ void callback_keep_exception(struct call *call)
 void callback_end(struct call *call)
 {
     callback_keep_exception(call);
-    call->in_python = false;
+    callback_depth -= callback_depth > 0;
+    current = call;
     if (call->thread)
         PyEval_SaveThread();
+}
+
+bool inside_callback(void)
+{
+    return callback_depth > 0;
+}
+
+bool postponed(destructor work, PyObject *self)
+{
+    struct postponed *const later = inside_callback() ? malloc(sizeof *later) : NULL;
+    if (later) {
+        *later = (struct postponed){first_postponed, work, self};
+        first_postponed = later;
+    }
+    return later;
 }
 
 void finalize_with(bool (*work)(PyObject *self), PyObject *self)
@@ -151,6 +182,6 @@ void finalize_with(bool (*work)(PyObject *self), PyObject *self)
     PyObject *type, *exception, *traceback;
     PyErr_Fetch(&type, &exception, &traceback);
     if (!work(self))
-        PyErr_WriteUnraisable((PyObject *)Py_TYPE(self));
+        PyErr_WriteUnraisable(NULL);
     PyErr_Restore(type, exception, traceback);
 }

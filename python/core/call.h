@@ -12,11 +12,9 @@
 #include "state.h"
 
 struct call {
-    struct call *outer;
     struct cache *cache;
     unsigned generation;
     PyThreadState *thread; /* set while the GIL is let go */
-    bool in_python;        /* a callback is running */
     PyObject *raised;      /* the first exception, which the call raises whatever its result */
     PyObject *refusal;     /* one of register's that is forgotten if another try succeeds */
 };
@@ -42,9 +40,6 @@ void call_allow_threads(struct call *call);
 /* Takes the GIL back. Given the library's result, it returns true or raises. */
 bool call_end(struct call *call, int error);
 
-/* Whether this thread is inside a call on the cache. */
-bool call_is_under_way(const struct cache *cache);
-
 /* Returns the call, with the GIL; or NULL if it was not Python that called the library. */
 struct call *callback_begin(void);
 /* Keeps any exception that is set, as the call's "raised". */
@@ -53,6 +48,14 @@ void callback_end(struct call *call);
 
 /* Takes the exception that is set, with its traceback. */
 PyObject *take_exception(void);
+
+bool inside_callback(void);
+
+/*
+ * The collector can run inside a callable, which may hold a lock that deregister() needs. So there
+ * this returns true, and leaves work(self) to the end of the call. It takes no reference to self.
+ */
+bool postponed(destructor work, PyObject *self);
 
 /* Runs a finalizer's work, and reports its exception without disturbing one that is under way. */
 void finalize_with(bool (*work)(PyObject *self), PyObject *self);

@@ -35,8 +35,9 @@ static int pin_error(struct call *call)
 
 static PyObject *call_register(struct call *call, const struct pindown_request *req)
 {
-    PyObject *const access =
-        call->raised ? NULL : PyObject_CallFunction(access_type, "I", req->access);
+    enum { ON_DEVICE = 16 }; /* Access.ON_DEVICE */
+    const unsigned bits = req->access | (req->flags & PINDOWN_REQUEST_DEVICE ? ON_DEVICE : 0);
+    PyObject *const access = call->raised ? NULL : PyObject_CallFunction(access_type, "I", bits);
     if (!access)
         return NULL;
     PyObject *const handle = PyObject_CallFunction(call->cache->register_, "KnO",
@@ -56,8 +57,10 @@ int callback_pin(void *ctx, const struct pindown_request *req, void **handle)
     struct call *const call = callback_begin();
     registration->handle = call_register(call, req);
     const int error = registration->handle ? 0 : pin_error(call);
-    if (!error)
+    if (!error) {
         LIST_INSERT_HEAD(&cache->registrations, registration, link);
+        Py_CLEAR(call->refusal);
+    }
     callback_end(call);
     if (error) {
         free(registration);

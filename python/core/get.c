@@ -66,7 +66,9 @@ static bool read_list(PyObject *tuple, struct list *list)
 
 static bool get_pieces(struct cache *self, struct list *list, unsigned access, unsigned flags)
 {
-    __auto_type const get = FUNCTION_OF("pindown", pindown_get_list);
+    static __typeof__(pindown_get_list) *get;
+    if (!get)
+        get = FUNCTION_OF("pindown", pindown_get_list);
     struct call call;
     struct pindown_cache *const cache = get ? call_begin(&call, self) : NULL;
     if (!cache)

@@ -148,27 +148,41 @@ static PyObject *represent(PyObject *self)
                                 piece.ref ? "" : ", released");
 }
 
-static void finalize(PyObject *self)
+static void release_and_drop(PyObject *self)
 {
-    if (((const struct reference *)self)->piece.ref)
-        finalize_with(release, self);
+    finalize_with(release, self);
+    Py_DECREF(self);
 }
 
+static void finalize(PyObject *self)
+{
+    Py_INCREF(self);
+    if (!postponed(release_and_drop, self))
+        release_and_drop(self);
+}
+
+/* One that is still held at exit keeps its memory for good: a device may be using it. */
 static int traverse(PyObject *self, visitproc visit, void *arg)
 {
     const struct reference *const reference = (const struct reference *)self;
     Py_VISIT(Py_TYPE(self));
     Py_VISIT(reference->cache);
-    Py_VISIT(reference->owner);
+    if (!exiting)
+        Py_VISIT(reference->owner);
     return 0;
 }
 
-/* One that is still held at exit keeps its memory and its cache: a device may be using them. */
 static void dealloc(PyObject *self)
 {
+    const struct reference *const reference = (const struct reference *)self;
     PyTypeObject *const type = Py_TYPE(self);
     PyObject_GC_UnTrack(self);
-    finalize(self);
+    if (reference->piece.ref) {
+        if (postponed(dealloc, self))
+            return;
+        finalize_with(release, self);
+        Py_XDECREF((PyObject *)reference->cache);
+    }
     PyObject_GC_Del(self);
     Py_DECREF(type);
 }

@@ -22,6 +22,7 @@ struct cache {
     PyObject *domain, *make_handle; /* for verbs: what owns the ibv_pd, and what reads an ibv_mr */
     PyObject *arenas;               /* {key: (address of the arena, what owns its memory)} */
     LIST_ENTRY(cache) link;
+    bool trim_at_fork;
     bool abandoned; /* it is garbage, and closes when its last reference is released */
 
     /* A forked child starts these afresh: see adopt() in call.c. */

@@ -6,11 +6,12 @@ import mmap
 import operator
 from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import groupby
 from typing import Any, Literal, Self, TypeVar
 
 from . import _core, _process, _verbs
 from ._core import Error, Reference
-from ._memory import Memory, at, locate
+from ._memory import Memory, at, locate, locate_all
 from ._values import Access, Description, Entry, Stats
 
 _EXACT, _TRUSTED = 1, 4  # PINDOWN_REQUEST_EXACT and _SHARED
@@ -69,9 +70,13 @@ def _pages(address: int, length: int) -> tuple[int, int]:
     return address // mmap.PAGESIZE, (address + length - 1) // mmap.PAGESIZE
 
 
+def _overlaps(pages: tuple[int, int], others: list[tuple[int, int]]) -> bool:
+    return any(first <= pages[1] and pages[0] <= last for first, last in others)
+
+
 def _check_access(access: int) -> int:
     if not 0 <= (bits := operator.index(access)) < 16:
-        raise ValueError(f"{bits:#x} is not a combination of pindown.Access")
+        raise ValueError(f"{bits:#x} is not a combination of the rights in pindown.Access")
     return int(bits)
 
 
@@ -186,13 +191,20 @@ class Cache:
         """Get references for all of some buffers or (address, length) pairs, or for none.
 
         An empty buffer gets no reference, and one that is longer than the device's largest region
-        gets several. All have the same rights. Otherwise it is as get().
+        gets several. Otherwise it is as get().
         """
-        memories = tuple(map(locate, buffers))
-        rights = self._rights(access, all(memory[2] for memory in memories))
         flags = (_EXACT if exact else 0) | (_TRUSTED if trusted else 0)
-        get = partial(_core.get_list, self._core, memories, rights, flags)
-        return References(self._past_overlaps(get, memories))
+        references = References()
+        try:
+            # The default rights differ between buffers that are read-only and those that are not.
+            for writable, run in groupby(locate_all(buffers), operator.itemgetter(2)):
+                memories, rights = tuple(run), self._rights(access, writable)
+                get = partial(_core.get_list, self._core, memories, rights, flags)
+                references += self._past_overlaps(get, memories)
+        except BaseException:
+            references.release()
+            raise
+        return references
 
     def add_arena(
         self,
@@ -214,10 +226,10 @@ class Cache:
         add = partial(self._core.add_arena, key, address, length, owner, rights, flags)
         try:
             self._past_overlaps(add, [memory])
+            return Arena(self._core, key)
         except BaseException:
             self._core.remove_arena(key)
             raise
-        return Arena(self._core, key)
 
     def invalidate(self, buffer: object, length: int | None = None) -> None:
         """Drop every registration that overlaps a buffer: now, or if it is held, at its release."""
@@ -297,7 +309,12 @@ class Cache:
     def _evict_overlaps(self, memories: Iterable[Memory]) -> None:
         """For an engine that refuses a second registration of the same pages."""
         wanted = [_pages(address, length) for address, length, _, _ in memories]
-        for entry in self.entries():
-            first, last = _pages(entry.address, entry.length)
-            if not (entry.held or entry.arena) and any(a <= last and first <= z for a, z in wanted):
-                self._core.invalidate(entry.address, entry.length)
+        entries = [(entry, _pages(entry.address, entry.length)) for entry in self.entries()]
+        in_use = [pages for entry, pages in entries if entry.held or entry.arena]
+        for entry, pages in entries:
+            if entry.held or entry.arena or not _overlaps(pages, wanted):
+                continue
+            if _overlaps(pages, in_use):  # An invalidation would end those too.
+                self.trim()
+                return
+            self._core.invalidate(entry.address, entry.length)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 _HOSTS = {1, 3, 11}  # CPU, and pinned by CUDA or ROCm
 _STREAMED = {2, 10, 13}  # CUDA, ROCm, and CUDA's managed memory
 _NO_SYNC = -1
-_READ_ONLY = 1
+_READ_ONLY, _PADDED = 1, 4
 
 
 class Tensor(NamedTuple):
@@ -71,14 +71,15 @@ def export(source: Any) -> Tensor:
         versioned = _Versioned.from_address(_pointer(capsule, b"dltensor_versioned"))
         if versioned.version[0] != 1:
             raise ValueError(f"DLPack's version {versioned.version[0]} is not known")
-        tensor, writable = versioned.tensor, not versioned.flags & _READ_ONLY
+        tensor, flags = versioned.tensor, versioned.flags
     else:
-        tensor, writable = _Tensor.from_address(_pointer(capsule, b"dltensor")), True
+        tensor, flags = _Tensor.from_address(_pointer(capsule, b"dltensor")), 0
+    bits = tensor.bits * tensor.lanes
     return Tensor(
         tensor.data + tensor.byte_offset,
         tensor.shape[: tensor.ndim],
         tensor.strides[: tensor.ndim] if tensor.strides else None,
-        tensor.bits * tensor.lanes,
-        writable,
+        (bits + 7) // 8 * 8 if flags & _PADDED else bits,
+        not flags & _READ_ONLY,
         capsule,
     )

@@ -3,6 +3,7 @@
 
 import math
 import operator
+import re
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
@@ -14,6 +15,7 @@ from ._core import address_of
 Memory: TypeAlias = tuple[int, int, bool, object]
 
 _ADDRESSES = 1 << 64
+_OBJECTS = "an array of Python objects holds pointers, not their data"
 
 
 def at(address: Any, length: Any) -> Memory:
@@ -40,8 +42,8 @@ def locate(buffer: Any) -> Memory:
     else:
         if not view.contiguous:
             raise _scattered(view.shape, view.strides)
-        if view.format == "O":
-            raise TypeError(_OBJECTS)
+        if not view.ndim or "O" in view.format:
+            _refuse_pointers(buffer, view)
         return address_of(view), view.nbytes, not view.readonly, view
     for name in "__cuda_array_interface__", "__array_interface__":
         if interface := getattr(buffer, name, None):
@@ -54,7 +56,20 @@ def locate(buffer: Any) -> Memory:
     )
 
 
-_OBJECTS = "an array of Python objects holds pointers, not their data"
+def _refuse_pointers(buffer: object, view: memoryview) -> None:
+    if "O" in re.sub(":.*?:", "", view.format):  # without the names of fields
+        raise TypeError(_OBJECTS)
+    is_numpy_integer = view.readonly and hasattr(buffer, "__index__")
+    is_ctypes_pointer = re.fullmatch("[<>]?[PzZ]|&.*", view.format)
+    if not view.ndim and (is_numpy_integer or is_ctypes_pointer):
+        raise TypeError(f"a {type(buffer).__name__} is no buffer: give an address and a length")
+
+
+def locate_all(buffers: Any) -> tuple[Memory, ...]:
+    """The memory of each element of a list."""
+    if getattr(buffers, "shape", ())[1:] == (2,) and str(buffers.dtype).endswith("int64"):
+        raise TypeError("for a table of addresses and lengths, pass map(tuple, table)")
+    return tuple(map(locate, buffers))
 
 
 def _scattered(shape: Iterable[int] | None, strides: Iterable[int] | None) -> ValueError:
@@ -88,14 +103,19 @@ def _of_torch(tensor: Any) -> Memory:
         raise ValueError("a sparse or meta tensor has no contiguous memory")
     if not tensor.is_contiguous():
         raise _scattered(tensor.shape, tensor.stride())
-    # The alias keeps the storage even if the tensor is given another, as by Module.to().
-    owner = tensor, tensor.detach()
-    return tensor.data_ptr(), tensor.numel() * tensor.element_size(), True, owner
+    if tensor.is_conj() or tensor.is_neg():
+        raise ValueError("a conjugated or negated view is not contiguous memory with its values")
+    # The tensor may be given another storage, as by Module.to(). PyTorch 1 has only storage().
+    storage = getattr(tensor, "untyped_storage", tensor.storage)()
+    address, length = tensor.data_ptr(), tensor.numel() * tensor.element_size()
+    if address + length > storage.data_ptr() + storage.nbytes():
+        raise ValueError(f"the tensor needs {length} contiguous bytes, and its storage has fewer")
+    return address, length, True, (tensor, storage)
 
 
-def _of_interface(array: object, interface: dict[str, Any]) -> Memory:
+def _of_interface(array: Any, interface: dict[str, Any]) -> Memory:
     kind, size = interface["typestr"][1], interface["typestr"][2:].partition("[")[0]
-    if kind == "O":
+    if kind == "O" or getattr(getattr(array, "dtype", None), "hasobject", False):
         raise TypeError(_OBJECTS)
     step = int(size) * (4 if kind == "U" else 1)
     length = step * _count_items(interface["shape"], interface.get("strides"), step)

@@ -6,12 +6,14 @@ import logging
 import os
 import sys
 from collections.abc import Callable
+from functools import partial
 
 from . import _core
 from ._values import Access
 
 _LEVELS = {2: logging.ERROR, 3: logging.WARNING, 4: logging.INFO, 5: logging.DEBUG}
 
+_newest_hook: object = None
 _logger = logging.getLogger("pindown")
 _logger.addHandler(logging.NullHandler())
 
@@ -29,9 +31,11 @@ def _for_each_cache(action: Callable[[_core.Cache], None]) -> None:
             sys.excepthook(type(error), error, error.__traceback__)
 
 
-def _before_fork() -> None:
-    # The kernel would copy every pinned page. Python cannot run in the library's own fork handler.
-    _for_each_cache(_core.Cache.prepare_fork)
+def _before_fork(hook: object) -> None:
+    # The kernel would copy every pinned page. If the engine has called ibv_fork_init(), the child
+    # would lack them instead, so even a small registration must go.
+    if hook is _newest_hook:
+        _for_each_cache(_core.Cache.prepare_fork)
 
 
 def _at_exit() -> None:
@@ -41,11 +45,14 @@ def _at_exit() -> None:
 
 
 def cache_opened() -> None:
-    """Moves our exit handler ahead of those of the engine, which exists by now."""
+    """Puts our handlers ahead of those of the engine, which exists by now."""
+    global _newest_hook
     atexit.unregister(_at_exit)
     atexit.register(_at_exit)
+    hook = object()  # A fork handler cannot be removed, so the earlier ones do nothing.
+    os.register_at_fork(before=partial(_before_fork, hook))
+    _newest_hook = hook
 
 
 # A tuple's method runs no Python code, so Ctrl-C cannot strike between our check and register().
-_core.set_up(tuple(map(Access, range(16))).__getitem__, _log)
-os.register_at_fork(before=_before_fork)
+_core.set_up(tuple(map(Access, range(32))).__getitem__, _log)

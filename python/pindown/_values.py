@@ -16,6 +16,8 @@ class Access(enum.IntFlag):
     REMOTE_READ = 2
     REMOTE_WRITE = 4
     REMOTE_ATOMIC = 8
+    ON_DEVICE = 16
+    """Not a right: the cache sets it for register() if the memory is a GPU's."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,6 +2,7 @@
 """Reads the structs of libibverbs, whose layout its ABI fixes, and finds them in pyverbs."""
 
 import ctypes
+import mmap
 import operator
 import sys
 from typing import Any, NamedTuple
@@ -44,6 +45,8 @@ def address_of_domain(pd: Any) -> int:
         return _address_in(pd, pyverbs.PD.__base__)
     if not hasattr(pd, "__index__"):
         raise TypeError(f"pd must be a pyverbs PD or an address, not {type(pd).__name__}")
+    if operator.index(pd) < mmap.PAGESIZE:
+        raise ValueError(f"{pd} is not the address of a struct ibv_pd")
     return operator.index(pd)
 
 

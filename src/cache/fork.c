@@ -110,24 +110,6 @@ static void before_fork(void)
     errno = saved;
 }
 
-int pindown_prepare_fork(struct pindown_cache *cache)
-{
-    if (!cache)
-        return pindown_fail(-EINVAL, "the cache is NULL");
-    struct pd_contents *const contents = pd_contents(cache);
-    if (!pd_monitor_is_attached(&contents->client) ||
-        cache->options.flags & PINDOWN_OPTION_KEEP_AT_FORK)
-        return 0;
-    pd_monitor_sync(&contents->client, PD_SYNC_BRIEFLY);
-    pd_lock(&contents->lock);
-    pd_scan_gets();
-    pd_scan_puts();
-    if (!may_stay(cache, &(struct allowance){SMALL_BYTES, SMALL_HUGE_BYTES}))
-        retire_idle_and_private(contents);
-    pd_unlock(&contents->lock);
-    return pd_reap(cache, PD_RETRY_ONE);
-}
-
 int pd_add_fork_handlers(void)
 {
     static atomic_bool added;

@@ -96,6 +96,7 @@ def test_limits(engine):
         ({"deregister": 3}, TypeError, "register and deregister, or pd"),
         ({"pd": 8}, TypeError, "register and deregister, or pd"),
         ({"register": None, "deregister": None, "pd": "rxe0"}, TypeError, "pyverbs PD"),
+        ({"register": None, "deregister": None, "pd": 3}, ValueError, "3 is not the address"),
         ({"monitor": "best"}, ValueError, "no monitor named 'best'"),
         ({"shared": True}, ValueError, "shared must be one of"),
         ({"max_bytes": -1}, ValueError, "max_bytes must be above 0"),
@@ -116,7 +117,7 @@ def test_a_bad_variable_is_named(engine, monkeypatch):
 def test_a_list(engine):
     one, two = pages(fill=1), pages(fill=2)
     with engine.cache(max_length=SIZE // 2) as cache:
-        buffers = [one[:9], b"", two, (one.ctypes.data, 4)]
+        buffers = [one[:9], bytearray(), two, (one.ctypes.data, 4)]
         with cache.get_list(buffers) as refs:
             assert [ref.length for ref in refs] == [9, SIZE // 2, SIZE // 2, 4]
             alive = weakref.ref(two)
@@ -126,6 +127,25 @@ def test_a_list(engine):
         assert alive() is None
         assert counts(cache) == (1, 3)
         assert cache.get_list([]) == []
+
+
+def test_each_buffer_of_a_list_has_its_own_default_rights(engine, cache):
+    header, payload = pages(), pages()
+    header.flags.writeable = False
+    cache.get_list([header, payload]).release()
+    assert [access for _, _, access in engine.calls] == [Access.READ, Access.LOCAL_WRITE]
+    with pytest.raises(ValueError, match="read-only") as caught:
+        cache.get_list([payload, header], access=Access.LOCAL_WRITE)
+    assert caught.traceback and not any(entry.held for entry in cache.entries())
+
+
+def test_a_table_of_addresses_is_not_taken_for_buffers(engine, cache):
+    array = pages(fill=4)
+    table = np.array([[array.ctypes.data, 3]], np.uint64)
+    with pytest.raises(TypeError, match="table of addresses"):
+        cache.get_list(table)
+    with cache.get_list(map(tuple, table)) as (ref,):
+        assert engine.sees(ref) == b"\4" * 3
 
 
 def test_a_list_is_all_or_nothing(cache):

@@ -4,6 +4,7 @@
 import errno
 import gc
 import sys
+import threading
 import traceback
 
 import pytest
@@ -143,21 +144,27 @@ def test_garbage_collection_inside_the_callables(engine):
     """The garbage has references, of which one deregisters, and another cache."""
 
     def litter():
-        other = engine.cache()
+        other = engine.cache(**callables)
         cycle = [other, other.get(spare), cache.get(spare), cache.get(spare, exact=True), pages()]
         cycle.append(cycle)
 
     def collecting(function):
         def call(*arguments):
+            assert lock.acquire(blocking=False), "a finalizer has run a callable inside another"
             collected.append(gc.collect() if armed else 0)
-            return function(*arguments)
+            result = function(*arguments)
+            lock.release()
+            return result
 
         return call
 
     array, spare, collected, armed = pages(), pages(), [], False
-    cache = engine.cache(
-        register=collecting(engine.register), deregister=collecting(engine.deregister)
-    )
+    lock = threading.Lock()
+    callables = {
+        "register": collecting(engine.register),
+        "deregister": collecting(engine.deregister),
+    }
+    cache = engine.cache(**callables)
     gc.disable()
     try:
         for step in lambda: cache.get(array).release(), cache.trim:
@@ -173,22 +180,65 @@ def test_garbage_collection_inside_the_callables(engine):
     cache.close()
 
 
-def test_a_callable_may_use_the_cache_but_not_end_it(engine):
+def test_a_callable_may_use_the_cache_but_not_close_it(engine):
     def register(*request):
         if not nested:
             nested.append(True)
             cache.get(array).release()
             with pytest.raises(pindown.Error, match="under way"):
                 cache.close()
-            with pytest.raises(pindown.Error, match="inside register"):
-                arena.remove()
+            arena.remove()
         return engine.register(*request)
 
     array, nested = pages(), [True]
     with engine.cache(register=register) as cache, cache.add_arena(pages()) as arena:
         nested.clear()
         cache.get(array).release()
-        assert nested
+        assert nested and not any(entry.arena for entry in cache.entries())
         hits, misses = counts(cache)
         cache.get(array).release()
         assert counts(cache) == (hits + 1, misses)
+
+
+def test_a_refusal_that_was_overcome_is_not_blamed_for_a_later_error(engine):
+    def register(*request):
+        if engine.live:
+            raise OSError(errno.ENOSPC, "full")
+        return engine.register(*request)
+
+    spare, array = pages(), pages()
+    with engine.cache(register=register) as cache:
+        cache.get(spare).release()
+        with pytest.raises(pindown.Error, match="not mapped"):
+            cache.get_list([array, (4096, 8)])
+
+
+def test_making_way_for_an_overlap_spares_what_is_held(engine):
+    def register(address, length, access):
+        if address in dict(engine.live.values()):
+            raise FileExistsError
+        return engine.register(address, length, access)
+
+    array = pages()
+    with engine.cache(register=register) as cache, cache.get(array) as held:
+        for length in 10, 20:
+            cache.get(array[1:length], access=Access.REMOTE_READ).release()
+        assert held.stale is False
+
+
+def test_greenlets_that_switch_inside_register(engine):
+    greenlet = pytest.importorskip("greenlet", reason="greenlet is not installed")
+
+    def register(*request):
+        main.switch()
+        return engine.register(*request)
+
+    main, arrays = greenlet.getcurrent(), [pages() for _ in range(4)]
+    with engine.cache(register=register) as cache:
+        tasks = [
+            greenlet.greenlet(lambda part=part: cache.get_list(part).release())
+            for part in (arrays[:2], arrays[2:])
+        ]
+        for task in tasks * 3:
+            task.switch()
+        assert all(task.dead for task in tasks) and counts(cache) == (0, 4)

@@ -11,7 +11,7 @@ STANDIN = BUILD / "tests/backends/cuda/standin"
 def test_a_recycled_pointer_is_a_miss():
     out = run_script(
         """
-        import ctypes
+        import ctypes, pindown
         from ctypes import byref, c_size_t, c_void_p
         from engine import SIZE, Engine, counts
         cuda, engine = ctypes.CDLL("libcuda.so.1"), Engine()
@@ -19,6 +19,7 @@ def test_a_recycled_pointer_is_a_miss():
         def window(address):
             return cuda.standin_window(c_void_p(address))
         def register(address, length, access):
+            assert access == pindown.Access.LOCAL_WRITE | pindown.Access.ON_DEVICE
             return engine.register(window(address), length, access)
         cache = engine.cache(register=register)  # before CUDA starts, as PyTorch starts it lazily
         assert cache.describe().no_cuda is None

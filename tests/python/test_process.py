@@ -11,7 +11,6 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pytest
 from engine import SIZE, counts, pages, replace_pages, run_script
 
@@ -129,13 +128,34 @@ def test_a_child_never_finalizes_its_parents_handles():
 
 
 @pytest.mark.parametrize("keep", [False, True])
-def test_a_fork_gives_up_only_the_idle_pins_that_it_would_copy(engine, keep):
-    large, held, shared = pages(2 << 20), pages(), np.frombuffer(mmap.mmap(-1, SIZE), np.uint8)
+def test_a_fork_ends_the_idle_registrations(engine, keep):
+    idle, held = pages(mmap.PAGESIZE), pages()
     with engine.cache(keep_at_fork=keep) as cache, cache.get(held):
-        cache.get_list([large, shared]).release()
+        cache.get(idle).release()
         in_child(lambda: None)
-        kept = [held, shared, large] if keep else [held, shared]
+        kept = [held, idle] if keep else [held]
         assert {at for at, _ in engine.live.values()} == {array.ctypes.data for array in kept}
+
+
+def test_a_fork_with_an_engine_that_marks_pages_and_has_a_fork_handler():
+    """After ibv_fork_init(), libibverbs keeps registered pages out of a child, as this one does."""
+    out = run_script("""
+        import mmap, os, threading, pindown
+        buffer, lock = mmap.mmap(-1, 4096), threading.Lock()
+        os.register_at_fork(before=lock.acquire, after_in_parent=lock.release)
+        def deregister(handle):
+            assert not lock.locked()
+            buffer.madvise(mmap.MADV_DOFORK)
+        cache = pindown.Cache(
+            register=lambda *_: buffer.madvise(mmap.MADV_DONTFORK), deregister=deregister)
+        cache.get(buffer).release()
+        print(len(cache.entries()), end=" ", flush=True)
+        import warnings; warnings.simplefilter("ignore", DeprecationWarning)
+        if not os.fork():
+            os._exit(buffer[0])
+        print(os.wait()[1])
+    """)
+    assert out == "1 0\n"
 
 
 def test_a_fork_while_other_threads_are_inside_register(engine):
@@ -228,6 +248,44 @@ def test_exit_deregisters_what_is_idle_before_the_engine_stops():
         cache.add_arena(pool)
     """)
     assert out == "65536\nthe engine stops\n"
+
+
+@pytest.mark.parametrize("hold", ["get", "add_arena"])
+def test_memory_that_a_device_may_use_outlasts_the_interpreter(hold):
+    """A handler of libc's prints the buffer, after Python has ended. Other objects end as usual."""
+    out = run_script(f"""
+        import ctypes, mmap, os, pindown
+        class Other:
+            def __del__(self, write=os.write):
+                write(1, b"finalized ")
+        other, pool = Other(), mmap.mmap(-1, 4096, flags=mmap.MAP_PRIVATE)
+        pool.write(b"intact")
+        cache = pindown.Cache(register=lambda *_: 1, deregister=id)
+        held = cache.{hold}(pool)
+        libc = ctypes.CDLL(None)
+        libc["__cxa_atexit"](libc.puts, ctypes.c_void_p(cache.entries()[0].address), None)
+    """)
+    assert out == "finalized intact\n"
+
+
+def test_a_finalizer_at_exit_does_not_wait_for_a_thread_that_was_stopped():
+    out = run_script("""
+        import os, threading, time, pindown
+        register = eval("lambda *_: 1000", {})  # so that the thread does not keep our globals
+        cache = pindown.Cache(register=register, deregister=time.sleep)
+        buffer = bytearray(9)
+        threading.Thread(target=cache.get(buffer, exact=True).release, daemon=True).start()
+        while any(entry.held for entry in cache.entries()):
+            time.sleep(0.001)
+        class Last:
+            def __del__(self, write=os.write):
+                try:
+                    cache.invalidate(buffer)
+                except OSError as error:
+                    write(1, error.strerror.encode())
+        last = Last()
+    """)
+    assert out == "the interpreter has stopped a call on the cache"
 
 
 def test_exit_while_daemon_threads_use_the_cache():

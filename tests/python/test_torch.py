@@ -12,6 +12,12 @@ from pindown import Access
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 
 
+def shrunk():
+    tensor = torch.ones(1024)
+    getattr(tensor, "untyped_storage", tensor.storage)().resize_(8)
+    return tensor
+
+
 def bytes_of(tensor):
     return ctypes.string_at(tensor.data_ptr(), tensor.numel() * tensor.element_size())
 
@@ -51,6 +57,8 @@ def test_by_dlpack(engine, cache):
         lambda: torch.rand(8).expand(8, 8),
         lambda: torch.rand(8, 8).to_sparse(),
         lambda: torch.empty(8, device="meta"),
+        lambda: torch.ones(8, dtype=torch.cfloat).conj(),
+        shrunk,
     ],
 )
 def test_a_tensor_that_is_not_contiguous_is_refused(cache, make):

@@ -111,9 +111,9 @@ struct fork_rule fork_rule_of(uint64_t number)
         [PD_BOARD_FORK_UNKNOWN] = {"unknown", "unknown to this version of pindown"},
         [PD_BOARD_FORK_UNPINS] = {"unpins_idle",
                                   "unpins idle registrations first; held ones and arenas stay"},
-        [PD_BOARD_FORK_KEPT_BY_BACKEND] =
-            {"kept_by_backend", "keeps idle registrations, unless the program calls "
-                                "pindown_prepare_fork() first, as the Python package does"},
+        [PD_BOARD_FORK_KEPT_BY_BACKEND] = {"kept_by_backend",
+                                           "keeps idle registrations, unless the program calls "
+                                           "pindown_trim() first, as the Python package does"},
         [PD_BOARD_FORK_KEPT_BY_OPTION] = {"kept_by_option",
                                           "keeps idle registrations, as "
                                           "PINDOWN_OPTION_KEEP_AT_FORK asks; if a fork is slow, "

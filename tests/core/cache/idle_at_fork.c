@@ -39,22 +39,6 @@ TEST_EACH(a_fork_copies_idle_pins_only_if_they_are_to_stay, choices)
     fixture_close(&fixture);
 }
 
-TEST_EACH(a_cache_whose_backend_cannot_unpin_in_the_handler_is_prepared_by_hand, choices)
-{
-    fixture.options.flags = variant == 1 ? PINDOWN_OPTION_KEEP_AT_FORK : 0;
-    fixture.backend.flags = variant == 2 ? PINDOWN_BACKEND_ANY_THREAD : 0;
-    fixture_open(&fixture, PINDOWN_MONITOR_AUTO);
-    struct pindown_ref *held = NULL;
-    CHECK_EQ(pindown_get(fixture.cache, use_large(), LARGE, 0, &held), 0);
-    use_large();
-    CHECK_EQ(pindown_prepare_fork(fixture.cache), 0);
-    CHECK_EQ(fixture.live, variant == 1 ? 2 : 1);
-    CHECK_EQ(pindown_ref_stale(held), 0);
-    pindown_put(held);
-    CHECK_EQ(pindown_prepare_fork(NULL), -EINVAL);
-    fixture_close(&fixture);
-}
-
 TEST(an_io_uring_cache_gives_its_idle_pins_up_by_default)
 {
     struct device *const device = pinned_open(PINDOWN_MONITOR_AUTO);

@@ -74,8 +74,8 @@ TEST(the_text_has_every_part)
                       "  pinned     256 KiB of 1 MiB\n"
                       "  regions    1 of 7; 0 evicted, 0 invalidated\n"
                       "  fork       keeps idle registrations, unless the program calls "
-                      "pindown_prepare_fork() first, as the\n"
-                      "             Python package does\n"
+                      "pindown_trim() first, as the Python\n"
+                      "             package does\n"
                       "  uncached   1 shared: shared or file memory that is neither");
     check_has(output, "\n  warning    shared and file memory is not cached");
 }
