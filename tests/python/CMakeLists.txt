@@ -10,6 +10,9 @@ add_library(test-python-neighbour MODULE neighbour.c)
 target_link_libraries(test-python-neighbour PRIVATE pindown)
 set_target_properties(test-python-neighbour PROPERTIES INSTALL_RPATH $ORIGIN
                       BUILD_WITH_INSTALL_RPATH ON)
+add_library(test-python-neighbour-static MODULE neighbour.c)
+target_link_libraries(test-python-neighbour-static PRIVATE pindown-static)
+target_link_options(test-python-neighbour-static PRIVATE LINKER:--exclude-libs,ALL)
 
 add_test(NAME python COMMAND ${here}/in-build-folder ${PROJECT_BINARY_DIR})
 add_test(NAME python-installed COMMAND ${here}/installed ${PROJECT_BINARY_DIR})

@@ -67,3 +67,10 @@ def test_beside_release_1_0(tmp_path):
     loaded, refusal = beside(RELEASE, tmp_path, "neighbour")
     assert loaded == str(tmp_path)
     assert "pindown_arena_add() is not available, with libpindown 1.0.0" in refusal
+
+
+@pytest.mark.parametrize("first", ["neighbour", "python"])
+def test_beside_a_static_copy_both_cache_if_one_has_only_hooks(first):
+    neighbour = str(BUILD / "tests/python/libtest-python-neighbour-static.so")
+    script = BOTH.replace("engine.cache()", 'engine.cache(monitor="memhooks")')
+    run_script(script, NEIGHBOUR=neighbour, FIRST=first)
