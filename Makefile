@@ -3,6 +3,8 @@ BUILD ?= build
 JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
 CTEST_FLAGS ?=
+# On io_uring a user's processes share one lock limit, so a test would starve those beside it.
+TEST_JOBS ?= $(if $(filter 0,$(shell id -u))$(filter unlimited,$(shell ulimit -l)),$(JOBS),1)
 
 DEMO_PACKAGES := gcc libc6-dev cmake ninja-build pkg-config liburing-dev libjansson-dev \
                  libjemalloc2 libmimalloc2.0 libtcmalloc-minimal4
@@ -10,13 +12,14 @@ TEST_PACKAGES = $(shell cat .ci/packages)
 ALL_PACKAGES = $(shell cat .ci/packages .ci/packages-all)
 
 # $(call configure,PACKAGES). It always runs CMake, which then finds what has just been installed.
+# The folder may have been configured without the tests and examples, for an installation.
 define configure
 @scripts/install-packages $(1)
 @test -e "$(BUILD)/CMakeCache.txt" || ! command -v ninja >/dev/null || generator=-GNinja; \
- cmake -S . -B "$(BUILD)" $$generator $(CMAKE_FLAGS)
+ cmake -S . -B "$(BUILD)" $$generator -DPINDOWN_BUILD_TESTS=ON $(CMAKE_FLAGS)
 endef
 BUILD_ALL = cmake --build "$(BUILD)" --parallel $(JOBS)
-CTEST = ctest --test-dir "$(BUILD)" --parallel $(JOBS) --output-on-failure --no-tests=error
+CTEST = ctest --test-dir "$(BUILD)" --parallel $(TEST_JOBS) --output-on-failure --no-tests=error
 
 .PHONY: all demo test test-all bench deb abi lint clean help
 .NOTPARALLEL:
@@ -71,4 +74,4 @@ help:
 	@echo 'make deb       build Debian packages in $(BUILD)/packages/'
 	@echo 'make abi       record the interface in abi/, after adding to it'
 	@echo 'make lint      run clang-format, shellcheck, ruff, mypy and clang-tidy'
-	@echo 'Variables: BUILD, JOBS, CMAKE_FLAGS, CTEST_FLAGS. To install: cmake --install $(BUILD)'
+	@echo 'Variables: BUILD, JOBS, TEST_JOBS, CMAKE_FLAGS, CTEST_FLAGS. To install: cmake --install $(BUILD)'
