@@ -1,13 +1,16 @@
 # SPDX-License-Identifier: MIT
 """Rights, limits, lists, arenas, reports, and a cache's end."""
 
+import ctypes.util
 import errno
 import gc
 import inspect
 import logging
 import mmap
 import pickle
+import shutil
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -283,3 +286,12 @@ def test_every_public_name_has_a_docstring():
         if inspect.isclass(kind):
             parts = [part for key, part in vars(kind).items() if not key.startswith("_")]
             assert all(part.__doc__ for part in [kind, *filter(callable, parts)]), name
+
+
+def test_a_package_that_was_built_without_cuda_says_what_it_lacked(tmp_path):
+    if ctypes.util.find_library("pindown-cuda"):
+        pytest.skip("the loader would find this machine's libpindown-cuda")
+    parts = shutil.ignore_patterns("libpindown-*")
+    shutil.copytree(Path(pindown.__file__).parent, tmp_path / "pindown", ignore=parts)
+    script = "import pindown; print(pindown.Cache(register=max, deregister=id).describe().no_cuda)"
+    assert "only if cuda.h was found" in run_script(script, PYTHONPATH=str(tmp_path))
