@@ -46,7 +46,7 @@ add_test(NAME fabric-faults-2 COMMAND ${second} $<TARGET_FILE:test-fabric-faults
 add_test(NAME fabric-full-size COMMAND env TEST_FULL_SIZE=1 ${cases} threads_serve gibibyte)
 set_tests_properties(fabric-2 fabric-faults-2 fabric-full-size PROPERTIES SKIP_RETURN_CODE 77
                      TIMEOUT 900 LABELS all)
-pindown_rdma_test(fabric-verbs TIMEOUT 1200 OPTIONS --disk disk.img --pmem pmem.img
+pindown_rdma_test(fabric-verbs TWO_CORES TIMEOUT 1200 OPTIONS --disk disk.img --pmem pmem.img
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/on-verbs ${cases} $<TARGET_FILE:example-replicated-log>)
 
 foreach(format address descriptor packet)

@@ -2,11 +2,13 @@
 include(fuzz.cmake)
 
 # pindown_rdma_test(NAME COMMAND word... [GUEST] [KERNEL 6.12|6.1] [OPTIONS vm-option...]
-#                   [TIMEOUT seconds])
+#                   [TWO_CORES] [TIMEOUT seconds])
 # Runs on the machine's RDMA device, else in the Soft-RoCE guest, else skips; see guest/with-rdma.
 # GUEST, and a KERNEL, always take the guest. Name a program as $<TARGET_FILE:target>.
+# Most guests keep one core busy, so another test runs beside them. TWO_CORES is for a test whose
+# processes poll for each other, and so slow down when one of them has to wait for a core.
 function(pindown_rdma_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "GUEST" "KERNEL;TIMEOUT" "COMMAND;OPTIONS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "GUEST;TWO_CORES" "KERNEL;TIMEOUT" "COMMAND;OPTIONS")
   if(NOT arg_TIMEOUT)
     set(arg_TIMEOUT 600)
   endif()
@@ -22,7 +24,10 @@ function(pindown_rdma_test name)
   # The first run of a kernel also downloads and unpacks it.
   math(EXPR limit "${arg_TIMEOUT} + 300")
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT ${limit} LABELS all
-                       PROCESSORS 2 RESOURCE_LOCK guest)
+                       RESOURCE_LOCK guest)
+  if(arg_TWO_CORES)
+    set_tests_properties(${name} PROPERTIES PROCESSORS 2)
+  endif()
 endfunction()
 
 add_executable(without-userfaultfd without_userfaultfd.c)

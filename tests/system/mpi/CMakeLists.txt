@@ -7,7 +7,8 @@ function(add_mpi name mpiexec)
   add_executable(test-mpi-${name} transfers.c)
   target_include_directories(test-mpi-${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   target_link_libraries(test-mpi-${name} PRIVATE pindown-verbs loopback ${CMAKE_DL_LIBS} ${ARGN})
-  pindown_rdma_test(mpi-${name} GUEST COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run-ranks ${name} ${mpiexec}
+  pindown_rdma_test(mpi-${name} GUEST TWO_CORES
+                    COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run-ranks ${name} ${mpiexec}
                     $<TARGET_FILE:test-mpi-${name}> $<TARGET_FILE:without-userfaultfd>)
 endfunction()
 

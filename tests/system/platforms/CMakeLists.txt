@@ -40,7 +40,7 @@ function(add_platform name monitor)
            WORKING_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   if(arg_GUEST)
     set(environment TEST_PERCENT=4 STALE_ROUNDS=60 TEST_IN_GUEST=1 TEST_TIME_SCALE=10)
-    set_tests_properties(platforms-${name} PROPERTIES PROCESSORS 2 RESOURCE_LOCK guest)
+    set_tests_properties(platforms-${name} PROPERTIES RESOURCE_LOCK guest)
   endif()
   set_tests_properties(platforms-${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 3000
                        LABELS "all;${CMAKE_DIRECTORY_LABELS}"
@@ -115,6 +115,8 @@ add_platform(arm64-16k auto ${arm64} 16k trixie ${hooks} "core/monitor/test-stal
              "system/platforms/test-platform /auto" "${shared} trusted_memory_is_fast")
 add_platform(arm64-4k-more auto ${arm64} 4k bookworm ${hooks} ${default_monitor}
              "core/monitor/test-stale /memhooks")
+# These also make a build of their own.
+set_tests_properties(platforms-arm64-16k platforms-arm64-4k-more PROPERTIES PROCESSORS 2)
 
 function(add_kernel name series)
   add_platform(linux-${name} auto GUEST ${support}/guest/softroce-vm

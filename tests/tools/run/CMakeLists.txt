@@ -23,10 +23,10 @@ if(TARGET pindown-cache)
   set(with_cache env CACHE_LIBRARY=$<TARGET_FILE:pindown-cache> ${python})
   add_test(NAME run-cache-setup
            COMMAND ${with_cache} ${CMAKE_CURRENT_SOURCE_DIR}/test_cache_setup.py -v)
-  pindown_rdma_test(run-cache GUEST TIMEOUT 1200
+  pindown_rdma_test(run-cache GUEST TWO_CORES TIMEOUT 1200
                     COMMAND ${with_cache} ${CMAKE_CURRENT_SOURCE_DIR}/test_cache.py -v)
 endif()
-pindown_rdma_test(run-senders GUEST TIMEOUT 1200
+pindown_rdma_test(run-senders GUEST TWO_CORES TIMEOUT 1200
                   COMMAND ${python} ${CMAKE_CURRENT_SOURCE_DIR}/test_senders.py -v)
 
 pindown_test(run-journal SOURCES journal.c LIBS run-report)

@@ -38,7 +38,7 @@ pindown_test(serve-memory SOURCES memory.c ${PROJECT_SOURCE_DIR}/tools/serve/chu
 
 add_test(NAME serve-libfabric2 COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run-on libfabric2)
 set_tests_properties(serve-libfabric2 PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600 LABELS all)
-pindown_rdma_test(serve-guest GUEST OPTIONS --disk disk.img --pmem pmem.img TIMEOUT 900
+pindown_rdma_test(serve-guest GUEST TWO_CORES OPTIONS --disk disk.img --pmem pmem.img TIMEOUT 900
                   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run-on guest)
 set_tests_properties(serve-commands serve-requests serve-failures serve-namespaces serve-libfabric2
                      serve-guest serve-memory serve-slow-links

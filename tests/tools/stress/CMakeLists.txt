@@ -31,7 +31,7 @@ add_test(NAME stress-command-long COMMAND ${second} ${program} long_)
 set_tests_properties(stress-command stress-command-2 stress-command-long
                      PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 2000)
 set_tests_properties(stress-command-2 stress-command-long PROPERTIES LABELS all)
-pindown_rdma_test(stress-command-verbs TIMEOUT 1200
+pindown_rdma_test(stress-command-verbs TWO_CORES TIMEOUT 1200
                   COMMAND ${PROJECT_SOURCE_DIR}/tests/support/on-both-versions ${program}
                           ${transport_cases})
 
