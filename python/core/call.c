@@ -15,8 +15,7 @@ struct postponed {
     PyObject *self;
 };
 
-/* It is NULL while Python runs, since a greenlet that is switched out has no stack to point into.
- */
+/* NULL while Python runs: a greenlet that is switched out has no stack to point into. */
 static _Thread_local struct call *current;
 static _Thread_local unsigned callback_depth;
 static _Thread_local struct postponed *first_postponed;
