@@ -34,8 +34,9 @@ static int fault_for(long nr, long arg0, long arg1)
     if (call == plan.first) {
         plan.failed->nr = nr;
         plan.failed->argument = arg1;
-        plan.failed->happened = true;
     }
+    /* Each failure says so itself: the first may be the event thread's, which can be preempted. */
+    plan.failed->happened = true;
     return -plan.error;
 }
 
