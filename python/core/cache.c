@@ -34,6 +34,7 @@ static int read_options(PyObject *tuple, void *out)
         .max_host_bytes = max_host_bytes,
         .max_device_bytes = max_device_bytes,
         .shared = shared,
+        /* libpindown 1.0 needs the first flag to cache a buffer at its first get. */
         .flags = PINDOWN_OPTION_CACHE_FIRST_USE | (keep_at_fork ? PINDOWN_OPTION_KEEP_AT_FORK : 0),
         /* Whoever sets PINDOWN_LOG expects messages on stderr, however logging is set up. */
         .log = getenv("PINDOWN_LOG") ? NULL : callback_log};
@@ -150,7 +151,7 @@ static PyObject *trim(PyObject *self, PyObject *unused)
     return run(self, pindown_trim);
 }
 
-/* A verbs cache has the library's own fork handler, in which Python could not run. */
+/* Python cannot run in the library's fork handler, so that serves only verbs caches. */
 static PyObject *prepare_fork(PyObject *self, PyObject *unused)
 {
     const struct cache *const cache = (const struct cache *)self;
