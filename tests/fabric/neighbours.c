@@ -31,16 +31,18 @@ TEST_EACH_FOR(a_refused_access_fails_no_other_peers, shared_ends, 180)
     pump_start(&pump, third);
     struct pair bad = {.a = variant ? third : healthy.a, .b = variant ? healthy.b : third};
     unsigned char *const memory = make_buffer(IN_FLIGHT * LEN, 0);
-    struct pindown_remote *const good = reach(&healthy, memory, false), *const gone = reach(
-                                                                            &bad, memory, true);
-    unsigned char *const from = make_buffer(IN_FLIGHT * LEN, 0), *const to = make_buffer(
-                                                                     IN_FLIGHT * LEN, 0);
+    struct pindown_remote *const good = reach(&healthy, memory, false);
+    struct pindown_remote *const gone = reach(&bad, memory, true);
+    unsigned char *const from = make_buffer(IN_FLIGHT * LEN, 0);
+    unsigned char *const to = make_buffer(IN_FLIGHT * LEN, 0);
+    /*
+     * Both ends of the failed connection would restart, and the first to do so mends it for the
+     * other. So only the shared end polls.
+     */
+    if (on_verbs())
+        pump_stop(&pump);
     static char spare[LEN];
     CHECK_OK(pindown_remote_read(gone, 0, spare, LEN, -1, spare));
-    /* The target notices its failed connection when it uses it. */
-    CHECK_OK(pindown_fabric_inject(bad.b, bad.to_a, NULL, 0));
-    if (variant && on_verbs())
-        pump_stop(&pump);
     int refusal = 0;
     struct pindown_fabric *const shared = variant ? healthy.b : healthy.a;
     bool last = false;
