@@ -12,6 +12,7 @@
 #include <pindown/verbs.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 PyTypeObject *cache_type;
 
@@ -154,10 +155,18 @@ static PyObject *trim(PyObject *self, PyObject *unused)
 /* Python cannot run in the library's fork handler, so that serves only verbs caches. */
 static PyObject *prepare_fork(PyObject *self, PyObject *unused)
 {
-    const struct cache *const cache = (const struct cache *)self;
-    if (!cache->trim_at_fork || inside_callback())
+    (void)unused;
+    struct cache *const cache = (struct cache *)self;
+    struct pindown_cache *const open = cache->open;
+    if (!open || !cache->trim_at_fork || inside_callback())
         Py_RETURN_NONE;
-    return trim(self, unused);
+    struct call call;
+    if (!call_begin(&call, cache))
+        return NULL;
+    call.is_fork_trim = true;
+    cache->fork_trims++;
+    call_allow_threads(&call);
+    return call_end(&call, pindown_trim(open)) ? Py_NewRef(Py_None) : NULL;
 }
 
 static PyObject *invalidate(PyObject *self, PyObject *args)
@@ -198,10 +207,19 @@ static bool try_to_close(struct cache *cache)
     return ok;
 }
 
+/* A program cannot know when another thread forks, so the close waits for that trim. */
 static PyObject *close_cache(PyObject *self, PyObject *unused)
 {
     (void)unused;
-    return try_to_close((struct cache *)self) ? Py_NewRef(Py_None) : NULL;
+    struct cache *const cache = (struct cache *)self;
+    while (cache->fork_trims && cache->generation == generation && !inside_callback() && !exiting) {
+        PyThreadState *const thread = PyEval_SaveThread();
+        usleep(1000);
+        PyEval_RestoreThread(thread);
+        if (PyErr_CheckSignals() < 0)
+            return NULL;
+    }
+    return try_to_close(cache) ? Py_NewRef(Py_None) : NULL;
 }
 
 /* In a cycle of garbage the cache may be finalized before its references. */
@@ -226,7 +244,7 @@ static void finalize(PyObject *self)
         abandon_and_drop(self);
 }
 
-/* A cache that is open at exit keeps its arenas and its domain: a device may be using them. */
+/* A cache that is open at exit keeps its handles, arenas and domain: a device may use them. */
 static bool outlives_python(const struct cache *cache)
 {
     return exiting && cache->open;
@@ -240,10 +258,10 @@ static int traverse(PyObject *self, visitproc visit, void *arg)
     Py_VISIT(cache->register_);
     Py_VISIT(cache->deregister);
     Py_VISIT(cache->make_handle);
-    if (!outlives_python(cache)) {
-        Py_VISIT(cache->domain);
-        Py_VISIT(cache->arenas);
-    }
+    if (outlives_python(cache))
+        return 0;
+    Py_VISIT(cache->domain);
+    Py_VISIT(cache->arenas);
     if (cache->generation != generation)
         return 0;
     for (const struct registration *each = LIST_FIRST(&cache->registrations); each;

@@ -54,7 +54,7 @@ PyObject *raise_error(int error, const char *message)
 static void adopt(struct cache *cache)
 {
     cache->generation = generation;
-    cache->calls = cache->references = 0;
+    cache->calls = cache->fork_trims = cache->references = 0;
     LIST_INIT(&cache->registrations);
 }
 
@@ -84,26 +84,37 @@ void call_allow_threads(struct call *call)
     call->thread = PyEval_SaveThread();
 }
 
+/* The list is detached first, or each call in it would run the rest, one frame deeper. */
+static void run_postponed(void)
+{
+    struct postponed *next = first_postponed;
+    first_postponed = NULL;
+    while (next) {
+        const struct postponed each = *next;
+        free(next);
+        next = each.next;
+        each.work(each.self);
+    }
+}
+
 bool call_end(struct call *call, int error)
 {
     if (call->thread)
         PyEval_RestoreThread(call->thread);
     current = NULL;
-    call->cache->calls -= call->generation == call->cache->generation;
+    if (call->generation == call->cache->generation) {
+        call->cache->calls--;
+        call->cache->fork_trims -= call->is_fork_trim;
+    }
     PyObject *const exception = call->raised ? call->raised : error ? call->refusal : NULL;
     if (exception)
-        PyErr_Restore(Py_NewRef((PyObject *)Py_TYPE(exception)), Py_NewRef(exception),
-                      PyException_GetTraceback(exception));
+        restore_exception(exception);
     else if (error)
         raise_error(error, pindown_last_error());
     Py_XDECREF(call->raised);
     Py_XDECREF(call->refusal);
-    while (first_postponed && !callback_depth) {
-        const struct postponed first = *first_postponed;
-        free(first_postponed);
-        first_postponed = first.next;
-        first.work(first.self);
-    }
+    if (!callback_depth)
+        run_postponed();
     return !exception && !error;
 }
 
@@ -134,20 +145,30 @@ PyObject *take_exception(void)
     return exception;
 }
 
-/* Only one can be raised. A request to stop, such as Ctrl-C, comes before an error. */
-void callback_keep_exception(struct call *call)
+void restore_exception(PyObject *exception)
+{
+    PyErr_Restore(Py_NewRef((PyObject *)Py_TYPE(exception)), Py_NewRef(exception),
+                  PyException_GetTraceback(exception));
+}
+
+void keep_exception(PyObject **kept, PyObject *source)
 {
     if (!PyErr_Occurred())
         return;
-    if (call->raised && PyErr_ExceptionMatches(PyExc_Exception)) {
-        PyErr_WriteUnraisable(call->cache->deregister);
+    if (*kept && PyErr_ExceptionMatches(PyExc_Exception)) {
+        PyErr_WriteUnraisable(source);
         return;
     }
     PyObject *const exception = take_exception();
-    if (call->raised && call->raised != exception)
-        PyException_SetContext(exception, Py_NewRef(call->raised));
-    Py_XDECREF(call->raised);
-    call->raised = exception;
+    if (*kept && *kept != exception)
+        PyException_SetContext(exception, Py_NewRef(*kept));
+    Py_XDECREF(*kept);
+    *kept = exception;
+}
+
+void callback_keep_exception(struct call *call)
+{
+    keep_exception(&call->raised, call->cache->deregister);
 }
 
 void callback_end(struct call *call)

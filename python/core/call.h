@@ -14,6 +14,7 @@
 struct call {
     struct cache *cache;
     unsigned generation;
+    bool is_fork_trim;     /* it counts in cache.fork_trims */
     PyThreadState *thread; /* set while the GIL is let go */
     PyObject *raised;      /* the first exception, which the call raises whatever its result */
     PyObject *refusal;     /* one of register's that is forgotten if another try succeeds */
@@ -48,6 +49,13 @@ void callback_end(struct call *call);
 
 /* Takes the exception that is set, with its traceback. */
 PyObject *take_exception(void);
+void restore_exception(PyObject *exception);
+
+/*
+ * Takes any exception that is set. Only one can be raised: the first, unless a request to stop,
+ * such as Ctrl-C, follows. The others are reported as unraisable in source.
+ */
+void keep_exception(PyObject **kept, PyObject *source);
 
 bool inside_callback(void);
 

@@ -42,6 +42,7 @@ static PyMethodDef functions[] = {{"set_up", set_up, METH_VARARGS, NULL},
                                   {"open_caches", cache_list_open, METH_NOARGS, NULL},
                                   {"get", get_one, METH_VARARGS, NULL},
                                   {"get_list", get_list, METH_VARARGS, NULL},
+                                  {"release_all", reference_release_all, METH_O, NULL},
                                   {0}};
 
 PyMODINIT_FUNC PyInit__core(void);

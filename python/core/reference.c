@@ -135,6 +135,28 @@ static PyObject *release_method(PyObject *self, PyObject *unused)
     return release(self) ? Py_NewRef(Py_None) : NULL;
 }
 
+PyObject *reference_release_all(PyObject *module, PyObject *list)
+{
+    (void)module;
+    PyObject *const references = PySequence_Tuple(list), *raised = NULL;
+    if (!references)
+        return NULL;
+    for (Py_ssize_t i = 0; i < PyTuple_Size(references); i++) {
+        PyObject *const each = PyTuple_GetItem(references, i);
+        if (Py_IS_TYPE(each, reference_type))
+            release(each);
+        else
+            PyErr_Format(PyExc_TypeError, "%R is not a reference", each);
+        keep_exception(&raised, each);
+    }
+    Py_DECREF(references);
+    if (!raised)
+        Py_RETURN_NONE;
+    restore_exception(raised);
+    Py_DECREF(raised);
+    return NULL;
+}
+
 static PyObject *enter(PyObject *self, PyObject *unused)
 {
     (void)unused;

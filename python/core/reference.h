@@ -14,4 +14,7 @@ int reference_type_init(PyObject *module);
 PyObject *reference_new(struct cache *cache, struct pindown_piece piece, PyObject *owner,
                         bool missed);
 
+/* A function of the module. It goes on after an exception. */
+PyObject *reference_release_all(PyObject *module, PyObject *list);
+
 #endif

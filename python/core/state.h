@@ -28,6 +28,7 @@ struct cache {
     /* A forked child starts these afresh: see adopt() in call.c. */
     unsigned generation;
     size_t calls, references;
+    size_t fork_trims; /* those of the calls that a fork has caused */
     LIST_HEAD(, registration) registrations;
 };
 

@@ -27,14 +27,7 @@ class References(list[Reference]):
 
     def release(self) -> None:
         """Release all of them, even if deregister() raises for one."""
-        first: BaseException | None = None
-        for reference in self:
-            try:
-                reference.release()
-            except BaseException as error:
-                first = first or error
-        if first:
-            raise first
+        _core.release_all(self)
 
     def __enter__(self) -> Self:
         return self

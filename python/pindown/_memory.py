@@ -6,6 +6,7 @@ import operator
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from numbers import Integral
 from typing import Any, TypeAlias
 
 from . import _dlpack
@@ -59,9 +60,8 @@ def locate(buffer: Any) -> Memory:
 def _refuse_pointers(buffer: object, view: memoryview) -> None:
     if "O" in re.sub(":.*?:", "", view.format):  # without the names of fields
         raise TypeError(_OBJECTS)
-    is_numpy_integer = view.readonly and hasattr(buffer, "__index__")
     is_ctypes_pointer = re.fullmatch("[<>]?[PzZ]|&.*", view.format)
-    if not view.ndim and (is_numpy_integer or is_ctypes_pointer):
+    if not view.ndim and (isinstance(buffer, Integral) or is_ctypes_pointer):
         raise TypeError(f"a {type(buffer).__name__} is no buffer: give an address and a length")
 
 
@@ -69,6 +69,8 @@ def locate_all(buffers: Any) -> tuple[Memory, ...]:
     """The memory of each element of a list."""
     if getattr(buffers, "shape", ())[1:] == (2,) and str(buffers.dtype).endswith("int64"):
         raise TypeError("for a table of addresses and lengths, pass map(tuple, table)")
+    if getattr(buffers, "ndim", 0) == 1 and str(getattr(buffers, "dtype", "")) != "object":
+        raise TypeError("the elements of this array are values, not buffers: pass [array]")
     return tuple(map(locate, buffers))
 
 

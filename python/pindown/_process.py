@@ -2,18 +2,22 @@
 """What all caches share: the log, and what happens at a fork and at exit."""
 
 import atexit
+import ctypes
+import functools
+import gc
 import logging
 import os
 import sys
+import threading
 from collections.abc import Callable
-from functools import partial
+from types import ModuleType
 
 from . import _core
 from ._values import Access
 
 _LEVELS = {2: logging.ERROR, 3: logging.WARNING, 4: logging.INFO, 5: logging.DEBUG}
 
-_newest_hook: object = None
+_forking = threading.local()
 _logger = logging.getLogger("pindown")
 _logger.addHandler(logging.NullHandler())
 
@@ -27,32 +31,58 @@ def _for_each_cache(action: Callable[[_core.Cache], None]) -> None:
         try:
             if not cache.closed:
                 action(cache)
-        except Exception as error:  # Nobody could catch it, and the other caches still need this.
+        except BaseException as error:  # Nobody could catch it, and the other caches need this too.
             sys.excepthook(type(error), error, error.__traceback__)
 
 
-def _before_fork(hook: object) -> None:
+def _before_fork() -> None:
     # The kernel would copy every pinned page. If the engine has called ibv_fork_init(), the child
     # would lack them instead, so even a small registration must go.
-    if hook is _newest_hook:
+    if not getattr(_forking, "trimmed", False):
+        _forking.trimmed = True
         _for_each_cache(_core.Cache.prepare_fork)
 
 
+def _keep_modules_behind(leaked: list[object]) -> None:
+    """Makes Python finalize the globals that these objects refer to, as through their classes.
+
+    At exit it empties each module that is still alive. But a module whose globals alone are
+    referred to dies first, and they would stay as they are, with their files unwritten.
+    """
+    seen = set()
+    while leaked:
+        each = leaked.pop()
+        if id(each) in seen or issubclass(type(each), ModuleType):
+            continue
+        seen.add(id(each))
+        if type(each) is dict and "__spec__" in each:
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(sys.modules.get(each.get("__name__", ""))))
+        else:
+            leaked += gc.get_referents(each)
+
+
+@functools.cache  # Only the first call does anything.
 def _at_exit() -> None:
     # The caches stay open, since daemon threads and later exit handlers may still use them.
     _for_each_cache(_core.Cache.trim)
-    _core.begin_exit()
+    caches = _core.open_caches()
+    holders = caches + [each for each in gc.get_referrers(*caches) if type(each) is _core.Reference]
+    held = gc.get_referents(*holders)
+    _core.begin_exit()  # From now on they hide from the collector what a device may be using.
+    visible = set(map(id, gc.get_referents(*holders)))
+    _keep_modules_behind([each for each in held if id(each) not in visible])
 
 
 def cache_opened() -> None:
-    """Puts our handlers ahead of those of the engine, which exists by now."""
-    global _newest_hook
-    atexit.unregister(_at_exit)
+    """Puts our handlers ahead of those of the engine, which exists by now.
+
+    The earlier ones stay, since a fork or an exit that is under way does not run a new one.
+    """
     atexit.register(_at_exit)
-    hook = object()  # A fork handler cannot be removed, so the earlier ones do nothing.
-    os.register_at_fork(before=partial(_before_fork, hook))
-    _newest_hook = hook
+    os.register_at_fork(before=_before_fork)
 
 
+# Of our handlers, this one runs last.
+os.register_at_fork(before=functools.partial(setattr, _forking, "trimmed", False))
 # A tuple's method runs no Python code, so Ctrl-C cannot strike between our check and register().
 _core.set_up(tuple(map(Access, range(32))).__getitem__, _log)

@@ -156,6 +156,13 @@ def test_a_reference_keeps_its_object_alive_and_the_cache_does_not(engine, cache
     assert alive() is None
 
 
+def test_a_read_only_array_with_no_axes_is_a_buffer(cache):
+    array = np.array(1.5)
+    array.flags.writeable = False
+    with cache.get(array) as ref:
+        assert (ref.address, ref.length) == (array.ctypes.data, 8)
+
+
 def test_held_memory_cannot_move(cache):
     growing, mapping = bytearray(100), mmap.mmap(-1, SIZE, flags=mmap.MAP_PRIVATE)
     with cache.get_list([growing, mapping]):

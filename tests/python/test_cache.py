@@ -151,6 +151,16 @@ def test_a_table_of_addresses_is_not_taken_for_buffers(engine, cache):
         assert engine.sees(ref) == b"\4" * 3
 
 
+def test_the_elements_of_an_array_are_not_taken_for_buffers(cache):
+    """Each would be a copy."""
+    with pytest.raises(TypeError, match=r"pass \[array\]"):
+        cache.get_list(np.zeros(3))
+    rows, boxed = np.zeros((3, 5)), np.empty(1, object)
+    boxed[0] = rows
+    with cache.get_list(rows) as refs, cache.get_list(boxed) as (whole,):
+        assert [ref.address - whole.address for ref in refs] == [0, 40, 80]
+
+
 def test_a_list_is_all_or_nothing(cache):
     array = pages()
     with pytest.raises(pindown.Error, match="element 1"):

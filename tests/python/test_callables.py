@@ -8,7 +8,7 @@ import threading
 import traceback
 
 import pytest
-from engine import SIZE, counts, pages, replace_pages
+from engine import SIZE, counts, pages, replace_pages, run_script
 
 import pindown
 from pindown import Access
@@ -95,9 +95,19 @@ def test_of_several_exceptions_the_first_is_raised_and_the_rest_are_shown(engine
         assert shown == [(1,), (0,)]
         with pytest.raises(KeyError, match="2"):
             cache.get_list(arrays, exact=True).release()
-        assert engine.live == {}
+        assert engine.live == {} and shown[2:] == [(1,), (0,)]
         cache.get(arrays[0], exact=True)
-        assert shown[2:] == [(0,)]
+        assert shown[4:] == [(0,)]
+
+
+def test_ctrl_c_comes_before_an_error_in_the_release_of_a_list(engine):
+    def deregister(handle):
+        engine.deregister(handle)
+        raise KeyError if engine.live else KeyboardInterrupt
+
+    with engine.cache(deregister=deregister) as cache, pytest.raises(KeyboardInterrupt) as caught:
+        cache.get_list([pages(), pages()], exact=True).release()
+    assert type(caught.value.__context__) is KeyError
 
 
 @pytest.mark.parametrize("full", [MemoryError(), OSError(errno.ENOSPC, "no more regions")])
@@ -178,6 +188,23 @@ def test_garbage_collection_inside_the_callables(engine):
     finally:
         gc.enable()
     cache.close()
+
+
+def test_a_long_list_that_is_dropped_inside_a_callable_needs_little_stack():
+    out = run_script("""
+        import threading, pindown
+        def work():
+            held.extend(cache.get_list([bytearray(9)] * 10_000))
+            cache.get(bytearray(1 << 20)).release()
+        held = []
+        with pindown.Cache(register=lambda *_: held.clear(), deregister=id) as cache:
+            threading.stack_size(256 << 10)
+            thread = threading.Thread(target=work)
+            thread.start()
+            thread.join()
+            print(cache.stats().hits, any(entry.held for entry in cache.entries()))
+    """)
+    assert out == "9999 False\n"
 
 
 def test_a_callable_may_use_the_cache_but_not_close_it(engine):

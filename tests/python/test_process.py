@@ -183,6 +183,38 @@ def test_a_fork_while_other_threads_are_inside_register(engine):
         get.result().release()
 
 
+def test_a_fork_ends_the_idle_registrations_though_a_cache_is_opened_meanwhile():
+    out = run_script("""
+        import os, pindown
+        cache, buffer = pindown.Cache(register=max, deregister=id), bytearray(9)
+        os.register_at_fork(before=lambda: pindown.Cache(register=max, deregister=id))
+        import warnings; warnings.simplefilter("ignore", DeprecationWarning)
+        for _ in range(2):
+            cache.get(buffer).release()
+            before = len(cache.entries())
+            if not os.fork():
+                os._exit(0)
+            os.wait()
+            print(before, len(cache.entries()))
+    """)
+    assert out == "1 0\n1 0\n"
+
+
+def test_a_close_waits_for_the_deregistrations_of_another_threads_fork(engine):
+    def deregister(handle):
+        inside.set()
+        time.sleep(0.1)
+        engine.deregister(handle)
+
+    array, inside = pages(), threading.Event()
+    with ThreadPoolExecutor() as pool, engine.cache(deregister=deregister) as cache:
+        cache.get(array).release()
+        fork = pool.submit(in_child, lambda: os._exit(0))
+        assert inside.wait(60)
+    fork.result()
+    assert cache.closed
+
+
 def test_ctrl_c_ends_a_register_that_blocks(engine):
     def register(*request):
         threading.Timer(0.01, signal.pthread_kill, [threading.get_ident(), signal.SIGINT]).start()
@@ -237,11 +269,25 @@ def test_interrupts_at_any_moment_leave_nothing_held():
     assert out == "True False\n"
 
 
-def test_exit_deregisters_what_is_idle_before_the_engine_stops():
-    out = run_script("""
-        import atexit, mmap, pindown
+@pytest.mark.parametrize(
+    "disturbance",
+    [
+        "",
+        "atexit.register(lambda: pindown.Cache(register=max, deregister=id))",
+        "error, sys.excepthook = KeyboardInterrupt, lambda *_: None",
+    ],
+)
+def test_exit_deregisters_only_what_is_idle_and_before_the_engine_stops(disturbance):
+    out = run_script(f"""
+        import atexit, mmap, sys, pindown
+        def deregister(length):
+            print(length)
+            if error:
+                raise error
         atexit.register(print, "the engine stops")
-        cache = pindown.Cache(register=lambda address, length, access: length, deregister=print)
+        cache = pindown.Cache(register=lambda _, length, __: length, deregister=deregister)
+        error = None
+        {disturbance}
         idle, busy, pool = (mmap.mmap(-1, n << 16, flags=mmap.MAP_PRIVATE) for n in (1, 2, 3))
         cache.get(idle).release()
         held = cache.get(busy, exact=True)
@@ -251,21 +297,28 @@ def test_exit_deregisters_what_is_idle_before_the_engine_stops():
 
 
 @pytest.mark.parametrize("hold", ["get", "add_arena"])
-def test_memory_that_a_device_may_use_outlasts_the_interpreter(hold):
+@pytest.mark.parametrize("kind", ["mmap.mmap", "Pool"])
+def test_memory_that_a_device_may_use_outlasts_the_interpreter(hold, kind):
     """A handler of libc's prints the buffer, after Python has ended. Other objects end as usual."""
     out = run_script(f"""
         import ctypes, mmap, os, pindown
-        class Other:
+        class Mortal:
+            def __init__(self, name):
+                self.name = name
             def __del__(self, write=os.write):
-                write(1, b"finalized ")
-        other, pool = Other(), mmap.mmap(-1, 4096, flags=mmap.MAP_PRIVATE)
+                write(1, self.name + b" finalized, ")
+        class Pool(mmap.mmap):
+            def method(self):
+                "Through its globals, the pool refers to all of this module."
+        other, pool = Mortal(b"other"), {kind}(-1, 4096, flags=mmap.MAP_PRIVATE)
         pool.write(b"intact")
-        cache = pindown.Cache(register=lambda *_: 1, deregister=id)
+        handle = Mortal(b"handle") if type(pool) is mmap.mmap else 1
+        cache = pindown.Cache(register=lambda *_: handle, deregister=id)
         held = cache.{hold}(pool)
         libc = ctypes.CDLL(None)
         libc["__cxa_atexit"](libc.puts, ctypes.c_void_p(cache.entries()[0].address), None)
     """)
-    assert out == "finalized intact\n"
+    assert out == "other finalized, intact\n"
 
 
 def test_a_finalizer_at_exit_does_not_wait_for_a_thread_that_was_stopped():
