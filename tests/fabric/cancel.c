@@ -66,9 +66,8 @@ static const char *const roles[] = {"alone", "beside_a_poller", NULL};
 TEST_EACH(a_canceled_thread_leaves_the_endpoint_serving, roles)
 {
     pair_open(&p, default_options());
-    struct pindown_fabric *const closed = open_endpoint(default_options());
-    nobody = info_of(closed).address;
-    CHECK_OK(pindown_fabric_close(closed));
+    struct pindown_fabric *const unpolled = open_endpoint(default_options());
+    nobody = info_of(unpolled).address;
     for (enum call call = 0; call < CALLS; call++) {
         if (!variant)
             pump_stop(&p.pump_a);
@@ -85,6 +84,7 @@ TEST_EACH(a_canceled_thread_leaves_the_endpoint_serving, roles)
         CHECK_OK(pindown_fabric_recv_wait(p.a, p.to_b, text, sizeof text, LONG_MS, NULL));
         CHECK(strcmp(text, "alive") == 0);
     }
+    CHECK_OK(pindown_fabric_close(unpolled));
     pair_close(&p);
 }
 

@@ -227,13 +227,12 @@ TEST(only_silence_that_we_listened_to_loses_a_peer)
     struct pindown_fabric_options options = default_options();
     options.peer_timeout_ms = 200;
     options.flags = PINDOWN_FABRIC_PEER_EVENTS;
-    struct pindown_fabric *const a = open_endpoint(options), *const b = open_endpoint(options);
+    struct pindown_fabric *const a = open_endpoint(options);
+    struct pindown_fabric *const b = open_endpoint(default_options());
     struct pump pump;
     uint64_t peer = 0;
     pump_start(&pump, b);
-    /* On a busy machine, this short time limit may pass before the handshake is over. */
-    while (pindown_fabric_connect(a, info_of(b).address.text, LONG_MS, &peer) == -ECONNRESET)
-        ;
+    CHECK_OK(pindown_fabric_connect(a, info_of(b).address.text, LONG_MS, &peer));
     pump_stop(&pump);
     usleep(300 * 1000);
     CHECK_EQ(pindown_fabric_poll(a, 0, 0, NULL), 0);

@@ -214,7 +214,7 @@ static void *chat(void *arg)
 
 static void bystander_start(struct bystander *by, struct pindown_fabric *fabric)
 {
-    *by = (struct bystander){.pair = {.a = open_endpoint(default_options()), .b = fabric}};
+    by->pair.b = fabric;
     pump_start(&by->pair.pump_a, by->pair.a);
     pump_start(&by->pair.pump_b, fabric);
     pair_connect(&by->pair);
@@ -237,9 +237,10 @@ TEST_FOR(a_stopped_peer_times_out_and_others_lose_nothing, 120)
     struct puppet stopped = {.child = child_start(puppet)};
     struct pindown_fabric *const fabric = open_endpoint(default_options());
     struct attempt attempt;
-    struct bystander by;
     /* This child's copy of the listening socket must not keep the endpoint from listening again. */
     const struct child forked = child_start(idle);
+    /* An open is slow, and must not use up the time limits below while nobody polls. */
+    struct bystander by = {.pair.a = open_endpoint(default_options())};
     adopt(&stopped, fabric);
     start_all(&stopped, fabric, on_verbs() ? 1500 : 300, !on_verbs(), &attempt);
     child_stop(&stopped.child);

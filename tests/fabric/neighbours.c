@@ -22,11 +22,11 @@ static const char *const shared_ends[] = {"initiator", "target", NULL};
  * On verbs the refusal makes an endpoint close all its connections. Until that is over, the
  * healthy remote is kept busy: each slot is written, and read back.
  */
-TEST_EACH_FOR(a_refused_access_fails_no_other_peers, shared_ends, 180)
+TEST_EACH(a_refused_access_fails_no_other_peers, shared_ends)
 {
     struct pair healthy;
-    pair_open(&healthy, impatient_options());
-    struct pindown_fabric *const third = open_endpoint(impatient_options());
+    pair_open(&healthy, default_options());
+    struct pindown_fabric *const third = open_endpoint(default_options());
     struct pump pump;
     pump_start(&pump, third);
     struct pair bad = {.a = variant ? third : healthy.a, .b = variant ? healthy.b : third};
@@ -63,6 +63,8 @@ TEST_EACH_FOR(a_refused_access_fails_no_other_peers, shared_ends, 180)
     }
     CHECK_EQ(refusal ? refusal : next_completion(bad.a).error, on_verbs() ? -EIO : -EACCES);
     CHECK_OK(pindown_remote_flush(good, 0, LEN, PINDOWN_FLUSH_VISIBLE, LONG_MS, PINDOWN_BLOCK));
+    /* Otherwise its close would wait for the peer to come back. */
+    CHECK_OK(pindown_fabric_disconnect(bad.a, bad.to_b));
     pump_stop(&pump);
     pindown_fabric_close(third);
     pair_close(&healthy);

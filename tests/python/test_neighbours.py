@@ -6,7 +6,7 @@ import shutil
 import pytest
 from engine import BUILD, run_script
 
-RELEASE = BUILD / "tests/system/released/1.0/build/lib"
+RELEASE = BUILD / "tests/system/released/1.0"
 
 # Both cache the same mapping, and a block of the heap.
 BOTH = """
@@ -62,9 +62,9 @@ def test_both_use_the_library_that_came_first_and_both_cache(tmp_path, first):
     assert " " not in loaded
 
 
-@pytest.mark.skipif(not RELEASE.exists(), reason="the test released-build has not built 1.0")
+@pytest.mark.skipif(not (RELEASE / "complete").exists(), reason="released-build has not built 1.0")
 def test_beside_release_1_0(tmp_path):
-    loaded, refusal = beside(RELEASE, tmp_path, "neighbour")
+    loaded, refusal = beside(RELEASE / "build/lib", tmp_path, "neighbour")
     assert loaded == str(tmp_path)
     assert "pindown_arena_add() is not available, with libpindown 1.0.0" in refusal
 
