@@ -63,12 +63,14 @@ def _keep_modules_behind(leaked: list[object]) -> None:
 
 @functools.cache  # Only the first call does anything.
 def _at_exit() -> None:
-    # The caches stay open, since daemon threads and later exit handlers may still use them.
-    _for_each_cache(_core.Cache.trim)
-    caches = _core.open_caches()
-    holders = caches + [each for each in gc.get_referrers(*caches) if type(each) is _core.Reference]
-    held = gc.get_referents(*holders)
-    _core.begin_exit()  # From now on they hide from the collector what a device may be using.
+    try:
+        # The caches stay open, since daemon threads and later exit handlers may still use them.
+        _for_each_cache(_core.Cache.trim)
+        caches = _core.open_caches()
+        holders = caches + [it for it in gc.get_referrers(*caches) if type(it) is _core.Reference]
+        held = gc.get_referents(*holders)
+    finally:  # even after Ctrl-C
+        _core.begin_exit()  # From now on they hide from the collector what a device may be using.
     visible = set(map(id, gc.get_referents(*holders)))
     _keep_modules_behind([each for each in held if id(each) not in visible])
 
