@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-enum { LEN = 128 * KIB, IN_FLIGHT = 8 };
+enum { LEN = 512 * KIB, IN_FLIGHT = 8 };
 
 static struct pindown_remote *reach(struct pair *p, void *memory, bool withdrawn)
 {
@@ -45,14 +45,20 @@ TEST_EACH(a_refused_access_fails_no_other_peers, shared_ends)
     CHECK_OK(pindown_remote_read(gone, 0, spare, LEN, -1, spare));
     int refusal = 0;
     struct pindown_fabric *const shared = variant ? healthy.b : healthy.a;
+    /* Until it has restarted it polls only here, so that the restart hits transfers in flight. */
+    struct pump *const shared_pump = variant ? &healthy.pump_b : &healthy.pump_a;
     bool last = false;
     for (uint64_t seed = 1; !last; seed++) {
         last = !on_verbs() || info_of(shared).restarts;
+        pump_stop(shared_pump);
         fill(from, IN_FLIGHT * LEN, seed);
         for (size_t at = 0; at < (size_t)IN_FLIGHT * LEN; at += LEN) {
             CHECK_OK(pindown_remote_write(good, at, from + at, LEN, -1, NULL));
             CHECK_OK(pindown_remote_read(good, at, to + at, LEN, -1, NULL));
         }
+        serve_for(shared, 0);
+        if (!on_verbs() || info_of(shared).restarts)
+            pump_start(shared_pump, shared);
         for (int count = 0; count < 2 * IN_FLIGHT;) {
             const struct pindown_completion done = next_completion(healthy.a);
             refusal = done.context ? done.error : refusal;
