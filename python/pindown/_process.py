@@ -17,7 +17,7 @@ from ._values import Access
 
 _LEVELS = {2: logging.ERROR, 3: logging.WARNING, 4: logging.INFO, 5: logging.DEBUG}
 
-_forking = threading.local()
+_forking = threading.local()  # Each open adds a fork handler. Only the first to run trims.
 _logger = logging.getLogger("pindown")
 _logger.addHandler(logging.NullHandler())
 
@@ -43,11 +43,11 @@ def _before_fork() -> None:
         _for_each_cache(_core.Cache.prepare_fork)
 
 
-def _keep_modules_behind(leaked: list[object]) -> None:
-    """Makes Python finalize the globals that these objects refer to, as through their classes.
+def _keep_their_modules_alive(leaked: list[object]) -> None:
+    """Keeps alive each module whose globals these objects refer to, as through a class's methods.
 
-    At exit it empties each module that is still alive. But a module whose globals alone are
-    referred to dies first, and they would stay as they are, with their files unwritten.
+    At exit Python clears the globals of the modules that are still alive. If a module is gone and
+    a leaked object holds its globals, nothing clears them, and its open files are never flushed.
     """
     seen = set()
     while leaked:
@@ -67,12 +67,13 @@ def _at_exit() -> None:
         # The caches stay open, since daemon threads and later exit handlers may still use them.
         _for_each_cache(_core.Cache.trim)
         caches = _core.open_caches()
-        holders = caches + [it for it in gc.get_referrers(*caches) if type(it) is _core.Reference]
+        referrers = gc.get_referrers(*caches) if caches else []  # This scans the whole heap.
+        holders = caches + [each for each in referrers if type(each) is _core.Reference]
         held = gc.get_referents(*holders)
     finally:  # even after Ctrl-C
-        _core.begin_exit()  # From now on they hide from the collector what a device may be using.
+        _core.begin_exit()  # The holders now leak what a device may use, and hide it from gc.
     visible = set(map(id, gc.get_referents(*holders)))
-    _keep_modules_behind([each for each in held if id(each) not in visible])
+    _keep_their_modules_alive([each for each in held if id(each) not in visible])
 
 
 def cache_opened() -> None:
@@ -84,7 +85,7 @@ def cache_opened() -> None:
     os.register_at_fork(before=_before_fork)
 
 
-# Of our handlers, this one runs last.
+# Fork handlers run in reverse order, so this one comes last, and resets the flag.
 os.register_at_fork(before=functools.partial(setattr, _forking, "trimmed", False))
 # A tuple's method runs no Python code, so Ctrl-C cannot strike between our check and register().
 _core.set_up(tuple(map(Access, range(32))).__getitem__, _log)

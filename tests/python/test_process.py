@@ -297,8 +297,10 @@ def test_exit_deregisters_only_what_is_idle_and_before_the_engine_stops(disturba
 
 
 @pytest.mark.parametrize("hold", ["get", "add_arena"])
-@pytest.mark.parametrize("kind", ["mmap.mmap", "Pool"])
-def test_memory_that_a_device_may_use_outlasts_the_interpreter(hold, kind):
+@pytest.mark.parametrize(
+    ("kind", "handle"), [("mmap.mmap", "1"), ("mmap.mmap", "Mortal(b'handle')"), ("Pool", "1")]
+)
+def test_memory_that_a_device_may_use_outlasts_the_interpreter(hold, kind, handle):
     """A handler of libc's prints the buffer, after Python has ended. Other objects end as usual."""
     out = run_script(f"""
         import ctypes, mmap, os, pindown
@@ -312,8 +314,7 @@ def test_memory_that_a_device_may_use_outlasts_the_interpreter(hold, kind):
                 "Through its globals, the pool refers to all of this module."
         other, pool = Mortal(b"other"), {kind}(-1, 4096, flags=mmap.MAP_PRIVATE)
         pool.write(b"intact")
-        handle = Mortal(b"handle") if type(pool) is mmap.mmap else 1
-        cache = pindown.Cache(register=lambda *_: handle, deregister=id)
+        cache = pindown.Cache(register=lambda *_: {handle}, deregister=id)
         held = cache.{hold}(pool)
         libc = ctypes.CDLL(None)
         libc["__cxa_atexit"](libc.puts, ctypes.c_void_p(cache.entries()[0].address), None)
